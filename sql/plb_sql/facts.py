@@ -1,0 +1,84 @@
+"""What is public about tables, columns and expressions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from enum import StrEnum
+
+import polars as pl
+
+OOD = "<OOD>"
+UNIT = "__unit"
+"""The column of normalised person ids: Int64 or String, never null."""
+PERIOD = "__period"
+"""The column of periods, present when the protected unit is a person in one period."""
+
+Scalar = bool | int | float | str | date | datetime
+
+
+class Kind(StrEnum):
+    """A value's type. The comments give its dtype and guarantees in a cleaned frame."""
+
+    BOOL = "bool"  # Boolean
+    INT = "int"  # Int64; not clamped to its bounds
+    FLOAT = "float"  # Float64; never NaN, maybe infinite; not clamped
+    DATE = "date"  # Date in years 1 to 9999; not clamped
+    TIMESTAMP = "timestamp"  # naive Datetime("us") in years 1 to 9999; not clamped
+    TEXT = "text"  # String
+    CATEGORY = "category"  # `Facts.dtype`: an Enum of the declared labels, then OOD
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A value's kind, with its inclusive bounds and its closed set of values where those are public."""
+
+    kind: Kind
+    bounds: tuple[Scalar, Scalar] | None = None
+    values: tuple[Scalar, ...] | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """How a category's declared values are spelt in frames and results."""
+        return [str(value) for value in self.values or ()]
+
+    @property
+    def dtype(self) -> pl.DataType:
+        if self.kind is Kind.CATEGORY:
+            return pl.Enum([*self.labels, OOD])
+        return _DTYPES[self.kind]
+
+
+_DTYPES: dict[Kind, pl.DataType] = {
+    Kind.BOOL: pl.Boolean(),
+    Kind.INT: pl.Int64(),
+    Kind.FLOAT: pl.Float64(),
+    Kind.DATE: pl.Date(),
+    Kind.TIMESTAMP: pl.Datetime("us"),
+    Kind.TEXT: pl.String(),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A total, row-by-row Polars expression of dtype `facts.dtype`, and the frame columns that it reads."""
+
+    expr: pl.Expr
+    facts: Facts
+    columns: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table as SQL sees it. Its cleaned frame has the declared columns, and UNIT and PERIOD where they apply."""
+
+    name: str
+    columns: Mapping[str, Facts]
+    slices: Mapping[str, str] = field(default_factory=dict)
+    unit: str | None = None
+    """The name of the column that identifies a person; None for `unit: row` and for public tables."""
+    per: str | None = None
+    """SQL for a row's period, when a run covers several periods and so each (UNIT, PERIOD) is protected apart."""
+    max_rows: int | None = None
+    """The declared limit on a unit's rows."""
+    public_rows: pl.DataFrame | None = None
+    """The cleaned rows of a public lookup table."""
