@@ -39,7 +39,8 @@ class Entropy:
             return high << MACHINE_BITS | self.bits(size, MACHINE_BITS).astype(object)
         mask = (1 << width) - 1
         storage = np.min_scalar_type(mask).newbyteorder("<")
-        return np.frombuffer(self.read(size * storage.itemsize), dtype=storage).astype(np.int64) & mask
+        values: Integers = np.frombuffer(self.read(size * storage.itemsize), dtype=storage).astype(np.int64)
+        return values & mask
 
     def coins(self, size: int) -> NDArray[np.bool_]:
         """Fair coins."""

@@ -8,7 +8,7 @@ The floats rely only on IEEE 754 arithmetic, never on the accuracy of a maths li
 """
 
 from collections.abc import Callable, Iterator
-from decimal import Context
+from decimal import ROUND_HALF_EVEN, Context
 from fractions import Fraction
 
 import numpy as np
@@ -22,7 +22,7 @@ PREFIX_BITS = 32
 # Covers the error of `approximate_log` (2**-30) and of a threshold or quotient (2**-40 * (1 + 64)), with room to spare.
 MARGIN = 2.0**-28
 # Stands in for anything larger. Each float bound on E is below 64 or infinite, so no answer changes.
-HUGE = 2**100
+HUGE = Fraction(2**100)
 LN2 = 0.6931471805599453
 _ROOT_HALF = 0.7071067811865476
 
@@ -96,7 +96,7 @@ def log_bounds(value: Fraction, digits: int) -> tuple[Fraction, Fraction]:
 
     `decimal` rounds both the quotient and its logarithm correctly, each to a relative 10**(1 - digits) / 2.
     """
-    context = Context(prec=digits)
+    context = Context(prec=digits, rounding=ROUND_HALF_EVEN, traps=[])
     estimate = Fraction(context.ln(context.divide(value.numerator, value.denominator)))
     error = (1 + abs(estimate)) / 10 ** (digits - 1)
     return estimate - error, estimate + error
@@ -104,7 +104,7 @@ def log_bounds(value: Fraction, digits: int) -> tuple[Fraction, Fraction]:
 
 def approximate_product(values: Integers, factor: Fraction) -> Floats:
     """values * factor, for non-negative integers, to within three roundings. Products past HUGE may stop there."""
-    factor = min(factor, Fraction(HUGE))
+    factor = min(factor, HUGE)
     if values.dtype == object:
         return np.asarray(values * factor.numerator / factor.denominator, dtype=np.float64)
     return values.astype(np.float64) * float(factor)

@@ -53,7 +53,7 @@ class NoiseSource:
         """Independent flags, each true with exactly this probability."""
         if not 0 <= probability <= 1:
             raise InputError("A probability must be from 0 to 1.")
-        return self._entropy.bernoulli(size, Fraction(probability))
+        return self._entropy.bernoulli(size, _unbounded(probability))
 
     def signed_log_uniform(self, size: int) -> NDArray[np.float64]:
         """The snapping mechanism's noise at scale 1: a fair sign times the rounded log of a uniform double."""
@@ -96,6 +96,10 @@ def noise_source(backend: str = "native", seed: int | None = None) -> NoiseSourc
 def _positive(value: Fraction, name: str) -> Fraction:
     if not value > 0:
         raise InputError(f"The noise {name} must be above 0.")
-    # A Fraction built from a NumPy integer keeps it, and its arithmetic would wrap.
+    return _unbounded(value)
+
+
+def _unbounded(value: Fraction) -> Fraction:
+    """The same value in Python ints. A Fraction built from a NumPy integer keeps it, and its arithmetic would wrap."""
     numerator, denominator = Fraction(value).as_integer_ratio()
     return Fraction(int(numerator), int(denominator))
