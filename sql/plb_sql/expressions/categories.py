@@ -1,0 +1,72 @@
+"""Closed categories: which declared value a literal means, and operations done once per label."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+
+import polars as pl
+
+from plb_sql.errors import SqlError
+from plb_sql.expressions.spans import to_position, union
+from plb_sql.expressions.term import Term, as_term, derive
+from plb_sql.facts import Facts, Kind, Scalar, Value
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (int, float)
+
+
+def is_numeric(facts: Facts) -> bool:
+    return facts.kind is Kind.CATEGORY and bool(facts.values) and all(map(is_number, facts.values or ()))
+
+
+def find_label(facts: Facts, wanted: Scalar) -> str | None:
+    """The declared label that a literal means: spelt exactly, or else the only one that matches loosely."""
+    spelt, values = str(wanted), facts.values or ()
+    if isinstance(wanted, str) and wanted in values:
+        return wanted
+    number = wanted if is_number(wanted) else pl.Series([spelt.strip()]).cast(pl.Float64, strict=False).item()
+    folded = spelt.strip().lower()
+    matches = [v for v in values if (is_number(v) and v == number) or str(v).strip().lower() == folded]
+    return str(matches[0]) if len(matches) == 1 else None
+
+
+def require_label(facts: Facts, wanted: Scalar) -> str:
+    if (label := find_label(facts, wanted)) is not None:
+        return label
+    folded = {label.lower(): label for label in facts.labels}
+    nearest = get_close_matches(str(wanted).strip().lower(), folded, n=1, cutoff=0)
+    fix = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+    raise SqlError(f"{wanted!r} is not a declared value.", fix=f"{fix}A new value goes under `values`.")
+
+
+def look_up(codes: pl.Expr, table: pl.Series) -> pl.Expr:
+    """The table's entry at each code, or NULL. Unlike `gather`, this streams."""
+    return pl.lit(table.implode()).first().list.get(codes, null_on_oob=True)
+
+
+def numbers_of(category: Term) -> Term:
+    """A numeric category's numbers; NULL for OOD."""
+    values = category.facts.values or ()
+    kind = Kind.INT if all(isinstance(value, int) and abs(value) < 2**63 for value in values) else Kind.FLOAT
+    table = pl.Series(values, dtype=Facts(kind).dtype, strict=False)
+    span = union((to_position(value), to_position(value)) for value in values)
+    return derive(kind, lambda x: look_up(x.cat.physical(), table), category, span=span)
+
+
+def recode(term: Term, facts: Facts) -> Term:
+    """A category or a constant, as a category that has all of its values."""
+    if term.facts == facts:
+        return term
+    if term.is_constant:
+        expr = pl.lit(None if term.is_null else find_label(facts, term.constant), facts.dtype)
+    else:
+        expr = term.expr.cast(pl.String).cast(facts.dtype, strict=False)
+    return replace(as_term(Value(expr, facts, term.columns)), size=term.size + 1)
+
+
+def extended(category: Facts, constants: list[Scalar]) -> Facts:
+    """The category with these constants among its values."""
+    for constant in constants:
+        if find_label(category, constant) is None:
+            category = replace(category, values=(*(category.values or ()), constant))
+    return category
