@@ -1,0 +1,102 @@
+"""What a dataset file says, once checked. All of it is public."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from fractions import Fraction
+from pathlib import Path
+
+import polars as pl
+
+from plb_sql.facts import Facts
+
+Number = int | float
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A scope's lifetime limit."""
+
+    epsilon: Fraction
+    delta: Fraction
+    accounting: str = "basic"
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What a file leaves ambiguous. None means that the dataset file does not say."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    """The decimal mark. Once it is stated, any other mark between groups of digits is a thousands mark."""
+    encoding: str | None = None
+    header: bool | int | tuple[str, ...] = True
+    """True: find it by the declared names. A number: its line. False, or the names in order: there is none."""
+    multiline: bool | None = None
+    """Whether quoted text can span lines."""
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    name: str
+    facts: Facts
+    missing: tuple[str | Number, ...] = ()
+    """Codes that mean NULL. Numbers match as numbers, and text whatever its case."""
+    format: str | None = None
+    numbers: tuple[tuple[Number, str], ...] = ()
+    """The declared categories that match as numbers, each with its label."""
+
+
+@dataclass(frozen=True, eq=False)
+class TableSpec:
+    name: str
+    source: tuple[str, ...] | pl.DataFrame | pl.LazyFrame
+    """Paths, globs or URLs as written, or a frame."""
+    columns: Mapping[str, ColumnSpec]
+    unit: str | None = None
+    """The column that names a person; None for `unit: row` and for public tables."""
+    per: str | None = None
+    public: bool = False
+    max_rows: int | None = None
+    slices: Mapping[str, str] = field(default_factory=dict)
+    csv: CsvOptions = CsvOptions()
+    sheet: str | None = None
+    folder: Path = Path()
+    """What `source` is relative to."""
+    place: str = ""
+    """Where `source` is written, for messages."""
+
+    @property
+    def stored_columns(self) -> list[str]:
+        """The columns that the source must hold."""
+        return list(dict.fromkeys([*self.columns, *([self.unit] if self.unit else [])]))
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetSpec:
+    name: str
+    scope: str
+    budget: Budget
+    tables: Mapping[str, TableSpec]
+    """The main table comes first."""
+    ledger: Path | None = None
+    constraints: tuple[str, ...] = ()
+    path: Path | None = None
+
+    @property
+    def main(self) -> TableSpec:
+        return self.tables[self.name]
+
+    def identity(self) -> str:
+        """A canonical text of all that affects answers. Paths, the budget and the ledger do not."""
+        tables = [
+            {
+                "name": table.name,
+                "columns": [asdict(column) for column in table.columns.values()],
+                "unit": [table.unit, table.per, table.public, table.max_rows],
+                "slices": dict(table.slices),
+                "reading": [asdict(table.csv), table.sheet],
+            }
+            for table in self.tables.values()
+        ]
+        return json.dumps({"tables": tables, "constraints": self.constraints}, sort_keys=True, default=str)
