@@ -1,0 +1,223 @@
+"""One SELECT's clauses, bound to the names that its FROM offers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sqlglot import exp
+
+from plb_sql.calls import first_aggregate, is_aggregate, split_levels
+from plb_sql.errors import SPAN, SqlError, allow_only
+from plb_sql.grouping import Grouping, plain_grouping, read_grouping
+from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup
+from plb_sql.trees import Binder, identity, is_unit, leaves, unwrapped
+
+_MAX_ROW_COUNT = 2**31 - 1  # far more than a result can hold, and small enough for Polars to add two
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    name: str
+    tree: exp.Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Sort:
+    tree: exp.Expr
+    descending: bool
+    nulls_last: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A SELECT whose trees are all over the columns of `relation`, to which WHERE has been applied."""
+
+    node: exp.Expr
+    relation: Relation
+    items: tuple[Item, ...]
+    grouping: Grouping | None = None
+    having: tuple[exp.Expr, ...] = ()
+    order: tuple[Sort, ...] = ()
+    distinct: bool = False
+    limit: int | None = None
+    offset: int = 0
+
+    @property
+    def is_cut(self) -> bool:
+        return self.limit is not None or self.offset > 0
+
+    @property
+    def mixes_people(self) -> bool:
+        if self.grouping is None or not self.relation.private_tables:
+            return False
+        return not any(map(is_unit, self.grouping.keys))
+
+
+class Clauses:
+    """Binds the clauses of one SELECT."""
+
+    def __init__(
+        self, select: exp.Select, names: Sequence[Name], binder: Binder, default_name: Callable[[exp.Expr], str]
+    ) -> None:
+        self._select, self._names, self._binder = select, names, binder
+        self._aliases: list[Name] = []
+        self._items: list[Item] = []
+        for node in select.expressions:
+            is_star = isinstance(node, exp.Star) or (isinstance(node, exp.Column) and node.is_star)
+            self._items += self._star(node) if is_star else self._item(node, default_name)
+        if not self._items:
+            raise SqlError("Nothing is selected.", fix="Select an aggregate, such as COUNT(*).", node=select)
+
+    def bind(self, node: exp.Expr) -> exp.Expr:
+        return self._binder.bind(node, partial(lookup, self._names, aliases=self._aliases))
+
+    def block(self, relation: Relation) -> Block:
+        select = self._select
+        grouping = self._grouping()
+        keys = set(map(identity, grouping.keys)) if grouping else set()
+        having = (self._bind_grouped(select.args["having"].this, keys),) if select.args.get("having") else ()
+        order = tuple(self._order(keys))
+        trees = [part.tree for part in self._items] + [sort.tree for sort in order]
+        if grouping is None and (having or any(map(first_aggregate, trees))):
+            grouping = plain_grouping(())
+        if distinct := select.args.get("distinct"):
+            allow_only(distinct)
+        limit, offset = _row_count(select.args.get("limit")), _row_count(select.args.get("offset")) or 0
+        return Block(select, relation, tuple(self._items), grouping, having, order, bool(distinct), limit, offset)
+
+    def _item(self, node: exp.Expr, default_name: Callable[[exp.Expr], str]) -> list[Item]:
+        body = node.this if isinstance(node, exp.Alias) else node
+        tree, bare = self.bind(body), unwrapped(body)
+        if isinstance(node, exp.Alias):
+            name = node.alias
+        elif isinstance(bare, exp.Column):
+            source = find(self._names, bare)
+            name = source.column if source else bare.name
+        else:
+            name = default_name(node)
+        items = [Item(f"{name}_{level}", call) for level, call in split_levels(tree).items()] or [Item(name, tree)]
+        if isinstance(node, exp.Alias):
+            self._aliases += [known("", item.name, item.tree) for item in items]
+        return items
+
+    def _star(self, node: exp.Expr) -> Iterator[Item]:
+        star = node.this if isinstance(node, exp.Column) else node
+        allow_only(star, "except_", "replace")
+        names = in_table(self._names, node if isinstance(node, exp.Column) else exp.Column())
+        replaced = {alias.alias.lower(): alias.this for alias in star.args.get("replace") or ()}
+        excluded = star.args.get("except_") or []
+        for column in (*excluded, *map(exp.column, replaced)):
+            lookup([replace(name, table=column.table or "", merged=False) for name in names], column)
+        for name in names:
+            if any(
+                column.name.lower() == name.column.lower() and name in in_table(names, column) for column in excluded
+            ):
+                continue
+            replacement = replaced.get(name.column.lower())
+            tree = self.bind(replacement) if replacement else self._binder.copy(name.tree(), used_at=star)
+            if SPAN in star.meta:
+                tree.meta[SPAN] = star.meta[SPAN]
+            yield Item(name.column, tree)
+
+    def _grouping(self) -> Grouping | None:
+        group = self._select.args.get("group")
+        if group is None:
+            return None
+        if not group.args.get("all"):
+            return read_grouping(group, lambda node: self._ordinal(node) or self.bind(node))
+        allow_only(group, "all")
+        return plain_grouping(i.tree for i in self._items if any(leaves(i.tree)) and not first_aggregate(i.tree))
+
+    def _ordinal(self, node: exp.Expr) -> exp.Expr | None:
+        if not (isinstance(node, exp.Literal) and node.is_number):
+            return None
+        position = _whole_number(node)
+        if position is None or not 1 <= position <= len(self._items):
+            raise SqlError(
+                f"There is no SELECT item number {node.name}.",
+                fix=f"Use a name, or a position from 1 to {len(self._items)}.",
+                node=node,
+            )
+        return self._items[position - 1].tree
+
+    def _bind_grouped(self, node: exp.Expr, keys: set[str]) -> exp.Expr:
+        """After grouping, a column that is neither a key nor inside an aggregate gives way to an alias."""
+
+        def meaning(column: exp.Column) -> exp.Expr:
+            alias = find_alias(self._aliases, column)
+            if alias is None or _inside_aggregate(column):
+                return lookup(self._names, column, self._aliases)
+            source = find(self._names, column)
+            return source.tree() if source and identity(source.tree()) in keys else alias.tree()
+
+        return self._binder.bind(node, meaning)
+
+    def _order(self, keys: set[str]) -> Iterator[Sort]:
+        order = self._select.args.get("order")
+        if order is None:
+            return
+        allow_only(order, "expressions")
+        outputs = [known("", item.name, item.tree) for item in self._items]
+        for ordered in order.expressions:
+            allow_only(ordered, "this", "desc", "nulls_first")
+            node = unwrapped(ordered.this)
+            if isinstance(node, exp.Var) and node.name.upper() == "ALL":
+                trees = [item.tree for item in self._items]
+            elif isinstance(node, exp.Column) and (output := find_alias(outputs, node)):
+                trees = [output.tree()]
+            else:
+                trees = [self._ordinal(node) or self._bind_grouped(node, keys)]
+            for tree in trees:
+                yield Sort(tree, bool(ordered.args.get("desc")), not ordered.args.get("nulls_first"))
+
+
+def distinct_as_grouping(block: Block) -> Block:
+    """SELECT DISTINCT over rows is GROUP BY its items."""
+    if not block.distinct or block.grouping:
+        return block
+    keys = (item.tree for item in block.items if any(leaves(item.tree)))
+    return replace(block, grouping=plain_grouping(keys), distinct=False)
+
+
+def merged(outer: Block, tests: Sequence[exp.Expr], inner: Block) -> Block:
+    """A SELECT over finished aggregates is post-processing, so it folds into the block that makes them."""
+    if inner.distinct or (inner.is_cut and (tests or outer.order or outer.distinct or outer.is_cut)):
+        raise SqlError(
+            "An aggregated subquery with DISTINCT, LIMIT or OFFSET cannot be processed further.",
+            fix="Move that clause to the outermost query.",
+            node=inner.node,
+        )
+    cut = inner if inner.is_cut else outer
+    return replace(
+        outer,
+        grouping=inner.grouping,
+        having=(*inner.having, *tests),
+        order=outer.order or inner.order,
+        limit=cut.limit,
+        offset=cut.offset,
+    )
+
+
+def _inside_aggregate(node: exp.Expr) -> bool:
+    return node.parent is not None and (is_aggregate(node.parent) or _inside_aggregate(node.parent))
+
+
+def _row_count(clause: exp.Expr | None) -> int | None:
+    if clause is None:
+        return None
+    allow_only(clause, "expression", "count", "direction", "limit_options")
+    if options := clause.args.get("limit_options"):
+        allow_only(options, "rows")
+    node = clause.args.get("expression") or clause.args.get("count") or exp.Literal.number(1)
+    if isinstance(node, exp.Null) or (isinstance(node, exp.Var) and node.name.upper() == "ALL"):
+        return None
+    count = _whole_number(node)
+    if count is None:
+        raise SqlError("LIMIT and OFFSET take a whole number.", fix="Write, for example, LIMIT 10.", node=node)
+    return count
+
+
+def _whole_number(node: exp.Expr) -> int | None:
+    if isinstance(node, exp.Literal) and node.name.isdecimal():
+        return int(min(float(node.name), _MAX_ROW_COUNT))
+    return None

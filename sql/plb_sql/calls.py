@@ -1,0 +1,221 @@
+"""Aggregate calls, in all their spellings, read into one form."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from sqlglot import exp
+
+from plb_sql.errors import SqlError, allow_only
+from plb_sql.expressions.translate import as_number
+from plb_sql.facts import Kind, Value
+from plb_sql.query import Function
+from plb_sql.trees import conjuncts, evaluate, identity, is_unit, not_null, unwrapped
+
+_ONE_ARGUMENT: dict[type[exp.Expr], Function] = {
+    exp.Sum: Function.SUM,
+    exp.Avg: Function.AVG,
+    exp.Variance: Function.VAR_SAMP,
+    exp.VariancePop: Function.VAR_POP,
+    exp.Stddev: Function.STDDEV_SAMP,
+    exp.StddevSamp: Function.STDDEV_SAMP,
+    exp.StddevPop: Function.STDDEV_POP,
+    exp.Min: Function.MIN,
+    exp.Max: Function.MAX,
+}
+_TWO_ARGUMENTS: dict[type[exp.Expr], Function] = {
+    exp.CovarPop: Function.COVAR_POP,
+    exp.CovarSamp: Function.COVAR_SAMP,
+    exp.Corr: Function.CORR,
+    exp.RegrSlope: Function.REGR_SLOPE,
+    exp.RegrIntercept: Function.REGR_INTERCEPT,
+}
+_QUANTILES: dict[type[exp.Expr], Function] = {
+    exp.PercentileCont: Function.QUANTILE_CONT,
+    exp.PercentileDisc: Function.QUANTILE_DISC,
+    exp.Quantile: Function.QUANTILE_DISC,
+}
+COUNTS = frozenset({Function.COUNT, Function.COUNT_UNITS, Function.COUNT_DISTINCT})
+SELECTIONS = frozenset({Function.MIN, Function.MAX, Function.QUANTILE_DISC})
+"""The aggregates whose result is one of their argument's values."""
+LOCATIONS = SELECTIONS | {Function.AVG, Function.QUANTILE_CONT}
+"""The aggregates whose result lies within their argument's bounds."""
+TEMPORAL = frozenset({Kind.DATE, Kind.TIMESTAMP})
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    function: Function
+    arguments: tuple[exp.Expr, ...] = ()
+    tests: tuple[exp.Expr, ...] = ()
+    """A row counts only if all of these hold."""
+    quantile: Fraction | None = None
+
+    @property
+    def tests_identity(self) -> str:
+        return "&".join(sorted(set(map(identity, self.tests))))
+
+    @property
+    def identity(self) -> str:
+        return f"{self.function}({identity(list(self.arguments))},{self.tests_identity},{self.quantile})"
+
+    def number(self, argument: exp.Expr) -> tuple[Value, Kind]:
+        """An argument as a number, and the kind that it had."""
+        value = evaluate(argument)
+        kind = value.facts.kind
+        if kind in TEMPORAL and self.function not in LOCATIONS:
+            raise SqlError(
+                f"{self.function.upper()} needs a number, not a {kind}.",
+                fix="Use a difference, such as date_diff('day', DATE '2026-01-01', x).",
+                node=argument,
+            )
+        try:
+            return as_number(value), kind
+        except SqlError as error:
+            raise SqlError(error.reason, fix=error.fix, node=argument) from None
+
+    def result_kind(self, argument: Kind) -> Kind:
+        whole = argument in (Kind.INT, Kind.BOOL) and self.function in SELECTIONS | {Function.SUM}
+        if whole or self.function in COUNTS:
+            return Kind.INT
+        return argument if argument in TEMPORAL else Kind.FLOAT
+
+
+def is_grouping(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Grouping | exp.GroupingId)
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower() in ("mean", "count_star")
+    return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup) and not is_grouping(node)
+
+
+def first_aggregate(tree: exp.Expr) -> exp.Expr | None:
+    return next((node for node in tree.walk() if is_aggregate(node) or is_grouping(node)), None)
+
+
+def refuse_aggregates(tree: exp.Expr, place: str) -> None:
+    if found := first_aggregate(tree):
+        raise SqlError(
+            f"An aggregate cannot be used in {place}.",
+            fix="Test aggregates in HAVING. To use each person's total, compute it in a subquery grouped by the unit.",
+            node=found,
+        )
+
+
+def read_call(node: exp.Expr) -> Call:
+    call = _read(node)
+    for part in (*call.arguments, *call.tests):
+        refuse_aggregates(part, "another aggregate")
+    return call
+
+
+def _read(node: exp.Expr) -> Call:
+    if isinstance(node, exp.Filter):
+        allow_only(node, "this", "expression")
+        call = _read(node.this)
+        return replace(call, tests=(*call.tests, *conjuncts(node.expression.this)))
+    if isinstance(node, exp.WithinGroup) or type(node) in _QUANTILES:
+        return _quantile(node)
+    if isinstance(node, exp.Count):
+        allow_only(node, "this", "big_int")
+        return _count(node.this)
+    if isinstance(node, exp.CountIf):
+        return Call(Function.COUNT, tests=tuple(conjuncts(*_arguments(node, "this"))))
+    if isinstance(node, exp.Median):
+        return Call(Function.QUANTILE_CONT, _arguments(node, "this"), quantile=Fraction(1, 2))
+    if type(node) in _ONE_ARGUMENT:
+        return Call(_ONE_ARGUMENT[type(node)], _arguments(node, "this"))
+    if type(node) in _TWO_ARGUMENTS:
+        return Call(_TWO_ARGUMENTS[type(node)], _arguments(node, "this", "expression"))
+    if isinstance(node, exp.Anonymous):
+        match node.name.lower(), node.expressions:
+            case "mean", [argument]:
+                return Call(Function.AVG, (_plain(argument),))
+            case "count_star", []:
+                return Call(Function.COUNT)
+    raise SqlError(
+        "This aggregate is not supported.",
+        fix="Use COUNT, COUNT_IF, SUM, AVG, MEDIAN, QUANTILE_CONT, QUANTILE_DISC, MIN, MAX, VAR_*, STDDEV_*, COVAR_*, "
+        "CORR, REGR_SLOPE or REGR_INTERCEPT.",
+        node=node,
+    )
+
+
+def _arguments(node: exp.Expr, *names: str) -> tuple[exp.Expr, ...]:
+    allow_only(node, *names)
+    return tuple(_plain(node.args[name]) for name in names)
+
+
+def _plain(argument: exp.Expr) -> exp.Expr:
+    if isinstance(argument, exp.Distinct | exp.Order | exp.Star):
+        raise SqlError(
+            "This aggregate takes a plain expression.",
+            fix="DISTINCT and * work in COUNT only, and ORDER BY is not needed.",
+            node=argument,
+        )
+    return argument
+
+
+def _count(argument: exp.Expr | None) -> Call:
+    if isinstance(argument, exp.Distinct):
+        allow_only(argument, "expressions")
+        if len(argument.expressions) != 1:
+            raise SqlError("COUNT(DISTINCT ...) takes one expression.", fix="Combine them with ||.", node=argument)
+        return Call(Function.COUNT_DISTINCT, (_plain(argument.expressions[0]),))
+    if isinstance(argument, exp.Star):
+        allow_only(argument)
+    if argument is None or isinstance(argument, exp.Star | exp.Literal) or is_unit(argument):
+        return Call(Function.COUNT)
+    return Call(Function.COUNT, tests=(not_null(_plain(argument)),))
+
+
+def _quantile(node: exp.Expr) -> Call:
+    if isinstance(node, exp.WithinGroup):
+        if type(node.this) not in _QUANTILES:
+            raise SqlError("WITHIN GROUP is for percentiles.", fix="Use PERCENTILE_CONT or PERCENTILE_DISC.", node=node)
+        allow_only(node.this, "this")
+        return _ordered_quantile(_QUANTILES[type(node.this)], node.this.this, node.expression)
+    function = _QUANTILES[type(node)]
+    if isinstance(node.this, exp.Order):
+        allow_only(node, "this")
+        return _ordered_quantile(function, node.this.this, node.this)
+    allow_only(node, "this", "expression", "quantile")
+    level = node.args.get("expression") or node.args.get("quantile") or node
+    return Call(function, (_plain(node.this),), quantile=_level(level))
+
+
+def _ordered_quantile(function: Function, level: exp.Expr, order: exp.Expr) -> Call:
+    if len(order.expressions) != 1:
+        raise SqlError("A quantile orders by one expression.", fix="Keep only one.", node=order)
+    ordered, quantile = order.expressions[0], _level(level)
+    allow_only(ordered, "this", "desc", "nulls_first")
+    descending = ordered.args.get("desc")
+    if descending and function is Function.QUANTILE_DISC:
+        raise SqlError("A discrete quantile cannot be DESC.", fix="Ask for 1 - q in ascending order.", node=ordered)
+    return Call(function, (ordered.this,), quantile=1 - quantile if descending else quantile)
+
+
+def _level(tree: exp.Expr) -> Fraction:
+    node = unwrapped(tree)
+    try:
+        if isinstance(node, exp.Literal) and node.is_number and 0 <= (level := float(node.name)) <= 1:
+            return Fraction(repr(level))
+    except ValueError:
+        pass  # sqlglot takes `1e` for a number
+    raise SqlError(
+        "A quantile's level must be a plain number from 0 to 1.",
+        fix="Write QUANTILE_CONT(x, 0.9). A list, as in QUANTILE_CONT(x, [0.25, 0.75]), must be a whole SELECT item.",
+        node=node,
+    )
+
+
+def split_levels(tree: exp.Expr) -> dict[str, exp.Expr]:
+    """One call for each level in a list of quantiles, by the level's spelling; nothing for any other tree."""
+    levels = tree.find(exp.Array) if is_aggregate(unwrapped(tree)) and tree.find(*_QUANTILES) else None
+    if levels is None:
+        return {}
+    return {
+        level.name: tree.transform(lambda node, level=level: level.copy() if isinstance(node, exp.Array) else node)
+        for level in levels.expressions
+    }

@@ -1,0 +1,153 @@
+"""Exact aggregates over one unit's rows, for GROUP BY inside a subquery.
+
+Claim: each result is the same whatever the order or partitioning of the rows, and no value makes one raise or wrap.
+Why: sums are taken in Int128 on a fixed grid, and everything else is a count, an order statistic or a row-by-row
+function of those.
+"""
+
+from dataclasses import replace
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.calls import SELECTIONS, TEMPORAL, Call, read_call
+from plb_sql.expressions.categories import is_numeric
+from plb_sql.facts import Facts, Kind, Value
+from plb_sql.keys import canonical
+from plb_sql.query import Function
+from plb_sql.trees import all_hold, evaluate
+
+_LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
+_INT_LIMIT = 2**63 - 1
+
+
+def any_or_all(node: exp.Expr) -> Call | None:
+    """BOOL_OR and BOOL_AND, which make sense only where they are exact, as MAX and MIN."""
+    if not isinstance(node, exp.LogicalOr | exp.LogicalAnd):
+        return None
+    extreme = exp.Max if isinstance(node, exp.LogicalOr) else exp.Min
+    return read_call(extreme(this=exp.cast(node.this, "boolean")))
+
+
+def exact_total(call: Call, max_rows: int | None) -> Value:
+    """An expression for `agg`. `max_rows` may be false in the data, so it gives bounds but no closed set of values."""
+    keep = all_hold(call.tests) if call.tests else None
+    if call.function is Function.COUNT:
+        rows = pl.len() if keep is None else _each_row(keep).sum()
+        return _count(rows, int(keep is None), max_rows)
+    first = evaluate(call.arguments[0])
+    if call.function is Function.COUNT_DISTINCT:
+        return _count(_kept(canonical(first), keep).drop_nulls().n_unique(), 0, max_rows)
+    if call.function in SELECTIONS:
+        return _selection(call, first, keep)
+    numbers = [call.number(argument)[0] for argument in call.arguments]
+    if call.function is Function.SUM:
+        return _bounded_sum(first if first.facts.kind is Kind.INT else numbers[0], call, keep, max_rows)
+    columns = [_kept(_clamped(number), keep) for number in numbers]
+    if call.function in (Function.AVG, Function.QUANTILE_CONT):
+        level = call.quantile
+        centre = _mean(columns[0]) if level is None else columns[0].quantile(float(level), "linear").fill_nan(None)
+        if first.facts.kind in TEMPORAL:
+            return Value(from_number(centre, first.facts.kind), replace(first.facts, values=None))
+        return Value(_clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
+    return _moment(call.function, columns[0], columns[-1])
+
+
+def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
+    """The nearest whole number, date or timestamp to a float that counts ones, days or seconds."""
+    if kind is Kind.INT:
+        return number.round().cast(pl.Int64, strict=False)
+    per_day, scale = (1, 1) if kind is Kind.DATE else (86_400, 1e6)
+    within_calendar = number.clip(-719_162 * per_day, 2_932_897 * per_day - 1)
+    return (within_calendar * scale).round().cast(pl.Int64, strict=False).cast(Facts(kind).dtype)
+
+
+def _each_row(expr: pl.Expr) -> pl.Expr:
+    """In `agg`, a constant would count once for the group instead of once for each row."""
+    return expr if expr.meta.root_names() else pl.when(pl.int_range(pl.len()) >= 0).then(expr)
+
+
+def _kept(expr: pl.Expr, keep: pl.Expr | None) -> pl.Expr:
+    return _each_row(expr if keep is None else pl.when(keep).then(expr))
+
+
+def _clamped(value: Value) -> pl.Expr:
+    """Also without negative zero, whose place among zeros would depend on the order of the rows."""
+    expr = value.expr.clip(*value.facts.bounds) if value.facts.bounds else value.expr
+    return pl.when(expr == 0).then(0.0).otherwise(expr) if value.facts.kind is Kind.FLOAT else expr
+
+
+def _count(rows: pl.Expr, least: int, max_rows: int | None) -> Value:
+    return Value(rows.cast(pl.Int64), Facts(Kind.INT, (least, min(max_rows, _INT_LIMIT)) if max_rows else None))
+
+
+def _selection(call: Call, value: Value, keep: pl.Expr | None) -> Value:
+    facts = value.facts
+    if facts.kind is Kind.CATEGORY:
+        if is_numeric(facts):
+            return _selection(call, call.number(call.arguments[0])[0], keep)
+        column = _kept(value.expr.cast(pl.String), keep)
+    else:
+        column = _kept(_clamped(value), keep)
+    if call.quantile is None:
+        chosen = column.min() if call.function is Function.MIN else column.max()
+    else:
+        rank = (column.count().cast(pl.Float64) * float(call.quantile)).ceil().clip(1).cast(pl.Int64)
+        chosen = column.sort(nulls_last=True).get(rank - 1, null_on_oob=True)
+    return Value(chosen.cast(facts.dtype, strict=False), facts)
+
+
+def _bounded_sum(value: Value, call: Call, keep: pl.Expr | None, max_rows: int | None) -> Value:
+    column = _kept(_clamped(value), keep)
+    kind = call.result_kind(evaluate(call.arguments[0]).facts.kind)
+    if kind is Kind.INT:
+        total = column.cast(pl.Int128).sum().clip(-_INT_LIMIT, _INT_LIMIT).cast(pl.Int64)
+    else:
+        total = _sum(column)
+    return Value(pl.when(column.count() > 0).then(total), Facts(kind, _sum_bounds(value.facts, kind, max_rows)))
+
+
+def _sum_bounds(facts: Facts, kind: Kind, max_rows: int | None) -> tuple[float, float] | None:
+    match facts.bounds:
+        case (int() | float() as low, int() | float() as high) if max_rows and max_rows <= _INT_LIMIT:
+            low, high = min(low, low * max_rows), max(high, high * max_rows)
+            if max(-low, high) < _INT_LIMIT:
+                return (int(low), int(high)) if kind is Kind.INT else (low, high)
+    return None
+
+
+def _sum(column: pl.Expr) -> pl.Expr:
+    """Whole parts and fractions are added apart, as integers. Terms saturate at 2^90; the grid is 2^-90."""
+    term = column.clip(-_LIMB, _LIMB)
+    whole = term.cast(pl.Int128, strict=False)
+    fraction = ((term - whole.cast(pl.Float64)) * _LIMB).cast(pl.Int128, strict=False)
+    return whole.sum().cast(pl.Float64) + fraction.sum().cast(pl.Float64) / _LIMB
+
+
+def _mean(column: pl.Expr) -> pl.Expr:
+    return (_sum(column) / column.count()).fill_nan(None)
+
+
+def _moment(function: Function, y: pl.Expr, x: pl.Expr) -> Value:
+    both = y.is_not_null() & x.is_not_null()
+    y, x = pl.when(both).then(y), pl.when(both).then(x)
+    count = both.sum().cast(pl.Float64)
+    dy, dx = _deviations(y), _deviations(x)
+    sample = function in (Function.VAR_SAMP, Function.STDDEV_SAMP, Function.COVAR_SAMP)
+    result = _sum(dy * dx) / (count - sample)
+    if function in (Function.STDDEV_POP, Function.STDDEV_SAMP):
+        result = result.sqrt()
+    elif function is Function.CORR:
+        result = (_sum(dy * dx) / (_sum(dy * dy) * _sum(dx * dx)).sqrt()).clip(-1, 1)
+    elif function in (Function.REGR_SLOPE, Function.REGR_INTERCEPT):
+        slope = _sum(dy * dx) / _sum(dx * dx)
+        result = slope if function is Function.REGR_SLOPE else _mean(y) - slope * _mean(x)
+    defined = (count > int(sample)) & result.is_finite()
+    return Value(pl.when(defined).then(result), Facts(Kind.FLOAT, (-1.0, 1.0) if function is Function.CORR else None))
+
+
+def _deviations(column: pl.Expr) -> pl.Expr:
+    """Measured from the least value first, so that equal values deviate by exactly zero."""
+    finite = column.clip(-_LIMB, _LIMB)
+    shifted = finite - finite.min()
+    return shifted - _mean(shifted)

@@ -1,0 +1,236 @@
+"""Joins that keep each row to one unit: private tables on the unit, and public lookup tables on anything."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.calls import TEMPORAL, refuse_aggregates
+from plb_sql.errors import SqlError, allow_only
+from plb_sql.expressions.categories import is_numeric
+from plb_sql.expressions.translate import as_number
+from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
+from plb_sql.relations import Name, Relation, find, lookup
+from plb_sql.steps import Group, Join, Mark
+from plb_sql.subqueries import PERIOD_FIX
+from plb_sql.trees import (
+    Binder,
+    Role,
+    all_hold,
+    choice,
+    conjuncts,
+    evaluate,
+    identity,
+    is_unit,
+    leaf_of,
+    marker,
+    not_null,
+    sources,
+    unit_conditions,
+)
+
+_Pair = tuple[exp.Expr, exp.Expr]
+
+
+def join(left: Relation, right: Relation, node: exp.Join, binder: Binder) -> Relation:
+    allow_only(node, "this", "on", "using", "side", "kind")
+    if node.side == "FULL" or node.kind not in ("", "INNER", "OUTER", "CROSS"):
+        raise SqlError(
+            f"{node.side if node.side == 'FULL' else node.kind} JOIN is not supported.",
+            fix="Use JOIN or LEFT JOIN, or WHERE unit [NOT] IN (SELECT unit ...).",
+            node=node,
+        )
+    if {name.table.lower() for name in left.names} & {name.table.lower() for name in right.names}:
+        raise SqlError("Two tables here have the same name.", fix="Give one an alias with AS.", node=node.this)
+    swapped = node.side == "RIGHT" or (not node.side and not left.private_tables)
+    kept, other = (right, left) if swapped else (left, right)
+    if other.private_tables and not kept.private_tables:
+        raise SqlError(
+            "Public rows that match nobody cannot be kept: they would show who is absent.",
+            fix="Put the private table first. Every key of a lookup table appears in the result anyway.",
+            node=node,
+        )
+    pairs, tests = _conditions(kept, other, node, binder)
+    relation, matched = _joined(kept, other, pairs, tests, node, keep_unmatched=bool(node.side))
+    using = {column.name.lower() for column in node.args.get("using") or ()}
+    added = [_joined_name(name, using, matched) for name in other.names]
+    return replace(relation, names=(*added, *kept.names) if swapped else (*kept.names, *added))
+
+
+def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
+    """`unit IN (SELECT unit ...)`: the relation with each row marked, and the test of that mark."""
+    if not (is_unit(tested) and len(members.names) == 1 and is_unit(members.names[0].tree())):
+        raise SqlError(
+            "A subquery after IN could mix people, unless it compares the unit with the unit.",
+            fix="Write unit IN (SELECT unit FROM ...). For a public list, join its lookup table.",
+            node=node,
+        )
+    if PERIOD in relation.carried:
+        raise _across_periods(node)
+    name = f"member({relation.identity},{members.identity})"
+    column, matched = marker(name)
+    people = Mark(Group(members.build, {}, (UNIT,), {}), column)
+    marked = replace(
+        relation,
+        build=Join(relation.build, people, (UNIT,), (), None, keep_unmatched=True),
+        identity=name,
+        private_tables=relation.private_tables | members.private_tables,
+        reads=relation.reads | members.reads,
+    )
+    return marked, exp.Paren(this=not_null(matched))
+
+
+def _conditions(kept: Relation, other: Relation, node: exp.Join, binder: Binder) -> tuple[list[_Pair], list[exp.Expr]]:
+    """The equalities between one side and the other, and the remaining tests."""
+    pairs, tests = [], []
+    for name in node.args.get("using") or ():
+        column = name if isinstance(name, exp.Column) else exp.Column(this=name.copy())
+        pairs.append(
+            (binder.bind(column, partial(lookup, kept.names)), binder.bind(column, partial(lookup, other.names)))
+        )
+    for written in conjuncts(node.args["on"]) if node.args.get("on") else ():
+        test = binder.bind(written, partial(lookup, (*kept.names, *other.names)))
+        refuse_aggregates(test, "ON")
+        sides = (
+            [_side(part, kept, other) for part in (written.this, written.expression)]
+            if isinstance(written, exp.EQ)
+            else []
+        )
+        if sides == [kept, other]:
+            pairs.append((test.this, test.expression))
+        elif sides == [other, kept]:
+            pairs.append((test.expression, test.this))
+        else:
+            tests.append(test)
+    return pairs, tests
+
+
+def _side(written: exp.Expr, kept: Relation, other: Relation) -> Relation | None:
+    """The one side whose columns an expression names."""
+    names = {find((*kept.names, *other.names), column) for column in written.find_all(exp.Column)}
+    return next((side for side in (kept, other) if names and names <= set(side.names)), None)
+
+
+def _joined(
+    kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
+) -> tuple[Relation, exp.Expr | None]:
+    if other.private_tables:
+        pairs, present = _without_unit(kept, other, pairs, node)
+        tests = [*tests, *present]
+    keys = tuple(_comparable(*pair) for pair in pairs)
+    matches = other.max_rows if other.private_tables else _most_matches(kept, other, keys, node)
+    name = f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{keep_unmatched})"
+    column, matched = marker(name)
+    right = Mark(other.build, column) if keep_unmatched else other.build
+    relation = Relation(
+        build=Join(kept.build, right, other.carried, keys, all_hold(tests) if tests else None, keep_unmatched),
+        identity=name,
+        names=(),
+        private_tables=kept.private_tables | other.private_tables,
+        carried=kept.carried,
+        max_rows=kept.max_rows * matches if kept.max_rows and matches else None,
+        periods=kept.periods if keep_unmatched else kept.periods | other.periods,
+        reads=kept.reads | other.reads | sources([*tests, *(tree for pair in pairs for tree in pair)]),
+    )
+    return relation, matched if keep_unmatched else None
+
+
+def _without_unit(
+    kept: Relation, other: Relation, pairs: Sequence[_Pair], node: exp.Join
+) -> tuple[list[_Pair], list[exp.Expr]]:
+    """Require the equalities that UNIT and PERIOD stand for. Return the others, and the tests that ids are not NULL."""
+    rest, present, found = [], [], set()
+    for left, right in pairs:
+        first, second = unit_conditions(left), unit_conditions(right)
+        if first is not None and second is not None:
+            found.add(UNIT)
+            present += [*first, *second]
+        elif identity(left) in kept.periods and identity(right) in other.periods:
+            found.add(PERIOD)
+        else:
+            rest.append((left, right))
+    if UNIT not in found:
+        raise SqlError(
+            "Private tables can be joined only on their unit; this join would pair different people.",
+            fix="Write JOIN ... ON a.unit = b.unit, with any more conditions after AND."
+            if kept.carried
+            else "With `unit: row`, join only public lookup tables, or declare the person's column as `unit`.",
+            node=node,
+        )
+    if found != {*kept.carried} or found != {*other.carried}:
+        raise _across_periods(node)
+    return rest, present
+
+
+def _across_periods(node: exp.Expr) -> SqlError:
+    return SqlError(
+        "Each period of a person is protected apart, and this would join across periods.",
+        fix=f"Join on the unit and on each table's `unit.per` expression, {PERIOD_FIX}",
+        node=node,
+    )
+
+
+def _most_matches(kept: Relation, public: Relation, keys: Sequence[tuple[pl.Expr, pl.Expr]], node: exp.Join) -> int:
+    """The most rows of a lookup table that one row can match, counted on the very keys that the join uses."""
+    named = {f"__key_{position}": key for position, (_, key) in enumerate(keys)}
+    rows = public.build({}).with_columns(**named)
+    counts = rows.drop_nulls(list(named)).group_by(*named).len("__rows") if named else rows.select(__rows=pl.len())
+    most: int = counts.select(pl.col("__rows").max()).collect().item() or 1
+    if most > 1 and kept.private_tables and not kept.carried:
+        raise SqlError(
+            f"With `unit: row` a row may match one lookup row at most, and here it could match {most}.",
+            fix="Join with = on columns whose values are unique in the lookup table.",
+            node=node,
+        )
+    return most
+
+
+def _comparable(left: exp.Expr, right: exp.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Two join keys in one dtype. Categories match by label, and a value outside its category matches nothing."""
+    first, second = evaluate(left), evaluate(right)
+    kinds = {first.facts.kind, second.facts.kind}
+    if _is_textual(first) and _is_textual(second):
+        fold = all(_ignores_case(value) for value in (first, second)) and Kind.CATEGORY in kinds
+        return _label(first, fold), _label(second, fold)
+    if len(kinds) == 1 and Kind.CATEGORY not in kinds:
+        return first.expr, second.expr
+    if kinds == TEMPORAL:
+        return first.expr.cast(pl.Datetime("us")), second.expr.cast(pl.Datetime("us"))
+    if not (_is_textual(first) or _is_textual(second) or kinds & TEMPORAL):
+        return as_number(first).expr, as_number(second).expr
+    raise SqlError(
+        f"A {first.facts.kind} key cannot be matched with a {second.facts.kind} key.",
+        fix="Declare both columns with the same type, or CAST one.",
+        node=right,
+    )
+
+
+def _is_textual(value: Value) -> bool:
+    kind = value.facts.kind
+    return kind is Kind.TEXT or (kind is Kind.CATEGORY and not is_numeric(value.facts))
+
+
+def _ignores_case(value: Value) -> bool:
+    labels = value.facts.labels if value.facts.kind is Kind.CATEGORY else []
+    return len({label.strip().lower() for label in labels}) == len(labels)
+
+
+def _label(value: Value, fold: bool) -> pl.Expr:
+    text = value.expr.cast(pl.String)
+    if value.facts.kind is Kind.CATEGORY:
+        text = pl.when(text != OOD).then(text)
+    return text.str.strip_chars().str.to_lowercase() if fold else text
+
+
+def _joined_name(name: Name, using: set[str], matched: exp.Expr | None) -> Name:
+    tree = name.tree if matched is None else partial(_null_if_unmatched, name, matched)
+    return replace(name, tree=tree, merged=name.merged or name.column.lower() in using)
+
+
+def _null_if_unmatched(name: Name, matched: exp.Expr) -> exp.Expr:
+    """The join leaves frame columns NULL, but not the unit, nor what is computed from them afterwards."""
+    tree = name.tree()
+    leaf = leaf_of(tree)
+    return tree if leaf and leaf.role is not Role.UNIT else choice(matched, tree)

@@ -1,0 +1,230 @@
+"""The outermost block as a `Query`: the keys and aggregates to measure, and what is done with them after the noise."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.blocks import Block, Item
+from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
+from plb_sql.errors import SqlError
+from plb_sql.exact import from_number
+from plb_sql.expressions.categories import is_numeric
+from plb_sql.expressions.translate import as_number, condition, translate
+from plb_sql.facts import PERIOD, Facts, Kind, Value
+from plb_sql.grouping import Grouping, ungrouped_refusal
+from plb_sql.keys import canonical, make_key
+from plb_sql.query import (
+    Aggregate,
+    Argument,
+    Condition,
+    Function,
+    Key,
+    Ordering,
+    Output,
+    Query,
+    Rows,
+    aggregate_column,
+    grouping_column,
+    key_column,
+)
+from plb_sql.trees import (
+    UNIT_LEAF,
+    all_hold,
+    evaluate,
+    identity,
+    leaf_of,
+    names_people,
+    sources,
+    unit_conditions,
+    unwrapped,
+)
+
+_MAX_FLAGS = 62  # GROUPING() packs its flags into an Int64
+
+
+def to_query(block: Block, text: str) -> Query:
+    grouping = _released_grouping(block)
+    cells = _Cells(grouping, by_period=PERIOD in block.relation.carried)
+    outputs = [cells.output(item) for item in block.items]
+    having = [condition(test, cells.as_printed).expr for test in block.having]
+    order = [Ordering(_sortable(translate(s.tree, cells.as_printed)), s.descending, s.nulls_last) for s in block.order]
+    if not cells.keys and not cells.aggregates:
+        raise SqlError("This query asks nothing about the table.", fix="Select an aggregate.", node=block.node)
+    relation = block.relation
+    needed = relation.reads | sources([*grouping.keys, *cells.measured])
+    reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
+    return Query(
+        text=text,
+        rows=Rows(relation.identity, reads, relation.build, relation.max_rows),
+        keys=cells.keys,
+        grouping_sets=grouping.sets,
+        aggregates=tuple(cells.aggregates),
+        outputs=tuple(_uniquely_named(outputs)),
+        having=pl.all_horizontal(having).fill_null(False) if having else None,
+        order=tuple(order),
+        distinct=block.distinct,
+        limit=block.limit,
+        offset=block.offset,
+    )
+
+
+def _released_grouping(block: Block) -> Grouping:
+    if not block.relation.private_tables:
+        raise SqlError(
+            "This query reads only public tables, so it needs no privacy budget.",
+            fix="Join a private table, or read the lookup file directly.",
+            node=block.node.args.get("from_") or block.node,
+        )
+    if block.grouping is None:
+        for item in block.items:
+            evaluate(item.tree)  # a mistyped aggregate is better reported as an unknown function
+        raise SqlError(
+            "This query would return individual rows; only aggregates can be released.",
+            fix="Select aggregates such as COUNT(*) or AVG(x), with GROUP BY for the other columns.",
+            node=block.items[0].tree,
+        )
+    return block.grouping
+
+
+class _Cells:
+    """The columns of the noisy table, gathered as the clauses ask for them."""
+
+    def __init__(self, grouping: Grouping, *, by_period: bool) -> None:
+        self._by_period = by_period
+        self.keys = tuple(map(_key, grouping.keys))
+        self._key_positions = {identity(tree): position for position, tree in enumerate(grouping.keys)}
+        self.aggregates: list[Aggregate] = []
+        self.measured: list[exp.Expr] = []
+        """The trees that the aggregates evaluate on rows."""
+        self._positions: dict[str, int] = {}
+
+    def output(self, item: Item) -> Output:
+        if is_aggregate(node := unwrapped(item.tree)):
+            position, kind = self._measure(node)
+            return Output(item.name, pl.col(aggregate_column(position)), kind, (position,))
+        value = translate(item.tree, self._unrounded)
+        used = sorted({self._measure(node)[0] for node in item.tree.walk(prune=is_aggregate) if is_aggregate(node)})
+        expr = as_number(value).expr if used and value.facts.kind in TEMPORAL else value.expr
+        return Output(item.name, expr, value.facts.kind, tuple(used))
+
+    def as_printed(self, node: exp.Expr) -> Value | None:
+        """HAVING and ORDER BY see whole counts, so that they agree with the table that is shown."""
+        return self._resolve(node, whole=True)
+
+    def _unrounded(self, node: exp.Expr) -> Value | None:
+        """Arithmetic stays smooth, for the sake of its interval, except where integers mean something else."""
+        return self._resolve(node, whole=node.find_ancestor(exp.IntDiv, exp.DPipe) is not None)
+
+    def _resolve(self, node: exp.Expr, *, whole: bool) -> Value | None:
+        if is_aggregate(node):
+            position, kind = self._measure(node)
+            name = aggregate_column(position)
+            if kind in TEMPORAL or (whole and kind is Kind.INT):
+                return Value(from_number(pl.col(name), kind), Facts(kind), frozenset({name}))
+            return Value(pl.col(name), Facts(Kind.FLOAT), frozenset({name}))
+        if is_grouping(node):
+            return self._flags(node)
+        if (key := self._key_positions.get(identity(node))) is not None:
+            return Value(pl.col(key_column(key)), self.keys[key].facts, frozenset({key_column(key)}))
+        if leaf_of(node):
+            raise ungrouped_refusal(node)
+        return None
+
+    def _flags(self, node: exp.Expr) -> Value:
+        positions = [self._key_positions.get(identity(argument)) for argument in node.expressions]
+        names = [grouping_column(position) for position in positions if position is not None]
+        if not 0 < len(names) == len(positions) <= _MAX_FLAGS:
+            raise SqlError(f"GROUPING takes 1 to {_MAX_FLAGS} group keys.", fix="Name keys of GROUP BY.", node=node)
+        bits = pl.sum_horizontal(pl.col(name) * 2**power for power, name in enumerate(reversed(names)))
+        return Value(bits, Facts(Kind.INT, (0, 2 ** len(names) - 1)), frozenset(names))
+
+    def _measure(self, node: exp.Expr) -> tuple[int, Kind]:
+        """An aggregate's position, and the kind of its result."""
+        call = self._counting_people(read_call(node))
+        position = self._positions.setdefault(call.identity, len(self.aggregates))
+        if position == len(self.aggregates):
+            arguments = tuple(_argument(call, tree) for tree in call.arguments)
+            self.aggregates.append(Aggregate(call.function, arguments, _filter(call), call.quantile))
+            self.measured += [*call.arguments, *call.tests]
+        arguments = self.aggregates[position].arguments
+        return position, call.result_kind(arguments[0].kind if arguments else Kind.INT)
+
+    def _counting_people(self, call: Call) -> Call:
+        present = unit_conditions(call.arguments[0]) if call.function is Function.COUNT_DISTINCT else None
+        if present is None:
+            return call
+        tests = (*call.tests, *present)
+        return (
+            Call(Function.COUNT_DISTINCT, (UNIT_LEAF.tree("unit"),), tests)
+            if self._by_period
+            else Call(Function.COUNT_UNITS, (), tests)
+        )
+
+
+def _key(tree: exp.Expr) -> Key:
+    if names_people(tree):
+        raise SqlError(
+            "Grouping the result by the unit, or by something computed from it alone, would single out people.",
+            fix="Group by the unit in a subquery, and aggregate its rows: "
+            "SELECT n, COUNT(*) FROM (SELECT COUNT(*) AS n FROM t GROUP BY unit) GROUP BY n.",
+            node=tree,
+        )
+    try:
+        return make_key(evaluate(tree), identity(tree))
+    except SqlError as error:
+        raise SqlError(error.reason, fix=error.fix, node=error.node or tree) from None
+
+
+def _argument(call: Call, tree: exp.Expr) -> Argument:
+    text = unwrapped(tree).sql("duckdb", comments=False)
+    if call.function is Function.COUNT_DISTINCT:
+        value = evaluate(tree)
+        return Argument(identity(tree), text, canonical(value), value.facts.kind, None)
+    if unit_conditions(tree) is not None or (names_people(tree) and not _is_indicator(evaluate(tree).facts)):
+        raise SqlError(
+            f"{call.function.upper()} of the unit would describe people's ids.",
+            fix="To count people, use COUNT(DISTINCT unit).",
+            node=tree,
+        )
+    number, kind = call.number(tree)
+    match number.facts.bounds:
+        case (int() | float() as low, int() | float() as high):
+            return Argument(identity(tree), text, number.expr, kind, (float(low), float(high)))
+    return Argument(identity(tree), text, number.expr, kind, None)
+
+
+def _is_indicator(facts: Facts) -> bool:
+    return facts.kind is Kind.BOOL or (facts.values is not None and len(facts.values) <= 2)
+
+
+def _filter(call: Call) -> Condition | None:
+    if not call.tests:
+        return None
+    first = call.tests[0]
+    negated = unwrapped(first.this) if len(call.tests) == 1 and isinstance(first, exp.Not) else None
+    is_presence = isinstance(negated, exp.Is) and isinstance(negated.expression, exp.Null) and len(negated.args) == 2
+    return Condition(
+        call.tests_identity, all_hold(call.tests), identity(negated.this) if negated and is_presence else None
+    )
+
+
+def _sortable(value: Value) -> pl.Expr:
+    """An Enum sorts in declared order, but SQL sorts words by their spelling and numbers by their size."""
+    if value.facts.kind is not Kind.CATEGORY:
+        return value.expr
+    return as_number(value).expr if is_numeric(value.facts) else value.expr.cast(pl.String)
+
+
+def _uniquely_named(outputs: list[Output]) -> Iterator[Output]:
+    """A name that is taken, also by an interval's `_low` or `_high`, gains `_1`, `_2`, ... as in DuckDB's frames."""
+    taken: set[str] = set()
+    for output in outputs:
+        suffixes = ("", "_low", "_high") if output.aggregates else ("",)
+        name, repeats = output.name, 0
+        while any((name + suffix).lower() in taken for suffix in suffixes):
+            repeats += 1
+            name = f"{output.name}_{repeats}"
+        taken.update((name + suffix).lower() for suffix in suffixes)
+        yield replace(output, name=name)

@@ -1,0 +1,167 @@
+"""SQL text to one sqlglot tree, whose nodes know where they were written."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokens import Token, TokenType
+
+from plb_sql.errors import SPAN, Span, SqlError
+from plb_sql.limits import MAX_LENGTH, MAX_NESTING
+
+_OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
+_CLOSING = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
+_AFTER_ITEM = {
+    *_CLOSING,
+    TokenType.COMMA,
+    TokenType.FROM,
+    TokenType.WHERE,
+    TokenType.GROUP_BY,
+    TokenType.HAVING,
+    TokenType.ORDER_BY,
+    TokenType.LIMIT,
+    TokenType.OFFSET,
+    TokenType.UNION,
+}
+_SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    sql: str
+    tokens: list[Token]
+    tree: exp.Expr
+
+    def canonical_text(self) -> str:
+        """The tokens, one space apart, with keywords and function names in capitals."""
+        names = {node.meta.get("start") for node in self.tree.find_all(exp.Identifier)}
+        words = ((token, self.sql[token.start : token.end + 1]) for token in self.tokens)
+        return " ".join(
+            word if token.start in names or word[-1:] in ("'", '"', "$") else token.text.upper()
+            for token, word in words
+        )
+
+    def written(self, item: exp.Expr) -> str:
+        """A SELECT item's own text. sqlglot would respell it, and keeps no position for brackets or keywords."""
+        span = item.meta.get(SPAN)
+        around = [
+            self.sql[start:stop] for start, stop in self._items() if span and start <= span.start <= span.stop <= stop
+        ]
+        return min(around, key=len) if around else item.sql("duckdb", comments=False)
+
+    def _items(self) -> Iterator[tuple[int, int]]:
+        starts: list[int | None] = [None]  # for each open bracket, where its current SELECT item began
+        for previous, token in pairwise(self.tokens):
+            before, kind = previous.token_type, token.token_type
+            if before in _OPENING:
+                starts.append(None)
+            elif before in _CLOSING and len(starts) > 1:
+                starts.pop()
+            start = starts[-1]
+            quantifier = before in (TokenType.DISTINCT, TokenType.ALL) and start == previous.start
+            if before is TokenType.SELECT or quantifier:
+                starts[-1] = token.start
+            elif start is not None and kind in _AFTER_ITEM and before is not TokenType.DISTINCT:
+                yield start, previous.end + 1
+                starts[-1] = token.end + 1 if kind is TokenType.COMMA else None
+        if starts[-1] is not None:
+            yield starts[-1], len(self.sql)
+
+
+def parse(sql: str, origin: str) -> Parsed:
+    """The one statement or expression in the text."""
+    whole = Span(origin, sql, 0, len(sql))
+    tokens = _tokenize(whole)
+    _check_shape(tokens, whole)
+    try:
+        with quiet_sqlglot():
+            tree = DuckDB().parser().parse(tokens, sql)[0]
+    except ParseError as error:
+        raise SqlError("This is not valid SQL.", fix=_SYNTAX_FIX, place=_failure(error, tokens, whole)) from None
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, TokenError):
+        tree = None  # sqlglot's function builders fail in these ways on malformed arguments
+    if tree is None:
+        raise SqlError("This is not valid SQL.", fix="Check each function's arguments.", place=whole.underlined())
+    _mark_spans(tree, whole)
+    return Parsed(sql, tokens, tree)
+
+
+@contextmanager
+def quiet_sqlglot() -> Iterator[None]:
+    """sqlglot logs SQL that it does not understand, raw; a refusal says it better."""
+
+    def drop(_: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("sqlglot")
+    logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        logger.removeFilter(drop)
+
+
+def _tokenize(whole: Span) -> list[Token]:
+    if len(whole.text) > MAX_LENGTH:
+        raise SqlError(
+            f"The SQL is longer than {MAX_LENGTH:,} characters.",
+            fix="Put long lists in a public lookup table, and join it.",
+            place=whole.underlined(),
+        )
+    try:
+        whole.text.encode()
+        tokens = DuckDB().tokenize(whole.text)
+    except UnicodeError:
+        raise SqlError("The SQL is not valid Unicode.", fix="Save it as UTF-8.", place=whole.underlined()) from None
+    except TokenError:
+        raise SqlError("A quote or comment is never closed.", fix="Close it.", place=whole.underlined()) from None
+    while tokens and tokens[-1].token_type is TokenType.SEMICOLON:
+        tokens.pop()
+    if not tokens:
+        raise SqlError("There is no SQL here.", fix="Write a query or an expression.", place=whole.underlined())
+    return tokens
+
+
+def _check_shape(tokens: list[Token], whole: Span) -> None:
+    depth = 0
+    for token in tokens:
+        depth = max(0, depth + (token.token_type in _OPENING) - (token.token_type in _CLOSING))
+        if depth > MAX_NESTING:
+            raise SqlError(
+                f"Brackets and CASE are nested more than {MAX_NESTING} deep.",
+                fix="Flatten the expression; one CASE can have many WHEN branches.",
+                place=_at(token, whole),
+            )
+        if token.token_type is TokenType.SEMICOLON:
+            raise SqlError(
+                "There is more than one statement.",
+                fix="Give one query at a time, or list several in a job file.",
+                place=_at(token, whole),
+            )
+
+
+def _at(token: Token, whole: Span) -> str:
+    return whole._replace(start=token.start, stop=token.end + 1).underlined()
+
+
+def _failure(error: ParseError, tokens: list[Token], whole: Span) -> str:
+    places = {(detail["line"], detail["col"]) for detail in error.errors}
+    return _at(next((token for token in tokens if (token.line, token.col) in places), tokens[-1]), whole)
+
+
+def _mark_spans(tree: exp.Expr, whole: Span) -> None:
+    """Only names and literals come with a position; every other node spans its children."""
+    for node in reversed(list(tree.bfs())):
+        ends = [child.meta[SPAN][2:] for child in node.iter_expressions() if SPAN in child.meta]
+        if node.meta.get("start") is not None:
+            ends.append((node.meta["start"], node.meta["end"] + 1))
+        if ends:
+            start, stop = min(start for start, _ in ends), max(stop for _, stop in ends)
+            if isinstance(node, exp.Func) and whole.text.count("(", start, stop) > whole.text.count(")", start, stop):
+                stop = whole.text.find(")", stop) + 1 or stop
+            node.meta[SPAN] = whole._replace(start=start, stop=stop)

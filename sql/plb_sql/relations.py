@@ -1,0 +1,169 @@
+"""Relations: rows that keep their unit, and the names by which SQL reaches their columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.calls import refuse_aggregates
+from plb_sql.errors import SqlError, allow_only, suggestion
+from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.limits import MAX_NESTING
+from plb_sql.parsing import parse
+from plb_sql.steps import Filter, Scan, Step
+from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, identity, sources
+
+
+@dataclass(frozen=True, eq=False)
+class Name:
+    table: str
+    column: str
+    tree: Callable[[], exp.Expr]
+    """The bound tree, made on demand so that unused slices cost nothing."""
+    merged: bool = False
+    """USING has merged it with a namesake, so only `table.column` reaches it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    build: Step
+    identity: str
+    names: tuple[Name, ...]
+    private_tables: frozenset[str]
+    carried: tuple[str, ...]
+    """UNIT and PERIOD, where they apply."""
+    max_rows: int | None
+    periods: frozenset[str] = frozenset()
+    """The identities of trees that equal PERIOD."""
+    reads: frozenset[tuple[str, str]] = frozenset()
+    """The declared columns that its steps need."""
+
+    def where(self, tests: Sequence[exp.Expr]) -> "Relation":
+        if not tests:
+            return self
+        return replace(
+            self,
+            build=Filter(self.build, all_hold(tests)),
+            identity=f"filter({self.identity},{sorted(map(identity, tests))})",
+            reads=self.reads | sources(tests),
+        )
+
+
+def known(table: str, column: str, tree: exp.Expr) -> Name:
+    return Name(table, column, lambda: tree)
+
+
+def find(names: Sequence[Name], column: exp.Column) -> Name | None:
+    allow_only(column, "this", "table")
+    if not isinstance(column.this, exp.Identifier):
+        raise SqlError("Only a column's name can stand here.", fix="Name one column.", node=column)
+    found = [name for name in in_table(names, column) if name.column.lower() == column.name.lower()]
+    if len({name.table for name in found}) > 1:
+        spellings = " or ".join(f"{name.table}.{name.column}" for name in found)
+        raise SqlError(f"More than one table has a column {column.name}.", fix=f"Write {spellings}.", node=column)
+    return min(found, key=lambda name: name.column != column.name, default=None)
+
+
+def in_table(names: Sequence[Name], column: exp.Column) -> list[Name]:
+    """The names within reach of a column's qualifier."""
+    if not column.table:
+        return [name for name in names if not name.merged]
+    if found := [name for name in names if name.table.lower() == column.table.lower()]:
+        return found
+    tables = [name.table for name in names]
+    raise SqlError(f"No table here is called {column.table}.", fix=suggestion(column.table, tables), node=column)
+
+
+def lookup(names: Sequence[Name], column: exp.Column, aliases: Sequence[Name] = ()) -> exp.Expr:
+    """A column's bound tree. As in DuckDB, a column hides an alias of the same name."""
+    if name := find(names, column) or find_alias(aliases, column):
+        return name.tree()
+    nearest = suggestion(column.name, [name.column for name in (*in_table(names, column), *aliases)])
+    raise SqlError(
+        f"There is no column {column.name} here.",
+        fix=f"{nearest} A column must be declared in the dataset file, and selected by any subquery in between.",
+        node=column,
+    )
+
+
+def find_alias(aliases: Sequence[Name], column: exp.Column) -> Name | None:
+    found = [] if column.table else [name for name in aliases if name.column.lower() == column.name.lower()]
+    return found[-1] if found else None
+
+
+class TableScope:
+    """One use of a table: its columns, its unit and its slices."""
+
+    def __init__(self, table: Table, binder: Binder, prefix: str = "") -> None:
+        self._table, self._binder, self._prefix = table, binder, prefix
+        self._slices: dict[str, exp.Expr] = {}
+        self._expanding: list[str] = []
+        columns = [table.unit] if table.unit and table.unit not in table.columns else []
+        self._names = (
+            *(Name(table.name, column, partial(self._column, column)) for column in (*columns, *table.columns)),
+            *(Name(table.name, name, partial(self._slice, name)) for name in table.slices),
+        )
+
+    def relation(self) -> Relation:
+        table = self._table
+        private = table.public_rows is None
+        carried = () if not table.unit else (UNIT, PERIOD) if table.per else (UNIT,)
+        return Relation(
+            build=Scan(table.name, self._prefix, table.public_rows),
+            identity=f"scan({table.name!r},{self._prefix!r})",
+            names=self._names,
+            private_tables=frozenset({table.name} if private else ()),
+            carried=carried,
+            max_rows=table.max_rows if table.unit else 1,
+            periods=frozenset({identity(self.expression(table.per, "unit.per"))} if table.per else ()),
+        )
+
+    def expression(self, sql: str, origin: str) -> exp.Expr:
+        tree = self._binder.bind(parse(sql, origin).tree, partial(lookup, self._names))
+        refuse_aggregates(tree, "an expression over one row")
+        return tree
+
+    def _column(self, column: str) -> exp.Expr:
+        table = self._table
+        role = Role.UNIT if column == table.unit else Role.DATA
+        if column not in table.columns:
+            return UNIT_LEAF.tree(column)
+        source = (table.name, column) if table.public_rows is None else None
+        return Leaf(repr(f"{self._prefix}{table.name}.{column}"), partial(self._value, column), role, source).tree(
+            column
+        )
+
+    def _value(self, column: str) -> Value:
+        facts, rows = self._table.columns[column], self._table.public_rows
+        name = self._prefix + column
+        return Value(pl.col(name), facts if rows is None else _observed(facts, rows[column]), frozenset({name}))
+
+    def _slice(self, name: str) -> exp.Expr:
+        if name in self._expanding:
+            chain = " -> ".join([*self._expanding, name])
+            raise SqlError(f"The slice {name} is defined by itself: {chain}.", fix="Define it from columns.")
+        if len(self._expanding) >= MAX_NESTING:
+            raise SqlError(f"Slices use one another more than {MAX_NESTING} deep.", fix="Define them from columns.")
+        if name not in self._slices:
+            self._expanding.append(name)
+            self._slices[name] = self.expression(self._table.slices[name], f"slices.{name}")
+            self._expanding.pop()
+        return self._slices[name]
+
+
+def _observed(facts: Facts, cells: pl.Series) -> Facts:
+    """A lookup table is public, so its own values may serve as keys and bounds."""
+    if facts.kind in (Kind.CATEGORY, Kind.BOOL):
+        return facts
+    values = cells.drop_nulls().unique().sort()
+    if facts.bounds:
+        values = values.filter(values.is_between(*facts.bounds))
+    elif facts.kind is Kind.FLOAT:
+        values = values.filter(values.is_finite())
+    if values.is_empty():
+        return facts
+    bounds = None if facts.kind is Kind.TEXT else facts.bounds or (values[0], values[-1])
+    complete = len(values) == cells.drop_nulls().n_unique()
+    return Facts(facts.kind, bounds, tuple(values) if complete else None)

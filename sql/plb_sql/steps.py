@@ -1,0 +1,104 @@
+"""The picklable steps of `Rows.build`.
+
+Claim: if each row of a step's inputs depends on one unit's rows alone, so does each row of its output.
+Why: `Filter` and `Mark` work row by row, `Stack` changes no row, and `Group` and `Join` are given UNIT and PERIOD among
+their keys whenever they bring two private rows together. No step looks at the order of rows.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from plb_sql.facts import PERIOD, UNIT
+
+Frames = Mapping[str, pl.LazyFrame]
+Step = Callable[[Frames], pl.LazyFrame]
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A table, with a prefix that keeps its columns apart from those of the query's other tables."""
+
+    table: str
+    prefix: str
+    public_rows: pl.DataFrame | None
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        rows = frames[self.table] if self.public_rows is None else self.public_rows.lazy()
+        if not self.prefix:
+            return rows
+        return rows.rename({name: self.prefix + name for name in rows.collect_schema() if name not in (UNIT, PERIOD)})
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    source: Step
+    test: pl.Expr
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        return self.source(frames).filter(self.test)
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    source: Step
+    name: str
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        return self.source(frames).with_columns(pl.lit(True).alias(self.name))
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    first: Step
+    second: Step
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        return pl.concat([self.first(frames), self.second(frames)], how="diagonal")
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    source: Step
+    inputs: Mapping[str, pl.Expr]
+    keys: tuple[str, ...]
+    totals: Mapping[str, pl.Expr]
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        return self.source(frames).with_columns(**self.inputs).group_by(self.keys).agg(**self.totals)
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    left: Step
+    right: Step
+    shared: tuple[str, ...]
+    """UNIT and PERIOD, when both sides are private."""
+    keys: tuple[tuple[pl.Expr, pl.Expr], ...]
+    test: pl.Expr | None
+    keep_unmatched: bool
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        # With no key at all, a constant pairs each row with every row of a lookup table.
+        pairs = self.keys if self.keys or self.shared else ((pl.lit(0), pl.lit(0)),)
+        keys = {f"__key_{position}": pair for position, pair in enumerate(pairs)}
+        left = self.left(frames).with_columns(**{name: pair[0] for name, pair in keys.items()})
+        right = self.right(frames).with_columns(**{name: pair[1] for name, pair in keys.items()})
+        on = [*self.shared, *keys]
+        if self.test is None:
+            return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
+        rows = left.join(right, on=on).filter(self.test)
+        if self.keep_unmatched:
+            rows = pl.concat([rows, _unmatched(left, rows, {*on, *self.test.meta.root_names()})], how="diagonal")
+        return rows.drop(*keys)
+
+
+def _unmatched(left: pl.LazyFrame, matched: pl.LazyFrame, deciding: set[str]) -> pl.LazyFrame:
+    """Rows that agree on every deciding column match alike, so no row number, and no row order, is needed."""
+    exact = [
+        pl.col(name).cast(pl.String) if dtype.is_float() else pl.col(name)  # a join would equate 0.0 and -0.0
+        for name, dtype in left.collect_schema().items()
+        if name in deciding
+    ]
+    return left.join(matched, on=exact, how="anti", nulls_equal=True)

@@ -1,0 +1,170 @@
+"""Subqueries as rows for an outer query. Each keeps the unit, or is refused."""
+
+from dataclasses import replace
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.blocks import Block, Item
+from plb_sql.calls import COUNTS, is_aggregate, read_call
+from plb_sql.errors import SPAN, SqlError
+from plb_sql.exact import any_or_all, exact_total
+from plb_sql.facts import PERIOD, UNIT
+from plb_sql.grouping import Grouping, ungrouped_refusal
+from plb_sql.keys import canonical
+from plb_sql.relations import Relation, known
+from plb_sql.steps import Group, Mark, Stack
+from plb_sql.trees import Role, choice, computed, evaluate, identity, is_unit, leaf_of, marker, names_people, sources
+
+PERIOD_FIX = "or run one period at a time, with `period` in a job file."
+
+
+def rows_of(block: Block, alias: str) -> Relation:
+    """The block's rows, with its items as their names. ORDER BY alone changes no rows, so it is dropped."""
+    if block.mixes_people:
+        raise mixing_refusal(block)
+    if block.is_cut:
+        raise SqlError(
+            "With LIMIT or OFFSET in a subquery, one person's rows decide whether another's are kept.",
+            fix="Choose rows with WHERE, or limit the final result.",
+            node=block.node.args.get("limit") or block.node.args.get("offset") or block.node,
+        )
+    if block.grouping:
+        block = _Grouper(block, block.grouping).rows()
+    return replace(block.relation, names=tuple(known(alias, item.name, item.tree) for item in block.items))
+
+
+def mixing_refusal(block: Block) -> SqlError:
+    if block.relation.carried:
+        fix = "Add the unit to its GROUP BY or DISTINCT list, or compute the figure in one step, as with COUNT(DISTINCT x)."
+    else:
+        fix = "With `unit: row`, aggregate in one step. To group by person, declare the person's column as `unit`."
+    return SqlError(
+        "This subquery mixes people, so its rows cannot be aggregated or joined again.",
+        fix=fix,
+        node=block.node.args.get("group") or block.node,
+    )
+
+
+class _Grouper:
+    """GROUP BY inside a subquery: within each unit, and so exact."""
+
+    def __init__(self, block: Block, grouping: Grouping) -> None:
+        self._block, self._source = block, block.relation
+        self._inputs: dict[str, pl.Expr] = {}
+        self._totals: dict[str, pl.Expr] = {}
+        self._keys = list(self._source.carried)
+        self._columns: dict[str, exp.Expr] = {}
+        self._periods: set[str] = set()
+        self._one_row = True
+        self._reads = self._source.reads | sources([*grouping.keys, *block.having, *(i.tree for i in block.items)])
+        self._name = f"group({self._source.identity},{sorted(map(identity, grouping.keys))})"
+        self._check(grouping)
+        for key in grouping.keys:
+            self._columns[identity(key)] = self._key(key)
+
+    def rows(self) -> Block:
+        items = tuple(Item(item.name, self._rewritten(item.tree)) for item in self._block.items)
+        having = [self._rewritten(test) for test in self._block.having]
+        relation = replace(
+            self._source,
+            build=Group(self._source.build, self._inputs, tuple(self._keys), self._totals),
+            identity=f"{self._name}{sorted(self._totals)}",
+            max_rows=1 if self._one_row else self._source.max_rows,
+            periods=frozenset(self._periods),
+            reads=self._reads,
+        )
+        return Block(self._block.node, relation.where(having), items)
+
+    def _check(self, grouping: Grouping) -> None:
+        node = self._block.node.args.get("group") or self._block.node
+        if len(grouping.sets) > 1 or self._block.distinct or not grouping.keys:
+            raise SqlError(
+                "A subquery may have one plain GROUP BY list or DISTINCT, and no margins.",
+                fix="Move ROLLUP, CUBE, GROUPING SETS or DISTINCT to the outer query.",
+                node=node,
+            )
+        if PERIOD in self._source.carried and self._source.periods.isdisjoint(map(identity, grouping.keys)):
+            raise SqlError(
+                "Each period of a person is protected apart, and this would group across periods.",
+                fix=f"Also group by the `unit.per` expression, {PERIOD_FIX}",
+                node=node,
+            )
+
+    def _key(self, key: exp.Expr) -> exp.Expr:
+        if identity(key) == UNIT:
+            return key
+        value = evaluate(key)
+        role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
+        name, leaf = computed(self._name + identity(key), value.facts, role)
+        self._inputs[name] = canonical(value)
+        is_period = identity(key) in self._source.periods
+        if is_period:
+            self._periods.add(leaf.identity)
+        if is_period or role is Role.UNIT:
+            self._totals[name] = pl.col(name).min()  # one id can be spelt in several ways
+        else:
+            self._keys.append(name)
+            self._one_row = False
+        return leaf.tree(key.sql("duckdb"))
+
+    def _total(self, node: exp.Expr) -> exp.Expr:
+        call = any_or_all(node) or read_call(node)
+        total = exact_total(call, self._source.max_rows if self._source.private_tables else None)
+        of_ids = call.function not in COUNTS and all(map(names_people, call.arguments))
+        name, leaf = computed(self._name + call.identity, total.facts, Role.FROM_UNIT if of_ids else Role.DATA)
+        self._totals[name] = total.expr
+        return leaf.tree(node.sql("duckdb"))
+
+    def _rewritten(self, tree: exp.Expr) -> exp.Expr:
+        def rewrite(node: exp.Expr) -> exp.Expr:
+            column = self._total(node) if is_aggregate(node) else self._columns.get(identity(node))
+            if column is None:
+                if leaf_of(node):
+                    raise ungrouped_refusal(node)
+                return node
+            column = column.copy()
+            if SPAN in node.meta:
+                column.meta[SPAN] = node.meta[SPAN]
+            return column
+
+        return tree.transform(rewrite)
+
+
+def union_all(node: exp.Expr, first: Block, second: Block) -> Block:
+    """The two sides' columns stay apart in the frame; each item chooses between them, row by row."""
+    if first.mixes_people or second.mixes_people:
+        raise SqlError(
+            "UNION ALL cannot combine aggregates over people.",
+            fix="Use GROUPING SETS or FILTER, or list the queries in a job file.",
+            node=node,
+        )
+    top, bottom = rows_of(first, ""), rows_of(second, "")
+    if not top.carried or top.carried != bottom.carried:
+        raise SqlError(
+            "Both sides of UNION ALL must be private tables with a unit column.",
+            fix="Query the two sides separately, or use FILTER.",
+            node=node,
+        )
+    if len(top.names) != len(bottom.names):
+        raise SqlError("The sides of UNION ALL differ in their number of columns.", fix="Select the same.", node=node)
+    name = f"union({top.identity},{bottom.identity})"
+    column, from_top = marker(name)
+    items, periods = [], set()
+    for upper, lower in zip(top.names, bottom.names, strict=True):
+        above, below = upper.tree(), lower.tree()
+        tree = above if identity(above) == identity(below) == UNIT else choice(from_top, above, below)
+        items.append(Item(upper.column, tree))
+        if identity(above) in top.periods and identity(below) in bottom.periods:
+            periods.add(identity(tree))
+    relation = Relation(
+        build=Stack(Mark(top.build, column), bottom.build),
+        identity=name,
+        names=(),
+        private_tables=top.private_tables | bottom.private_tables,
+        carried=top.carried,
+        max_rows=top.max_rows + bottom.max_rows if top.max_rows and bottom.max_rows else None,
+        periods=frozenset(periods),
+        reads=top.reads | bottom.reads,
+    )
+    return Block(node, relation, tuple(items))

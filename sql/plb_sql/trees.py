@@ -1,0 +1,209 @@
+"""Bound trees: sqlglot expressions with slices, aliases and subquery columns written out, down to frame columns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from hashlib import sha256
+from typing import Self
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.errors import SPAN, SqlError
+from plb_sql.expressions.translate import condition, translate, unit_value
+from plb_sql.facts import UNIT, Facts, Kind, Value
+from plb_sql.limits import MAX_DEPTH, MAX_TERMS
+
+_LEAF = "leaf"
+
+
+class Role(Enum):
+    DATA = auto()
+    UNIT = auto()  # names the row's person
+    FROM_UNIT = auto()  # computed from the person's id alone
+    MARKER = auto()  # true on the rows that came from one side of a join or union, else NULL
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A column of the frame."""
+
+    identity: str
+    load: Callable[[], Value]
+    role: Role = Role.DATA
+    source: tuple[str, str] | None = None
+    """The private table and declared column that it is read from."""
+
+    @cached_property
+    def value(self) -> Value:
+        return self.load()
+
+    def tree(self, shown_as: str) -> exp.Expr:
+        node = exp.Column(this=exp.to_identifier(shown_as))
+        node.meta[_LEAF] = self
+        return node
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+UNIT_LEAF = Leaf(UNIT, lambda: unit_value(UNIT), Role.UNIT)
+
+
+class Binder:
+    """Binds one query's expressions, within the limits on their size."""
+
+    def __init__(self) -> None:
+        self._terms = 0
+
+    def bind(self, node: exp.Expr, lookup: Callable[[exp.Column], exp.Expr]) -> exp.Expr:
+        """A copy of the node, with each name replaced by the bound tree that `lookup` gives for it."""
+        holder = exp.Paren(this=self.copy(node))
+        for part in list(holder.walk()):
+            _refuse_other_rows(part)
+            if isinstance(part, exp.Column) and leaf_of(part) is None:
+                meaning = self.copy(lookup(part), used_at=part)
+                if isinstance(meaning, exp.Binary | exp.Predicate | exp.Not):
+                    meaning = exp.Paren(this=meaning)
+                if SPAN in part.meta:
+                    meaning.meta[SPAN] = part.meta[SPAN]
+                part.replace(meaning)
+        bound: exp.Expr = holder.this.pop()
+        _check_depth(bound)
+        return bound
+
+    def copy(self, tree: exp.Expr, used_at: exp.Expr | None = None) -> exp.Expr:
+        self._terms += sum(1 for _ in tree.walk())
+        if self._terms > MAX_TERMS:
+            raise SqlError(
+                f"With slices and aliases written out, the SQL has more than {MAX_TERMS:,} terms.",
+                fix="Use fewer slices or aliases inside one another.",
+                node=used_at or tree,
+            )
+        return tree.copy()
+
+
+def _refuse_other_rows(node: exp.Expr) -> None:
+    if isinstance(node, exp.Window):
+        raise SqlError(
+            "A window function lets one person's rows change other people's values.",
+            fix="For a figure about each person, use a subquery with GROUP BY on the unit.",
+            node=node,
+        )
+    if isinstance(node, exp.Query):
+        raise SqlError(
+            "A subquery inside an expression could mix people.",
+            fix="Join it on the unit, or write WHERE unit IN (SELECT unit ...). "
+            "To compare with an overall figure, query that first and write in the number.",
+            node=node,
+        )
+
+
+def _check_depth(tree: exp.Expr) -> None:
+    level = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in node.iter_expressions()]
+        if not level:
+            return
+    raise SqlError(
+        f"This expression is more than {MAX_DEPTH} operators deep.",
+        fix="Simplify it; a long chain of OR can be written with IN.",
+        node=tree,
+    )
+
+
+def leaf_of(node: exp.Expr) -> Leaf | None:
+    return node.meta.get(_LEAF) if isinstance(node, exp.Column) else None
+
+
+def leaves(tree: exp.Expr) -> Iterator[Leaf]:
+    return filter(None, map(leaf_of, tree.walk()))
+
+
+def sources(trees: Iterable[exp.Expr]) -> frozenset[tuple[str, str]]:
+    return frozenset(leaf.source for tree in trees for leaf in leaves(tree) if leaf.source)
+
+
+def computed(identity: str, facts: Facts, role: Role = Role.DATA) -> tuple[str, Leaf]:
+    """A frame column that a step adds, named so that equal names hold equal values."""
+    name = "__" + sha256(identity.encode()).hexdigest()[:24]
+    return name, Leaf(name, lambda: Value(pl.col(name), facts, frozenset({name})), role)
+
+
+def marker(identity: str) -> tuple[str, exp.Expr]:
+    name, leaf = computed(identity, Facts(Kind.BOOL), Role.MARKER)
+    return name, leaf.tree("matched")
+
+
+def identity(part: object) -> str:
+    """A spelling that is equal for two bound trees only if they mean the same."""
+    if isinstance(part, list):
+        return f"[{','.join(map(identity, part))}]"
+    if not isinstance(part, exp.Expr):
+        return repr(part)
+    node = unwrapped(part)
+    if leaf := leaf_of(node):
+        return leaf.identity
+    if isinstance(node, exp.Anonymous | exp.Var):
+        return f"{node.name.lower()!r}{identity(node.expressions)}"
+    arguments = (f"{name}={identity(value)}" for name, value in sorted(node.args.items()) if value not in (None, []))
+    return f"{node.key}({','.join(arguments)})"
+
+
+def unwrapped(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        node = node.this
+    return node
+
+
+def conjuncts(tree: exp.Expr) -> list[exp.Expr]:
+    node = unwrapped(tree)
+    return [*conjuncts(node.this), *conjuncts(node.expression)] if isinstance(node, exp.And) else [node]
+
+
+def not_null(tree: exp.Expr) -> exp.Expr:
+    return exp.Not(this=exp.Is(this=exp.Paren(this=tree.copy()), expression=exp.Null()))
+
+
+def choice(test: exp.Expr, then: exp.Expr, otherwise: exp.Expr | None = None) -> exp.Expr:
+    return exp.Case(ifs=[exp.If(this=test.copy(), true=then.copy())], default=otherwise.copy() if otherwise else None)
+
+
+def evaluate(tree: exp.Expr) -> Value:
+    return translate(tree, _leaf_value)
+
+
+def all_hold(tests: Iterable[exp.Expr]) -> pl.Expr:
+    """True where every test is true; never null."""
+    return pl.all_horizontal([condition(test, _leaf_value).expr for test in tests]).fill_null(False)
+
+
+def _leaf_value(node: exp.Expr) -> Value | None:
+    leaf = leaf_of(node)
+    return leaf.value if leaf else None
+
+
+def unit_conditions(tree: exp.Expr) -> list[exp.Expr] | None:
+    """If the tree is the row's unit or else NULL, the conditions under which it is the unit. Otherwise None."""
+    node = unwrapped(tree)
+    if leaf := leaf_of(node):
+        return [] if leaf.role is Role.UNIT else None
+    if not isinstance(node, exp.Case) or node.this or len(node.args["ifs"]) != 1:
+        return None
+    branch, default = node.args["ifs"][0], node.args.get("default")
+    inner = unit_conditions(branch.args["true"])
+    if default is None or isinstance(default, exp.Null):
+        return None if inner is None else [branch.this, *inner]
+    return [] if inner == [] and unit_conditions(default) == [] else None
+
+
+def is_unit(tree: exp.Expr) -> bool:
+    return unit_conditions(tree) == []
+
+
+def names_people(tree: exp.Expr) -> bool:
+    """Whether the tree is the unit, or is computed from it alone. Asking whether it is NULL names nobody."""
+    parts = tree.walk(prune=lambda node: isinstance(node, exp.Is) and isinstance(node.expression, exp.Null))
+    roles = {leaf.role for leaf in map(leaf_of, parts) if leaf} - {Role.MARKER}
+    return unit_conditions(tree) is not None or (bool(roles) and Role.DATA not in roles)
