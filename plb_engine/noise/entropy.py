@@ -36,11 +36,10 @@ class Entropy:
             return np.zeros(size, dtype=np.int64)
         if width > MACHINE_BITS:
             high = self.bits(size, width - MACHINE_BITS).astype(object)
-            return high << MACHINE_BITS | self.bits(size, MACHINE_BITS).astype(object)
+            return np.asarray(high << MACHINE_BITS | self.bits(size, MACHINE_BITS).astype(object))
         mask = (1 << width) - 1
         storage = np.min_scalar_type(mask).newbyteorder("<")
-        values: Integers = np.frombuffer(self.read(size * storage.itemsize), dtype=storage).astype(np.int64)
-        return values & mask
+        return np.frombuffer(self.read(size * storage.itemsize), dtype=storage).astype(np.int64) & mask
 
     def coins(self, size: int) -> NDArray[np.bool_]:
         """Fair coins."""
