@@ -25,7 +25,7 @@ class Workload:
     @property
     def sql(self) -> str:
         columns = [*self.keys, *(f"{sql} AS {name}" for name, sql in self.aggregates.items())]
-        return f"SELECT {', '.join(columns)} FROM events GROUP BY ALL"
+        return f"SELECT {', '.join(columns)} FROM events GROUP BY {', '.join(self.keys)}"
 
 
 _TOTALS = {"n": "COUNT(*)", "total": "SUM(amount)", "mean": "AVG(amount)"}
