@@ -18,35 +18,48 @@ MAX_SCALE = 12
 """Decimals with more digits are treated as floats."""
 
 
-def quotient(a: pl.Expr, b: pl.Expr) -> pl.Expr:
-    return a / b
+def quotient(a: pl.Expr, b: pl.Expr | float) -> pl.Expr:
+    """Correctly rounded float division.
+
+    Given a scalar divisor, Polars multiplies by its reciprocal, except in a chunk of one row. Then 49 / 49 is not 1,
+    and a row's value depends on its neighbours. So the divisor is made as long as the dividend.
+    """
+    return a / (a.clip(1.0, 1.0) * b)
 
 
-def _operate(build: Build, left: Term, right: Term, span: Span, *, repeats: bool = False) -> Term:
-    if left.kind is right.kind is Kind.INT:
-
-        def exact(a: pl.Expr, b: pl.Expr) -> pl.Expr:
-            return build(a.cast(pl.Int128), b.cast(pl.Int128)).cast(pl.Int64, strict=False)
-
-        return derive(Kind.INT, exact, left, right, span=span, repeats=repeats)
-    left, right = floating(left), floating(right)
-    scale = None
-    if left.scale is not None and right.scale is not None:
-        scale = left.scale + right.scale if build is operator.mul else max(left.scale, right.scale)
+def _on_floats(build: Build, left: Term, right: Term, span: Span, scale: int | None, *, repeats: bool = False) -> Term:
+    """DuckDB computes with integers and decimal literals exactly, so that 3 * 0.1 = 0.3: round to their `scale`."""
     if scale is None or scale > MAX_SCALE:
-        return derive(Kind.FLOAT, lambda a, b: without_nan(build(a, b)), left, right, span=span, repeats=repeats)
-    # DuckDB computes with integers and decimal literals exactly, so that 3 * 0.1 = 0.3.
+        return derive(Kind.FLOAT, build, left, right, span=span, repeats=repeats)
     span = (round(span[0], scale), round(span[1], scale))
-    exactly = derive(
-        Kind.FLOAT, lambda a, b: without_nan(build(a, b)).round(scale), left, right, span=span, repeats=repeats
-    )
-    return replace(exactly, scale=scale)
+    exact = derive(Kind.FLOAT, lambda a, b: build(a, b).round(scale), left, right, span=span, repeats=repeats)
+    return replace(exact, scale=scale)
 
 
 def combine(operation: Build, left: Term, right: Term) -> Term:
     """Add, subtract or multiply."""
     left, right = number(left), number(right)
-    return _operate(operation, left, right, spans.corners(operation, _tame(left.span), _tame(right.span)))
+    span = spans.corners(operation, _tame(left.span), _tame(right.span))
+    if left.kind is right.kind is Kind.INT:
+        return derive(
+            Kind.INT, lambda a, b: narrow(operation(a.cast(pl.Int128), b.cast(pl.Int128))), left, right, span=span
+        )
+    left, right = floating(left), floating(right)
+    scale = None
+    if left.scale is not None and right.scale is not None:
+        scale = left.scale + right.scale if operation is operator.mul else max(left.scale, right.scale)
+    return _on_floats(_guarded(operation, left, right), left, right, span, scale)
+
+
+def narrow(x: pl.Expr) -> pl.Expr:
+    return x.cast(pl.Int64, strict=False)
+
+
+def _guarded(operation: Build, left: Term, right: Term) -> Build:
+    """With a finite constant other than zero as one operand, + - * and / cannot give NaN."""
+    if any(term.constant and math.isfinite(term.constant) for term in (left, right)):
+        return operation
+    return lambda a, b: without_nan(operation(a, b))
 
 
 def _tame(span: Span) -> Span:
@@ -57,7 +70,7 @@ def _tame(span: Span) -> Span:
 def divide(left: Term, right: Term) -> Term:
     left, right = floating(left), floating(right)
     span = EVERYTHING if spans.holds_zero(right.span) else spans.corners(operator.truediv, left.span, right.span)
-    return derive(Kind.FLOAT, lambda a, b: without_nan(quotient(a, b)), left, right, span=span, repeats=True)
+    return derive(Kind.FLOAT, _guarded(quotient, left, right), left, right, span=span, repeats=True)
 
 
 def divide_whole(left: Term, right: Term) -> Term:
@@ -71,7 +84,15 @@ def divide_whole(left: Term, right: Term) -> Term:
         span = (0 if min(left.span[0], right.span[0]) >= 0 else -largest, largest)
     else:
         span = spans.corners(_towards_zero, left.span, right.span)
-    return _operate(lambda a, b: a.abs() // b.abs() * a.sign() * b.sign(), left, right, span, repeats=True)
+    if right.constant is not None and right.constant > 0:
+        return derive(
+            Kind.INT, lambda a, b: (a + (a < 0).cast(pl.Int64) * (b - 1)) // b, left, right, span=span, repeats=True
+        )
+    return derive(Kind.INT, _whole_quotient, left, right, span=span, repeats=True)
+
+
+def _whole_quotient(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+    return narrow(a.cast(pl.Int128).abs() // b.cast(pl.Int128).abs() * a.sign() * b.sign())
 
 
 def _towards_zero(a: float, b: float) -> float:
@@ -87,23 +108,32 @@ def remainder(left: Term, right: Term) -> Term:
     largest = max(spans.magnitude(right.span)[1] - whole, 0)
     span = (max(min(left.span[0], 0), -largest), min(max(left.span[1], 0), largest))
     if whole:
-        return _operate(lambda a, b: a.abs() % b.abs() * a.sign(), left, right, span, repeats=True)
+        return derive(Kind.INT, _whole_remainder, left, right, span=span, repeats=True)
     left, right = floating(left), floating(right)
     if left.scale is None or right.scale is None:
-        return _operate(_float_remainder, left, right, span, repeats=True)
-    steps = 10.0 ** max(left.scale, right.scale)
-    return _operate(
-        lambda a, b: _float_remainder((a * steps).round(), (b * steps).round()) / steps, left, right, span, repeats=True
-    )
+        return _on_floats(_float_remainder, left, right, span, None, repeats=True)
+    scale = max(left.scale, right.scale)
+
+    def exact(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+        return _float_remainder((a * 10.0**scale).round(), (b * 10.0**scale).round()) * 10.0**-scale
+
+    return _on_floats(exact, left, right, span, scale, repeats=True)
+
+
+def _whole_remainder(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+    floored = a % b
+    return pl.when((floored != 0) & ((a < 0) != (b < 0))).then(floored - b).otherwise(floored)
 
 
 def _float_remainder(a: pl.Expr, b: pl.Expr) -> pl.Expr:
-    return pl.when(b.is_infinite() & a.is_finite()).then(a).otherwise(a - quotient(a, b).truncate() * b)
+    left_over = (a - quotient(a, b).truncate() * b).abs()
+    within = pl.when(left_over < b.abs()).then(left_over * a.sign())
+    return pl.when(a.abs() < b.abs()).then(a).otherwise(within)
 
 
 def _signed(build: Build, term: Term, span: Span) -> Term:
     if term.kind is Kind.INT:
-        return derive(Kind.INT, lambda x: build(x.cast(pl.Int128)).cast(pl.Int64, strict=False), term, span=span)
+        return derive(Kind.INT, lambda x: narrow(build(x.cast(pl.Int128))), term, span=span)
     return replace(derive(Kind.FLOAT, build, term, span=span), scale=term.scale)
 
 
@@ -120,12 +150,10 @@ def _absolute(term: Term) -> Term:
 def _sign(term: Term) -> Term:
     term = number(term)
     low, high = ((end > 0) - (end < 0) for end in term.span)
-    return derive(Kind.INT, lambda x: x.sign().cast(pl.Int64, strict=False), term, span=(low, high))
+    return derive(Kind.INT, lambda x: narrow(x.sign()), term, span=(low, high))
 
 
 RULES: Rules = {
-    exp.Add: Function(lambda left, right: combine(operator.add, left, right)),
-    exp.Sub: Function(lambda left, right: combine(operator.sub, left, right)),
     exp.Mul: Function(lambda left, right: combine(operator.mul, left, right)),
     exp.Div: Function(divide),
     exp.IntDiv: Function(divide_whole),

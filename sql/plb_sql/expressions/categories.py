@@ -7,8 +7,8 @@ import polars as pl
 
 from plb_sql.errors import SqlError
 from plb_sql.expressions.spans import to_position, union
-from plb_sql.expressions.term import Term, as_term, derive
-from plb_sql.facts import Facts, Kind, Scalar, Value
+from plb_sql.expressions.term import Build, Term, as_term, derive
+from plb_sql.facts import OOD, Facts, Kind, Scalar, Value
 
 
 def is_number(value: object) -> bool:
@@ -51,6 +51,33 @@ def numbers_of(category: Term) -> Term:
     table = pl.Series(values, dtype=Facts(kind).dtype, strict=False)
     span = union((to_position(value), to_position(value)) for value in values)
     return derive(kind, lambda x: look_up(x.cat.physical(), table), category, span=span)
+
+
+def per_label(kind: Kind, build: Build, *operands: Term, repeats: bool = False) -> Term:
+    """An operation on text, done once for each label where the only varying operand is a category.
+
+    OOD stands for unknown text: it stays OOD as text, passes no test, and has no number.
+    """
+    if not any(operand.may_be_ood for operand in operands):
+        return derive(kind, build, *operands, repeats=repeats)
+    if_ood = pl.lit({Kind.TEXT: OOD, Kind.BOOL: False}.get(kind), Facts(kind).dtype)
+
+    def guarded(*exprs: pl.Expr) -> pl.Expr:
+        texts = [x.cast(pl.String) if term.may_be_ood else x for x, term in zip(exprs, operands, strict=True)]
+        ood = pl.any_horizontal(x == OOD for x, term in zip(texts, operands, strict=True) if term.may_be_ood)
+        return pl.when(ood).then(if_ood).otherwise(build(*texts))
+
+    first, *others = [operand for operand in operands if not operand.is_constant]
+    if others or first.kind is not Kind.CATEGORY:
+        result = derive(kind, guarded, *operands, repeats=True)
+    else:
+        labels = pl.DataFrame({"label": [*first.facts.labels, OOD, None]})
+        table = labels.select(guarded(*(pl.col("label") if term is first else term.expr for term in operands)))
+        null = len(labels) - 1
+        result = derive(
+            kind, lambda x: look_up(x.cat.physical().cast(pl.UInt32).fill_null(null), table.to_series()), first
+        )
+    return replace(result, may_be_ood=kind is Kind.TEXT)
 
 
 def recode(term: Term, facts: Facts) -> Term:

@@ -85,9 +85,14 @@ def day(term: Term) -> Term:
     return derive(Kind.DATE, lambda x: x.dt.date(), term, span=span)
 
 
-def in_calendar(position: pl.Expr, kind: Kind) -> pl.Expr:
+def position(term: Term) -> Term:
+    """A date's days, or a timestamp's microseconds, since 1970."""
+    return derive(Kind.INT, lambda x: x.to_physical().cast(pl.Int64), term, span=term.span)
+
+
+def in_calendar(steps: pl.Expr, kind: Kind) -> pl.Expr:
     """Days or microseconds as a moment; NULL outside the years 1 to 9999, where Polars can panic."""
-    return pl.when(position.is_between(*LIMITS[kind])).then(position).cast(pl.Int64).cast(Facts(kind).dtype)
+    return pl.when(steps.is_between(*LIMITS[kind])).then(steps).cast(pl.Int64).cast(Facts(kind).dtype)
 
 
 def text(term: Term) -> Term:
@@ -99,6 +104,11 @@ def text(term: Term) -> Term:
     if term.kind is Kind.FLOAT:
         return derive(Kind.TEXT, lambda x: _spell_float(x, term.scale), term)
     return replace(derive(Kind.TEXT, lambda x: x.cast(pl.String), term), may_be_ood=term.may_be_ood)
+
+
+def label_or_text(term: Term) -> Term:
+    """An operand for `per_label`."""
+    return term if term.kind is Kind.CATEGORY else text(term)
 
 
 def _spell_timestamp(x: pl.Expr) -> pl.Expr:
@@ -119,7 +129,7 @@ def without_negative_zero(x: pl.Expr) -> pl.Expr:
 
 def read(term: Term, kind: Kind) -> Term:
     """Text as another kind; NULL where it is unreadable."""
-    return derive(kind, lambda x: _READERS[kind](x), term, repeats=True)
+    return categories.per_label(kind, _READERS[kind], term, repeats=True)
 
 
 def read_constant(term: Term, kind: Kind) -> Term:

@@ -105,6 +105,23 @@ def derive(
     return assemble(kind, _bound(fill, exprs) if bind else fill(*exprs), operands, span, domain)
 
 
+def image(build: Build, term: Term) -> Span:
+    """The span of a monotonic operation, from its results at the two ends of its operand's span."""
+    ends = term.span if term.kind is Kind.FLOAT else to_bounds(term.span, term.kind)
+    if ends is None:
+        return EVERYTHING
+    first, last = (
+        pl.DataFrame({"end": pl.Series(ends, dtype=term.facts.dtype)}).select(build(pl.col("end"))).to_series()
+    )
+    if first is None or last is None:
+        return EVERYTHING
+    return to_position(min(first, last)), to_position(max(first, last))
+
+
+def monotonic(kind: Kind, build: Build, term: Term, *, repeats: bool = False) -> Term:
+    return derive(kind, build, term, span=image(build, term), repeats=repeats)
+
+
 def _bound(build: Build, exprs: Sequence[pl.Expr]) -> pl.Expr:
     """Name the operands as struct fields, so that using them twice does not double the tree at each level."""
     fields = {f"operand_{position}": expr for position, expr in enumerate(exprs)}
@@ -114,9 +131,7 @@ def _bound(build: Build, exprs: Sequence[pl.Expr]) -> pl.Expr:
 
 def assemble(kind: Kind, expr: pl.Expr, operands: Sequence[Term], span: Span, domain: Domain) -> Term:
     """Give an expression its facts: exact ones from its domain if that is small, and otherwise from its span."""
-    size = 1 + sum(operand.size for operand in operands if not operand.is_constant)
-    if size > MAX_SIZE:
-        raise SqlError(f"This expression has more than {MAX_SIZE:,} operations.", fix="Use IN or a lookup table.")
+    size = check_size(1 + sum(operand.size for operand in operands if not operand.is_constant))
     columns = frozenset[str]().union(*(operand.columns for operand in operands))
     if kind is Kind.BOOL:
         return Term(expr, Facts(kind), columns, (0, 1), partial(domains.declared, Facts(kind)), size)
@@ -127,6 +142,12 @@ def assemble(kind: Kind, expr: pl.Expr, operands: Sequence[Term], span: Span, do
             span = (to_position(values[0]), to_position(values[-1]))
     facts = Facts(kind, to_bounds(span, kind), values)
     return Term(expr, facts, columns, span, cache(lambda limit: domain(limit) or domains.declared(facts, limit)), size)
+
+
+def check_size(size: int) -> int:
+    if size > MAX_SIZE:
+        raise SqlError(f"This expression takes more than {MAX_SIZE:,} operations.", fix="Use IN or a lookup table.")
+    return size
 
 
 def with_span(term: Term, span: Span) -> Term:

@@ -14,10 +14,22 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.errors import SqlError
-from plb_sql.expressions import arithmetic, choices, comparisons, conversions
+from plb_sql.expressions import (
+    arithmetic,
+    casts,
+    choices,
+    comparisons,
+    conversions,
+    date_arithmetic,
+    dates,
+    maths,
+    patterns,
+    rounding,
+    strings,
+)
 from plb_sql.expressions.rules import Form, Rules, Visit, check_slots
 from plb_sql.expressions.spans import SECOND
-from plb_sql.expressions.term import Term, as_term, derive, literal
+from plb_sql.expressions.term import Term, as_term, literal
 from plb_sql.facts import Facts, Kind, Value
 
 Resolver = Callable[[exp.Expr], Value | None]
@@ -46,8 +58,7 @@ def as_number(value: Value) -> Value:
     term = as_term(value)
     if term.kind in conversions.MOMENTS:
         unit = SECOND if term.kind is Kind.TIMESTAMP else 1
-        position = derive(Kind.INT, lambda x: x.to_physical().cast(pl.Int64), term, span=term.span)
-        return broadcast(arithmetic.divide(position, literal(unit)))
+        return broadcast(arithmetic.divide(conversions.position(term), literal(unit)))
     if term.kind is Kind.TEXT and term.unit is None and not term.is_null:
         raise conversions.mismatch(term, "a number")
     return broadcast(conversions.floating(term))
@@ -160,6 +171,13 @@ _RULES: Rules = {
     exp.Null: Form(lambda node, visit: literal(None)),
     exp.Paren: Form(lambda node, visit: visit(node.this)),
     **arithmetic.RULES,
+    **casts.RULES,
     **choices.RULES,
     **comparisons.RULES,
+    **date_arithmetic.RULES,
+    **dates.RULES,
+    **maths.RULES,
+    **patterns.RULES,
+    **rounding.RULES,
+    **strings.RULES,
 }
