@@ -1,0 +1,24 @@
+"""Amplification by Poisson sampling, when neighbours add or remove a unit.
+
+An (epsilon, delta)-DP mechanism run on a fresh, secret sample of rate q is
+(ln(1 + q (e^epsilon - 1)), q delta)-DP, and no better in general (Balle, Barthe and Gaboardi 2018, Theorem 8).
+"""
+
+import math
+from fractions import Fraction
+
+from plb_engine.accounting.exact import digits_rounded_down, float_rounded_down
+from plb_engine.accounting.search import MARGIN
+
+
+def scaled_epsilon(epsilon: float, rate: float) -> float:
+    """ln(1 + rate (e^epsilon - 1)). A rate of 1 / q undoes a rate of q."""
+    if epsilon + math.log(rate) < 40 and epsilon < 700:
+        return math.log1p(rate * math.expm1(epsilon))
+    return epsilon + math.log(rate + (1 - rate) * math.exp(-epsilon))
+
+
+def epsilon_before_sampling(epsilon: Fraction, probability: Fraction) -> Fraction:
+    """The most that a mechanism may spend on the sample for the whole to cost `epsilon`, rounded down."""
+    allowed = scaled_epsilon(float_rounded_down(epsilon), float_rounded_down(1 / probability))
+    return max(epsilon, digits_rounded_down(allowed * (1 - MARGIN)))

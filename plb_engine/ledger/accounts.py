@@ -1,0 +1,137 @@
+"""A scope's budget as the ledger holds it.
+
+Each entry that changes a scope carries the running totals after it, so a charge reads two entries however long the
+history is. Verification replays the history through the same methods.
+"""
+
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE, REPLACE_ONE, Cost
+from plb_engine.accounting.filters import Balance, Limit, Usage
+from plb_engine.errors import InputError
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A named budget. `unit` describes what it protects, such as "row" or "user_id"."""
+
+    name: str
+    unit: str
+    limit: Limit
+    adjacency: str = ADD_OR_REMOVE_ONE
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise InputError("A scope needs a name.", fix="Name it after the people it protects.", code="bad-scope")
+        if self.adjacency not in (ADD_OR_REMOVE_ONE, REPLACE_ONE):
+            fix = f"Use {ADD_OR_REMOVE_ONE} or {REPLACE_ONE}."
+            raise InputError(f"Unknown adjacency {self.adjacency!r}.", fix=fix, code="bad-adjacency")
+
+    def require_same(self, asked: "Scope") -> None:
+        if asked.unit != self.unit:
+            reason = f"protects the unit {self.unit!r}, not {asked.unit!r}"
+            fix = "Put the unit back, or name a new `scope`. What two scopes spend on the same people adds up."
+        elif asked.adjacency != self.adjacency:
+            reason = f"has the adjacency {self.adjacency}, not {asked.adjacency}"
+            fix = "Give these releases a `scope` of their own."
+        elif asked.limit != self.limit:
+            reason = f"has the budget {self.limit}, not {asked.limit}"
+            fix = "Put the budget back, or record the change with `plb ledger set-limit` and a --reference."
+        else:
+            return
+        raise InputError(f"The ledger's scope {self.name!r} {reason}.", fix=fix, code="scope-mismatch")
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A number of charges, and their total."""
+
+    usage: Usage = field(default_factory=Usage)
+    charges: int = 0
+
+    def plus(self, price: Usage) -> "Tally":
+        return Tally(self.usage + price, self.charges + 1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"amount": str(self.usage.amount), "delta": str(self.usage.delta), "charges": self.charges}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Tally":
+        return cls(Usage(Fraction(fields["amount"]), Fraction(fields["delta"])), fields["charges"])
+
+
+@dataclass(frozen=True)
+class Account:
+    """A scope since its last reset, seen from one period or, if `own` is None, from all at once.
+
+    `shared` totals the charges to every period. `peak` holds the largest totals that any one period has of its own,
+    and counts the charges to single periods: a cost fits every period exactly when it fits on top of these two.
+    """
+
+    scope: Scope
+    resets: int = 0
+    shared: Tally = field(default_factory=Tally)
+    peak: Tally = field(default_factory=Tally)
+    own: Tally | None = None
+
+    @property
+    def used(self) -> Usage:
+        return self.shared.usage + (self.own or self.peak).usage
+
+    @property
+    def balance(self) -> Balance:
+        return self.scope.limit.balance(self.used, self.shared.charges + (self.own or self.peak).charges)
+
+    def charged(self, price: Usage) -> "Account":
+        if self.own is None:
+            return replace(self, shared=self.shared.plus(price))
+        own = self.own.plus(price)
+        return replace(self, own=own, peak=Tally(self.peak.usage.covering(own.usage), self.peak.charges + 1))
+
+    def fits(self, cost: Cost) -> bool:
+        return self.scope.limit.admits(self.used + self.scope.limit.price(cost))
+
+    def with_limit(self, limit: Limit) -> "Account":
+        if limit.accounting != self.scope.limit.accounting and (self.shared.charges or self.peak.charges):
+            raise InputError(
+                f"The scope {self.scope.name!r} has charges under {self.scope.limit.accounting} accounting, and a "
+                "filter holds only if it is chosen before the first release.",
+                fix="Keep its accounting, and change only epsilon and delta.",
+                code="bad-accounting",
+            )
+        return replace(self, scope=replace(self.scope, limit=limit))
+
+    def after_reset(self) -> "Account":
+        return Account(self.scope, self.resets + 1)
+
+    def to_json(self) -> dict[str, Any]:
+        limit = self.scope.limit
+        return {
+            "unit": self.scope.unit,
+            "adjacency": self.scope.adjacency,
+            "limit": {"epsilon": str(limit.epsilon), "delta": str(limit.delta), "accounting": limit.accounting},
+            "resets": self.resets,
+            "shared": self.shared.to_json(),
+            "peak": self.peak.to_json(),
+            "own": self.own and self.own.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, name: str, fields: dict[str, Any]) -> "Account":
+        stated = fields["limit"]
+        limit = Limit(Fraction(stated["epsilon"]), Fraction(stated["delta"]), stated["accounting"])
+        scope = Scope(name, fields["unit"], limit, fields["adjacency"])
+        shared, peak = Tally.from_json(fields["shared"]), Tally.from_json(fields["peak"])
+        return cls(scope, fields["resets"], shared, peak, fields["own"] and Tally.from_json(fields["own"]))
+
+
+def cost_to_json(cost: Cost) -> dict[str, Any]:
+    fields = {name: str(getattr(cost, name)) for name in ("epsilon", "delta", "mu_squared", "threshold_delta")}
+    return {**fields, "pure_epsilons": [str(epsilon) for epsilon in cost.pure_epsilons]}
+
+
+def cost_from_json(fields: dict[str, Any]) -> Cost:
+    numbers = {name: Fraction(text) for name, text in fields.items() if name != "pure_epsilons"}
+    return Cost(pure_epsilons=tuple(map(Fraction, fields["pure_epsilons"])), **numbers)

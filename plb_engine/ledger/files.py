@@ -1,0 +1,125 @@
+"""The files that make up a ledger, and durable owner-only writes.
+
+Beside the DuckDB file are its lock, a folder of stored releases, and its head: a small record of the latest entry.
+The head shows a lost or rolled-back ledger for what it is. Its name is hidden, so that restoring or deleting
+`ledger.duckdb*` does not take it along.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from plb_engine.errors import RunFailure
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Head:
+    """The latest entry that was acknowledged. Position 0 marks a ledger that is still being made."""
+
+    position: int
+    hash: str
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class LedgerFiles:
+    database: Path
+
+    @property
+    def log(self) -> Path:
+        """DuckDB's write-ahead log, which outlives only a killed process."""
+        return Path(f"{self.database}.wal")
+
+    @property
+    def head(self) -> Path:
+        return self.database.with_name(f".{self.database.name}.head")
+
+    @property
+    def lock(self) -> Path:
+        return self.database.with_name(f".{self.database.name}.lock")
+
+    @property
+    def releases(self) -> Path:
+        return Path(f"{self.database}.releases")
+
+    def ever_made(self) -> bool:
+        return os.path.exists(self.database) or os.path.exists(self.head)
+
+    def in_use(self) -> bool:
+        """Whether anything is here but the remains of a first creation that was cut short."""
+        return self.ever_made() and self.read_head() != Head(0, "")
+
+    def read_head(self) -> Head | None:
+        """None if it is missing or unreadable."""
+        try:
+            fields = json.loads(self.head.read_bytes())
+            self.require_known_format(fields["format"])
+            return Head(int(fields["position"]), fields["hash"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def write_head(self, head: Head) -> None:
+        _replace_durably(self.head, json.dumps(asdict(head)).encode(), Path(f"{self.head}.draft"))
+
+    def write_release(self, payload: bytes) -> str:
+        digest = hashlib.sha256(payload).hexdigest()
+        self.releases.mkdir(mode=0o700, exist_ok=True)
+        _replace_durably(self.releases / digest, payload, self.releases / "draft")
+        return digest
+
+    def read_release(self, digest: str) -> bytes | None:
+        """None if it is missing or altered."""
+        try:
+            payload = (self.releases / digest).read_bytes()
+        except FileNotFoundError:
+            return None
+        return payload if hashlib.sha256(payload).hexdigest() == digest else None
+
+    def require_known_format(self, found: int) -> None:
+        if found > FORMAT:
+            raise RunFailure(
+                f"The ledger has format {found}, and this version of plb-engine reads up to format {FORMAT}.",
+                place=str(self.database),
+                fix="Upgrade plb-engine.",
+                code="ledger-newer",
+            )
+
+    def release_lost(self, digest: str) -> RunFailure:
+        fix = "Put the file back from a backup. Or delete it and pay for a new draw with --fresh."
+        place = str(self.releases / digest)
+        return RunFailure("A stored release is missing or altered.", place=place, fix=fix, code="release-lost")
+
+    def damaged(self, reason: str, code: str = "ledger-corrupt") -> RunFailure:
+        fix = (
+            f"Put back the latest copy of the ledger, with {self.head.name} and any {self.log.name} beside it. "
+            "If there is none, the lost charges still count against the people in the data. To go on without them, "
+            f'run: plb ledger recover "{self.database}" --reference TEXT'
+        )
+        return RunFailure(reason, place=str(self.database), fix=fix, code=code)
+
+
+def owner_only(path: str, flags: int) -> int:
+    """An opener for `open`."""
+    return os.open(path, flags, 0o600)
+
+
+def _replace_durably(path: Path, content: bytes, draft: Path) -> None:
+    """The caller holds the ledger's lock, so one name for the draft is enough, and kills leave no pile of them."""
+    try:
+        with open(draft, "wb", opener=owner_only) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,292 @@
+"""The durable record of what was spent, refused, released and approved."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.filters import Balance, Limit
+from plb_engine.errors import EngineBug, InputError, RunFailure, VerificationFailed
+from plb_engine.ledger.accounts import Account, Scope, Tally, cost_from_json, cost_to_json
+from plb_engine.ledger.approvals import Approval, judge
+from plb_engine.ledger.audit import ACCOUNT_KINDS, check_history, check_releases
+from plb_engine.ledger.chain import Chain, Entry, opened
+from plb_engine.ledger.files import LedgerFiles
+from plb_engine.ledger.recovery import recover
+
+__all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A charge that is on disk. `balance` is what it left."""
+
+    id: str
+    scope_created: bool
+    balance: Balance
+    cost: Cost
+    period: str | None
+
+
+class Ledger:
+    """A ledger file. Each call locks, checks and closes it, so threads and processes may share it.
+
+    A `period` of None means every period, present and future.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._files = LedgerFiles(self.path)
+
+    @classmethod
+    def default(cls) -> "Ledger":
+        """The user's own ledger, made on first use."""
+        home = os.environ.get("PLB_HOME")
+        if not home:
+            from platformdirs import user_data_dir
+
+            home = user_data_dir("plb-engine", appauthor=False)
+        return cls(Path(home) / "ledger.duckdb")
+
+    @classmethod
+    def at(cls, path: str | Path) -> "Ledger":
+        """A ledger that exists: a mistyped path must not become a fresh budget."""
+        ledger = cls(path)
+        if not ledger._files.ever_made() or ledger.path.is_dir():
+            fix = f'Fix the path, or run: plb ledger init "{path}"'
+            raise InputError("There is no ledger here.", place=str(path), fix=fix, code="no-ledger")
+        return ledger
+
+    @classmethod
+    def create(cls, path: str | Path) -> "Ledger":
+        ledger = cls(path)
+        if ledger._files.in_use():
+            fix = "Choose another path. A ledger that was lost is replaced with `plb ledger recover`."
+            raise InputError("A file or a ledger is already here.", place=str(path), fix=fix, code="ledger-exists")
+        with ledger._writing():
+            return ledger
+
+    def scope(self, name: str) -> Scope | None:
+        """The scope as the ledger holds it."""
+        with self._reading() as chain:
+            account = _stored_account(chain, name)
+        return account and account.scope
+
+    def balance(self, scope: Scope, period: str | None = None) -> Balance:
+        """For no period in particular, the balance of the most spent one."""
+        with self._reading() as chain:
+            return _account(chain, scope, period)[0].balance
+
+    def runs_that_fit(self, scope: Scope, cost: Cost, period: str | None = None) -> int:
+        with self._reading() as chain:
+            return scope.limit.runs_that_fit(_account(chain, scope, period)[0].used, cost)
+
+    def history(self, scope: Scope) -> list[dict[str, Any]]:
+        """The scope's entries, oldest first: `position`, `time`, `kind` and that kind's details. Fractions are text."""
+        with self._reading() as chain:
+            entries = list(chain.entries(scope=scope.name)) if chain else []
+        return [{"position": item.position, "time": item.time, "kind": item.kind, **item.details} for item in entries]
+
+    def periods(self, scope: Scope) -> dict[str, Balance]:
+        """The balance of each period that has charges of its own, in order."""
+        with self._reading() as chain:
+            account, _ = _account(chain, scope, None)
+            charges = [entry.details for entry in chain.entries(("charge",), scope=scope.name)] if chain else []
+        current = (charge for charge in charges if charge["account"]["resets"] == account.resets)
+        own = {charge["period"]: charge["account"]["own"] for charge in current if charge["period"] is not None}
+        return {period: replace(account, own=Tally.from_json(own[period])).balance for period in sorted(own)}
+
+    def prepare(
+        self, scope: Scope, cost: Cost, *, request: str, source: str, period: str | None = None, fresh: bool = False
+    ) -> bytes | None:
+        """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses."""
+        if not self._files.ever_made() and Account(scope).fits(cost):
+            return None
+        with self._writing() as chain:
+            account, _ = _account(chain, scope, period)
+            stored = None if fresh else chain.latest(("release",), scope=scope.name, key=[request, source, period])
+            if stored is None:
+                _require_room(chain, account, cost, "", period)
+                return None
+            payload = self._files.read_release(stored.details["sha256"])
+            if payload is None:
+                raise self._files.release_lost(stored.details["sha256"])
+            return payload
+
+    def charge(self, scope: Scope, cost: Cost, *, label: str, period: str | None = None) -> Charge:
+        """Check and record the cost in one step. It is on disk when this returns, and is never refunded."""
+        with self._writing() as chain:
+            account, is_new = _account(chain, scope, period)
+            _require_room(chain, account, cost, label, period)
+            if is_new:
+                chain.add("scope", scope.name, {"account": Account(scope).to_json()})
+            price = scope.limit.price(cost)
+            details = {
+                **_request_details(cost, label, period),
+                "price": [str(price.amount), str(price.delta)],
+                "account": account.charged(price).to_json(),
+            }
+            entry = chain.add("charge", scope.name, details, key=period)
+            charge = replace(_as_charge(entry), scope_created=is_new)
+            chain.commit()
+        return charge
+
+    def find_charge(self, scope: Scope, charge_id: str) -> Charge | None:
+        """The charge, if this scope made it since its last reset."""
+        with self._reading() as chain:
+            account, _ = _account(chain, scope, None)
+            entry = _charge_entry(chain, charge_id) if chain else None
+        if entry is None or (json.loads(entry.scope), entry.details["account"]["resets"]) != (
+            scope.name,
+            account.resets,
+        ):
+            return None
+        return _as_charge(entry)
+
+    def store_release(self, charge_id: str, *, request: str, source: str, payload: bytes) -> None:
+        """Keep what a charge paid for, so that `prepare` can repeat it free."""
+        try:
+            with self._writing() as chain:
+                entry = _charge_entry(chain, charge_id)
+                if entry is None:
+                    raise EngineBug("A release has no charge in the ledger, so it was not stored.")
+                details = {"charge": charge_id, "sha256": self._files.write_release(payload), "bytes": len(payload)}
+                chain.add("release", json.loads(entry.scope), details, key=[request, source, entry.details["period"]])
+                chain.commit()
+        except RunFailure as error:
+            error.spent = True
+            raise
+
+    def approve_export(
+        self,
+        policy_id: str,
+        digest: str,
+        *,
+        scope: str,
+        period: str | None,
+        review_reference: str | None,
+        dry_run: bool = False,
+    ) -> Approval:
+        """Approved content reproduces. Changed content uses up a review reference. `scope` need not have a budget."""
+        if dry_run:
+            with self._reading() as found:
+                return judge(found, policy_id, digest, scope, period, review_reference) if found else Approval.FIRST
+        with self._writing() as chain:
+            approval = judge(chain, policy_id, digest, scope, period, review_reference)
+            if approval in (Approval.FIRST, Approval.REVIEWED):
+                # A reference left in the policy from its first export reviewed that content, not a later change.
+                details = {"digest": digest, "scope": scope, "period": period, "review_reference": review_reference}
+                chain.add("approval", scope, {"policy_id": policy_id, "approval": approval, **details}, key=policy_id)
+                chain.commit()
+        return approval
+
+    def set_limit(self, scope_name: str, limit: Limit, *, reference: str) -> None:
+        with self._amending(scope_name, reference) as (chain, account):
+            chain.add("limit", scope_name, {"reference": reference, "account": account.with_limit(limit).to_json()})
+
+    def reset(self, scope_name: str, *, reference: str) -> None:
+        """Start the scope's count again. Its history stays, and so does what the earlier releases revealed."""
+        with self._amending(scope_name, reference) as (chain, account):
+            chain.add("reset", scope_name, {"reference": reference, "account": account.after_reset().to_json()})
+
+    def verify(self) -> int:
+        """Check the whole history and the stored releases, and return the number of entries."""
+        try:
+            with self._reading() as chain:
+                if chain is None:
+                    return 0
+                check_history(chain)
+                check_releases(chain)
+                return chain.tip.position
+        except RunFailure as error:
+            if error.code in ("ledger-busy", "ledger-unavailable", "ledger-newer"):
+                raise
+            raise VerificationFailed(error.reason, place=error.place, fix=error.fix, code=error.code) from None
+
+    def recover(self, *, reference: str) -> None:
+        """Go on deliberately after damage or loss, and record that in the history."""
+        _require_reference(reference)
+        recover(self._files, reference)
+
+    def _reading(self) -> AbstractContextManager[Chain | None]:
+        return opened(self._files, write=False)
+
+    @contextmanager
+    def _writing(self) -> Iterator[Chain]:
+        with opened(self._files, write=True) as chain:
+            assert chain is not None
+            yield chain
+
+    @contextmanager
+    def _amending(self, scope_name: str, reference: str) -> Iterator[tuple[Chain, Account]]:
+        _require_reference(reference)
+        unknown = InputError(
+            f"The ledger has no scope {scope_name!r}.",
+            place=str(self.path),
+            fix="Check the name. A scope is made by its first charge, with the budget that it states then.",
+            code="bad-scope",
+        )
+        if not self._files.ever_made():
+            raise unknown
+        with self._writing() as chain:
+            account = _stored_account(chain, scope_name)
+            if account is None:
+                raise unknown
+            yield chain, account
+            chain.commit()
+
+
+def _stored_account(chain: Chain | None, name: str) -> Account | None:
+    entry = chain and chain.latest(ACCOUNT_KINDS, scope=name)
+    return replace(Account.from_json(name, entry.details["account"]), own=None) if entry else None
+
+
+def _account(chain: Chain | None, scope: Scope, period: str | None) -> tuple[Account, bool]:
+    """The account as this period sees it, and whether the scope is new."""
+    stored = _stored_account(chain, scope.name)
+    account = stored or Account(scope)
+    account.scope.require_same(scope)
+    if period is not None:
+        entry = chain and chain.latest(("charge",), scope=scope.name, key=period)
+        last = Account.from_json(scope.name, entry.details["account"]) if entry else None
+        account = replace(account, own=last.own if last and last.resets == account.resets else Tally())
+    return account, stored is None
+
+
+def _require_room(chain: Chain, account: Account, cost: Cost, label: str, period: str | None) -> None:
+    if not account.fits(cost):
+        chain.add("refusal", account.scope.name, _request_details(cost, label, period))
+        chain.commit()
+        place = f"Scope {account.scope.name!r}" + ("" if period is None else f", period {period}")
+        raise account.scope.limit.refusal(account.used, cost, place)
+
+
+def _request_details(cost: Cost, label: str, period: str | None) -> dict[str, Any]:
+    return {"label": label, "period": period, "cost": cost_to_json(cost)}
+
+
+def _charge_entry(chain: Chain, charge_id: str) -> Entry | None:
+    position = charge_id.partition("-")[0]
+    entry = chain.at(int(position)) if position.isdecimal() and len(position) < 19 else None
+    return entry if entry and entry.kind == "charge" and _charge_id(entry) == charge_id else None
+
+
+def _charge_id(entry: Entry) -> str:
+    """The hash ties an id to one history: the same position in another ledger is another charge."""
+    return f"{entry.position}-{entry.hash[:24]}"
+
+
+def _as_charge(entry: Entry) -> Charge:
+    details = entry.details
+    balance = Account.from_json(json.loads(entry.scope), details["account"]).balance
+    return Charge(_charge_id(entry), False, balance, cost_from_json(details["cost"]), details["period"])
+
+
+def _require_reference(reference: str) -> None:
+    if not isinstance(reference, str) or not reference.strip():
+        fix = "Give a --reference, such as the ticket or minute that approved it."
+        raise InputError("This change needs a reference, which stays in the history.", fix=fix, code="bad-reference")
