@@ -7,9 +7,9 @@ from functools import partial
 from sqlglot import exp
 
 from plb_sql.calls import first_aggregate, is_aggregate, split_levels
-from plb_sql.errors import SPAN, SqlError, allow_only
+from plb_sql.errors import SPAN, SqlError, allow_only, suggestion
 from plb_sql.grouping import Grouping, plain_grouping, read_grouping
-from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup
+from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup, require_table
 from plb_sql.trees import Binder, identity, is_unit, leaves, unwrapped
 
 _MAX_ROW_COUNT = 2**31 - 1  # far more than a result can hold, and small enough for Polars to add two
@@ -103,21 +103,31 @@ class Clauses:
     def _star(self, node: exp.Expr) -> Iterator[Item]:
         star = node.this if isinstance(node, exp.Column) else node
         allow_only(star, "except_", "replace")
-        names = in_table(self._names, node if isinstance(node, exp.Column) else exp.Column())
+        qualifier = ""
+        if isinstance(node, exp.Column):
+            allow_only(node, "this", "table")
+            require_table(self._names, node)
+            qualifier = node.table
+        names = in_table(self._names, qualifier)
         replaced = {alias.alias.lower(): alias.this for alias in star.args.get("replace") or ()}
-        excluded = star.args.get("except_") or []
-        for column in (*excluded, *map(exp.column, replaced)):
-            lookup([replace(name, table=column.table or "", merged=False) for name in names], column)
+        excluded = {self._starred(column, star) for column in star.args.get("except_") or ()}
+        for name in replaced:
+            self._starred(exp.column(name), star)
         for name in names:
-            if any(
-                column.name.lower() == name.column.lower() and name in in_table(names, column) for column in excluded
-            ):
+            if name in excluded:
                 continue
             replacement = replaced.get(name.column.lower())
-            tree = self.bind(replacement) if replacement else self._binder.copy(name.tree(), used_at=star)
+            tree = self.bind(replacement) if replacement else self._binder.copy(name.tree())
             if SPAN in star.meta:
                 tree.meta[SPAN] = star.meta[SPAN]
             yield Item(name.column, tree)
+
+    def _starred(self, column: exp.Expr, star: exp.Expr) -> Name:
+        name = find(self._names, column) if isinstance(column, exp.Column) else None
+        if name is None:
+            fix = suggestion(column.name, [name.column for name in self._names])
+            raise SqlError(f"There is no column {column.name} to exclude or replace.", fix=fix, node=star)
+        return name
 
     def _grouping(self) -> Grouping | None:
         group = self._select.args.get("group")

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from sqlglot import exp
 
-from plb_sql.errors import SqlError, allow_only
+from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.expressions.translate import as_number
 from plb_sql.facts import Kind, Value
 from plb_sql.query import Function
@@ -68,10 +68,8 @@ class Call:
                 fix="Use a difference, such as date_diff('day', DATE '2026-01-01', x).",
                 node=argument,
             )
-        try:
+        with blaming(argument):
             return as_number(value), kind
-        except SqlError as error:
-            raise SqlError(error.reason, fix=error.fix, node=argument) from None
 
     def result_kind(self, argument: Kind) -> Kind:
         whole = argument in (Kind.INT, Kind.BOOL) and self.function in SELECTIONS | {Function.SUM}

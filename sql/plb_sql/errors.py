@@ -9,6 +9,12 @@ from sqlglot import exp
 
 SPAN = "span"
 """The key in a node's `meta` that says where it was written."""
+_PARTS = {
+    "db": "A name qualified by a schema",
+    "columns": "A list of column names",
+    "count": "This argument",
+    "expressions": "This argument",
+}
 _CONTEXT = 60  # characters shown on each side of the start of an underline
 
 
@@ -56,6 +62,16 @@ def located(whole: Span) -> Iterator[None]:
         raise SqlError("The SQL is nested too deeply.", fix="Simplify it.", place=whole.underlined()) from None
 
 
+@contextmanager
+def blaming(node: exp.Expr) -> Iterator[None]:
+    """Underline this node in any refusal that names none."""
+    try:
+        yield
+    except SqlError as error:
+        error.node = error.node or node
+        raise
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The known name nearest to a mistyped one, or else the first few."""
     spellings = {candidate.lower(): candidate for candidate in known}
@@ -70,8 +86,9 @@ def allow_only(node: exp.Expr, *handled: str) -> None:
     for name, part in node.args.items():
         if part and name not in handled:
             first = part[0] if isinstance(part, list) else part
+            words = first if isinstance(first, str) else name.strip("_").replace("_", " ").upper()
             raise SqlError(
-                f"{name.strip('_').replace('_', ' ').upper()} is not supported here.",
+                f"{_PARTS.get(name, words)} is not supported here.",
                 fix="Leave it out.",
                 node=first if isinstance(first, exp.Expr) else node,
             )

@@ -5,6 +5,7 @@ Why: sums are taken in Int128 on a fixed grid, and everything else is a count, a
 function of those.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import polars as pl
@@ -16,6 +17,9 @@ from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical
 from plb_sql.query import Function
 from plb_sql.trees import all_hold, evaluate
+
+Stage = Callable[[pl.Expr], pl.Expr]
+"""Computes a row expression before the grouping, and gives the column that holds it."""
 
 _LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
 _INT_LIMIT = 2**63 - 1
@@ -29,21 +33,23 @@ def any_or_all(node: exp.Expr) -> Call | None:
     return read_call(extreme(this=exp.cast(node.this, "boolean")))
 
 
-def exact_total(call: Call, max_rows: int | None) -> Value:
+def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
     """An expression for `agg`. `max_rows` may be false in the data, so it gives bounds but no closed set of values."""
-    keep = all_hold(call.tests) if call.tests else None
+
+    def kept(expr: pl.Expr) -> pl.Expr:
+        return stage(pl.when(all_hold(call.tests)).then(expr) if call.tests else expr)
+
     if call.function is Function.COUNT:
-        rows = pl.len() if keep is None else _each_row(keep).sum()
-        return _count(rows, int(keep is None), max_rows)
+        return _count(kept(pl.lit(True)).count(), 0, max_rows) if call.tests else _count(pl.len(), 1, max_rows)
     first = evaluate(call.arguments[0])
     if call.function is Function.COUNT_DISTINCT:
-        return _count(_kept(canonical(first), keep).drop_nulls().n_unique(), 0, max_rows)
+        return _count(kept(canonical(first)).drop_nulls().n_unique(), 0, max_rows)
     if call.function in SELECTIONS:
-        return _selection(call, first, keep)
+        return _selection(call, first, kept)
     numbers = [call.number(argument)[0] for argument in call.arguments]
     if call.function is Function.SUM:
-        return _bounded_sum(first if first.facts.kind is Kind.INT else numbers[0], call, keep, max_rows)
-    columns = [_kept(_clamped(number), keep) for number in numbers]
+        return _bounded_sum(first if first.facts.kind is Kind.INT else numbers[0], call, kept, max_rows)
+    columns = [kept(_clamped(number)) for number in numbers]
     if call.function in (Function.AVG, Function.QUANTILE_CONT):
         level = call.quantile
         centre = _mean(columns[0]) if level is None else columns[0].quantile(float(level), "linear").fill_nan(None)
@@ -62,15 +68,6 @@ def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
     return (within_calendar * scale).round().cast(pl.Int64, strict=False).cast(Facts(kind).dtype)
 
 
-def _each_row(expr: pl.Expr) -> pl.Expr:
-    """In `agg`, a constant would count once for the group instead of once for each row."""
-    return expr if expr.meta.root_names() else pl.when(pl.int_range(pl.len()) >= 0).then(expr)
-
-
-def _kept(expr: pl.Expr, keep: pl.Expr | None) -> pl.Expr:
-    return _each_row(expr if keep is None else pl.when(keep).then(expr))
-
-
 def _clamped(value: Value) -> pl.Expr:
     """Also without negative zero, whose place among zeros would depend on the order of the rows."""
     expr = value.expr.clip(*value.facts.bounds) if value.facts.bounds else value.expr
@@ -81,14 +78,14 @@ def _count(rows: pl.Expr, least: int, max_rows: int | None) -> Value:
     return Value(rows.cast(pl.Int64), Facts(Kind.INT, (least, min(max_rows, _INT_LIMIT)) if max_rows else None))
 
 
-def _selection(call: Call, value: Value, keep: pl.Expr | None) -> Value:
+def _selection(call: Call, value: Value, kept: Stage) -> Value:
     facts = value.facts
     if facts.kind is Kind.CATEGORY:
         if is_numeric(facts):
-            return _selection(call, call.number(call.arguments[0])[0], keep)
-        column = _kept(value.expr.cast(pl.String), keep)
+            return _selection(call, call.number(call.arguments[0])[0], kept)
+        column = kept(value.expr.cast(pl.String))
     else:
-        column = _kept(_clamped(value), keep)
+        column = kept(_clamped(value))
     if call.quantile is None:
         chosen = column.min() if call.function is Function.MIN else column.max()
     else:
@@ -97,8 +94,8 @@ def _selection(call: Call, value: Value, keep: pl.Expr | None) -> Value:
     return Value(chosen.cast(facts.dtype, strict=False), facts)
 
 
-def _bounded_sum(value: Value, call: Call, keep: pl.Expr | None, max_rows: int | None) -> Value:
-    column = _kept(_clamped(value), keep)
+def _bounded_sum(value: Value, call: Call, kept: Stage, max_rows: int | None) -> Value:
+    column = kept(_clamped(value))
     kind = call.result_kind(evaluate(call.arguments[0]).facts.kind)
     if kind is Kind.INT:
         total = column.cast(pl.Int128).sum().clip(-_INT_LIMIT, _INT_LIMIT).cast(pl.Int64)

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.calls import TEMPORAL, refuse_aggregates
-from plb_sql.errors import SqlError, allow_only
+from plb_sql.calls import refuse_aggregates
+from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.expressions.categories import is_numeric
-from plb_sql.expressions.translate import as_number
+from plb_sql.expressions.conversions import alike
+from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
-from plb_sql.relations import Name, Relation, find, lookup
+from plb_sql.relations import Name, Relation, lookup, matching
 from plb_sql.steps import Group, Join, Mark
 from plb_sql.subqueries import PERIOD_FIX
 from plb_sql.trees import (
@@ -22,6 +24,7 @@ from plb_sql.trees import (
     choice,
     conjuncts,
     evaluate,
+    frame_columns,
     identity,
     is_unit,
     leaf_of,
@@ -34,7 +37,7 @@ from plb_sql.trees import (
 _Pair = tuple[exp.Expr, exp.Expr]
 
 
-def join(left: Relation, right: Relation, node: exp.Join, binder: Binder) -> Relation:
+def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder) -> Relation:
     allow_only(node, "this", "on", "using", "side", "kind")
     if node.side == "FULL" or node.kind not in ("", "INNER", "OUTER", "CROSS"):
         raise SqlError(
@@ -52,7 +55,7 @@ def join(left: Relation, right: Relation, node: exp.Join, binder: Binder) -> Rel
             fix="Put the private table first. Every key of a lookup table appears in the result anyway.",
             node=node,
         )
-    pairs, tests = _conditions(kept, other, node, binder)
+    pairs, tests = _conditions(kept, other, node, where, binder)
     relation, matched = _joined(kept, other, pairs, tests, node, keep_unmatched=bool(node.side))
     using = {column.name.lower() for column in node.args.get("using") or ()}
     added = [_joined_name(name, using, matched) for name in other.names]
@@ -67,14 +70,14 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
             fix="Write unit IN (SELECT unit FROM ...). For a public list, join its lookup table.",
             node=node,
         )
-    if PERIOD in relation.carried:
+    if PERIOD in (*relation.carried, *members.carried):
         raise _across_periods(node)
     name = f"member({relation.identity},{members.identity})"
     column, matched = marker(name)
     people = Mark(Group(members.build, {}, (UNIT,), {}), column)
     marked = replace(
         relation,
-        build=Join(relation.build, people, (UNIT,), (), None, keep_unmatched=True),
+        build=Join(relation.build, people, (UNIT,), (), keep_unmatched=True),
         identity=name,
         private_tables=relation.private_tables | members.private_tables,
         reads=relation.reads | members.reads,
@@ -82,35 +85,43 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
     return marked, exp.Paren(this=not_null(matched))
 
 
-def _conditions(kept: Relation, other: Relation, node: exp.Join, binder: Binder) -> tuple[list[_Pair], list[exp.Expr]]:
+def _conditions(
+    kept: Relation, other: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder
+) -> tuple[list[_Pair], list[exp.Expr]]:
     """The equalities between one side and the other, and the remaining tests."""
+
+    def bind(written: exp.Expr, *sides: Relation) -> exp.Expr:
+        tree = binder.bind(written, partial(lookup, [name for side in sides for name in side.names]))
+        refuse_aggregates(tree, "a join's condition")
+        return tree
+
     pairs, tests = [], []
     for name in node.args.get("using") or ():
         column = name if isinstance(name, exp.Column) else exp.Column(this=name.copy())
-        pairs.append(
-            (binder.bind(column, partial(lookup, kept.names)), binder.bind(column, partial(lookup, other.names)))
-        )
-    for written in conjuncts(node.args["on"]) if node.args.get("on") else ():
-        test = binder.bind(written, partial(lookup, (*kept.names, *other.names)))
-        refuse_aggregates(test, "ON")
-        sides = (
-            [_side(part, kept, other) for part in (written.this, written.expression)]
-            if isinstance(written, exp.EQ)
-            else []
-        )
-        if sides == [kept, other]:
-            pairs.append((test.this, test.expression))
-        elif sides == [other, kept]:
-            pairs.append((test.expression, test.this))
-        else:
-            tests.append(test)
+        pairs.append((bind(column, kept), bind(column, other)))
+    on = node.args.get("on")
+    # `FROM a, b WHERE ...` has its equalities in WHERE, which is applied in full later.
+    condition = on or (where if not pairs and not node.side else None)
+    for written in conjuncts(condition) if condition else ():
+        if pair := _equated(written, kept, other):
+            pairs.append((bind(pair[0], kept), bind(pair[1], other)))
+        elif on:
+            tests.append(bind(written, kept, other))
     return pairs, tests
 
 
-def _side(written: exp.Expr, kept: Relation, other: Relation) -> Relation | None:
-    """The one side whose columns an expression names."""
-    names = {find((*kept.names, *other.names), column) for column in written.find_all(exp.Column)}
-    return next((side for side in (kept, other) if names and names <= set(side.names)), None)
+def _equated(written: exp.Expr, kept: Relation, other: Relation) -> _Pair | None:
+    """For `a = b` where each operand names columns of one side only: the kept side's operand, then the other's."""
+
+    def is_of(operand: exp.Expr, side: Relation, opposite: Relation) -> bool:
+        columns = list(operand.find_all(exp.Column))
+        return bool(columns) and all(matching(side.names, c) and not matching(opposite.names, c) for c in columns)
+
+    if isinstance(written, exp.EQ):
+        for first, second in permutations((written.this, written.expression)):
+            if is_of(first, kept, other) and is_of(second, other, kept):
+                return first, second
+    return None
 
 
 def _joined(
@@ -124,8 +135,9 @@ def _joined(
     name = f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{keep_unmatched})"
     column, matched = marker(name)
     right = Mark(other.build, column) if keep_unmatched else other.build
+    test = all_hold(tests) if tests else None
     relation = Relation(
-        build=Join(kept.build, right, other.carried, keys, all_hold(tests) if tests else None, keep_unmatched),
+        build=Join(kept.build, right, other.carried, keys, keep_unmatched, test, frame_columns(tests)),
         identity=name,
         names=(),
         private_tables=kept.private_tables | other.private_tables,
@@ -194,17 +206,9 @@ def _comparable(left: exp.Expr, right: exp.Expr) -> tuple[pl.Expr, pl.Expr]:
     if _is_textual(first) and _is_textual(second):
         fold = all(_ignores_case(value) for value in (first, second)) and Kind.CATEGORY in kinds
         return _label(first, fold), _label(second, fold)
-    if len(kinds) == 1 and Kind.CATEGORY not in kinds:
-        return first.expr, second.expr
-    if kinds == TEMPORAL:
-        return first.expr.cast(pl.Datetime("us")), second.expr.cast(pl.Datetime("us"))
-    if not (_is_textual(first) or _is_textual(second) or kinds & TEMPORAL):
-        return as_number(first).expr, as_number(second).expr
-    raise SqlError(
-        f"A {first.facts.kind} key cannot be matched with a {second.facts.kind} key.",
-        fix="Declare both columns with the same type, or CAST one.",
-        node=right,
-    )
+    with blaming(right):
+        first, second = alike([as_term(first), as_term(second)])
+    return first.expr, second.expr
 
 
 def _is_textual(value: Value) -> bool:

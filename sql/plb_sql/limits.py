@@ -3,7 +3,7 @@
 MAX_LENGTH = 100_000
 """Characters of SQL."""
 MAX_NESTING = 24
-"""Brackets and CASE expressions inside one another; likewise slices, and WITH queries, that use one another."""
+"""Brackets and CASE expressions inside one another; likewise slices that use one another."""
 MAX_DEPTH = 100
 """Operators applied one to another, once slices and aliases are written out."""
 MAX_TERMS = 100_000

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from plb_sql.blocks import Block, Item
 from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
-from plb_sql.errors import SqlError
+from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import from_number
 from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.translate import as_number, condition, translate
@@ -36,6 +36,7 @@ from plb_sql.trees import (
     identity,
     leaf_of,
     names_people,
+    present_operand,
     sources,
     unit_conditions,
     unwrapped,
@@ -156,11 +157,9 @@ class _Cells:
         if present is None:
             return call
         tests = (*call.tests, *present)
-        return (
-            Call(Function.COUNT_DISTINCT, (UNIT_LEAF.tree("unit"),), tests)
-            if self._by_period
-            else Call(Function.COUNT_UNITS, (), tests)
-        )
+        if self._by_period:  # a person is then several units
+            return Call(Function.COUNT_DISTINCT, (UNIT_LEAF.tree("unit"),), tests)
+        return Call(Function.COUNT_UNITS, (), tests)
 
 
 def _key(tree: exp.Expr) -> Key:
@@ -171,10 +170,8 @@ def _key(tree: exp.Expr) -> Key:
             "SELECT n, COUNT(*) FROM (SELECT COUNT(*) AS n FROM t GROUP BY unit) GROUP BY n.",
             node=tree,
         )
-    try:
+    with blaming(tree):
         return make_key(evaluate(tree), identity(tree))
-    except SqlError as error:
-        raise SqlError(error.reason, fix=error.fix, node=error.node or tree) from None
 
 
 def _argument(call: Call, tree: exp.Expr) -> Argument:
@@ -202,12 +199,8 @@ def _is_indicator(facts: Facts) -> bool:
 def _filter(call: Call) -> Condition | None:
     if not call.tests:
         return None
-    first = call.tests[0]
-    negated = unwrapped(first.this) if len(call.tests) == 1 and isinstance(first, exp.Not) else None
-    is_presence = isinstance(negated, exp.Is) and isinstance(negated.expression, exp.Null) and len(negated.args) == 2
-    return Condition(
-        call.tests_identity, all_hold(call.tests), identity(negated.this) if negated and is_presence else None
-    )
+    present = present_operand(call.tests[0]) if len(call.tests) == 1 else None
+    return Condition(call.tests_identity, all_hold(call.tests), identity(present) if present else None)
 
 
 def _sortable(value: Value) -> pl.Expr:

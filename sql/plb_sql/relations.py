@@ -59,28 +59,34 @@ def find(names: Sequence[Name], column: exp.Column) -> Name | None:
     allow_only(column, "this", "table")
     if not isinstance(column.this, exp.Identifier):
         raise SqlError("Only a column's name can stand here.", fix="Name one column.", node=column)
-    found = [name for name in in_table(names, column) if name.column.lower() == column.name.lower()]
+    require_table(names, column)
+    found = matching(names, column)
     if len({name.table for name in found}) > 1:
         spellings = " or ".join(f"{name.table}.{name.column}" for name in found)
         raise SqlError(f"More than one table has a column {column.name}.", fix=f"Write {spellings}.", node=column)
     return min(found, key=lambda name: name.column != column.name, default=None)
 
 
-def in_table(names: Sequence[Name], column: exp.Column) -> list[Name]:
-    """The names within reach of a column's qualifier."""
-    if not column.table:
-        return [name for name in names if not name.merged]
-    if found := [name for name in names if name.table.lower() == column.table.lower()]:
-        return found
-    tables = [name.table for name in names]
-    raise SqlError(f"No table here is called {column.table}.", fix=suggestion(column.table, tables), node=column)
+def matching(names: Sequence[Name], column: exp.Column) -> list[Name]:
+    return [name for name in in_table(names, column.table) if name.column.lower() == column.name.lower()]
+
+
+def in_table(names: Sequence[Name], qualifier: str) -> list[Name]:
+    """The names within reach of a qualifier, which may be empty."""
+    return [name for name in names if (name.table.lower() == qualifier.lower() if qualifier else not name.merged)]
+
+
+def require_table(names: Sequence[Name], column: exp.Column) -> None:
+    if column.table and not in_table(names, column.table):
+        tables = [name.table for name in names]
+        raise SqlError(f"No table here is called {column.table}.", fix=suggestion(column.table, tables), node=column)
 
 
 def lookup(names: Sequence[Name], column: exp.Column, aliases: Sequence[Name] = ()) -> exp.Expr:
     """A column's bound tree. As in DuckDB, a column hides an alias of the same name."""
     if name := find(names, column) or find_alias(aliases, column):
         return name.tree()
-    nearest = suggestion(column.name, [name.column for name in (*in_table(names, column), *aliases)])
+    nearest = suggestion(column.name, [name.column for name in (*in_table(names, column.table), *aliases)])
     raise SqlError(
         f"There is no column {column.name} here.",
         fix=f"{nearest} A column must be declared in the dataset file, and selected by any subquery in between.",

@@ -107,9 +107,16 @@ class StatementReader:
         refuse_aggregates(tree, "WHERE")
         return relation.where(conjuncts(tree))
 
-    def _joined(self, relation: Relation, parent: exp.Expr, ctes: _Ctes) -> Relation:
-        for node in parent.args.get("joins") or ():
-            relation = join(relation, _relation(*self._source(node.this, ctes)), node, self._binder)
+    def _joined(self, relation: Relation, select: exp.Select, ctes: _Ctes) -> Relation:
+        where = select.args["where"].this if select.args.get("where") else None
+        after_comma = False
+        for node in select.args.get("joins") or ():
+            if (
+                after_comma and node.side == "RIGHT"
+            ):  # a comma binds more loosely than JOIN, but sqlglot lists them alike
+                raise SqlError("RIGHT JOIN cannot follow a comma join.", fix="Use JOIN ... ON throughout.", node=node)
+            after_comma |= not (node.args.get("on") or node.args.get("using"))
+            relation = join(relation, _relation(*self._source(node.this, ctes)), node, where, self._binder)
         return relation
 
     def _source(self, node: exp.Expr, ctes: _Ctes) -> tuple[str, Relation | Block]:

@@ -76,8 +76,9 @@ class Join:
     shared: tuple[str, ...]
     """UNIT and PERIOD, when both sides are private."""
     keys: tuple[tuple[pl.Expr, pl.Expr], ...]
-    test: pl.Expr | None
     keep_unmatched: bool
+    test: pl.Expr | None = None
+    tested_columns: frozenset[str] = frozenset()
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         # With no key at all, a constant pairs each row with every row of a lookup table.
@@ -90,7 +91,7 @@ class Join:
             return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
         rows = left.join(right, on=on).filter(self.test)
         if self.keep_unmatched:
-            rows = pl.concat([rows, _unmatched(left, rows, {*on, *self.test.meta.root_names()})], how="diagonal")
+            rows = pl.concat([rows, _unmatched(left, rows, {*on, *self.tested_columns})], how="diagonal")
         return rows.drop(*keys)
 
 

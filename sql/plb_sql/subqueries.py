@@ -14,7 +14,19 @@ from plb_sql.grouping import Grouping, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
 from plb_sql.steps import Group, Mark, Stack
-from plb_sql.trees import Role, choice, computed, evaluate, identity, is_unit, leaf_of, marker, names_people, sources
+from plb_sql.trees import (
+    Role,
+    choice,
+    computed,
+    evaluate,
+    identity,
+    is_unit,
+    leaf_of,
+    leaves,
+    marker,
+    names_people,
+    sources,
+)
 
 PERIOD_FIX = "or run one period at a time, with `period` in a job file."
 
@@ -36,7 +48,7 @@ def rows_of(block: Block, alias: str) -> Relation:
 
 def mixing_refusal(block: Block) -> SqlError:
     if block.relation.carried:
-        fix = "Add the unit to its GROUP BY or DISTINCT list, or compute the figure in one step, as with COUNT(DISTINCT x)."
+        fix = "Add the unit to its GROUP BY or DISTINCT list, or aggregate in one step, as with COUNT(DISTINCT x)."
     else:
         fix = "With `unit: row`, aggregate in one step. To group by person, declare the person's column as `unit`."
     return SqlError(
@@ -78,7 +90,7 @@ class _Grouper:
 
     def _check(self, grouping: Grouping) -> None:
         node = self._block.node.args.get("group") or self._block.node
-        if len(grouping.sets) > 1 or self._block.distinct or not grouping.keys:
+        if len(grouping.sets) > 1 or self._block.distinct or not any(any(leaves(key)) for key in grouping.keys):
             raise SqlError(
                 "A subquery may have one plain GROUP BY list or DISTINCT, and no margins.",
                 fix="Move ROLLUP, CUBE, GROUPING SETS or DISTINCT to the outer query.",
@@ -92,11 +104,11 @@ class _Grouper:
             )
 
     def _key(self, key: exp.Expr) -> exp.Expr:
-        if identity(key) == UNIT:
-            return key
         value = evaluate(key)
+        if identity(key) == UNIT or not value.columns:
+            return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
-        name, leaf = computed(self._name + identity(key), value.facts, role)
+        name, leaf = computed(self._name + identity(key), value, role)
         self._inputs[name] = canonical(value)
         is_period = identity(key) in self._source.periods
         if is_period:
@@ -110,11 +122,16 @@ class _Grouper:
 
     def _total(self, node: exp.Expr) -> exp.Expr:
         call = any_or_all(node) or read_call(node)
-        total = exact_total(call, self._source.max_rows if self._source.private_tables else None)
+        total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._staged)
         of_ids = call.function not in COUNTS and all(map(names_people, call.arguments))
-        name, leaf = computed(self._name + call.identity, total.facts, Role.FROM_UNIT if of_ids else Role.DATA)
+        name, leaf = computed(self._name + call.identity, total, Role.FROM_UNIT if of_ids else Role.DATA)
         self._totals[name] = total.expr
         return leaf.tree(node.sql("duckdb"))
+
+    def _staged(self, expr: pl.Expr) -> pl.Expr:
+        name = f"__input_{len(self._inputs)}"
+        self._inputs[name] = expr
+        return pl.col(name)
 
     def _rewritten(self, tree: exp.Expr) -> exp.Expr:
         def rewrite(node: exp.Expr) -> exp.Expr:

@@ -1,7 +1,7 @@
 """Bound trees: sqlglot expressions with slices, aliases and subquery columns written out, down to frame columns."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from hashlib import sha256
@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.errors import SPAN, SqlError
+from plb_sql.errors import SPAN, SqlError, blaming
 from plb_sql.expressions.translate import condition, translate, unit_value
 from plb_sql.facts import UNIT, Facts, Kind, Value
 from plb_sql.limits import MAX_DEPTH, MAX_TERMS
@@ -63,7 +63,8 @@ class Binder:
         for part in list(holder.walk()):
             _refuse_other_rows(part)
             if isinstance(part, exp.Column) and leaf_of(part) is None:
-                meaning = self.copy(lookup(part), used_at=part)
+                with blaming(part):
+                    meaning = self.copy(lookup(part))
                 if isinstance(meaning, exp.Binary | exp.Predicate | exp.Not):
                     meaning = exp.Paren(this=meaning)
                 if SPAN in part.meta:
@@ -73,13 +74,12 @@ class Binder:
         _check_depth(bound)
         return bound
 
-    def copy(self, tree: exp.Expr, used_at: exp.Expr | None = None) -> exp.Expr:
+    def copy(self, tree: exp.Expr) -> exp.Expr:
         self._terms += sum(1 for _ in tree.walk())
         if self._terms > MAX_TERMS:
             raise SqlError(
                 f"With slices and aliases written out, the SQL has more than {MAX_TERMS:,} terms.",
                 fix="Use fewer slices or aliases inside one another.",
-                node=used_at or tree,
             )
         return tree.copy()
 
@@ -125,14 +125,14 @@ def sources(trees: Iterable[exp.Expr]) -> frozenset[tuple[str, str]]:
     return frozenset(leaf.source for tree in trees for leaf in leaves(tree) if leaf.source)
 
 
-def computed(identity: str, facts: Facts, role: Role = Role.DATA) -> tuple[str, Leaf]:
-    """A frame column that a step adds, named so that equal names hold equal values."""
+def computed(identity: str, value: Value, role: Role) -> tuple[str, Leaf]:
+    """A name for a new frame column, equal only for equal contents, and the leaf that reads the value back."""
     name = "__" + sha256(identity.encode()).hexdigest()[:24]
-    return name, Leaf(name, lambda: Value(pl.col(name), facts, frozenset({name})), role)
+    return name, Leaf(name, lambda: replace(value, expr=pl.col(name), columns=frozenset({name})), role)
 
 
 def marker(identity: str) -> tuple[str, exp.Expr]:
-    name, leaf = computed(identity, Facts(Kind.BOOL), Role.MARKER)
+    name, leaf = computed(identity, Value(pl.lit(True), Facts(Kind.BOOL)), Role.MARKER)
     return name, leaf.tree("matched")
 
 
@@ -166,6 +166,15 @@ def not_null(tree: exp.Expr) -> exp.Expr:
     return exp.Not(this=exp.Is(this=exp.Paren(this=tree.copy()), expression=exp.Null()))
 
 
+def present_operand(tree: exp.Expr) -> exp.Expr | None:
+    """The x of `x IS NOT NULL`."""
+    node = unwrapped(tree)
+    test = unwrapped(node.this) if isinstance(node, exp.Not) else None
+    if isinstance(test, exp.Is) and isinstance(test.expression, exp.Null) and not test.args.get("negate"):
+        return unwrapped(test.this)
+    return None
+
+
 def choice(test: exp.Expr, then: exp.Expr, otherwise: exp.Expr | None = None) -> exp.Expr:
     return exp.Case(ifs=[exp.If(this=test.copy(), true=then.copy())], default=otherwise.copy() if otherwise else None)
 
@@ -177,6 +186,10 @@ def evaluate(tree: exp.Expr) -> Value:
 def all_hold(tests: Iterable[exp.Expr]) -> pl.Expr:
     """True where every test is true; never null."""
     return pl.all_horizontal([condition(test, _leaf_value).expr for test in tests]).fill_null(False)
+
+
+def frame_columns(trees: Iterable[exp.Expr]) -> frozenset[str]:
+    return frozenset(name for tree in trees for leaf in leaves(tree) for name in leaf.value.columns)
 
 
 def _leaf_value(node: exp.Expr) -> Value | None:
