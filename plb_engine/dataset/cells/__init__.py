@@ -1,0 +1,1 @@
+"""Stored cells to typed values. Every expression here is total, and reads one row at a time."""

@@ -1,0 +1,115 @@
+"""Dates and timestamps. A cell is tried against fixed spellings, so no row decides how another is read."""
+
+from datetime import datetime
+
+import polars as pl
+
+from plb_engine.dataset.cells.numbers import clean_float
+from plb_engine.dataset.cells.shortcuts import apply, quick_then
+from plb_engine.dataset.cells.text import from_microseconds, is_calendar, only, spelt, stored_date, stored_timestamp
+
+SERIAL_FORMATS = {"excel": (25569, 86_400_000), "unix": (0, 1000), "unix_ms": (0, 1)}
+"""For dates kept as numbers: the number of 1970-01-01, and the milliseconds in a step."""
+
+_TIMESTAMP = pl.Datetime("us")
+_ISO = r"^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?Z?$"
+_CLOCK = (
+    r"(?i)(?:T|,?\s+)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9])(?:[.,](?<part>[0-9]+))?)?"
+    r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>[01][0-9]):?(?<minutes>[0-5][0-9])?)?$"
+)
+_SPELLINGS = {
+    "%Y %m %d": r"^[0-9]{4} [0-9]{1,2} [0-9]{1,2}$",
+    "%Y%m%d": r"^[12][0-9]{7}$",
+    "%d %b %Y": r"^[0-9]{1,2} [a-z]{3} [0-9]{4}$",
+    "%b %d %Y": r"^[a-z]{3} [0-9]{1,2} [0-9]{4}$",
+    "%Y %b %d": r"^[0-9]{4} [a-z]{3} [0-9]{1,2}$",
+}
+
+
+def clean_timestamp(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, decimal: str | None) -> pl.Expr:
+    if is_calendar(dtype):
+        return stored_timestamp(cells, dtype)
+    if pattern in SERIAL_FORMATS:
+        origin, step = SERIAL_FORMATS[pattern]
+        number = clean_float(cells, dtype, decimal)
+        milliseconds = ((number - origin) * step).round().clip(-1e15, 1e15).cast(pl.Int64, strict=False)
+        written = clean_timestamp(only(number.is_null(), cells), dtype, None, decimal)
+        return pl.coalesce(from_microseconds(milliseconds * 1000), written)
+
+    def quick(text: pl.Expr) -> pl.Expr:
+        return _iso(text) if pattern is None else _as_declared(text, pattern)
+
+    return quick_then(quick, lambda text: _thorough(text, pattern), spelt(cells, dtype), _TIMESTAMP)
+
+
+def clean_date(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, decimal: str | None) -> pl.Expr:
+    return stored_date(cells) if dtype == pl.Date else clean_timestamp(cells, dtype, pattern, decimal).dt.date()
+
+
+def is_usable_format(pattern: str) -> bool:
+    """Whether a pattern can read back the year and month that it writes."""
+    try:
+        written = apply(lambda cell: cell.dt.to_string(pattern), pl.Series([datetime(2024, 11, 23)], dtype=_UTC))
+        moment = apply(lambda text: _as_declared(text, pattern), written).item()
+    except pl.exceptions.PolarsError:
+        return False
+    return moment is not None and moment.year == 2024
+
+
+_UTC = pl.Datetime("us", "UTC")
+
+
+def _parsed(text: pl.Expr, pattern: str) -> pl.Expr:
+    return from_microseconds(text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical())
+
+
+def _iso(text: pl.Expr) -> pl.Expr:
+    plain = only(text.str.contains(_ISO), text).str.strip_suffix("Z").str.replace("T", " ", literal=True)
+    return _parsed(plain, "%Y-%m-%d %H:%M:%S%.f")
+
+
+def _as_declared(text: pl.Expr, pattern: str) -> pl.Expr:
+    """`%Y` would take the 24 of 01/02/24 for the year 24, so early years are unreadable."""
+    moment = _parsed(text.str.strip_chars(), pattern.replace(".%f", "%.f"))
+    return only(moment >= datetime(1000, 1, 1), moment)
+
+
+def _thorough(text: pl.Expr, pattern: str | None) -> pl.Expr:
+    text = text.str.strip_chars()
+    day_text = text.str.replace(_CLOCK, "")
+    day = _unambiguous_day(day_text)
+    if pattern is None:
+        return from_microseconds(day.to_physical() + _time_of_day(text))
+    day = pl.coalesce(_as_declared(day_text, pattern), day)
+    return pl.coalesce(_as_declared(text, pattern), from_microseconds(day.to_physical() + _time_of_day(text)))
+
+
+def _unambiguous_day(text: pl.Expr) -> pl.Expr:
+    """Dates with the year first or the month in words, and four digits to the year."""
+    words = (
+        text.str.to_lowercase()
+        .str.replace(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+", "")
+        .str.replace(r"([0-9])(?:st|nd|rd|th)\b", "${1}")
+        .str.replace(
+            r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)ber)?", " ${1} "
+        )
+        .str.replace_all(r"([0-9 ])[-/.,\s年月日]+", "${1} ")
+        .str.strip_chars()
+    )
+    return pl.coalesce(_parsed(only(words.str.contains(shape), words), form) for form, shape in _SPELLINGS.items())
+
+
+def _time_of_day(text: pl.Expr) -> pl.Expr:
+    """Microseconds from midnight UTC, or 0 where no time is written."""
+
+    def field(name: str) -> pl.Expr:
+        return pl.field(name).cast(pl.Int64, strict=False).fill_null(0)
+
+    half = pl.field("half").str.to_lowercase()
+    hour = (
+        pl.when(half.is_null()).then(field("hour")).otherwise(field("hour") % 12 + (half == "pm").cast(pl.Int64) * 12)
+    )
+    offset = (field("hours") * 60 + field("minutes")) * pl.when(pl.field("sign") == "-").then(-1).otherwise(1)
+    part = pl.field("part").str.pad_end(6, "0").str.head(6).cast(pl.Int64, strict=False).fill_null(0)
+    total = ((hour * 60 + field("minute") - offset) * 60 + field("second")) * 1_000_000 + part
+    return text.str.extract_groups(_CLOCK).struct.with_fields(total.alias("total")).struct.field("total").fill_null(0)

@@ -1,0 +1,71 @@
+"""Cells that are matched and not measured: categories, `missing` codes and the ids of people."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from plb_engine.dataset.cells.numbers import float_of_text, whole_of_text
+from plb_engine.dataset.cells.shortcuts import Reading, apply, quick_then
+from plb_engine.dataset.cells.text import folded, is_blank, only, spelt, tidied
+from plb_engine.dataset.spec import ColumnSpec, Number
+from plb_sql.facts import OOD
+
+
+def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decimal: str | None) -> pl.Expr:
+    """The first that fits: the label exactly, tidied, without case, or as a number. Otherwise OOD."""
+    enum = column.facts.dtype
+    labels = pl.Series(column.facts.labels, dtype=pl.String)
+    mark = None if dtype.is_numeric() else decimal
+
+    def exact(stored: pl.Expr) -> pl.Expr:
+        return spelt(stored, dtype).cast(enum, strict=False)
+
+    def thorough(stored: pl.Expr) -> pl.Expr:
+        text = spelt(stored, dtype)
+        matches = [_by_key(text, key, labels) for key in (tidied, folded)]
+        unlisted = only(~is_blank(text), pl.lit(OOD))
+        return pl.coalesce(*matches, _by_number(text, column.numbers, mark), unlisted).cast(enum, strict=False)
+
+    return quick_then(exact, thorough, cells, enum)
+
+
+def _by_key(text: pl.Expr, key: Reading, labels: pl.Series) -> pl.Expr:
+    """Labels that share a key cannot be told apart by it, so it matches none of them."""
+    keys = apply(key, labels)
+    alone = keys.is_unique()
+    return key(text).replace_strict(keys.filter(alone), labels.filter(alone), default=None, return_dtype=pl.String)
+
+
+def _by_number(text: pl.Expr, numbers: Sequence[tuple[Number, str]], decimal: str | None) -> pl.Expr:
+    whole = whole_of_text(text, decimal)
+    wholes = {number: label for number, label in numbers if isinstance(number, int)}
+    floats = {float(number): label for number, label in numbers}
+    lookups = [(whole, wholes), (only(whole.is_null(), float_of_text(text, decimal)), floats)]
+    matches = [key.replace_strict(table, default=None, return_dtype=pl.String) for key, table in lookups if table]
+    return pl.coalesce(*matches, pl.lit(None, pl.String))
+
+
+def is_missing_code(cells: pl.Expr, dtype: pl.DataType, codes: Sequence[str | Number], decimal: str | None) -> pl.Expr:
+    text = spelt(cells, dtype)
+    words = apply(folded, pl.Series([code for code in codes if isinstance(code, str)], dtype=pl.String))
+    numbers = [(code, "") for code in codes if not isinstance(code, str)]
+    numbered = _by_number(text, numbers, None if dtype.is_numeric() else decimal).is_not_null()
+    return numbered | folded(text).is_in(words.implode()).fill_null(False)
+
+
+def clean_unit(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Expr:
+    """Ids as text, with one spelling for each whole number. No float is involved, so long ids stay apart."""
+    if dtype.is_numeric():
+        return spelt(cells, dtype)
+
+    def canonical(text: pl.Expr) -> pl.Expr:
+        whole = rf"^(?:\+|(-))?0*([0-9]+)(?:[.{decimal or ''}]0*)?$"
+        text = tidied(only(~is_blank(text), text)).str.replace(whole, "${1}${2}")
+        return pl.when(text == "-0").then(pl.lit("0")).otherwise(text)
+
+    return quick_then(_already_canonical, canonical, spelt(cells, dtype), pl.String())
+
+
+def _already_canonical(text: pl.Expr) -> pl.Expr:
+    """Plain whole numbers, and ASCII that holds a letter and so is not a number. `NaN` has only a and n."""
+    return only(text.str.contains(r"^(?:[1-9][0-9]*|[!-~]*[b-mo-zB-MO-Z][!-~]*)$"), text)

@@ -1,0 +1,21 @@
+"""The SQL inside a dataset file: slices, `per` and constraints."""
+
+from plb_engine.dataset.spec import TableSpec
+from plb_engine.errors import InputError
+from plb_sql.errors import SqlError
+from plb_sql.facts import Table, Value
+
+
+def sql_table(table: TableSpec) -> Table:
+    """A table as SQL sees it, without any rows."""
+    columns = {name: column.facts for name, column in table.columns.items()}
+    return Table(table.name, columns, table.slices, table.unit, table.per, table.max_rows)
+
+
+def compile_setting(sql: str, table: Table, place: str) -> Value:
+    from plb_sql.compiler import compile_expression
+
+    try:
+        return compile_expression(sql, table, origin=place)
+    except SqlError as error:
+        raise InputError(error.reason, place=error.place or place, fix=error.fix) from None

@@ -1,0 +1,72 @@
+"""Parquet files, Arrow files and frames: the sources that Polars scans lazily."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from plb_engine.dataset.formats.reader import SAMPLE_ROWS, pick
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnarReader:
+    place: str
+    frame: pl.LazyFrame
+    columns: Sequence[tuple[str, pl.DataType]]
+    length: int | None = None
+
+    @classmethod
+    def of(cls, place: str, frame: pl.LazyFrame) -> Self:
+        return cls(place, frame, list(frame.collect_schema().items()))
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.frame.select(pl.len()).collect().item()) if self.length is None else self.length
+
+    def read(self, positions: Mapping[str, int], numbers: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
+        yield pick(self.frame, positions)
+
+    def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
+        return pick(self.frame, positions).head(SAMPLE_ROWS).collect()
+
+    def split(self, max_rows: int) -> list[Self]:
+        if self.rows <= max_rows:
+            return [self]
+        step = -(-self.rows // -(-self.rows // max_rows))
+        lengths = {start: min(step, self.rows - start) for start in range(0, self.rows, step)}
+        return [self._range(start, length) for start, length in lengths.items()]
+
+    def _range(self, start: int, length: int) -> Self:
+        return replace(self, frame=self.frame.slice(start, length), length=length)
+
+
+class FrameReader(ColumnarReader):
+    """Rows in memory. A range holds only its own rows, so that a worker is sent no others."""
+
+    def _range(self, start: int, length: int) -> Self:
+        return replace(self, frame=self.frame.slice(start, length).collect().lazy(), length=length)
+
+
+class LazyReader(ColumnarReader):
+    """A caller's own query. It is never split: its row order may change between runs, and ranges would overlap."""
+
+    def split(self, max_rows: int) -> list[Self]:
+        return [self]
+
+
+def open_parquet(path: str) -> ColumnarReader:
+    return ColumnarReader.of(path, pl.scan_parquet(path, glob=False, hive_partitioning=False))
+
+
+def open_arrow(path: str) -> ColumnarReader:
+    with open(path, "rb") as file:
+        is_stream = file.read(6) != b"ARROW1"
+    if is_stream:
+        return FrameReader.of(path, pl.read_ipc_stream(path).lazy())
+    return ColumnarReader.of(path, pl.scan_ipc(path, glob=False, hive_partitioning=False))
+
+
+def open_url(url: str, *, arrow: bool) -> ColumnarReader:
+    return ColumnarReader.of(url, pl.scan_ipc(url) if arrow else pl.scan_parquet(url))

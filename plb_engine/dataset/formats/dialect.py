@@ -1,0 +1,79 @@
+r"""The grammar of delimited text, as regular expressions that Polars runs over whole blocks.
+
+A field is quoted only if a quote opens it and a matching quote closes it just before a separator or a line end.
+Any other quote is text, so every line can be split, and a stray quote as in `5" disk` reaches no other row.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    multiline: bool = True
+
+    @property
+    def _mark(self) -> str:
+        return rf"\x{ord(self.separator):02x}"
+
+    @property
+    def _padding(self) -> str:
+        return "" if self.separator == " " else " *"
+
+    def _field(self, multiline: bool) -> str:
+        barred = "" if multiline else r"\n"
+        return rf'(?:{self._padding}"(?:[^"{barred}]|"")*"{self._padding}|[^{self._mark}\n]*)'
+
+    def is_regular(self, block: bytes) -> bool:
+        """Whether each line is a row and each quote is in its textbook place, so that any CSV reader will agree."""
+        field = rf'(?:"(?:[^"\n]|"")*"|[^"{self._mark}\n]*)'
+        return b'"' not in block or bool(_text(block).str.contains(rf"\A(?:{field}[{self._mark}\n])*\z").item())
+
+    def without_blank_lines(self, block: bytes, width: int) -> bytes:
+        """Drops a regular block's empty lines and lines of bare separators."""
+        kept: bytes = _text(block).str.replace_all(f"(?m)^{self._blank(width)}", "").cast(pl.Binary).item()
+        return kept
+
+    def is_blank(self, records: pl.Series, width: int) -> pl.Series:
+        return records.str.contains(rf"\A{self._blank(width)}\z")
+
+    def _blank(self, width: int) -> str:
+        """In a table of one column, `""` is how writers mark a row whose only cell is empty."""
+        empty = '|""' if width > 1 else ""
+        return rf"(?:[{self._mark} \t]{empty})*\n"
+
+    def records(self, block: bytes) -> pl.Series:
+        """The block cut into rows, each with its line end."""
+        field = self._field(self.multiline)
+        return _text(block).str.extract_all(rf"(?:{field}{self._mark})*{field}\n").explode()
+
+    def fields(self, records: pl.Series) -> pl.Series:
+        """Each row's list of fields, as `cell` takes them."""
+        return records.str.extract_all(rf"{self._field(self.multiline)}[{self._mark}\n]")
+
+    def cell(self, field: pl.Expr) -> pl.Expr:
+        """A field without its separator and its quoting."""
+        text = field.str.head(-1)
+        quoted = text.str.contains(r'\A *"(?:[^"]|"")*" *\z')
+        inside = text.str.strip_chars(" ").str.slice(1).str.head(-1).str.replace_all('""', '"', literal=True)
+        return pl.when(quoted).then(inside).otherwise(text)
+
+    def cells(self, records: pl.Series) -> list[list[str]]:
+        return self.fields(records).list.eval(self.cell(pl.element())).to_list()
+
+    def hides_rows(self, records: pl.Series, width: int) -> pl.Series:
+        """Whether a record spans lines that could as well be rows, which is what two stray quotes produce.
+
+        That is so if its first and last lines each have a row's number of fields, or most of its lines do.
+        """
+        spanning = records.str.count_matches("\n", literal=True) > 1
+        lines = records.filter(spanning).str.strip_suffix("\n").str.split("\n")
+        full = lines.list.eval(pl.element().str.count_matches(self._mark) >= width - 1)
+        suspect = (full.list.first() & full.list.last()) | (2 * full.list.sum() > full.list.len())
+        return spanning.arg_true().filter(suspect)
+
+
+def _text(block: bytes) -> pl.Series:
+    return pl.Series([block], dtype=pl.Binary).cast(pl.String)

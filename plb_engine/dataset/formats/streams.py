@@ -1,0 +1,126 @@
+"""A text file, packed or not, as bounded blocks of whole UTF-8 lines."""
+
+import codecs
+import gzip
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from plb_engine.errors import InputError
+
+PACKED = (".gz", ".zst", ".zip")
+BLOCK_BYTES = 16 * 2**20
+HEAD_BYTES = 256 * 2**10
+MAX_LINE_BYTES = 2**20
+FREE_EXPANSION = 64 * 2**20
+MAX_EXPANSION = 200
+"""An archive may unpack to FREE_EXPANSION bytes, and this many more for each of its own."""
+
+
+def check_expansion(unpacked: int, packed: int, place: str) -> None:
+    if unpacked > FREE_EXPANSION + MAX_EXPANSION * packed:
+        reason = f"The archive unpacks past the limit of 64 MB plus {MAX_EXPANSION} times its size."
+        raise InputError(reason, place=place, fix="If you trust it, unpack it and use the table inside.")
+
+
+def long_line(place: str) -> InputError:
+    return InputError("A line is over the limit of 1 MB.", place=place, fix="Check that the file is a table.")
+
+
+def zip_member(archive: zipfile.ZipFile, place: str) -> str:
+    """The one table in a zip file."""
+    paths = [PurePosixPath(entry.filename) for entry in archive.infolist() if not entry.is_dir()]
+    names = [str(path) for path in paths if not any(part.startswith((".", "__MACOSX")) for part in path.parts)]
+    names = [name for name in names if name.lower().endswith((".csv", ".tsv", ".jsonl", ".ndjson"))] or names
+    if len(names) != 1:
+        fix = "Unpack it, and set `source` to the file or folder that you mean."
+        raise InputError(f"The zip file holds {len(names)} files, and must hold one.", place=place, fix=fix)
+    entry = archive.getinfo(names[0])
+    if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError("The zip file has a password or an unusual compression.", place=place, fix="Unpack it.")
+    return names[0]
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: str
+    encoding: str | None = None
+
+    @property
+    def packing(self) -> str | None:
+        suffix = Path(self.path).suffix.lower()
+        return suffix if suffix in PACKED else None
+
+    def head(self) -> bytes:
+        """The first lines."""
+        with closing(self.blocks(HEAD_BYTES)) as blocks:  # type: ignore[type-var]
+            return next(blocks, b"")
+
+    def estimated_lines(self, head: bytes) -> int:
+        size = Path(self.path).stat().st_size * (5 if self.packing else 1)
+        return max(size, len(head)) * head.count(b"\n") // max(len(head), 1)
+
+    def blocks(self, size: int = 0, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        """Blocks of lines that end in a line feed. Only a plain UTF-8 file can be read from `start` to `end`."""
+        with ExitStack() as stack:
+            packed = stack.enter_context(open(self.path, "rb"))
+            packed.seek(start)
+            stream, offset = self._unpacked(packed, stack), start
+            decoder = codecs.getincrementaldecoder(self.encoding or "utf-8")("backslashreplace")
+            rest, size = b"", size or BLOCK_BYTES
+            while chunk := stream.read(size if end is None else min(size, end - offset)):
+                if self.packing:
+                    check_expansion(offset + len(chunk), packed.tell(), self.path)
+                first, offset = not offset, offset + len(chunk)
+                chunk = self._decoded(decoder, chunk) if self.encoding else chunk
+                block, rest = _whole_lines(rest, chunk.removeprefix(codecs.BOM_UTF8) if first else chunk)
+                if len(rest) > MAX_LINE_BYTES:
+                    raise long_line(self.path)
+                if block:
+                    yield self._checked(block)
+            if rest:
+                yield self._checked(rest + b"\n")
+
+    def _unpacked(self, packed: IO[bytes], stack: ExitStack) -> Any:
+        if self.packing == ".gz":
+            return stack.enter_context(gzip.open(packed))
+        if self.packing == ".zst":
+            import pyarrow
+
+            return stack.enter_context(pyarrow.CompressedInputStream(packed, "zstd"))
+        if self.packing == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(packed))
+            return stack.enter_context(archive.open(zip_member(archive, self.path)))
+        return packed
+
+    def _decoded(self, decoder: codecs.IncrementalDecoder, chunk: bytes) -> bytes:
+        try:
+            return decoder.decode(chunk).encode(errors="backslashreplace")
+        except UnicodeError:
+            raise InputError(f"The file is not {self.encoding} text.", place=self.path, fix=_ENCODINGS) from None
+
+    def _checked(self, block: bytes) -> bytes:
+        """Every block is checked whole, so that a refusal never depends on which columns a query reads."""
+        try:
+            if not block.isascii():
+                block.decode()
+        except UnicodeDecodeError:
+            raise InputError("The file is not UTF-8 text.", place=self.path, fix=_ENCODINGS, code="encoding") from None
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return block
+
+
+_ENCODINGS = (
+    "Name its encoding in the dataset file: `csv: {encoding: cp1252}` for CSV from Excel on Windows, or "
+    "`csv: {encoding: utf-16}` for Excel's Unicode text. `csv: {encoding: utf-8}` lets stray bytes pass."
+)
+
+
+def _whole_lines(rest: bytes, chunk: bytes) -> tuple[bytes, bytes]:
+    """Cut after the last line end. A final carriage return waits, as a line feed may follow it."""
+    cut = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+    return (b"".join((rest, memoryview(chunk)[:cut])), chunk[cut:]) if cut else (b"", rest + chunk)

@@ -1,0 +1,190 @@
+"""A dataset file, or the same settings from Python, becomes a DatasetSpec. No row is read."""
+
+import codecs
+import io
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import polars as pl
+
+from plb_engine.dataset.column_settings import column_spec
+from plb_engine.dataset.expressions import compile_setting, sql_table
+from plb_engine.dataset.formats.frames import as_polars
+from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.spec import Budget, CsvOptions, DatasetSpec, TableSpec
+from plb_engine.documents import Node, read_document
+from plb_sql.facts import Kind
+
+_TABLE_KEYS = ("source", "unit", "columns", "slices", "contribution", "csv", "sheet")
+_DATASET_KEYS = ("name", "budget", "scope", "ledger", "tables", "constraints", *_TABLE_KEYS)
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "pipe": "|", "space": " "}
+
+
+def load_dataset(path: str | Path) -> DatasetSpec:
+    """Read and check a dataset file."""
+    path = Path(path)
+    return replace(_dataset(read_document(path), path.absolute().parent), path=path.absolute())
+
+
+def build_dataset(settings: Mapping[str, object]) -> DatasetSpec:
+    """Check a dataset file's keys given in Python. A `source` may also be a Polars, pandas or Arrow frame."""
+    return _dataset(Node.of(settings, "dataset settings"), Path.cwd())
+
+
+def _dataset(root: Node, folder: Path) -> DatasetSpec:
+    keys = root.mapping(_DATASET_KEYS, required=("name", "source", "budget", "columns"))
+    main = _table(_name(keys["name"]), root, folder)
+    tables = {main.name: main}
+    others = _optional_mapping(keys, "tables")
+    _check_names([(main.name, keys["name"]), *others.items()])
+    for name, node in others.items():
+        node.mapping((*_TABLE_KEYS, "public"), required=("source", "columns"))
+        tables[name] = _table(name, node, folder)
+        _check_same_unit(main, tables[name], node)
+    constraints = keys["constraints"].one_or_more() if "constraints" in keys else []
+    for constraint in constraints:
+        if compile_setting(constraint.text(), sql_table(main), constraint.place).facts.kind is not Kind.BOOL:
+            raise constraint.must_be("conditions", "Write each as you would after WHERE.")
+    return DatasetSpec(
+        name=main.name,
+        scope=_name(keys["scope"]) if "scope" in keys else main.name,
+        budget=_budget(keys["budget"]),
+        tables=tables,
+        ledger=folder / Path(_name(keys["ledger"])).expanduser() if "ledger" in keys else None,
+        constraints=tuple(constraint.text() for constraint in constraints),
+    )
+
+
+def _optional_mapping(keys: Mapping[str, Node], key: str) -> dict[str, Node]:
+    return keys[key].mapping() if key in keys and not keys[key].is_null else {}
+
+
+def _name(node: Node) -> str:
+    if not node.text().strip():
+        raise node.must_be("a name, not blank")
+    return node.text().strip()
+
+
+def _check_names(named: Iterable[tuple[str, Node]]) -> None:
+    """SQL and headers ignore case, so names must differ by more than that."""
+    seen: dict[str, str] = {}
+    for name, node in named:
+        if name.startswith("__") or not name.strip():
+            raise node.error(f"`{name}` is blank or starts with two underscores, which is reserved.", "Rename it.")
+        if header_key(name) in seen:
+            raise node.error(f"The name `{name}` is already taken by `{seen[header_key(name)]}`.", "Rename one.")
+        seen[header_key(name)] = name
+
+
+def _budget(node: Node) -> Budget:
+    keys = node.mapping(("delta", "accounting"), required=("epsilon",))
+    epsilon = keys["epsilon"].fraction()
+    delta = keys["delta"].fraction() if "delta" in keys else Fraction(0)
+    accounting = keys["accounting"].choice(("basic", "rdp", "gdp")) if "accounting" in keys else "basic"
+    if not 0 < epsilon < 1e300:
+        raise keys["epsilon"].must_be("above 0 and finite")
+    if not 0 <= delta < 1:
+        raise keys["delta"].must_be("at least 0 and below 1", "Keep it well under one over the number of people.")
+    if accounting != "basic" and not delta:
+        raise node.error(f"`{accounting}` accounting needs a delta above 0.", "Add, for example, `delta: 1e-6`.")
+    return Budget(epsilon, delta, accounting)
+
+
+def _table(name: str, node: Node, folder: Path) -> TableSpec:
+    keys = node.mapping()
+    columns, slices = keys["columns"].mapping(), _optional_mapping(keys, "slices")
+    _check_names([*columns.items(), *slices.items()])
+    public = "public" in keys and keys["public"].boolean()
+    if public and (private := [keys[key] for key in ("unit", "contribution") if key in keys]):
+        raise private[0].error(f"A public table takes no `{private[0].key}`.", "Remove it, or remove `public`.")
+    unit, per = (None, None) if public else _unit(node, columns, slices)
+    table = TableSpec(
+        name=name,
+        source=_source(keys["source"], [*columns, unit or ""]),
+        columns={column: column_spec(column, entry, folder) for column, entry in columns.items()},
+        unit=unit,
+        per=per.text() if per else None,
+        public=public,
+        max_rows=_max_rows(keys["contribution"], unit) if "contribution" in keys else None,
+        slices={label: sql.text() for label, sql in slices.items()},
+        csv=_csv(keys["csv"]) if "csv" in keys else CsvOptions(),
+        sheet=keys["sheet"].text() if "sheet" in keys else None,
+        folder=folder,
+        place=keys["source"].place,
+    )
+    if not table.stored_columns:
+        raise keys["columns"].must_be("a mapping of at least one column")
+    for sql in [*slices.values(), *([per] if per else [])]:
+        compile_setting(sql.text(), sql_table(table), sql.place)
+    return table
+
+
+def _source(node: Node, wanted: list[str]) -> tuple[str, ...] | pl.DataFrame | pl.LazyFrame:
+    if (frame := as_polars(node.value, wanted, node.place)) is not None:
+        return frame
+    if not node.one_or_more():
+        raise node.must_be("a file, a glob, a folder or a list of them")
+    return tuple(_name(item) for item in node.one_or_more())
+
+
+def _unit(table: Node, columns: Iterable[str], slices: Iterable[str]) -> tuple[str | None, Node | None]:
+    node = table.mapping().get("unit")
+    if node is None or node.is_null:
+        fix = "Add `unit: COLUMN` with the column that names a person, or `unit: row` if each person has one row."
+        raise (node or table).error("`unit` must say who is protected.", fix)
+    if not node.is_mapping and _name(node) == "row":
+        return None, None
+    keys = node.mapping(("per",), required=("column",)) if node.is_mapping else {"column": node}
+    name = _name(keys["column"])
+    if name.startswith("__") or header_key(name) in map(header_key, slices):
+        raise node.must_be("a column of the source, not a slice or a reserved name")
+    return next((column for column in columns if header_key(column) == header_key(name)), name), keys.get("per")
+
+
+def _max_rows(node: Node, unit: str | None) -> int | None:
+    limit = node.mapping((), required=("max_rows",))["max_rows"].whole(minimum=1)
+    if limit > 2**31:
+        raise node.error("`max_rows` is over the limit of 2,147,483,648.", "Remove it for an automatic bound.")
+    if unit is None and limit > 1:
+        fix = "Set `unit` to the column that names a person, or remove `contribution`."
+        raise node.error("`unit: row` protects single rows, so it cannot cover a person with several.", fix)
+    return limit if unit else None
+
+
+def _check_same_unit(main: TableSpec, other: TableSpec, node: Node) -> None:
+    if not other.public and (bool(other.unit), bool(other.per)) != (bool(main.unit), bool(main.per)):
+        fix = "Give every private table a unit column, or none; and give every one `per`, or none."
+        raise node.error(f"`{other.name}` and `{main.name}` share a budget but protect different units.", fix)
+
+
+def _csv(node: Node) -> CsvOptions:
+    keys = node.mapping(("separator", "decimal", "encoding", "header", "multiline"))
+    return CsvOptions(
+        separator=_separator(keys["separator"]) if "separator" in keys else None,
+        decimal=keys["decimal"].choice((".", ",")) if "decimal" in keys else None,
+        encoding=_encoding(keys["encoding"]) if "encoding" in keys else None,
+        header=_header(keys["header"]) if "header" in keys else True,
+        multiline=keys["multiline"].boolean() if "multiline" in keys else None,
+    )
+
+
+def _separator(node: Node) -> str:
+    separator = _SEPARATOR_NAMES.get(node.text(), node.text())
+    if len(separator) != 1 or not separator.isascii() or separator.isalnum() or separator in '"\r\n':
+        raise node.must_be("one punctuation mark", 'Write it in quotes, as in ";", or write tab.')
+    return separator
+
+
+def _encoding(node: Node) -> str:
+    try:
+        return codecs.lookup(io.TextIOWrapper(io.BytesIO(), node.text()).encoding).name
+    except (LookupError, ValueError):
+        raise node.must_be("the name of an encoding", "Common ones are utf-8, cp1252 and utf-16.") from None
+
+
+def _header(node: Node) -> bool | int | tuple[str, ...]:
+    if node.is_list:
+        return tuple(name.text() for name in node.items())
+    return node.whole(minimum=1) if node.is_number else node.boolean()

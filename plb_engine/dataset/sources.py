@@ -1,0 +1,119 @@
+"""A table's rows: opened and checked once, cut into shards, and scanned as cleaned frames."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from itertools import groupby
+
+import polars as pl
+
+from plb_engine.dataset.cells.numbers import fits_int64
+from plb_engine.dataset.cleaning import Cleaner, unreadable_column
+from plb_engine.dataset.failures import reading
+from plb_engine.dataset.fingerprint import fingerprint
+from plb_engine.dataset.formats.columnar import ColumnarReader
+from plb_engine.dataset.parts import Part, open_parts
+from plb_engine.dataset.sample_check import check_sample
+from plb_engine.dataset.spec import TableSpec
+from plb_sql.facts import Kind
+
+__all__ = ["Shard", "Size", "Source", "open_source", "reading", "scan", "unreadable_column"]
+
+_BYTES_A_CELL = {Kind.BOOL: 1, Kind.CATEGORY: 4, Kind.DATE: 4, Kind.TEXT: 32}
+
+
+@dataclass(frozen=True)
+class Size:
+    """An estimate for the operator's side only: it is not private."""
+
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Some of a table's rows. It can be pickled, and holds paths rather than rows unless they are only in memory."""
+
+    table: TableSpec
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    table: TableSpec
+    parts: Sequence[Part]
+
+    @property
+    def integer_units(self) -> bool:
+        """Whether every file stores the unit as integers that fit Int64."""
+        unit = self.table.unit
+        return unit is not None and all(fits_int64(part.dtype(unit)) for part in self.parts)
+
+    @cached_property
+    def size(self) -> Size:
+        """The rows, and their bytes with every declared column cleaned."""
+        with reading(self.table.place):
+            rows = sum(part.reader.rows for part in self.parts)
+        unit = 0 if self.table.unit is None else 8 if self.integer_units else 32
+        return Size(rows, rows * (unit + sum(_BYTES_A_CELL.get(c.facts.kind, 8) for c in self.table.columns.values())))
+
+    def fingerprint(self) -> str:
+        """A hash of the content, whatever the files' names, order and times. It must never be exported."""
+        return fingerprint(self.table, self.parts)
+
+    def whole(self) -> list[Shard]:
+        return [self._shard(self.parts)]
+
+    def shards(self, max_rows: int) -> list[Shard]:
+        """Shards of about `max_rows` rows at most. One that cannot be split is still scanned in bounded batches."""
+        groups: list[list[Part]] = [[]]
+        rows = 0
+        for piece in (piece for part in self.parts for piece in part.split(max_rows)):
+            if groups[-1] and rows + piece.reader.rows > max_rows:
+                groups.append([])
+                rows = 0
+            groups[-1].append(piece)
+            rows += piece.reader.rows
+        return [self._shard(group) for group in groups]
+
+    def _shard(self, parts: Sequence[Part]) -> Shard:
+        return Shard(replace(self.table, source=()), parts)
+
+
+def open_source(table: TableSpec) -> Source:
+    """Find the files and their columns, and refuse a source that would be misread."""
+    parts = open_parts(table, table.stored_columns)
+    with reading(table.place):
+        check_sample(table, parts)
+    return Source(table, parts)
+
+
+def scan(
+    shard: Shard, columns: Collection[str], *, integer_units: bool, period: date | None = None, flags: bool = True
+) -> Iterator[pl.LazyFrame]:
+    """A shard's cleaned rows, in at least one frame. Collect each inside `reading`.
+
+    The frames hold `columns`, UNIT if the table has one, PERIOD if it has `per` and `period` is not given, and with
+    `flags` an `unreadable_column` for each number, date and boolean column. Rows with no unit or period are left out.
+    """
+    clean = Cleaner(shard.table, columns, integer_units=integer_units, period=period, flags=flags)
+    names = clean.stored_columns
+    lazy = [part for part in shard.parts if isinstance(part.reader, ColumnarReader)]
+    by_types = groupby(lazy, key=lambda part: [part.dtype(name) for name in names])
+    frames = [clean(pl.concat([rows for part in alike for rows in part.read(names, {})])) for _, alike in by_types]
+    if frames:
+        yield pl.concat(frames)
+    for part in shard.parts:
+        if not isinstance(part.reader, ColumnarReader):
+            yield from map(clean, part.read(names, _number_types(shard.table)))
+
+
+def _number_types(table: TableSpec) -> dict[str, pl.DataType]:
+    """The columns that a text reader may parse itself, which is faster and gives the same values."""
+    kinds = (Kind.INT,) if table.csv.decimal == "," else (Kind.INT, Kind.FLOAT)
+    return {
+        name: column.facts.dtype
+        for name, column in table.columns.items()
+        if column.facts.kind in kinds and name != table.unit and not column.missing
+    }
