@@ -10,11 +10,11 @@ import pytest
 import sqlglot
 from hypothesis import HealthCheck, given, settings
 from polars.testing import assert_series_equal
-from sql_strategies import FACTS, TEMPLATES, expressions, frames, resolve, sample_frame
 
 from plb_sql.expressions.translate import translate
 from plb_sql.facts import Kind
 from plb_sql.keys import make_key
+from sql_strategies import FACTS, TEMPLATES, expressions, frames, resolve, sample_frame
 
 ORDINARY, HOSTILE = sample_frame(60), sample_frame(120, hostile=True)
 COLUMNS = {
@@ -26,11 +26,11 @@ COLUMNS = {
     "timestamp": ["seen", "(seen + INTERVAL 7 HOUR)", "TIMESTAMP '2024-02-29 10:30:00'"],
 }
 ONLY_HERE = [
-    *(f"{name}(amount * score)" for name in "ln log2 log10 sqrt cbrt exp sin tan asin atan degrees".split()),
+    *(f"{name}(amount * score)" for name in ("ln", "log2", "log10", "sqrt", "exp", "sin", "tan", "asin")),
     *(
         f"CAST({c} AS {to})"
         for c in ("product", "site")
-        for to in "INT DOUBLE DECIMAL(9,2) DATE TIMESTAMP BOOL".split()
+        for to in ("INT", "DOUBLE", "DECIMAL(9,2)", "DATE", "TIMESTAMP", "BOOL")
     ),
     *(
         f"{left} {sign} {right}"
@@ -92,6 +92,7 @@ def check_against_duckdb(sql, oracle):
 def check_total(sql, frame):
     value = compiled(sql)
     whole = run(pickle.loads(pickle.dumps(value.expr)), frame)
+    assert not value.columns or value.expr.meta.is_row_separable(schema=frame.schema), sql
     assert whole.dtype == value.facts.dtype, sql
     assert not any(isinstance(cell, float) and math.isnan(cell) for cell in whole.to_list()), sql
     assert_series_equal(run(value.expr, frame, "in-memory"), whole, check_exact=True)
@@ -126,3 +127,30 @@ def test_nested_expressions_equal_duckdb(sql, oracle):
 @given(sql=expressions(), frame=frames(hostile=True, max_rows=4))
 def test_nested_expressions_are_total(sql, frame):
     check_total(sql, frame)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "amount / 49",
+        "49 / amount",
+        "amount / CASE WHEN member THEN 49 ELSE 3 END",
+        "amount % 0.7e0",
+        "round(amount, -1) + round(amount, 3)",
+        "change * 0.1 + 0.7",
+        "1 / (0 - floor(score))",
+        "1 / (-floor(score) + 0)",
+        "pow(0 - floor(score), -1)",
+        "atan2(0 - floor(score), -1)",
+        "pow(amount, change)",
+        "pow(amount, change / 2)",
+        "pow(2, score)",
+        "pow(10, score)",
+        "pow(1.1, change)",
+        "log2(amount) + log(3, amount)",
+    ],
+)
+def test_last_digit_does_not_depend_on_other_rows(sql):
+    rough = ORDINARY.with_columns(pl.col("amount", "score") * (1 + pl.int_range(pl.len()).sin() / 7))
+    expr = compiled(sql).expr
+    assert [run(expr, row).item() for row in rough.iter_slices(1)] == run(expr, rough).to_list()

@@ -8,7 +8,7 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.expressions import spans
-from plb_sql.expressions.conversions import floating, number
+from plb_sql.expressions.conversions import floating, number, without_negative_zero
 from plb_sql.expressions.rules import Function, Rules
 from plb_sql.expressions.spans import EVERYTHING, Span
 from plb_sql.expressions.term import Build, Term, derive, without_nan
@@ -70,6 +70,8 @@ def _tame(span: Span) -> Span:
 def divide(left: Term, right: Term) -> Term:
     left, right = floating(left), floating(right)
     span = EVERYTHING if spans.holds_zero(right.span) else spans.corners(operator.truediv, left.span, right.span)
+    if not right.constant:
+        right = derive(Kind.FLOAT, without_negative_zero, right)
     return derive(Kind.FLOAT, _guarded(quotient, left, right), left, right, span=span, repeats=True)
 
 
@@ -126,9 +128,8 @@ def _whole_remainder(a: pl.Expr, b: pl.Expr) -> pl.Expr:
 
 
 def _float_remainder(a: pl.Expr, b: pl.Expr) -> pl.Expr:
-    left_over = (a - quotient(a, b).truncate() * b).abs()
-    within = pl.when(left_over < b.abs()).then(left_over * a.sign())
-    return pl.when(a.abs() < b.abs()).then(a).otherwise(within)
+    left_over = without_nan(a - quotient(a, b).truncate() * b).abs().clip(upper_bound=b.abs())
+    return pl.when(a.abs() < b.abs()).then(a).otherwise(left_over * a.sign())
 
 
 def _signed(build: Build, term: Term, span: Span) -> Term:

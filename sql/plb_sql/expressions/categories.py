@@ -10,6 +10,9 @@ from plb_sql.expressions.spans import to_position, union
 from plb_sql.expressions.term import Build, Term, as_term, derive
 from plb_sql.facts import OOD, Facts, Kind, Scalar, Value
 
+_SHORT_TABLE = 256
+"""Up to this length, an array literal is a few times as fast as a hash table."""
+
 
 def is_number(value: object) -> bool:
     return type(value) in (int, float)
@@ -22,7 +25,7 @@ def is_numeric(facts: Facts) -> bool:
 def find_label(facts: Facts, wanted: Scalar) -> str | None:
     """The declared label that a literal means: spelt exactly, or else the only one that matches loosely."""
     spelt, values = str(wanted), facts.values or ()
-    if isinstance(wanted, str) and wanted in values:
+    if isinstance(wanted, str) and (wanted in values or wanted == OOD):
         return wanted
     number = wanted if is_number(wanted) else pl.Series([spelt.strip()]).cast(pl.Float64, strict=False).item()
     folded = spelt.strip().lower()
@@ -41,7 +44,9 @@ def require_label(facts: Facts, wanted: Scalar) -> str:
 
 def look_up(codes: pl.Expr, table: pl.Series) -> pl.Expr:
     """The table's entry at each code, or NULL. Unlike `gather`, this streams."""
-    return pl.lit(table.implode()).first().list.get(codes, null_on_oob=True)
+    if len(table) <= _SHORT_TABLE and table.dtype.is_integer():
+        return pl.lit(table.to_list(), pl.Array(table.dtype, len(table))).arr.get(codes, null_on_oob=True)
+    return codes.replace_strict(pl.int_range(len(table), eager=True), table, default=None, return_dtype=table.dtype)
 
 
 def numbers_of(category: Term) -> Term:

@@ -13,7 +13,7 @@ from plb_sql.expressions.comparisons import equal, placed
 from plb_sql.expressions.conversions import alike, boolean
 from plb_sql.expressions.rules import Form, Function, Rules, Visit, check_slots
 from plb_sql.expressions.term import Build, Term, assemble, derive, literal, with_span
-from plb_sql.facts import OOD, Facts, Kind
+from plb_sql.facts import Facts, Kind
 
 _CHAIN = 32
 """The most WHENs nested in one another; Polars recurses through them."""
@@ -25,7 +25,7 @@ def _shared_category(branches: Sequence[Term]) -> Facts | None:
     if len(facts) != 1 or (category := facts.pop()).kind is not Kind.CATEGORY:
         return None
     constants = [branch.constant for branch in branches if branch.constant is not None]
-    fits = categories.is_number if categories.is_numeric(category) else lambda c: isinstance(c, str) and c != OOD
+    fits = categories.is_number if categories.is_numeric(category) else lambda c: isinstance(c, str)
     return categories.extended(category, constants) if all(map(fits, constants)) else None
 
 

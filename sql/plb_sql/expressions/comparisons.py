@@ -10,10 +10,12 @@ from sqlglot import exp
 
 from plb_sql.errors import SqlError
 from plb_sql.expressions import categories
-from plb_sql.expressions.conversions import alike, boolean
+from plb_sql.expressions.conversions import alike, boolean, number
 from plb_sql.expressions.rules import Form, Function, Rules, Visit
 from plb_sql.expressions.term import Build, Term, derive, literal
 from plb_sql.facts import OOD, Kind
+
+_WHOLE = re.compile(r"([+-]?[0-9]{1,40})(\.0*)?")
 
 
 def negate(term: Term) -> Term:
@@ -59,13 +61,13 @@ def _among(term: Term, constants: Sequence[Term]) -> Term:
 def _is_in(term: Term, values: Sequence[object]) -> Term:
     if len(values) == 1:
         return derive(Kind.BOOL, lambda x: x == pl.lit(values[0], term.facts.dtype), term)
-    return derive(Kind.BOOL, lambda x: x.is_in(pl.Series(values, dtype=term.facts.dtype).implode()), term)
+    return derive(Kind.BOOL, lambda x: x.is_in(pl.lit(list(values), pl.List(term.facts.dtype))), term)
 
 
 def _person(constant: object) -> str:
     """A literal id in the unit column's spelling, in which 7, 7.0 and ' 7' are one person."""
     spelt = str(constant).strip()
-    return str(int(whole[1])) if (whole := re.fullmatch(r"([+-]?[0-9]{1,40})(\.0*)?", spelt)) else spelt
+    return str(int(whole[1])) if (whole := _WHOLE.fullmatch(spelt)) else spelt
 
 
 def is_in(term: Term, *options: Term) -> Term:
@@ -85,8 +87,12 @@ def ordered(compare: Build, left: Term, right: Term) -> Term:
 
 
 def _declared_spelling(term: Term, other: Term) -> Term:
-    if other.kind is Kind.CATEGORY and isinstance(term.constant, str):
+    if not isinstance(term.constant, str):
+        return term
+    if other.kind is Kind.CATEGORY:
         return literal(categories.find_label(other.facts, term.constant) or term.constant)
+    if other.unit is not None and _WHOLE.fullmatch(term.constant.strip()):
+        return number(term)
     return term
 
 
@@ -95,10 +101,8 @@ def placed(term: Term) -> Term:
     return derive(Kind.TEXT, lambda x: x.replace(OOD, None), term) if term.may_be_ood else term
 
 
-def _between(node: exp.Between, visit: Visit) -> Term:
-    term, low, high = (visit(node.args[slot]) for slot in ("this", "low", "high"))
-    orders = [(low, high), (high, low)] if node.args.get("symmetric") else [(low, high)]
-    return either(*(both(ordered(operator.ge, term, a), ordered(operator.le, term, b)) for a, b in orders))
+def _between(term: Term, low: Term, high: Term) -> Term:
+    return both(ordered(operator.ge, term, low), ordered(operator.le, term, high))
 
 
 def _is(node: exp.Is, visit: Visit) -> Term:
@@ -125,6 +129,6 @@ RULES: Rules = {
     exp.GT: Function(partial(ordered, operator.gt)),
     exp.GTE: Function(partial(ordered, operator.ge)),
     exp.In: Function(is_in),
-    exp.Between: Form(_between, "this low high symmetric"),
+    exp.Between: Function(_between, "this low high"),
     exp.Is: Form(_is, "this expression negate"),
 }

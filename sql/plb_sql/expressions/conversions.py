@@ -1,5 +1,6 @@
 """Conversions between kinds, both those that CAST asks for and those that SQL makes unasked."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import polars as pl
 
 from plb_sql.errors import SqlError
 from plb_sql.expressions import categories
-from plb_sql.expressions.spans import DAY, LIMITS, is_finite
+from plb_sql.expressions.spans import DAY, LIMITS
 from plb_sql.expressions.term import Term, derive, literal, without_nan
 from plb_sql.facts import Facts, Kind
 
@@ -81,8 +82,8 @@ def day(term: Term) -> Term:
     term = moment(term)
     if term.kind is Kind.DATE:
         return term
-    span = (term.span[0] // DAY, term.span[1] // DAY) if is_finite(term.span) else term.span
-    return derive(Kind.DATE, lambda x: x.dt.date(), term, span=span)
+    first, last = (end // DAY if math.isfinite(end) else end for end in term.span)
+    return derive(Kind.DATE, lambda x: x.dt.date(), term, span=(first, last))
 
 
 def position(term: Term) -> Term:
@@ -124,6 +125,7 @@ def _spell_float(x: pl.Expr, scale: int | None) -> pl.Expr:
 
 
 def without_negative_zero(x: pl.Expr) -> pl.Expr:
+    """Needed wherever the sign of a zero would show: Polars gives `0 - x` a sign that depends on the chunk's length."""
     return x.replace(0.0, 0.0)
 
 
@@ -173,8 +175,7 @@ def alike(terms: Sequence[Term]) -> list[Term]:
     if kinds == {Kind.BOOL}:
         return [boolean(term) for term in terms]
     if kinds & set(MOMENTS):
-        moments = [moment(term) for term in terms]
-        return moments if all(term.kind is Kind.DATE for term in moments) else [timestamp(term) for term in moments]
+        return [(timestamp if Kind.TIMESTAMP in kinds else day)(term) for term in terms]
     if kinds & {Kind.BOOL, *NUMBERS} or (leaders and all(categories.is_numeric(term.facts) for term in leaders)):
         numbers = [number(term) for term in terms]
         return numbers if all(term.kind is Kind.INT for term in numbers) else [floating(term) for term in numbers]

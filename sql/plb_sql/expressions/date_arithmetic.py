@@ -7,8 +7,9 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.errors import SqlError
-from plb_sql.expressions.arithmetic import combine, divide_whole, negative
+from plb_sql.expressions.arithmetic import combine, divide, divide_whole, negative
 from plb_sql.expressions.conversions import MOMENTS, day, in_calendar, mismatch, moment, number, position, timestamp
+from plb_sql.expressions.rounding import to_digits
 from plb_sql.expressions.rules import Form, Function, Rules, Visit, check_slots, constant_text
 from plb_sql.expressions.spans import DAY, EVERYTHING, is_finite
 from plb_sql.expressions.term import Term, derive, image, literal, monotonic
@@ -96,7 +97,25 @@ def _plus(node: exp.Add | exp.Sub | exp.DateAdd, visit: Visit) -> Term:
         for count, unit in interval:
             left = _shift(left, negative(count) if subtract else count, unit)
         return left
+    if subtract and (bucket := _bucket(left, second.unnest(), visit)):
+        return bucket
     return _minus(left, visit(second)) if subtract else _add(left, visit(second))
+
+
+def _bucket(term: Term, taken: exp.Expr, visit: Visit) -> Term | None:
+    """`x - x % 20` on floats, spelt so that its buckets can be listed."""
+    if term.kind is not Kind.FLOAT or not isinstance(taken, exp.Mod) or not isinstance(taken.expression, exp.Literal):
+        return None
+    width = number(visit(taken.expression))
+    # Visiting an operand that then proves to differ, and so again, would double the work at each level.
+    if (
+        taken.this.find(exp.Mod)
+        or width.kind is not Kind.INT
+        or not width.constant
+        or not visit(taken.this).expr.meta.eq(term.expr)
+    ):
+        return None
+    return combine(operator.mul, to_digits(pl.Expr.truncate, divide(term, width)), width)
 
 
 def _add(left: Term, right: Term) -> Term:

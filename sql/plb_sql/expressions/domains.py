@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import polars as pl
 
 from plb_sql.expressions.spans import Span, is_finite, to_position
 from plb_sql.facts import OOD, Facts, Kind
+
+SMALL = 4_096
+"""Domains up to this size are worked out at once, to tighten bounds. Larger ones wait until a key needs them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,12 @@ Domain = Callable[[int], Outcomes | None]
 
 def unknown(limit: int) -> None:
     """The domain of continuous and unbounded values."""
+
+
+def remembered(domain: Domain) -> Domain:
+    """Keeps small results only, so that a chain of operations on a large domain holds one list at a time."""
+    small = cache(domain)
+    return lambda limit: small(limit) if limit <= SMALL else domain(limit)
 
 
 def listed(values: pl.Series, source: Hashable = None) -> Outcomes:
@@ -64,8 +73,12 @@ def evaluated(build: Callable[..., pl.Expr], domains: Sequence[Domain], limit: i
         sources.setdefault(operand.source, []).append(operand.values.alias(str(position)))
     frames = [pl.DataFrame(columns) for columns in sources.values()]
     if len(frames) > 1:
+        # Counting is quicker than removing repeats, and is all that a refusal needs.
+        counts = [max(frame.to_series().drop_nulls().n_unique(), 1) for frame in frames]
+        if math.prod(counts) > limit:
+            return None
         frames = [frame.unique() for frame in frames]
-        if math.prod(max(frame.height - 1, 1) for frame in frames) > limit or len(frames) > math.log2(limit):
+        if math.prod(frame.height for frame in frames) > 2 * limit:
             return None
     combinations = reduce(lambda left, right: left.join(right, how="cross"), frames)
     values = combinations.select(build(*(pl.col(str(position)) for position in range(len(domains))))).to_series()

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from plb_sql.expressions import spans
 from plb_sql.expressions.arithmetic import divide
-from plb_sql.expressions.conversions import floating
+from plb_sql.expressions.conversions import floating, without_negative_zero
 from plb_sql.expressions.rules import Function, Rules
 from plb_sql.expressions.spans import EVERYTHING, Span
 from plb_sql.expressions.term import Build, Term, derive, image, literal, without_nan
@@ -34,7 +34,9 @@ def _monotonic(function: Build, term: Term, *, defined: Span = EVERYTHING, repea
 
 
 def _ranging(function: Build, span: Span, *terms: Term) -> Term:
-    return derive(Kind.FLOAT, lambda *xs: without_nan(function(*xs)), *map(floating, terms), span=span)
+    return derive(
+        Kind.FLOAT, lambda *xs: without_nan(function(*map(without_negative_zero, xs))), *map(floating, terms), span=span
+    )
 
 
 def _log2(x: pl.Expr) -> pl.Expr:
@@ -62,6 +64,7 @@ def _raised(base: pl.Expr, exponent: pl.Expr) -> pl.Expr:
 def _power(base: Term, exponent: Term) -> Term:
     base, exponent = floating(base), floating(exponent)
     span = _power_span(base, exponent)
+    base = derive(Kind.FLOAT, without_negative_zero, base)
     if exponent.constant is None:
         return derive(Kind.FLOAT, _raised, base, exponent, span=span, repeats=True)
     return derive(Kind.FLOAT, lambda x: without_nan(x.pow(exponent.constant)), base, span=span)

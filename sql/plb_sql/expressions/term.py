@@ -1,9 +1,10 @@
 """A value together with what translation knows about it, and the one way to derive a value from others."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -14,11 +15,10 @@ from plb_sql.expressions.domains import Domain, Outcomes
 from plb_sql.expressions.spans import EVERYTHING, Span, to_bounds, to_position
 from plb_sql.facts import OOD, Facts, Kind, Scalar, Value
 
-MAX_SIZE = 5_000
+MAX_SIZE = 10_000
 """Operations in one expression, with its slices written out."""
-_LISTED_VALUES = 4_096
-"""Domains up to this size are worked out at once, to tighten bounds. Larger ones wait until a key needs them."""
-_REPEATABLE_SIZE = 3
+_SEARCHED_SIZE = 64
+"""Larger expressions are evaluated over small domains only, which limits both time and recursion."""
 _KINDS = {bool: Kind.BOOL, int: Kind.INT, float: Kind.FLOAT, str: Kind.TEXT, date: Kind.DATE, datetime: Kind.TIMESTAMP}
 
 Build = Callable[..., pl.Expr]
@@ -59,7 +59,7 @@ def as_term(value: Value) -> Term:
     elif facts.kind not in (Kind.TEXT, Kind.CATEGORY) and (ends := facts.bounds or facts.values):
         span = (to_position(min(ends)), to_position(max(ends)))
     source = (value.expr.meta.output_name(), facts) if value.expr.meta.is_column() else object()
-    domain = cache(partial(domains.declared, facts, source=source))
+    domain = domains.remembered(partial(domains.declared, facts, source=source))
     may_be_ood = facts.kind is Kind.CATEGORY or OOD in (facts.values or ())
     return Term(value.expr, facts, value.columns, span, domain, may_be_ood=may_be_ood)
 
@@ -101,7 +101,7 @@ def derive(
         return domains.evaluated(fill, [operand.domain for operand in varying], limit) or fallback(limit)
 
     exprs = [operand.expr for operand in varying]
-    bind = repeats and any(operand.size > _REPEATABLE_SIZE for operand in varying)
+    bind = repeats and any(operand.size > 1 for operand in varying)
     return assemble(kind, _bound(fill, exprs) if bind else fill(*exprs), operands, span, domain)
 
 
@@ -135,13 +135,18 @@ def assemble(kind: Kind, expr: pl.Expr, operands: Sequence[Term], span: Span, do
     columns = frozenset[str]().union(*(operand.columns for operand in operands))
     if kind is Kind.BOOL:
         return Term(expr, Facts(kind), columns, (0, 1), partial(domains.declared, Facts(kind)), size)
-    domain, values = cache(domain), None
-    if outcomes := domain(_LISTED_VALUES):
+    domain, values = domains.remembered(domain), None
+    if outcomes := domain(domains.SMALL):
         values = tuple(outcomes.values.drop_nulls().unique().sort())
         if values and kind is not Kind.TEXT:
             span = (to_position(values[0]), to_position(values[-1]))
     facts = Facts(kind, to_bounds(span, kind), values)
-    return Term(expr, facts, columns, span, cache(lambda limit: domain(limit) or domains.declared(facts, limit)), size)
+    reach = math.inf if size <= _SEARCHED_SIZE else domains.SMALL
+
+    def widened(limit: int) -> Outcomes | None:
+        return domain(int(min(limit, reach))) or domains.declared(facts, limit)
+
+    return Term(expr, facts, columns, span, domains.remembered(widened), size)
 
 
 def check_size(size: int) -> int:

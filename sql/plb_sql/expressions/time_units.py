@@ -18,6 +18,7 @@ MICROSECONDS = {
     "day": DAY,
     "week": 7 * DAY,
 }
+_DAYS_TO_1970 = 719_468  # from 1 March of the year 0
 _SHORT = {"y": "year", "yr": "year", "mon": "month", "w": "week", "d": "day", "h": "hour", "hr": "hour"}
 _SHORT |= {"m": "minute", "min": "minute", "s": "second", "sec": "second", "ms": "millisecond", "us": "microsecond"}
 
@@ -53,16 +54,17 @@ def periods_since(term: Term, width: int, origin: int = 0) -> Term:
     return monotonic(Kind.INT, lambda x: (x.to_physical() - origin) // width, timestamp(term))
 
 
-def start_of_months(term: Term, width: int, origin: int = 0) -> Term:
-    def build(x: pl.Expr) -> pl.Expr:
-        first = (
-            x.dt.month_start()
-            if width == 1
-            else months_later(x.dt.month_start(), -((month_number(x) - origin) % width))
-        )
-        return in_calendar(first.to_physical(), Kind.DATE)
+def _first_day(month: pl.Expr) -> pl.Expr:
+    """The inverse of `month_number`. Years are counted from March, which puts the leap day last."""
+    year, months = (month - 2) // 12, (month - 2) % 12
+    days = year * 1461 // 4 - year // 100 + year // 400 + (months * 153 + 2) // 5 - _DAYS_TO_1970
+    return in_calendar(days, Kind.DATE)
 
-    start = monotonic(Kind.DATE, build, day(term), repeats=True)
+
+def start_of_months(term: Term, width: int, origin: int = 0) -> Term:
+    periods = months_since(term, width, origin)
+    first_month = monotonic(Kind.INT, lambda n: n * width + origin, periods)
+    start = monotonic(Kind.DATE, _first_day, first_month, repeats=True)
     return start if moment(term).kind is Kind.DATE else timestamp(start)
 
 
