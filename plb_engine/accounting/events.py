@@ -89,7 +89,7 @@ def steps(event: Event) -> tuple[Event, ...]:
 def compose(*events: Event) -> Event:
     """All the events in turn. The Gaussian ones merge, which loses nothing."""
     flat = steps(ComposedEvent(events))
-    merged = [step for step in flat if not isinstance(step, GaussianEvent)]
+    merged: list[Event] = [step for step in flat if not isinstance(step, GaussianEvent)]
     if mu_squared := sum(step.mu_squared for step in flat if isinstance(step, GaussianEvent)):
         merged.append(GaussianEvent(mu_squared))
     return merged[0] if len(merged) == 1 else ComposedEvent(tuple(merged))

@@ -81,6 +81,13 @@ def readable(value: Fraction | float, digits: int = 6, rounding: str = ROUND_HAL
     return format(number, "f" if -4 <= number.adjusted() < 9 else "e").replace("e+", "e")
 
 
+def sqrt_rounded_up(value: Fraction) -> Fraction:
+    """Exact for a square, and otherwise good to 64 bits."""
+    numerator, denominator = value.as_integer_ratio()
+    scaled = numerator * denominator << 128
+    return Fraction(math.isqrt(scaled - 1) + 1 if scaled else 0, denominator << 64)
+
+
 def natural_log(value: Fraction) -> float:
     """Also for values that a float cannot hold."""
     if sys.float_info.min < value < _LARGEST_FLOAT:

@@ -15,6 +15,7 @@ from plb_engine.accounting.exact import (
     float_rounded_down,
     float_rounded_up,
     natural_log,
+    sqrt_rounded_up,
 )
 from plb_engine.accounting.search import MARGIN, boundary
 from plb_engine.errors import InputError
@@ -42,7 +43,7 @@ def gaussian_epsilon(mu_squared: Fraction, delta: Fraction) -> Fraction:
     """The least epsilon at which mu-GDP gives this positive delta, rounded up."""
     if not mu_squared:
         return Fraction(0)
-    mu, target = mu_rounded_up(mu_squared), natural_log(delta) - MARGIN / 2
+    mu, target = mu_rounded_up(mu_squared) * (1 + MARGIN / 2), natural_log(delta) - MARGIN / 2
     if log_delta(0.0, mu) <= target:
         return _DISCRETE_EPSILON
     _, epsilon = boundary(lambda epsilon: log_delta(epsilon, mu) > target, high=1.7e308)
@@ -91,4 +92,4 @@ def pure_mu_squared(epsilon: Fraction) -> Fraction:
 
 
 def mu_rounded_up(mu_squared: Fraction) -> float:
-    return math.exp(natural_log(mu_squared) / 2) * (1 + MARGIN / 2) if mu_squared else 0.0
+    return float_rounded_up(sqrt_rounded_up(mu_squared))

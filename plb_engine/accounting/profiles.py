@@ -28,7 +28,7 @@ from plb_engine.accounting.events import (
     steps,
     to_dp_accounting,
 )
-from plb_engine.accounting.exact import digits_rounded_up, float_rounded_up
+from plb_engine.accounting.exact import digits_rounded_up, float_rounded_up, printed_rounded_up
 from plb_engine.accounting.gaussian import log_delta, mu_rounded_up, pure_mu_squared
 from plb_engine.accounting.sampling import scaled_epsilon
 from plb_engine.accounting.search import MARGIN, boundary
@@ -88,7 +88,7 @@ class _Pure(Profile):
 
     def __init__(self, epsilons: list[Fraction]) -> None:
         self.mu = mu_rounded_up(sum(map(pure_mu_squared, epsilons), Fraction(0)))
-        self._total = float_rounded_up(sum(epsilons, Fraction(0)))
+        self._total = printed_rounded_up(sum(epsilons, Fraction(0)))
         self.losses, self.masses = _loss_distribution(epsilons)
         # The best tests accept the largest losses first. These are their rates with the unit, and without it.
         self._hits = np.cumsum(self.masses)

@@ -150,5 +150,5 @@ class PrivacyReport:
 
 
 def _tidy(value: float) -> float:
-    """Seven digits, rounded up. A figure within the safety margins of a shorter one, such as mu 0.5, shows as that."""
-    return float(digits_rounded_up(value * (1 - 1e-9), 7))
+    """Seven digits, rounded up."""
+    return float(digits_rounded_up(Fraction(repr(value)), 7))

@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 from plb_engine.accounting import normal
-from plb_engine.accounting.exact import float_rounded_up, natural_log
+from plb_engine.accounting.exact import float_rounded_up, natural_log, sqrt_rounded_up
 from plb_engine.accounting.search import MARGIN, boundary
 
 _LARGEST_SUMMED_VARIANCE = 400
@@ -35,9 +35,8 @@ def _cutoff_from_integral(variance: Fraction, target: float) -> int:
     step before it and, where the curve is convex (beyond sigma), over the step centred on it.
     """
     _, sigmas = boundary(lambda x: normal.log_tail(x) > target, low=1e-9, high=1e9)
-    sigma = Fraction(math.isqrt(math.ceil(variance * 4**64)) + 1, 2**64)
     offset = Fraction(1, 2) if sigmas >= 1 else 1
-    return math.ceil(sigma * Fraction(sigmas) + offset)
+    return math.ceil(sqrt_rounded_up(variance) * Fraction(sigmas) + offset)
 
 
 def _summed_log_tail(cutoff: int, rate: float) -> float:

@@ -20,7 +20,7 @@ def zcdp_epsilon(rho: Fraction, delta: Fraction) -> Fraction:
         return Fraction(0)
     rate, surprise = float_rounded_up(rho), -natural_log(delta)
     excess, _ = boundary(lambda excess: _rho_best_served(excess, surprise) > rate)
-    return digits_rounded_up(max(0, (1 + Fraction(excess)) * rho + Fraction(_overhead(excess, surprise))))
+    return digits_rounded_up(max(Fraction(0), (1 + Fraction(excess)) * rho + Fraction(_overhead(excess, surprise))))
 
 
 @lru_cache(maxsize=1024)
@@ -33,7 +33,7 @@ def largest_rho(epsilon: Fraction, delta: Fraction) -> Fraction:
 
     excess, _ = boundary(overshoots, low=1e-200)
     rho = (epsilon - Fraction(_overhead(excess, surprise))) / (1 + Fraction(excess))
-    return digits_rounded_down(max(0, rho * Fraction(1 - MARGIN)))
+    return digits_rounded_down(max(Fraction(0), rho * Fraction(1 - MARGIN)))
 
 
 def _rho_best_served(excess: float, surprise: float) -> float:

@@ -18,11 +18,15 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Head:
-    """The latest entry that was acknowledged. Position 0 marks a ledger that is still being made."""
+    """The latest entry that was acknowledged."""
 
     position: int
     hash: str
     format: int = FORMAT
+
+
+# The head of a ledger that is still being made, and so has acknowledged nothing.
+UNFINISHED = Head(0, "")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class LedgerFiles:
 
     def in_use(self) -> bool:
         """Whether anything is here but the remains of a first creation that was cut short."""
-        return self.ever_made() and self.read_head() != Head(0, "")
+        return self.ever_made() and self.read_head() != UNFINISHED
 
     def read_head(self) -> Head | None:
         """None if it is missing or unreadable."""
@@ -88,8 +92,13 @@ class LedgerFiles:
                 code="ledger-newer",
             )
 
+    def unavailable(self, cause: str) -> RunFailure:
+        fix = "Check that its disk has free space and that you may write to its folder, then run again."
+        reason = f"The ledger could not be used: {cause}."
+        return RunFailure(reason, place=str(self.database), fix=fix, code="ledger-unavailable")
+
     def release_lost(self, digest: str) -> RunFailure:
-        fix = "Put the file back from a backup. Or delete it and pay for a new draw with --fresh."
+        fix = "Put the file back from a backup, or delete it and pay for a new draw with --fresh."
         place = str(self.releases / digest)
         return RunFailure("A stored release is missing or altered.", place=place, fix=fix, code="release-lost")
 

@@ -4,32 +4,34 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Limit
 from plb_engine.errors import EngineBug, InputError, RunFailure, VerificationFailed
-from plb_engine.ledger.accounts import Account, Scope, Tally, cost_from_json, cost_to_json
+from plb_engine.ledger.access import Access
+from plb_engine.ledger.accounts import Account, Scope, Tally
 from plb_engine.ledger.approvals import Approval, judge
-from plb_engine.ledger.audit import ACCOUNT_KINDS, check_history, check_releases
-from plb_engine.ledger.chain import Chain, Entry, opened
+from plb_engine.ledger.audit import check_history, check_releases
+from plb_engine.ledger.chain import Chain
+from plb_engine.ledger.charges import (
+    Charge,
+    account_for,
+    as_charge,
+    charge_entry,
+    record_charge,
+    require_room,
+    stored_account,
+)
 from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.recovery import recover
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
 
-
-@dataclass(frozen=True)
-class Charge:
-    """A charge that is on disk. `balance` is what it left."""
-
-    id: str
-    scope_created: bool
-    balance: Balance
-    cost: Cost
-    period: str | None
+# DuckDB would open these as tables, not as databases.
+_DATA_SUFFIXES = {"avro", "csv", "json", "jsonl", "ndjson", "parquet", "tsv", "xlsx"}
 
 
 class Ledger:
@@ -41,6 +43,7 @@ class Ledger:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self._files = LedgerFiles(self.path)
+        self._access = Access(self._files)
 
     @classmethod
     def default(cls) -> "Ledger":
@@ -64,37 +67,50 @@ class Ledger:
     @classmethod
     def create(cls, path: str | Path) -> "Ledger":
         ledger = cls(path)
+        if _DATA_SUFFIXES.intersection(ledger.path.name.lower().split(".")[1:]):
+            fix = "End its name with .duckdb."
+            raise InputError("A ledger cannot be named like a data file.", place=str(path), fix=fix, code="bad-ledger")
         if ledger._files.in_use():
             fix = "Choose another path. A ledger that was lost is replaced with `plb ledger recover`."
             raise InputError("A file or a ledger is already here.", place=str(path), fix=fix, code="ledger-exists")
-        with ledger._writing():
+        with ledger._access.writing():
             return ledger
+
+    def __reduce__(self) -> tuple[type["Ledger"], tuple[Path]]:
+        return Ledger, (self.path,)
+
+    def held(self) -> AbstractContextManager[object]:
+        """Keep the file open from the first write in this block to its end. Others wait, so keep the block short.
+
+        Each call inside is still on disk when it returns.
+        """
+        return self._access.held()
 
     def scope(self, name: str) -> Scope | None:
         """The scope as the ledger holds it."""
-        with self._reading() as chain:
-            account = _stored_account(chain, name)
-        return account and account.scope
+        with self._access.reading() as chain:
+            account = stored_account(chain, name)
+        return account.scope if account else None
 
     def balance(self, scope: Scope, period: str | None = None) -> Balance:
         """For no period in particular, the balance of the most spent one."""
-        with self._reading() as chain:
-            return _account(chain, scope, period)[0].balance
+        with self._access.reading() as chain:
+            return account_for(chain, scope, period)[0].balance
 
     def runs_that_fit(self, scope: Scope, cost: Cost, period: str | None = None) -> int:
-        with self._reading() as chain:
-            return scope.limit.runs_that_fit(_account(chain, scope, period)[0].used, cost)
+        with self._access.reading() as chain:
+            return scope.limit.runs_that_fit(account_for(chain, scope, period)[0].used, cost)
 
     def history(self, scope: Scope) -> list[dict[str, Any]]:
         """The scope's entries, oldest first: `position`, `time`, `kind` and that kind's details. Fractions are text."""
-        with self._reading() as chain:
+        with self._access.reading() as chain:
             entries = list(chain.entries(scope=scope.name)) if chain else []
         return [{"position": item.position, "time": item.time, "kind": item.kind, **item.details} for item in entries]
 
     def periods(self, scope: Scope) -> dict[str, Balance]:
         """The balance of each period that has charges of its own, in order."""
-        with self._reading() as chain:
-            account, _ = _account(chain, scope, None)
+        with self._access.reading() as chain:
+            account, _ = account_for(chain, scope, None)
             charges = [entry.details for entry in chain.entries(("charge",), scope=scope.name)] if chain else []
         current = (charge for charge in charges if charge["account"]["resets"] == account.resets)
         own = {charge["period"]: charge["account"]["own"] for charge in current if charge["period"] is not None}
@@ -106,11 +122,11 @@ class Ledger:
         """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses."""
         if not self._files.ever_made() and Account(scope).fits(cost):
             return None
-        with self._writing() as chain:
-            account, _ = _account(chain, scope, period)
+        with self._access.writing() as chain:
+            account, _ = account_for(chain, scope, period)
             stored = None if fresh else chain.latest(("release",), scope=scope.name, key=[request, source, period])
             if stored is None:
-                _require_room(chain, account, cost, "", period)
+                require_room(chain, account, cost, "", period)
                 return None
             payload = self._files.read_release(stored.details["sha256"])
             if payload is None:
@@ -119,39 +135,26 @@ class Ledger:
 
     def charge(self, scope: Scope, cost: Cost, *, label: str, period: str | None = None) -> Charge:
         """Check and record the cost in one step. It is on disk when this returns, and is never refunded."""
-        with self._writing() as chain:
-            account, is_new = _account(chain, scope, period)
-            _require_room(chain, account, cost, label, period)
-            if is_new:
-                chain.add("scope", scope.name, {"account": Account(scope).to_json()})
-            price = scope.limit.price(cost)
-            details = {
-                **_request_details(cost, label, period),
-                "price": [str(price.amount), str(price.delta)],
-                "account": account.charged(price).to_json(),
-            }
-            entry = chain.add("charge", scope.name, details, key=period)
-            charge = replace(_as_charge(entry), scope_created=is_new)
-            chain.commit()
-        return charge
+        with self._access.writing() as chain:
+            return record_charge(chain, scope, cost, label, period)
 
     def find_charge(self, scope: Scope, charge_id: str) -> Charge | None:
         """The charge, if this scope made it since its last reset."""
-        with self._reading() as chain:
-            account, _ = _account(chain, scope, None)
-            entry = _charge_entry(chain, charge_id) if chain else None
+        with self._access.reading() as chain:
+            account, _ = account_for(chain, scope, None)
+            entry = charge_entry(chain, charge_id) if chain else None
         if entry is None or (json.loads(entry.scope), entry.details["account"]["resets"]) != (
             scope.name,
             account.resets,
         ):
             return None
-        return _as_charge(entry)
+        return as_charge(entry)
 
     def store_release(self, charge_id: str, *, request: str, source: str, payload: bytes) -> None:
         """Keep what a charge paid for, so that `prepare` can repeat it free."""
         try:
-            with self._writing() as chain:
-                entry = _charge_entry(chain, charge_id)
+            with self._access.writing() as chain:
+                entry = charge_entry(chain, charge_id)
                 if entry is None:
                     raise EngineBug("A release has no charge in the ledger, so it was not stored.")
                 details = {"charge": charge_id, "sha256": self._files.write_release(payload), "bytes": len(payload)}
@@ -173,13 +176,13 @@ class Ledger:
     ) -> Approval:
         """Approved content reproduces. Changed content uses up a review reference. `scope` need not have a budget."""
         if dry_run:
-            with self._reading() as found:
+            with self._access.reading() as found:
                 return judge(found, policy_id, digest, scope, period, review_reference) if found else Approval.FIRST
-        with self._writing() as chain:
+        with self._access.writing() as chain:
             approval = judge(chain, policy_id, digest, scope, period, review_reference)
             if approval in (Approval.FIRST, Approval.REVIEWED):
-                # A reference left in the policy from its first export reviewed that content, not a later change.
-                details = {"digest": digest, "scope": scope, "period": period, "review_reference": review_reference}
+                used = review_reference if approval == Approval.REVIEWED else None
+                details = {"digest": digest, "scope": scope, "period": period, "review_reference": used}
                 chain.add("approval", scope, {"policy_id": policy_id, "approval": approval, **details}, key=policy_id)
                 chain.commit()
         return approval
@@ -196,7 +199,7 @@ class Ledger:
     def verify(self) -> int:
         """Check the whole history and the stored releases, and return the number of entries."""
         try:
-            with self._reading() as chain:
+            with self._access.reading() as chain:
                 if chain is None:
                     return 0
                 check_history(chain)
@@ -212,15 +215,6 @@ class Ledger:
         _require_reference(reference)
         recover(self._files, reference)
 
-    def _reading(self) -> AbstractContextManager[Chain | None]:
-        return opened(self._files, write=False)
-
-    @contextmanager
-    def _writing(self) -> Iterator[Chain]:
-        with opened(self._files, write=True) as chain:
-            assert chain is not None
-            yield chain
-
     @contextmanager
     def _amending(self, scope_name: str, reference: str) -> Iterator[tuple[Chain, Account]]:
         _require_reference(reference)
@@ -232,58 +226,12 @@ class Ledger:
         )
         if not self._files.ever_made():
             raise unknown
-        with self._writing() as chain:
-            account = _stored_account(chain, scope_name)
+        with self._access.writing() as chain:
+            account = stored_account(chain, scope_name)
             if account is None:
                 raise unknown
             yield chain, account
             chain.commit()
-
-
-def _stored_account(chain: Chain | None, name: str) -> Account | None:
-    entry = chain and chain.latest(ACCOUNT_KINDS, scope=name)
-    return replace(Account.from_json(name, entry.details["account"]), own=None) if entry else None
-
-
-def _account(chain: Chain | None, scope: Scope, period: str | None) -> tuple[Account, bool]:
-    """The account as this period sees it, and whether the scope is new."""
-    stored = _stored_account(chain, scope.name)
-    account = stored or Account(scope)
-    account.scope.require_same(scope)
-    if period is not None:
-        entry = chain and chain.latest(("charge",), scope=scope.name, key=period)
-        last = Account.from_json(scope.name, entry.details["account"]) if entry else None
-        account = replace(account, own=last.own if last and last.resets == account.resets else Tally())
-    return account, stored is None
-
-
-def _require_room(chain: Chain, account: Account, cost: Cost, label: str, period: str | None) -> None:
-    if not account.fits(cost):
-        chain.add("refusal", account.scope.name, _request_details(cost, label, period))
-        chain.commit()
-        place = f"Scope {account.scope.name!r}" + ("" if period is None else f", period {period}")
-        raise account.scope.limit.refusal(account.used, cost, place)
-
-
-def _request_details(cost: Cost, label: str, period: str | None) -> dict[str, Any]:
-    return {"label": label, "period": period, "cost": cost_to_json(cost)}
-
-
-def _charge_entry(chain: Chain, charge_id: str) -> Entry | None:
-    position = charge_id.partition("-")[0]
-    entry = chain.at(int(position)) if position.isdecimal() and len(position) < 19 else None
-    return entry if entry and entry.kind == "charge" and _charge_id(entry) == charge_id else None
-
-
-def _charge_id(entry: Entry) -> str:
-    """The hash ties an id to one history: the same position in another ledger is another charge."""
-    return f"{entry.position}-{entry.hash[:24]}"
-
-
-def _as_charge(entry: Entry) -> Charge:
-    details = entry.details
-    balance = Account.from_json(json.loads(entry.scope), details["account"]).balance
-    return Charge(_charge_id(entry), False, balance, cost_from_json(details["cost"]), details["period"])
 
 
 def _require_reference(reference: str) -> None:

@@ -1,0 +1,84 @@
+"""Reading a scope's account from the chain, and charging it."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.filters import Balance
+from plb_engine.ledger.accounts import Account, Scope, Tally, cost_from_json, cost_to_json
+from plb_engine.ledger.audit import ACCOUNT_KINDS
+from plb_engine.ledger.chain import Chain, Entry
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A charge that is on disk. `balance` is what it left."""
+
+    id: str
+    scope_created: bool
+    balance: Balance
+    cost: Cost
+    period: str | None
+
+
+def record_charge(chain: Chain, scope: Scope, cost: Cost, label: str, period: str | None) -> Charge:
+    account, is_new = account_for(chain, scope, period)
+    require_room(chain, account, cost, label, period)
+    price = scope.limit.price(cost)
+    details = {
+        **_request_details(cost, label, period),
+        "price": [str(price.amount), str(price.delta)],
+        "account": account.charged(price).to_json(),
+    }
+    if is_new:
+        chain.add("scope", scope.name, {"account": Account(scope).to_json()})
+    entry = chain.add("charge", scope.name, details, key=period)
+    chain.commit()
+    return replace(as_charge(entry), scope_created=is_new)
+
+
+def stored_account(chain: Chain | None, name: str) -> Account | None:
+    entry = chain.latest(ACCOUNT_KINDS, scope=name) if chain else None
+    return replace(Account.from_json(name, entry.details["account"]), own=None) if entry else None
+
+
+def account_for(chain: Chain | None, scope: Scope, period: str | None) -> tuple[Account, bool]:
+    """The account as this period sees it, and whether the scope is new."""
+    stored = stored_account(chain, scope.name)
+    account = stored or Account(scope)
+    account.scope.require_same(scope)
+    if period is not None:
+        entry = chain.latest(("charge",), scope=scope.name, key=period) if chain else None
+        last = Account.from_json(scope.name, entry.details["account"]) if entry else None
+        account = replace(account, own=last.own if last and last.resets == account.resets else Tally())
+    return account, stored is None
+
+
+def require_room(chain: Chain, account: Account, cost: Cost, label: str, period: str | None) -> None:
+    if not account.fits(cost):
+        chain.add("refusal", account.scope.name, _request_details(cost, label, period))
+        chain.commit()
+        place = f"Scope {account.scope.name!r}" + ("" if period is None else f", period {period}")
+        raise account.scope.limit.refusal(account.used, cost, place)
+
+
+def _request_details(cost: Cost, label: str, period: str | None) -> dict[str, Any]:
+    return {"label": label, "period": period, "cost": cost_to_json(cost)}
+
+
+def charge_entry(chain: Chain, charge_id: str) -> Entry | None:
+    position = charge_id.partition("-")[0]
+    entry = chain.at(int(position)) if position.isdecimal() and len(position) < 19 else None
+    return entry if entry and entry.kind == "charge" and _charge_id(entry) == charge_id else None
+
+
+def _charge_id(entry: Entry) -> str:
+    """The hash ties an id to one history: the same position in another ledger is another charge."""
+    return f"{entry.position}-{entry.hash[:24]}"
+
+
+def as_charge(entry: Entry) -> Charge:
+    details = entry.details
+    balance = Account.from_json(json.loads(entry.scope), details["account"]).balance
+    return Charge(_charge_id(entry), False, balance, cost_from_json(details["cost"]), details["period"])
