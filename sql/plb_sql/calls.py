@@ -142,6 +142,8 @@ def _read(node: exp.Expr) -> Call:
 
 def _arguments(node: exp.Expr, *names: str) -> tuple[exp.Expr, ...]:
     allow_only(node, *names)
+    if not all(node.args.get(name) for name in names):
+        raise SqlError("This aggregate lacks an argument.", fix=f"Give it {len(names)}.", node=node)
     return tuple(_plain(node.args[name]) for name in names)
 
 
@@ -172,20 +174,19 @@ def _quantile(node: exp.Expr) -> Call:
     if isinstance(node, exp.WithinGroup):
         if type(node.this) not in _QUANTILES:
             raise SqlError("WITHIN GROUP is for percentiles.", fix="Use PERCENTILE_CONT or PERCENTILE_DISC.", node=node)
-        allow_only(node.this, "this")
-        return _ordered_quantile(_QUANTILES[type(node.this)], node.this.this, node.expression)
+        (level,) = _arguments(node.this, "this")
+        return _ordered_quantile(_QUANTILES[type(node.this)], level, node.expression)
     function = _QUANTILES[type(node)]
     if isinstance(node.this, exp.Order):
         allow_only(node, "this")
         return _ordered_quantile(function, node.this.this, node.this)
-    allow_only(node, "this", "expression", "quantile")
-    level = node.args.get("expression") or node.args.get("quantile") or node
-    return Call(function, (_plain(node.this),), quantile=_level(level))
+    argument, level = _arguments(node, "this", "quantile" if isinstance(node, exp.Quantile) else "expression")
+    return Call(function, (argument,), quantile=_level(level))
 
 
-def _ordered_quantile(function: Function, level: exp.Expr, order: exp.Expr) -> Call:
-    if len(order.expressions) != 1:
-        raise SqlError("A quantile orders by one expression.", fix="Keep only one.", node=order)
+def _ordered_quantile(function: Function, level: exp.Expr, order: exp.Expr | None) -> Call:
+    if order is None or len(order.expressions) != 1:
+        raise SqlError("A quantile orders by one expression.", fix="Write ORDER BY x.", node=order or level)
     ordered, quantile = order.expressions[0], _level(level)
     allow_only(ordered, "this", "desc", "nulls_first")
     descending = ordered.args.get("desc")

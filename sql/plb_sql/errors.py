@@ -59,7 +59,11 @@ def located(whole: Span) -> Iterator[None]:
             place=error.place or (_span_of(error.node) or whole).underlined(),
         ) from None
     except RecursionError:
-        raise SqlError("The SQL is nested too deeply.", fix="Simplify it.", place=whole.underlined()) from None
+        raise too_deep(whole) from None
+
+
+def too_deep(whole: Span) -> SqlError:
+    return SqlError("The SQL is nested too deeply.", fix="Simplify it.", place=whole.underlined())
 
 
 @contextmanager

@@ -6,7 +6,7 @@ function of those.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 from sqlglot import exp
@@ -18,11 +18,26 @@ from plb_sql.keys import canonical
 from plb_sql.query import Function
 from plb_sql.trees import all_hold, evaluate
 
-Stage = Callable[[pl.Expr], pl.Expr]
-"""Computes a row expression before the grouping, and gives the column that holds it."""
+_Kept = Callable[[pl.Expr], pl.Expr]
 
 _LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
 _INT_LIMIT = 2**63 - 1
+
+
+@dataclass
+class Stage:
+    """The columns added before the grouping, which leave only plain, fast aggregates to do within it."""
+
+    keys: list[str]
+    columns: dict[str, pl.Expr] = field(default_factory=dict)
+
+    def of_rows(self, expr: pl.Expr) -> pl.Expr:
+        name = f"__input_{len(self.columns)}"
+        self.columns[name] = expr
+        return pl.col(name)
+
+    def of_groups(self, total: pl.Expr) -> pl.Expr:
+        return self.of_rows(total.over(self.keys))
 
 
 def any_or_all(node: exp.Expr) -> Call | None:
@@ -37,7 +52,7 @@ def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
     """An expression for `agg`. `max_rows` may be false in the data, so it gives bounds but no closed set of values."""
 
     def kept(expr: pl.Expr) -> pl.Expr:
-        return stage(pl.when(all_hold(call.tests)).then(expr) if call.tests else expr)
+        return stage.of_rows(pl.when(all_hold(call.tests)).then(expr) if call.tests else expr)
 
     if call.function is Function.COUNT:
         return _count(kept(pl.lit(True)).count(), 0, max_rows) if call.tests else _count(pl.len(), 1, max_rows)
@@ -56,7 +71,7 @@ def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
         if first.facts.kind in TEMPORAL:
             return Value(from_number(centre, first.facts.kind), replace(first.facts, values=None))
         return Value(_clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
-    return _moment(call.function, columns[0], columns[-1])
+    return _moment(call.function, columns[0], columns[-1], stage)
 
 
 def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
@@ -78,7 +93,7 @@ def _count(rows: pl.Expr, least: int, max_rows: int | None) -> Value:
     return Value(rows.cast(pl.Int64), Facts(Kind.INT, (least, min(max_rows, _INT_LIMIT)) if max_rows else None))
 
 
-def _selection(call: Call, value: Value, kept: Stage) -> Value:
+def _selection(call: Call, value: Value, kept: _Kept) -> Value:
     facts = value.facts
     if facts.kind is Kind.CATEGORY:
         if is_numeric(facts):
@@ -94,7 +109,7 @@ def _selection(call: Call, value: Value, kept: Stage) -> Value:
     return Value(chosen.cast(facts.dtype, strict=False), facts)
 
 
-def _bounded_sum(value: Value, call: Call, kept: Stage, max_rows: int | None) -> Value:
+def _bounded_sum(value: Value, call: Call, kept: _Kept, max_rows: int | None) -> Value:
     column = kept(_clamped(value))
     kind = call.result_kind(evaluate(call.arguments[0]).facts.kind)
     if kind is Kind.INT:
@@ -125,26 +140,26 @@ def _mean(column: pl.Expr) -> pl.Expr:
     return (_sum(column) / column.count()).fill_nan(None)
 
 
-def _moment(function: Function, y: pl.Expr, x: pl.Expr) -> Value:
+def _moment(function: Function, y: pl.Expr, x: pl.Expr, stage: Stage) -> Value:
     both = y.is_not_null() & x.is_not_null()
-    y, x = pl.when(both).then(y), pl.when(both).then(x)
-    count = both.sum().cast(pl.Float64)
-    dy, dx = _deviations(y), _deviations(x)
-    sample = function in (Function.VAR_SAMP, Function.STDDEV_SAMP, Function.COVAR_SAMP)
-    result = _sum(dy * dx) / (count - sample)
+    dy, mean_y = _centred(pl.when(both).then(y), stage)
+    dx, mean_x = (dy, mean_y) if x is y else _centred(pl.when(both).then(x), stage)
+    count, product = dy.count().cast(pl.Float64), _sum(dy * dx)
+    sample = int(function in (Function.VAR_SAMP, Function.STDDEV_SAMP, Function.COVAR_SAMP))
+    result = product / (count - sample)
     if function in (Function.STDDEV_POP, Function.STDDEV_SAMP):
         result = result.sqrt()
     elif function is Function.CORR:
-        result = (_sum(dy * dx) / (_sum(dy * dy) * _sum(dx * dx)).sqrt()).clip(-1, 1)
+        result = product / (_sum(dy * dy) * _sum(dx * dx)).sqrt()
     elif function in (Function.REGR_SLOPE, Function.REGR_INTERCEPT):
-        slope = _sum(dy * dx) / _sum(dx * dx)
-        result = slope if function is Function.REGR_SLOPE else _mean(y) - slope * _mean(x)
-    defined = (count > int(sample)) & result.is_finite()
+        slope = product / _sum(dx * dx)
+        result = slope if function is Function.REGR_SLOPE else mean_y - slope * mean_x
+    defined = (count > sample) & result.is_finite()
     return Value(pl.when(defined).then(result), Facts(Kind.FLOAT, (-1.0, 1.0) if function is Function.CORR else None))
 
 
-def _deviations(column: pl.Expr) -> pl.Expr:
-    """Measured from the least value first, so that equal values deviate by exactly zero."""
-    finite = column.clip(-_LIMB, _LIMB)
-    shifted = finite - finite.min()
-    return shifted - _mean(shifted)
+def _centred(column: pl.Expr, stage: Stage) -> tuple[pl.Expr, pl.Expr]:
+    """Deviations from the group's mean, and that mean. Going by the least value, equal values deviate by just zero."""
+    finite = stage.of_rows(column.clip(-_LIMB, _LIMB))
+    shifted = stage.of_rows(finite - stage.of_groups(finite.min()))
+    return stage.of_rows(shifted - stage.of_groups(_mean(shifted))), _mean(finite)

@@ -11,7 +11,8 @@ from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import from_number
 from plb_sql.expressions.categories import is_numeric
-from plb_sql.expressions.translate import as_number, condition, translate
+from plb_sql.expressions.term import as_term
+from plb_sql.expressions.translate import as_number, broadcast, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import Grouping, ungrouped_refusal
 from plb_sql.keys import canonical, make_key
@@ -50,7 +51,8 @@ def to_query(block: Block, text: str) -> Query:
     cells = _Cells(grouping, by_period=PERIOD in block.relation.carried)
     outputs = [cells.output(item) for item in block.items]
     having = [condition(test, cells.as_printed).expr for test in block.having]
-    order = [Ordering(_sortable(translate(s.tree, cells.as_printed)), s.descending, s.nulls_last) for s in block.order]
+    sorts = [(translate(sort.tree, cells.as_printed), sort) for sort in block.order]
+    order = [Ordering(_sortable(value), sort.descending, sort.nulls_last) for value, sort in sorts if value.columns]
     if not cells.keys and not cells.aggregates:
         raise SqlError("This query asks nothing about the table.", fix="Select an aggregate.", node=block.node)
     relation = block.relation
@@ -105,7 +107,7 @@ class _Cells:
         if is_aggregate(node := unwrapped(item.tree)):
             position, kind = self._measure(node)
             return Output(item.name, pl.col(aggregate_column(position)), kind, (position,))
-        value = translate(item.tree, self._unrounded)
+        value = broadcast(as_term(translate(item.tree, self._unrounded)))
         used = sorted({self._measure(node)[0] for node in item.tree.walk(prune=is_aggregate) if is_aggregate(node)})
         expr = as_number(value).expr if used and value.facts.kind in TEMPORAL else value.expr
         return Output(item.name, expr, value.facts.kind, tuple(used))

@@ -9,9 +9,9 @@ from itertools import pairwise
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
-from plb_sql.errors import SPAN, Span, SqlError
+from plb_sql.errors import SPAN, Span, SqlError, too_deep
 from plb_sql.limits import MAX_LENGTH, MAX_NESTING
 
 _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
@@ -28,6 +28,7 @@ _AFTER_ITEM = {
     TokenType.OFFSET,
     TokenType.UNION,
 }
+_SPARE_NODES = 10_000  # sqlglot backtracks, and on some nestings would take exponential time
 _SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
 
 
@@ -80,8 +81,10 @@ def parse(sql: str, origin: str) -> Parsed:
     _check_shape(tokens, whole)
     try:
         with quiet_sqlglot():
-            tree = DuckDB().parser().parse(tokens, sql)[0]
+            tree = DuckDB().parser(max_nodes=_SPARE_NODES + 4 * len(tokens)).parse(tokens, sql)[0]
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError) or str(error).startswith("Maximum number of AST nodes"):
+            raise too_deep(whole) from None
         raise SqlError("This is not valid SQL.", fix=_SYNTAX_FIX, place=_failure(error, tokens, whole)) from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, TokenError):
         tree = None  # sqlglot's function builders fail in these ways on malformed arguments

@@ -62,11 +62,15 @@ class Stack:
 class Group:
     source: Step
     inputs: Mapping[str, pl.Expr]
+    """Columns to add first, in order."""
     keys: tuple[str, ...]
     totals: Mapping[str, pl.Expr]
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
-        return self.source(frames).with_columns(**self.inputs).group_by(self.keys).agg(**self.totals)
+        rows = self.source(frames)
+        for name, expr in self.inputs.items():
+            rows = rows.with_columns(expr.alias(name))
+        return rows.group_by(self.keys).agg(**self.totals)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from sqlglot import exp
 from plb_sql.blocks import Block, Item
 from plb_sql.calls import COUNTS, is_aggregate, read_call
 from plb_sql.errors import SPAN, SqlError
-from plb_sql.exact import any_or_all, exact_total
+from plb_sql.exact import Stage, any_or_all, exact_total
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.grouping import Grouping, ungrouped_refusal
 from plb_sql.keys import canonical
@@ -43,6 +43,9 @@ def rows_of(block: Block, alias: str) -> Relation:
         )
     if block.grouping:
         block = _Grouper(block, block.grouping).rows()
+    for item in block.items:
+        if not leaf_of(item.tree):
+            evaluate(item.tree)  # even if unused, it must be on the allow-list: UNNEST would change the rows
     return replace(block.relation, names=tuple(known(alias, item.name, item.tree) for item in block.items))
 
 
@@ -63,9 +66,8 @@ class _Grouper:
 
     def __init__(self, block: Block, grouping: Grouping) -> None:
         self._block, self._source = block, block.relation
-        self._inputs: dict[str, pl.Expr] = {}
         self._totals: dict[str, pl.Expr] = {}
-        self._keys = list(self._source.carried)
+        self._stage = Stage(list(self._source.carried))
         self._columns: dict[str, exp.Expr] = {}
         self._periods: set[str] = set()
         self._one_row = True
@@ -80,7 +82,7 @@ class _Grouper:
         having = [self._rewritten(test) for test in self._block.having]
         relation = replace(
             self._source,
-            build=Group(self._source.build, self._inputs, tuple(self._keys), self._totals),
+            build=Group(self._source.build, self._stage.columns, tuple(self._stage.keys), self._totals),
             identity=f"{self._name}{sorted(self._totals)}",
             max_rows=1 if self._one_row else self._source.max_rows,
             periods=frozenset(self._periods),
@@ -109,29 +111,24 @@ class _Grouper:
             return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
         name, leaf = computed(self._name + identity(key), value, role)
-        self._inputs[name] = canonical(value)
+        self._stage.columns[name] = canonical(value)
         is_period = identity(key) in self._source.periods
         if is_period:
             self._periods.add(leaf.identity)
         if is_period or role is Role.UNIT:
             self._totals[name] = pl.col(name).min()  # one id can be spelt in several ways
         else:
-            self._keys.append(name)
+            self._stage.keys.append(name)
             self._one_row = False
         return leaf.tree(key.sql("duckdb"))
 
     def _total(self, node: exp.Expr) -> exp.Expr:
         call = any_or_all(node) or read_call(node)
-        total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._staged)
+        total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._stage)
         of_ids = call.function not in COUNTS and all(map(names_people, call.arguments))
         name, leaf = computed(self._name + call.identity, total, Role.FROM_UNIT if of_ids else Role.DATA)
         self._totals[name] = total.expr
         return leaf.tree(node.sql("duckdb"))
-
-    def _staged(self, expr: pl.Expr) -> pl.Expr:
-        name = f"__input_{len(self._inputs)}"
-        self._inputs[name] = expr
-        return pl.col(name)
 
     def _rewritten(self, tree: exp.Expr) -> exp.Expr:
         def rewrite(node: exp.Expr) -> exp.Expr:

@@ -61,7 +61,7 @@ class Binder:
         """A copy of the node, with each name replaced by the bound tree that `lookup` gives for it."""
         holder = exp.Paren(this=self.copy(node))
         for part in list(holder.walk()):
-            _refuse_other_rows(part)
+            _require_scalar(part)
             if isinstance(part, exp.Column) and leaf_of(part) is None:
                 with blaming(part):
                     meaning = self.copy(lookup(part))
@@ -84,13 +84,15 @@ class Binder:
         return tree.copy()
 
 
-def _refuse_other_rows(node: exp.Expr) -> None:
+def _require_scalar(node: exp.Expr) -> None:
     if isinstance(node, exp.Window):
         raise SqlError(
             "A window function lets one person's rows change other people's values.",
             fix="For a figure about each person, use a subquery with GROUP BY on the unit.",
             node=node,
         )
+    if isinstance(node, exp.Star) and not isinstance(node.parent, exp.Func):
+        raise SqlError("* cannot be used here.", fix="Name a column.", node=node)
     if isinstance(node, exp.Query):
         raise SqlError(
             "A subquery inside an expression could mix people.",

@@ -1,9 +1,11 @@
 """What a compiled query says about itself, and exact aggregates on hostile cells."""
 
 import math
+import re
 from dataclasses import replace
 from fractions import Fraction
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ import pytest
 from plb_sql.compiler import compile_expression, compile_query
 from plb_sql.facts import OOD, UNIT, Facts, Kind, Table
 from plb_sql.query import Function
-from sql.compile_tables import PLACE, SITE, SITES, TABLES
+from sql.compile_tables import PLACE, SITE, SITES, SLICES, TABLES
 
 
 def compiled(sql):
@@ -170,3 +172,24 @@ def test_inner_aggregates_ignore_order_and_survive_hostile_cells(aggregate):
         answers = {repr(per_person(aggregate, order, Facts(Kind.FLOAT))) for order in (cells, cells[::-1])}
         assert len(answers) == 1
         assert answers != {"nan"}
+
+
+def test_the_reference_page_examples_compile():
+    page = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+    shop = replace(TABLES["shop"], slices={"age_band": SLICES["band"]})
+    examples = re.findall(r"```sql\n(.*?)```", page, flags=re.DOTALL)
+    assert examples
+    for sql in examples:
+        assert all(key.public is not None for key in compile_query(sql, {**TABLES, "shop": shop}).keys)
+
+
+def test_inner_aggregates_are_the_same_alone_and_among_others():
+    """Polars takes other paths for a single group, which must not change even the last bit."""
+    calls = ["SUM(x)", "AVG(x)", "QUANTILE_CONT(x, 0.3)", "STDDEV(x)", "VAR_POP(x)", "CORR(x, x * x)"]
+    calls += ["REGR_SLOPE(x * x, x)", "REGR_INTERCEPT(x * x, x)", "AVG(CAST(x AS INT) + DATE '2026-01-01')"]
+    table = Table("t", {"x": Facts(Kind.FLOAT)}, unit="id")
+    query = compile_query(f"SELECT COUNT(*) FROM (SELECT {', '.join(calls)} FROM t GROUP BY id)", {"t": table})
+    rng = np.random.default_rng(1)
+    frame = pl.DataFrame({UNIT: rng.integers(0, 40, 400), "x": rng.random(400) * 100})
+    alone = [query.rows.build({"t": rows.lazy()}).collect() for rows in frame.partition_by(UNIT)]
+    assert pl.concat(alone).sort(UNIT).equals(query.rows.build({"t": frame.lazy()}).collect().sort(UNIT))

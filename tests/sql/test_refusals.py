@@ -65,6 +65,7 @@ OVERSIZED = {
     "longer than": "SELECT COUNT(*) FROM shop WHERE age IN (" + "1," * 60_000 + "1)",
     "nested more than": "SELECT SUM(" + "(" * 5_000 + "age" + ")" * 5_000 + ") FROM shop",
     "nested too deeply": "SELECT COUNT(*) FROM shop WHERE " + "NOT " * 5_000 + "big",
+    "too deeply": "SELECT COUNT(*) FROM shop" + " JOIN shop" * 40,
     "operators deep": "SELECT SUM(age" + " + 1" * 5_000 + ") FROM shop",
     "terms": "SELECT age AS a0, " + ", ".join(f"a{i} + a{i} AS a{i + 1}" for i in range(40)) + " FROM shop",
     "grouping sets": "SELECT COUNT(*) FROM shop GROUP BY CUBE (" + ", ".join(f"age + {i}" for i in range(60)) + ")",
