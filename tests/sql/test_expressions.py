@@ -54,7 +54,7 @@ def results(value, **cells):
     substr('hello', 0, 2); substr('hello', -2); substr('hello', 3, -1); substr('héllo', -7, 4); left('hello', -1)
     split_part('a,b', ',', -1); split_part('a,b', ',', 0); split_part('ab', '', 1); replace('ab', '', 'x'); 'a' || NULL
     upper('ß'); lower('İ'); trim('xax', 'x'); rpad('a', 3, '.'); strlen('é'); position('l' IN 'héllo')
-    concat('a', NULL)
+    concat('a', NULL); prefix('ab', 'a'); suffix('ab', 'a'); lpad('abc', 2, '0')
     '5%' LIKE '_!%' ESCAPE '!'; 'a.c' LIKE 'a.c'; 'abc' LIKE 'a.c'; 'É' ILIKE 'é'; 'ab' SIMILAR TO 'a'; 'ab' ~ 'b'
     regexp_matches('é', '\\w'); regexp_matches('A', 'a', 'i'); regexp_matches('5', '[x\\d]')
     regexp_replace('aa', 'a', '$')

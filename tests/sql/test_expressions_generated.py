@@ -13,7 +13,7 @@ from polars.testing import assert_series_equal
 
 from plb_sql.expressions.translate import translate
 from plb_sql.facts import Kind
-from plb_sql.keys import make_key
+from plb_sql.keys import canonical, make_key
 from sql_strategies import FACTS, TEMPLATES, expressions, frames, resolve, sample_frame
 
 ORDINARY, HOSTILE = sample_frame(60), sample_frame(120, hostile=True)
@@ -49,6 +49,10 @@ ONLY_HERE = [
     "width_bucket(amount, 0, 100, 7)",
     "age * 0.1 % 0.3",
     "log(amount, score)",
+    "CASE WHEN TRUE THEN 1 ELSE age END",
+    "COALESCE(1, age)",
+    "member OR TRUE",
+    "age < NULL",
 ]
 quick = settings(max_examples=120, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
@@ -92,7 +96,8 @@ def check_against_duckdb(sql, oracle):
 def check_total(sql, frame):
     value = compiled(sql)
     whole = run(pickle.loads(pickle.dumps(value.expr)), frame)
-    assert not value.columns or value.expr.meta.is_row_separable(schema=frame.schema), sql
+    for engine in ("streaming", "in-memory"):
+        assert frame.lazy().select(canonical(value)).collect(engine=engine).height == frame.height, sql
     assert whole.dtype == value.facts.dtype, sql
     assert not any(isinstance(cell, float) and math.isnan(cell) for cell in whole.to_list()), sql
     assert_series_equal(run(value.expr, frame, "in-memory"), whole, check_exact=True)

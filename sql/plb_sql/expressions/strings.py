@@ -40,7 +40,7 @@ def _unary(kind: Kind, build: Build) -> Function:
     return Function(lambda term: per_label(kind, build, string(term)))
 
 
-def _binary(kind: Kind, build: Build, slots: str = "this expression") -> Function:
+def _binary(kind: Kind, build: Build, slots: str = "this expression expressions") -> Function:
     return Function(lambda term, other: per_label(kind, build, string(term), string(other), repeats=True), slots)
 
 
