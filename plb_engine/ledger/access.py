@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from plb_engine.errors import RunFailure
@@ -72,6 +73,12 @@ class Access(threading.local):
         if chain is not None and self._held is not None:
             with explained(self._files):
                 self._held.close()
+
+
+@cache
+def access_to(files: LedgerFiles) -> Access:
+    """One for each path, so that a thread that holds a ledger never waits for itself."""
+    return Access(files)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Limit
 from plb_engine.errors import EngineBug, InputError, RunFailure, VerificationFailed
-from plb_engine.ledger.access import Access
+from plb_engine.ledger.access import access_to
 from plb_engine.ledger.accounts import Account, Scope, Tally
 from plb_engine.ledger.approvals import Approval, judge
 from plb_engine.ledger.audit import check_history, check_releases
@@ -43,7 +43,7 @@ class Ledger:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self._files = LedgerFiles(self.path)
-        self._access = Access(self._files)
+        self._access = access_to(self._files)
 
     @classmethod
     def default(cls) -> "Ledger":

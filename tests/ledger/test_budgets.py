@@ -61,8 +61,12 @@ def test_spends_are_exact_and_listed(make):
     assert statement == {
         "composition": "sequential_sum",
         "accounting": "basic",
-        "epsilon_limit": 0.3, "epsilon_spent": 0.3, "epsilon_remaining": 0,
-        "delta_limit": 1e-6, "delta_spent": 1e-6, "delta_remaining": 0,
+        "epsilon_limit": 0.3,
+        "epsilon_spent": 0.3,
+        "epsilon_remaining": 0,
+        "delta_limit": 1e-6,
+        "delta_spent": 1e-6,
+        "delta_remaining": 0,
         "entries": 2,
         "spends": [{"label": "a", "epsilon": 0.1, "delta": 0}, {"label": "b", "epsilon": 0.2, "delta": 1e-6}],
     }

@@ -155,3 +155,8 @@ def test_a_named_ledger_must_be_made_first_and_only_once(tmp_path):
             Ledger.create(taken)
     (tmp_path / "link").symlink_to(path)
     assert Ledger.at(tmp_path / "link").balance(SHOP).entries == 1
+
+
+def test_a_held_ledger_is_open_to_its_own_thread(ledger):
+    ledger.charge(SHOP, TENTH, label="q")
+    assert Ledger.default().charge(SHOP, TENTH, label="q").balance.entries == 2
