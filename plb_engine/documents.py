@@ -40,7 +40,7 @@ def suggestion(name: str, valid: Collection[str]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A value and where it was written. Each accessor returns one type, or raises an InputError that names the place."""
+    """A value and where it was written. Each accessor returns one type, or raises an InputError with the place."""
 
     value: Any
     """A dict or list of nodes, or a scalar. A node made in Python may hold any other object."""
@@ -160,13 +160,16 @@ class Node:
 def read_document(path: str | Path) -> Node:
     """Read a YAML or JSON file."""
     origin = str(path)
+    return _Builder(origin, _parse(read_text(path), origin)).document()
+
+
+def _parse(text: str, origin: str) -> Iterator[Any]:
     try:
-        builder = _Builder(origin, iter(YAML(typ="safe", pure=True).parse(read_text(path))))
-        return builder.document()
-    except YAMLError as error:
+        yield from YAML(typ="safe", pure=True).parse(text)
+    except (YAMLError, AssertionError, OverflowError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         raise InputError(
-            f"This is not valid YAML: {getattr(error, 'problem', None) or 'it holds a control character'}.",
+            f"This is not valid YAML: {getattr(error, 'problem', None) or 'it has a bad character or directive'}.",
             place=f"{origin}:{mark.line + 1}" if mark else origin,
             fix="Indent with spaces, close each bracket, and put single quotes round text that holds `: ` or `\\`.",
         ) from None

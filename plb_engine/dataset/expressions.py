@@ -2,6 +2,7 @@
 
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
+from plb_sql.compiler import compile_expression
 from plb_sql.errors import SqlError
 from plb_sql.facts import Table, Value
 
@@ -13,9 +14,8 @@ def sql_table(table: TableSpec) -> Table:
 
 
 def compile_setting(sql: str, table: Table, place: str) -> Value:
-    from plb_sql.compiler import compile_expression
-
     try:
         return compile_expression(sql, table, origin=place)
     except SqlError as error:
-        raise InputError(error.reason, place=error.place or place, fix=error.fix) from None
+        inner = error.place if error.place.startswith(place) else f"{place}\n{error.place}".strip()
+        raise InputError(error.reason, place=inner, fix=error.fix) from None

@@ -23,7 +23,7 @@ def reading(place: str) -> Iterator[None]:
             raise
         cause = error.strerror if isinstance(error, OSError) else None
         raise InputError(
-            f"The source cannot be read: {cause or 'it is damaged, cut short or not in the format that its name says'}.",
+            f"The source cannot be read: {cause or 'it is damaged, cut short or not what its extension says'}.",
             place=place,
             fix="Check that the file is whole and readable, or export it again.",
             code="unreadable-source",

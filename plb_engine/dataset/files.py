@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.formats.columnar import open_arrow, open_parquet, open_url
-from plb_engine.dataset.formats.delimited import open_delimited
 from plb_engine.dataset.formats.excel import open_excel
 from plb_engine.dataset.formats.json_lines import open_json_lines
+from plb_engine.dataset.formats.layout import open_delimited
 from plb_engine.dataset.formats.reader import Reader
 from plb_engine.dataset.formats.streams import PACKED, zip_member
 from plb_engine.dataset.spec import CsvOptions

@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from statistics import median_high
 
 from plb_engine.errors import InputError
 
@@ -37,11 +38,12 @@ def match_columns(wanted: Collection[str], stored: Sequence[str], place: str) ->
 def find_header(candidates: Sequence[Sequence[str]], wanted: Collection[str]) -> int | None:
     """Which candidate is the header: the first that holds the most wanted names.
 
-    With no names to go by, as when a dataset file is drafted, it is the first of the widest.
+    With no names to go by, as when a dataset file is drafted, it is the first that is about as wide as the rows.
     """
-    keys = {header_key(name) for name in wanted}
-    scores = [
-        len(keys.intersection(map(header_key, cells))) if keys else sum(bool(cell.strip()) for cell in cells)
-        for cells in candidates
-    ]
-    return scores.index(max(scores)) if any(scores) else None
+    if wanted:
+        keys = {header_key(name) for name in wanted}
+        scores = [len(keys.intersection(map(header_key, cells))) for cells in candidates]
+        return scores.index(max(scores)) if any(scores) else None
+    filled = {i: count for i, cells in enumerate(candidates) if (count := sum(bool(cell.strip()) for cell in cells))}
+    width, usual = (median_high(counts or [0]) for counts in ([len(candidates[i]) for i in filled], filled.values()))
+    return next((i for i, count in filled.items() if len(candidates[i]) >= width - 1 and 3 * count >= 2 * usual), None)

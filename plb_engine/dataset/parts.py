@@ -27,9 +27,9 @@ class Part:
     def dtype(self, name: str) -> pl.DataType:
         return self.reader.columns[self.positions[name]][1] if name in self.positions else pl.String()
 
-    def read(self, names: Sequence[str], numbers: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
+    def read(self, names: Sequence[str], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
         with reading(self.reader.place):
-            for rows in self.reader.read(self._stored(names), numbers):
+            for rows in self.reader.read(self._stored(names), hints):
                 yield self._completed(rows, names)
 
     def sample(self, names: Sequence[str]) -> pl.DataFrame:
@@ -51,11 +51,16 @@ class Part:
 def open_readers(table: TableSpec, wanted: Collection[str]) -> list[tuple[Reader, dict[str, str | None]]]:
     """Each file's reader, with the values of its Hive folders."""
     if isinstance(table.source, tuple):
-        files = find_files(table.source, table.folder, table.place)
-        return [(open_file(path, wanted, table.csv, table.sheet), partition_values(path)) for path in files]
+        return [_open(table, path, wanted) for path in find_files(table.source, table.folder, table.place)]
     with reading(table.place):
         kind = LazyReader if isinstance(table.source, pl.LazyFrame) else FrameReader
         return [(kind.of(table.place, table.source.lazy()), {})]
+
+
+def _open(table: TableSpec, path: str, wanted: Collection[str]) -> tuple[Reader, dict[str, str | None]]:
+    folders = partition_values(path)
+    inside = [name for name in wanted if header_key(name) not in map(header_key, folders)]
+    return open_file(path, inside, table.csv, table.sheet), folders
 
 
 def open_parts(table: TableSpec, wanted: Collection[str]) -> list[Part]:

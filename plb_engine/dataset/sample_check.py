@@ -122,11 +122,11 @@ def _date_spelling(text: pl.Series, unread: pl.Series, pattern: str | None) -> t
     if is_common(cells := _matching(unread, _DAY_AND_MONTH)):
         mark, year = (cells.str.extract(_DAY_AND_MONTH, group).mode().sort()[0] for group in (1, 2))
         end = f"{mark}%{'Y' if len(year) == 4 else 'y'}"
-        fix = f"Give the column `format: '%d{mark}%m{end}'` for day first, or `format: '%m{mark}%d{end}'` for month first."
+        fix = f"Add `format: '%d{mark}%m{end}'` to it for day first, or `format: '%m{mark}%d{end}'` for month first."
         return (
             "has dates that do not fit its `format`" if pattern else "has dates with the day or the month first"
         ), fix
     if is_common(_matching(unread, r"^[0-9]+(?:[.,][0-9]+)?$")):
-        fix = "Give the column `format: excel` for a spreadsheet's days, `format: unix` for seconds, or `format: unix_ms`."
+        fix = "Add `format: excel` to it for a spreadsheet's days, `format: unix` for seconds, or `format: unix_ms`."
         return "has serial numbers in place of dates", fix
     return None

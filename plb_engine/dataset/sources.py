@@ -8,6 +8,7 @@ from itertools import groupby
 
 import polars as pl
 
+from plb_engine.dataset.batches import gathered, read_ahead
 from plb_engine.dataset.cells.numbers import fits_int64
 from plb_engine.dataset.cleaning import Cleaner, unreadable_column
 from plb_engine.dataset.failures import reading
@@ -98,20 +99,23 @@ def scan(
     `flags` an `unreadable_column` for each number, date and boolean column. Rows with no unit or period are left out.
     """
     clean = Cleaner(shard.table, columns, integer_units=integer_units, period=period, flags=flags)
-    names = clean.stored_columns
+    names, hints = clean.stored_columns, _hints(shard.table)
     lazy = [part for part in shard.parts if isinstance(part.reader, ColumnarReader)]
-    by_types = groupby(lazy, key=lambda part: [part.dtype(name) for name in names])
-    frames = [clean(pl.concat([rows for part in alike for rows in part.read(names, {})])) for _, alike in by_types]
+    with reading(shard.table.place):
+        stored = [rows for part in lazy for rows in part.read(names, hints)]
+        frames = [clean(pl.concat(alike)) for _, alike in groupby(stored, key=pl.LazyFrame.collect_schema)]
     if frames:
         yield pl.concat(frames)
-    for part in shard.parts:
-        if not isinstance(part.reader, ColumnarReader):
-            yield from map(clean, part.read(names, _number_types(shard.table)))
+    streamed = [part for part in shard.parts if not isinstance(part.reader, ColumnarReader)]
+    if streamed:
+        batches = (rows.collect() for part in streamed for rows in part.read(names, hints))
+        for rows in read_ahead(gathered(batches)):
+            yield clean(rows.lazy())
 
 
-def _number_types(table: TableSpec) -> dict[str, pl.DataType]:
-    """The columns that a text reader may parse itself, which is faster and gives the same values."""
-    kinds = (Kind.INT,) if table.csv.decimal == "," else (Kind.INT, Kind.FLOAT)
+def _hints(table: TableSpec) -> dict[str, pl.DataType]:
+    """The columns that a reader may type itself, because it would come to the same values."""
+    kinds = {Kind.CATEGORY, Kind.INT} | (set() if table.csv.decimal == "," else {Kind.FLOAT})
     return {
         name: column.facts.dtype
         for name, column in table.columns.items()

@@ -12,15 +12,18 @@ SERIAL_FORMATS = {"excel": (25569, 86_400_000), "unix": (0, 1000), "unix_ms": (0
 """For dates kept as numbers: the number of 1970-01-01, and the milliseconds in a step."""
 
 _TIMESTAMP = pl.Datetime("us")
+_UTC = pl.Datetime("us", "UTC")
 _ISO = r"^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?Z?$"
 _CLOCK = (
     r"(?i)(?:T|,?\s+)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9])(?:[.,](?<part>[0-9]+))?)?"
     r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>[01][0-9]):?(?<minutes>[0-5][0-9])?)?$"
 )
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|(?:tem|em|o)ber|t)?"
 _SPELLINGS = {
     "%Y %m %d": r"^[0-9]{4} [0-9]{1,2} [0-9]{1,2}$",
     "%Y%m%d": r"^[12][0-9]{7}$",
     "%d %b %Y": r"^[0-9]{1,2} [a-z]{3} [0-9]{4}$",
+    "%d%b%Y": r"^[0-9]{2}[a-z]{3}[0-9]{4}$",
     "%b %d %Y": r"^[a-z]{3} [0-9]{1,2} [0-9]{4}$",
     "%Y %b %d": r"^[0-9]{4} [a-z]{3} [0-9]{1,2}$",
 }
@@ -56,9 +59,6 @@ def is_usable_format(pattern: str) -> bool:
     return moment is not None and moment.year == 2024
 
 
-_UTC = pl.Datetime("us", "UTC")
-
-
 def _parsed(text: pl.Expr, pattern: str) -> pl.Expr:
     return from_microseconds(text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical())
 
@@ -90,11 +90,9 @@ def _unambiguous_day(text: pl.Expr) -> pl.Expr:
         text.str.to_lowercase()
         .str.replace(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+", "")
         .str.replace(r"([0-9])(?:st|nd|rd|th)\b", "${1}")
-        .str.replace(
-            r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)ber)?", " ${1} "
-        )
-        .str.replace_all(r"([0-9 ])[-/.,\s年月日]+", "${1} ")
-        .str.strip_chars()
+        .str.replace(_MONTH, "${1}")
+        .str.replace_all(r"[-/.,\s年月日]+", " ")
+        .str.strip_chars_end()
     )
     return pl.coalesce(_parsed(only(words.str.contains(shape), words), form) for form, shape in _SPELLINGS.items())
 

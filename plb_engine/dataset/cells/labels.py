@@ -1,6 +1,6 @@
 """Cells that are matched and not measured: categories, `missing` codes and the ids of people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -14,6 +14,8 @@ from plb_sql.facts import OOD
 def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decimal: str | None) -> pl.Expr:
     """The first that fits: the label exactly, tidied, without case, or as a number. Otherwise OOD."""
     enum = column.facts.dtype
+    if dtype == enum:
+        return cells
     labels = pl.Series(column.facts.labels, dtype=pl.String)
     mark = None if dtype.is_numeric() else decimal
 
@@ -37,12 +39,14 @@ def _by_key(text: pl.Expr, key: Reading, labels: pl.Series) -> pl.Expr:
 
 
 def _by_number(text: pl.Expr, numbers: Sequence[tuple[Number, str]], decimal: str | None) -> pl.Expr:
+    def look_up(key: pl.Expr, labels: Mapping[Number, str]) -> pl.Expr:
+        return key.replace_strict(labels, default=None, return_dtype=pl.String) if labels else pl.lit(None, pl.String)
+
     whole = whole_of_text(text, decimal)
-    wholes = {number: label for number, label in numbers if isinstance(number, int)}
-    floats = {float(number): label for number, label in numbers}
-    lookups = [(whole, wholes), (only(whole.is_null(), float_of_text(text, decimal)), floats)]
-    matches = [key.replace_strict(table, default=None, return_dtype=pl.String) for key, table in lookups if table]
-    return pl.coalesce(*matches, pl.lit(None, pl.String))
+    return pl.coalesce(
+        look_up(whole, {number: label for number, label in numbers if isinstance(number, int)}),
+        look_up(only(whole.is_null(), float_of_text(text, decimal)), {float(n): label for n, label in numbers}),
+    )
 
 
 def is_missing_code(cells: pl.Expr, dtype: pl.DataType, codes: Sequence[str | Number], decimal: str | None) -> pl.Expr:

@@ -6,6 +6,8 @@ from plb_engine.dataset.cells.shortcuts import by_distinct, quick_then
 from plb_engine.dataset.cells.text import folded, only, spelt
 
 _INT64 = (-(2**63), 2**63 - 1)
+_LOOK_ALIKES = {"\N{MINUS SIGN}": "-"} | {chr(ord(narrow) + 0xFEE0): narrow for narrow in "+,-.0123456789"}
+_ACCOUNTING_NEGATIVE = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
 
 
@@ -15,8 +17,8 @@ def grouped_pattern(marks: str, decimal: str) -> str:
 
 
 def _plain(text: pl.Expr, decimal: str | None) -> pl.Expr:
-    """A number's text with a decimal point and no other marks."""
-    text = text.str.strip_chars().str.replace("\N{MINUS SIGN}", "-", literal=True)
+    """A number's text in ASCII, with its sign first, a decimal point and no other marks."""
+    text = text.str.strip_chars().str.replace_many(_LOOK_ALIKES).str.replace(_ACCOUNTING_NEGATIVE, "-${1}${2}")
     if decimal is None:
         return text
     marks = "\\s'\N{RIGHT SINGLE QUOTATION MARK}" + ("," if decimal == "." else ".")

@@ -1,14 +1,17 @@
 """Text, and the spelling of any stored value as text."""
 
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
 
 from plb_engine.dataset.cells.shortcuts import quick_then
 
 _EPOCH = datetime(1970, 1, 1)
-_MICROSECONDS = tuple((moment - _EPOCH) // timedelta(microseconds=1) for moment in (datetime.min, datetime.max))
-_DAYS = tuple((day - _EPOCH.date()).days for day in (date.min, date.max))
+_FIRST, _LAST = datetime.min - _EPOCH, datetime.max - _EPOCH
+_MICROSECOND = timedelta(microseconds=1)
+_UTF8_IN_HEX = (
+    r"^(?:[0-7].|(?:c[2-9a-f]|d.|e0[ab].|e[1-9abcef][89ab].|ed[89].|(?:f0[9ab]|f[1-3][89ab]|f48).[89ab].)[89ab].)*$"
+)
 
 
 def only(condition: pl.Expr, cells: pl.Expr) -> pl.Expr:
@@ -21,11 +24,12 @@ def is_calendar(dtype: pl.DataType) -> bool:
 
 def from_microseconds(count: pl.Expr) -> pl.Expr:
     """A timestamp, or null outside the years 1 to 9999, where Polars panics."""
-    return only(count.is_between(*_MICROSECONDS), count).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
+    inside = count.is_between(_FIRST // _MICROSECOND, _LAST // _MICROSECOND)
+    return only(inside, count).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
 
 
 def stored_date(cells: pl.Expr) -> pl.Expr:
-    return only(cells.to_physical().is_between(*_DAYS), cells)
+    return only(cells.to_physical().is_between(_FIRST.days, _LAST.days), cells)
 
 
 def stored_timestamp(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -48,26 +52,16 @@ def spelt(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if is_calendar(dtype):
         return stored_timestamp(cells, dtype).dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
     if dtype == pl.Binary:
-        return cells.map_batches(_decoded, pl.String, is_elementwise=True)
+        # Bytes that are not UTF-8, such as binary ids, are written in hex so that they stay distinct.
+        digits = cells.bin.encode("hex")
+        return pl.coalesce(
+            only(digits.str.contains(_UTF8_IN_HEX), cells).map_batches(_decoded, pl.String, is_elementwise=True), digits
+        )
     return cells.cast(pl.String)
 
 
 def _decoded(cells: pl.Series) -> pl.Series:
-    """Bytes that are not UTF-8, such as binary ids, are written in hex so that they stay distinct."""
-    import pyarrow.compute
-
-    valid = pl.Series(pyarrow.compute.match_substring_regex(cells.to_arrow(), _UTF8))
-    return cells.filter(valid).cast(pl.String).gather(_ranks(valid)).fill_null(cells.bin.encode("hex"))
-
-
-def _ranks(mask: pl.Series) -> pl.Series:
-    return pl.select(only(pl.lit(mask), pl.lit(mask).cum_sum().cast(pl.Int64) - 1)).to_series()
-
-
-_UTF8 = (
-    r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f]"
-    r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*$"
-)
+    return cells.fill_null(b"").cast(pl.String).zip_with(cells.is_not_null(), pl.Series([None], dtype=pl.String))
 
 
 def tidied(text: pl.Expr) -> pl.Expr:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from plb_engine.dataset.formats.streams import with_line_feeds
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -29,7 +31,7 @@ class Dialect:
     def is_regular(self, block: bytes) -> bool:
         """Whether each line is a row and each quote is in its textbook place, so that any CSV reader will agree."""
         field = rf'(?:"(?:[^"\n]|"")*"|[^"{self._mark}\n]*)'
-        return b'"' not in block or bool(_text(block).str.contains(rf"\A(?:{field}[{self._mark}\n])*\z").item())
+        return b'"' not in block or bool(_text(block).str.contains(rf"\A(?:{field}(?:{self._mark}|\r?\n))*\z").item())
 
     def without_blank_lines(self, block: bytes, width: int) -> bytes:
         """Drops a regular block's empty lines and lines of bare separators."""
@@ -42,12 +44,12 @@ class Dialect:
     def _blank(self, width: int) -> str:
         """In a table of one column, `""` is how writers mark a row whose only cell is empty."""
         empty = '|""' if width > 1 else ""
-        return rf"(?:[{self._mark} \t]{empty})*\n"
+        return rf"(?:[{self._mark} \t\r]{empty})*\n"
 
     def records(self, block: bytes) -> pl.Series:
         """The block cut into rows, each with its line end."""
         field = self._field(self.multiline)
-        return _text(block).str.extract_all(rf"(?:{field}{self._mark})*{field}\n").explode()
+        return _text(with_line_feeds(block)).str.extract_all(rf"(?:{field}{self._mark})*{field}\n").explode()
 
     def fields(self, records: pl.Series) -> pl.Series:
         """Each row's list of fields, as `cell` takes them."""
@@ -63,16 +65,22 @@ class Dialect:
     def cells(self, records: pl.Series) -> list[list[str]]:
         return self.fields(records).list.eval(self.cell(pl.element())).to_list()
 
-    def hides_rows(self, records: pl.Series, width: int) -> pl.Series:
-        """Whether a record spans lines that could as well be rows, which is what two stray quotes produce.
+    def hides_rows(self, records: pl.Series, width: int) -> bool:
+        """Whether some record spans lines that could as well be rows, which is what two stray quotes produce.
 
         That is so if its first and last lines each have a row's number of fields, or most of its lines do.
         """
-        spanning = records.str.count_matches("\n", literal=True) > 1
-        lines = records.filter(spanning).str.strip_suffix("\n").str.split("\n")
+        lines = records.filter(records.str.contains(r"\n(?s:.)")).str.strip_suffix("\n").str.split("\n")
         full = lines.list.eval(pl.element().str.count_matches(self._mark) >= width - 1)
-        suspect = (full.list.first() & full.list.last()) | (2 * full.list.sum() > full.list.len())
-        return spanning.arg_true().filter(suspect)
+        return ((full.list.first() & full.list.last()) | (2 * full.list.sum() > full.list.len())).any()
+
+    def widths(self, block: bytes) -> pl.DataFrame:
+        """For each row that is not blank, its number of `fields`, and the number `used` up to the last filled one."""
+        records = self.records(block)
+        fields = self.fields(records.filter(~self.is_blank(records, 2)))
+        filled = fields.list.eval(pl.element().str.head(-1).str.strip_chars(' "') != "")
+        used = fields.list.len() - filled.list.reverse().list.eval(pl.element().cast(pl.UInt8)).list.arg_max()
+        return pl.DataFrame({"fields": fields.list.len(), "used": used})
 
 
 def _text(block: bytes) -> pl.Series:

@@ -25,7 +25,7 @@ def _from_pandas(frame: Any, keys: Collection[str]) -> pl.DataFrame:
     frame = frame.reset_index(levels) if levels else frame
     return pl.DataFrame(
         [
-            pl.from_pandas(cells.astype("string") if cells.dtype.kind == "O" else cells).alias(str(name))  # type: ignore[union-attr]
+            pl.Series(str(name), cells.astype("string") if cells.dtype.kind == "O" else cells, nan_to_null=True)
             for name, cells in frame.items()
             if header_key(str(name)) in keys
         ]

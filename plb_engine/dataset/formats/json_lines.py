@@ -1,7 +1,6 @@
 """JSON Lines, with every value read as text so that no row decides a type."""
 
 import json
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -26,23 +25,27 @@ class JsonLinesReader:
     def place(self) -> str:
         return self.file.path
 
-    def read(self, positions: Mapping[str, int], numbers: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
-        return (self._parsed(block, positions).lazy() for block in self.file.blocks())
+    def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
+        return (self._rows(block, positions).lazy() for block in self.file.blocks())
 
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
-        return self._parsed(self.file.head(), positions).head(SAMPLE_ROWS)
+        return self._rows(self.file.head(), positions).head(SAMPLE_ROWS)
 
     def split(self, max_rows: int) -> list[Self]:
         return [self]
 
-    def _parsed(self, block: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
+    def _rows(self, block: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
         names = {self.columns[position][0]: name for name, position in positions.items()}
-        schema = dict.fromkeys(names or ["__none"], pl.String)
-        try:
-            rows = pl.read_ndjson(block, schema=schema)
-        except pl.exceptions.ComputeError:
-            rows = pl.read_ndjson(_with_numbers_quoted(block), schema=schema)
+        rows = _parsed(block, names or ["__none"])
         return rows.rename(names) if names else rows.drop("__none")
+
+
+def _parsed(block: bytes, names: Collection[str]) -> pl.DataFrame:
+    schema = dict.fromkeys(names, pl.String)
+    try:
+        return pl.read_ndjson(block, schema=schema)
+    except pl.exceptions.ComputeError:
+        return pl.read_ndjson(_with_numbers_quoted(block), schema=schema)
 
 
 def _with_numbers_quoted(block: bytes) -> bytes:
@@ -58,18 +61,18 @@ def open_json_lines(path: str, wanted: Collection[str], encoding: str | None) ->
     """The columns are the keys near the top. A declared key that is rarer than that is looked for further down."""
     file = TextFile(path, encoding)
     head = file.head()
-    if not re.match(rb"\s*\{.*\}\s*\n", head):
-        raise InputError("The file is not JSON Lines.", place=path, fix="Write one JSON object on each line.")
-    names, blocks = _keys(head), file.blocks()
-    while {*map(header_key, wanted)} - {*map(header_key, names)} and (block := next(blocks, None)):
-        names |= _keys(block)
+    names = _keys(head, path)
+    absent = [name for name in wanted if header_key(name) not in map(header_key, names)]
+    blocks = file.blocks()
+    while absent and (block := next(blocks, None)):
+        names += [cells.name for cells in _parsed(block, absent) if cells.count()]
+        absent = [name for name in absent if name not in names]
     return JsonLinesReader(file, [(name, pl.String()) for name in names], file.estimated_lines(head))
 
 
-def _keys(block: bytes) -> dict[str, None]:
-    strings = pl.Series([block.decode()]).str.extract_all(rf"{_STRING}\s*:?").explode()
-    keys = strings.filter(strings.str.ends_with(":")).unique(maintain_order=True)
+def _keys(head: bytes, path: str) -> list[str]:
     try:
-        return dict.fromkeys(json.loads(key.removesuffix(":")) for key in keys)
-    except ValueError:
-        raise pl.exceptions.ComputeError from None
+        objects = [json.loads(line, parse_int=str) for line in head.splitlines()[:SAMPLE_ROWS] if line.strip()]
+        return list(dict.fromkeys(key for row in objects for key in dict.keys(row)))
+    except (ValueError, TypeError, RecursionError):
+        raise InputError("The file is not JSON Lines.", place=path, fix="Write one JSON object on each line.") from None

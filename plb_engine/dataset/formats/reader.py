@@ -22,10 +22,10 @@ class Reader(Protocol):
     def rows(self) -> int:
         """Exact where the format records it, and otherwise an estimate."""
 
-    def read(self, positions: Mapping[str, int], numbers: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
+    def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
         """The columns at `positions` under those names, in batches that keep their height with no columns.
 
-        A text format may give a column its type in `numbers`, in a batch where every cell is plainly of that type.
+        A reader may give a column its type in `hints`, which is faster, where every cell is plainly of that type.
         """
 
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:

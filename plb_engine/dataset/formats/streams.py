@@ -3,16 +3,18 @@
 import codecs
 import gzip
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import numpy as np
+
 from plb_engine.errors import InputError
 
 PACKED = (".gz", ".zst", ".zip")
-BLOCK_BYTES = 16 * 2**20
+BLOCK_BYTES = 8 * 2**20
 HEAD_BYTES = 256 * 2**10
 MAX_LINE_BYTES = 2**20
 FREE_EXPANSION = 64 * 2**20
@@ -56,15 +58,32 @@ class TextFile:
 
     def head(self) -> bytes:
         """The first lines."""
-        with closing(self.blocks(HEAD_BYTES)) as blocks:  # type: ignore[type-var]
-            return next(blocks, b"")
+        with closing(self.blocks(HEAD_BYTES)) as blocks:
+            return with_line_feeds(next(blocks, b""))
+
+    @property
+    def is_seekable(self) -> bool:
+        return self.packing is None and self.encoding in (None, "utf-8")
+
+    @property
+    def size(self) -> int:
+        return Path(self.path).stat().st_size
+
+    def lines_before(self, offset: int, size: int) -> tuple[bytes, int]:
+        """The whole lines within `size` bytes before `offset`, and where they end."""
+        with open(self.path, "rb") as file:
+            start = file.seek(max(offset - size, 0))
+            window = file.read(offset - start)
+        cut = window.rfind(b"\n") + 1
+        lines = window[window.find(b"\n") + 1 if start else 0 : cut]
+        return with_line_feeds(lines.decode(errors="replace").encode()), start + cut
 
     def estimated_lines(self, head: bytes) -> int:
-        size = Path(self.path).stat().st_size * (5 if self.packing else 1)
+        size = self.size * (5 if self.packing else 1)
         return max(size, len(head)) * head.count(b"\n") // max(len(head), 1)
 
-    def blocks(self, size: int = 0, start: int = 0, end: int | None = None) -> Iterator[bytes]:
-        """Blocks of lines that end in a line feed. Only a plain UTF-8 file can be read from `start` to `end`."""
+    def blocks(self, size: int = 0, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
+        """Blocks of lines that end in LF or CRLF. `start` and `end` need a file that `is_seekable`."""
         with ExitStack() as stack:
             packed = stack.enter_context(open(self.path, "rb"))
             packed.seek(start)
@@ -77,7 +96,7 @@ class TextFile:
                 first, offset = not offset, offset + len(chunk)
                 chunk = self._decoded(decoder, chunk) if self.encoding else chunk
                 block, rest = _whole_lines(rest, chunk.removeprefix(codecs.BOM_UTF8) if first else chunk)
-                if len(rest) > MAX_LINE_BYTES:
+                if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
                     raise long_line(self.path)
                 if block:
                     yield self._checked(block)
@@ -109,9 +128,28 @@ class TextFile:
                 block.decode()
         except UnicodeDecodeError:
             raise InputError("The file is not UTF-8 text.", place=self.path, fix=_ENCODINGS, code="encoding") from None
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        return block
+        return with_line_feeds(block) if _has_lone_return(block) else block
+
+
+def with_line_feeds(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _has_long_line(block: bytes) -> bool:
+    start = 0
+    while len(block) - start > MAX_LINE_BYTES:
+        end = start + MAX_LINE_BYTES
+        start = block.rfind(b"\n", start, end) + 1 or block.rfind(b"\r", start, end) + 1
+        if not start:
+            return True
+    return False
+
+
+def _has_lone_return(block: bytes) -> bool:
+    if b"\r" not in block:
+        return False
+    codes = np.frombuffer(block, np.uint8)
+    return block.endswith(b"\r") or bool(((codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))).any())
 
 
 _ENCODINGS = (

@@ -1,0 +1,102 @@
+"""Where a delimited file's header is, and what separates its fields."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import polars as pl
+
+from plb_engine.dataset.formats.delimited import DelimitedReader
+from plb_engine.dataset.formats.dialect import Dialect
+from plb_engine.dataset.formats.streams import TextFile
+from plb_engine.dataset.headers import MAX_TITLE_LINES, find_header, header_key
+from plb_engine.dataset.spec import CsvOptions
+from plb_engine.errors import InputError
+
+_SEPARATORS = "\t;|,"
+"""A header of one name fits them all. It gets the first, which leaves any commas in its cells."""
+
+
+def open_delimited(path: str, wanted: Collection[str], options: CsvOptions) -> DelimitedReader:
+    """Find the separator and the header by the declared names, so that no private row has a say."""
+    file = TextFile(path, options.encoding)
+    head = file.head()
+    if not head.strip() or b"\0" in head[:8]:
+        fix = "Check `source`. For UTF-16 text, add `csv: {encoding: utf-16-le}` to the dataset file."
+        raise InputError("The file is empty, or is not a table in text.", place=path, fix=fix)
+    lines = head.splitlines(keepends=True)
+    announced = re.match(rb'(?i)"?sep=([\t -/:-@|~^])', head)
+    separators = options.separator or (announced[1].decode() if announced else None)
+    multiline, skipped = options.multiline is not False, int(bool(announced))
+    if options.header is False or isinstance(options.header, tuple):
+        dialect = Dialect(separators or ("\t" if ".tsv" in path.lower() else ","), multiline)
+        names = list(options.header or wanted)
+    else:
+        skipped = skipped if options.header is True else options.header - 1
+        dialects = tuple(Dialect(separator, multiline) for separator in separators or _SEPARATORS)
+        top = lines[skipped : skipped + MAX_TITLE_LINES] or [b"\n"]
+        dialect, names, depth = _header(top, dialects, tuple(wanted), path, search=options.header is True)
+        skipped += depth
+    _check_widths(dialect.widths(b"".join(lines[skipped : skipped + MAX_TITLE_LINES]) or b"\n"), names, options, path)
+    columns = [(name.strip(), pl.String()) for name in names]
+    rows = max(file.estimated_lines(head) - skipped, 0)
+    return DelimitedReader(file, dialect, columns, rows, skipped, trust_quotes=options.multiline is not None)
+
+
+class _Header(NamedTuple):
+    dialect: Dialect
+    names: list[str]
+    depth: int
+    """The number of lines down to the header's end."""
+
+
+def _header(
+    top: Sequence[bytes], dialects: tuple[Dialect, ...], wanted: tuple[str, ...], path: str, *, search: bool
+) -> _Header:
+    block = b"".join(top)
+    if not wanted:
+        dialects = (max(dialects, key=lambda d: d.widths(block).select(pl.median("fields").fill_null(0)).item()),)
+    elif found := _plain_header(top[0], dialects, wanted):
+        return found
+    if found := _best_header(block, dialects, wanted, MAX_TITLE_LINES if search else 1):
+        return found
+    raise InputError(
+        f"No line near the top names any of the columns ({', '.join(wanted[:5])}).",
+        place=path,
+        fix="Correct the names, or add `csv: {separator: ...}` for an unusual separator. "
+        "If there is no header, name every column in order: `csv: {header: [first, second]}`.",
+    )
+
+
+@lru_cache(maxsize=8)
+def _plain_header(line: bytes, dialects: tuple[Dialect, ...], wanted: tuple[str, ...]) -> _Header | None:
+    """The usual case, a whole header on the first line, is worked out once for a folder of like files."""
+    found = _best_header(line, dialects, wanted, 1)
+    is_whole = (
+        found and found.dialect.is_regular(line) and {*map(header_key, wanted)} <= {*map(header_key, found.names)}
+    )
+    return found if is_whole else None
+
+
+def _best_header(block: bytes, dialects: Sequence[Dialect], wanted: Sequence[str], rows: int) -> _Header | None:
+    candidates = []
+    for dialect in dialects:
+        records = dialect.records(block).head(rows)
+        depths = records.str.count_matches("\n", literal=True).cum_sum()
+        candidates += [_Header(dialect, *row) for row in zip(dialect.cells(records), depths, strict=True)]
+    candidates.sort(key=lambda candidate: candidate.depth)
+    found = find_header([candidate.names for candidate in candidates], wanted)
+    return None if found is None else candidates[found]
+
+
+def _check_widths(widths: pl.DataFrame, names: Sequence[str], options: CsvOptions, path: str) -> None:
+    """A ragged row is cut or padded. If most are, the cells are under the wrong names."""
+    too_few = widths["fields"] < (len(names) if options.header is False else min(len(names), 2))
+    if 2 * ((widths["used"] > len(names)) | too_few).sum() > widths.height:
+        raise InputError(
+            f"Most rows do not have the {len(names)} fields that the header has.",
+            place=path,
+            fix="Export the file again with quotes round cells that hold the separator. If it has no header, name "
+            "every column in order, and any separator but a comma: `csv: {header: [a, b], separator: ';'}`.",
+        )
