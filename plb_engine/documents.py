@@ -10,7 +10,7 @@ from datetime import date
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
@@ -54,6 +54,8 @@ class Node:
     @classmethod
     def of(cls, value: object, origin: str, key: str = "") -> Self:
         """Settings given in Python, to be checked as a file is."""
+        if hasattr(type(value), "tolist"):
+            value = cast(Any, value).tolist()
         if isinstance(value, Mapping):
             return cls({str(k): cls.of(v, origin, _below(key, str(k))) for k, v in value.items()}, origin, key=key)
         if isinstance(value, list | tuple | range):

@@ -9,7 +9,15 @@ import polars as pl
 
 from plb_engine.errors import InputError
 
-_DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, EOFError, BadZipFile, zlib.error)
+_DAMAGE = (
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    OSError,
+    EOFError,
+    UnicodeError,
+    BadZipFile,
+    zlib.error,
+)
 _READERS = ("pyarrow", "fastexcel", "_fastexcel")
 
 

@@ -102,7 +102,7 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
     unit, per = (None, None) if public else _unit(node, columns, slices)
     table = TableSpec(
         name=name,
-        source=_source(keys["source"], [*columns, unit or ""]),
+        source=_source(keys["source"], [*columns, unit] if unit else list(columns)),
         columns={column: column_spec(column, entry, folder) for column, entry in columns.items()},
         unit=unit,
         per=per.text() if per else None,
@@ -124,8 +124,8 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
 def _source(node: Node, wanted: list[str]) -> tuple[str, ...] | pl.DataFrame | pl.LazyFrame:
     if (frame := as_polars(node.value, wanted, node.place)) is not None:
         return frame
-    if not node.one_or_more():
-        raise node.must_be("a file, a glob, a folder or a list of them")
+    if node.is_mapping or not node.one_or_more():
+        raise node.must_be("a file, a glob, a folder, a list of them or, from Python, a frame")
     return tuple(_name(item) for item in node.one_or_more())
 
 

@@ -61,6 +61,11 @@ def test_quotes_that_may_merge_rows_are_refused_until_settled(tmp_path):
     assert [read(path, COLUMNS, csv={"multiline": spans}).height for spans in (False, True)] == [3, 1]
 
 
+@pytest.mark.parametrize("item", ["x^y", "x\x01", "\ufeffx", "#x"])
+def test_the_first_cell_is_a_cell_like_any_other(tmp_path, item):
+    assert read(write(tmp_path, f"item,price,user_id\n{item},1,1\n"), COLUMNS).rows() == [(1, item, 1)]
+
+
 def test_quoted_line_breaks(tmp_path):
     text = 'user_id,item,price\n1,"1 High St, Leeds\r\n\r\nUK",1\n2,"a\nb",2\n'
     assert read(write(tmp_path, text), COLUMNS).rows() == [(1, "1 High St, Leeds\n\nUK", 1), (2, "a\nb", 2)]

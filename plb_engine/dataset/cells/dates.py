@@ -18,7 +18,7 @@ _CLOCK = (
     r"(?i)(?:T|,?\s+)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9])(?:[.,](?<part>[0-9]+))?)?"
     r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>[01][0-9]):?(?<minutes>[0-5][0-9])?)?$"
 )
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|(?:tem|em|o)ber|t)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|(?:tem|em|o)ber|ch|il|e|y|ust|t)?"
 _SPELLINGS = {
     "%Y %m %d": r"^[0-9]{4} [0-9]{1,2} [0-9]{1,2}$",
     "%Y%m%d": r"^[12][0-9]{7}$",

@@ -97,7 +97,8 @@ class DelimitedReader:
         positions = positions or {"first": 0}
         types = {position: hints.get(name, pl.String()) for name, position in positions.items()}
         rows = pl.scan_csv(
-            block,
+            b"\n" + block,  # Polars would take a first cell such as `x^y` for the mark of a compressed file.
+            skip_lines=1,
             has_header=False,
             separator=self.dialect.separator,
             quote_char='"' if b'"' in block else None,

@@ -22,7 +22,7 @@ def open_delimited(path: str, wanted: Collection[str], options: CsvOptions) -> D
     """Find the separator and the header by the declared names, so that no private row has a say."""
     file = TextFile(path, options.encoding)
     head = file.head()
-    if not head.strip() or b"\0" in head[:8]:
+    if not head.strip() or b"\0" in head[:2]:
         fix = "Check `source`. For UTF-16 text, add `csv: {encoding: utf-16-le}` to the dataset file."
         raise InputError("The file is empty, or is not a table in text.", place=path, fix=fix)
     lines = head.splitlines(keepends=True)

@@ -17,6 +17,7 @@ PACKED = (".gz", ".zst", ".zip")
 BLOCK_BYTES = 8 * 2**20
 HEAD_BYTES = 256 * 2**10
 MAX_LINE_BYTES = 2**20
+_READ_AHEAD_BYTES = 2**17
 FREE_EXPANSION = 64 * 2**20
 MAX_EXPANSION = 200
 """An archive may unpack to FREE_EXPANSION bytes, and this many more for each of its own."""
@@ -58,6 +59,8 @@ class TextFile:
 
     def head(self) -> bytes:
         """The first lines."""
+        if self.packing:
+            self._refuse_bomb()
         with closing(self.blocks(HEAD_BYTES)) as blocks:
             return with_line_feeds(next(blocks, b""))
 
@@ -102,6 +105,16 @@ class TextFile:
                     yield self._checked(block)
             if rest:
                 yield self._checked(rest + b"\n")
+
+    def _refuse_bomb(self) -> None:
+        """Unpack, keeping nothing, for as long as the archive swells faster than its limit. `blocks` checks the rest."""
+        with open(self.path, "rb") as packed, ExitStack() as stack:
+            stream, unpacked = self._unpacked(packed, stack), 0
+            while count := len(stream.read(2**20)):
+                unpacked += count
+                check_expansion(unpacked, packed.tell(), self.path)
+                if unpacked < MAX_EXPANSION * (packed.tell() - _READ_AHEAD_BYTES):
+                    return
 
     def _unpacked(self, packed: IO[bytes], stack: ExitStack) -> Any:
         if self.packing == ".gz":
