@@ -1,0 +1,1 @@
+"""The private steps. Only this package sees exact totals and draws noise."""

@@ -1,0 +1,1 @@
+"""From compiled SQL to mechanisms, and from their noisy outputs to tables with intervals."""

@@ -1,0 +1,82 @@
+"""Which cell a row belongs to."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Ints
+from plb_engine.execution.partition import People
+
+NO_CELL = -1
+new_token = itertools.count().__next__
+"""Names an object in a partition's memory, in a way that survives pickling."""
+
+
+@dataclass(frozen=True, eq=False)
+class GridCells:
+    """Every combination of some public keys, the last one running fastest."""
+
+    indexes: Sequence[pl.Expr] = ()
+    shape: Sequence[int] = ()
+    token: int = field(default_factory=new_token)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def locate(self, people: People) -> Ints:
+        cell = np.zeros(people.frame.height, np.int64)
+        for index, size in zip(people.evaluate(*self.indexes), self.shape, strict=True):
+            cell *= size
+            cell += index.to_numpy()
+        return cell
+
+
+@dataclass(frozen=True, eq=False)
+class ListedCells:
+    """The distinct rows of `keys`, which were chosen privately. Other rows have NO_CELL."""
+
+    values: Sequence[pl.Expr]
+    keys: pl.DataFrame
+    token: int = field(default_factory=new_token)
+
+    @property
+    def size(self) -> int:
+        return self.keys.height
+
+    def locate(self, people: People) -> Ints:
+        rows = people.evaluate(*self.values)
+        found = rows.join(
+            self.keys.with_row_index("cell"),
+            left_on=rows.columns,
+            right_on=self.keys.columns,
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
+        )
+        return found["cell"].cast(pl.Int64).fill_null(NO_CELL).to_numpy()
+
+
+Cells = GridCells | ListedCells
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A grouping set: `size` cells, each the union of some base cells."""
+
+    size: int
+    of_base: Ints | None = None
+    """The cell that each base cell falls in; None for the base cells themselves."""
+
+    def project(self, base_cell: Ints) -> Ints:
+        return base_cell if self.of_base is None else self.of_base[base_cell]
+
+
+def stack_levels(levels: Sequence[Level], base_cell: Ints) -> Ints:
+    """The cells that the given base cells fall in at each level in turn, with all levels numbered as one."""
+    offsets = itertools.accumulate((level.size for level in levels), initial=0)
+    return np.concatenate([level.project(base_cell) + offset for level, offset in zip(levels, offsets, strict=False)])

@@ -1,0 +1,54 @@
+"""The fixed-point grid on which every total is an exact integer."""
+
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+ONE = 1 << 28
+"""The most that one row adds to a total, in grid steps."""
+MAX_ROWS = 1 << 34
+"""The stated limit on rows. With it no total passes 2**62."""
+
+_STEPS_OF_A_DECADE = (1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.4, 8)
+
+
+def log_edges(first_decade: int, last_decade: int) -> Floats:
+    """Round numbers, ten to a decade, from 10**first_decade to 10**last_decade."""
+    steps = [float(f"{step}e{decade}") for decade in range(first_decade, last_decade) for step in _STEPS_OF_A_DECADE]
+    return np.array([*steps, 10.0**last_decade])
+
+
+LENGTH_EDGES: Ints = np.ceil(log_edges(-4, 7) * ONE).astype(np.int64)
+"""The inclusive upper edges of the bins that people's lengths are counted in. All are below 2**53."""
+
+
+def on_grid(fraction: pl.Expr) -> pl.Expr:
+    """A float in [-1, 1] as grid steps. It is clamped here, last of all; null stays null."""
+    return (fraction.clip(-1.0, 1.0) * float(ONE)).round().cast(pl.Int64, strict=False)
+
+
+def add_up(cell: Ints, values: Ints, size: int) -> Ints:
+    """The exact total of `values` in each cell."""
+    totals = np.zeros(size, np.int64)
+    np.add.at(totals, cell, values)
+    return totals
+
+
+def run_edges(ordered: Ints) -> Ints:
+    """Where each run of equal values starts, followed by the array's length."""
+    changes = np.ones(len(ordered) + 1, np.bool_)
+    np.not_equal(ordered[1:], ordered[:-1], out=changes[1:-1])
+    return np.flatnonzero(changes)
+
+
+def run_totals(values: Ints, edges: Ints) -> Ints:
+    """The total of each run. It is exact whenever that total fits, even if the running sum wraps."""
+    running = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=running[1:])
+    return np.diff(running[edges])

@@ -1,0 +1,143 @@
+"""A measure, and the two passes over it: count people by length, then total their bounded vectors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.vectors import Norm, Pairs, lengths, scale, scale_factors
+from plb_sql.query import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Totals that are bounded and noised as one vector.
+
+    Each part is a never-null Int64 expression, and one row's parts have an L1 length of at most ONE.
+    """
+
+    parts: tuple[pl.Expr, ...]
+    is_signed: bool = False
+    counts_rows: bool = False
+    """Whether a row adds either nothing or exactly ONE to one part."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """Groups of totals, over the cells of all levels, that scale each person by one factor."""
+
+    rows: Rows
+    cells: Cells
+    levels: tuple[Level, ...]
+    groups: tuple[Group, ...]
+    once_per_cell: bool = False
+    """Whether a person's total in a cell stops at ONE, as when counting people."""
+    token: int = field(default_factory=new_token)
+
+    @property
+    def size(self) -> int:
+        return sum(level.size for level in self.levels)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A limit on the length of one group of a person's vector."""
+
+    group: int
+    norm: Norm
+    length: int
+
+
+class _Vectors:
+    """The vectors of a partition's people: for each group, for each part, a value for each (person, cell) pair."""
+
+    def __init__(self, cell: Ints, person_edges: Ints, groups: list[list[Ints]]) -> None:
+        self.cell, self.person_edges, self.groups = cell, person_edges, groups
+        self._lengths: dict[tuple[int, Norm], Ints] = {}
+
+    def lengths(self, group: int, norm: Norm) -> Ints:
+        if (group, norm) not in self._lengths:
+            self._lengths[group, norm] = lengths(self.groups[group], self.person_edges, norm)
+        return self._lengths[group, norm]
+
+
+def count_lengths(partition: Partition, measure: Measure, norm: Norm) -> Ints:
+    """For each group, how many people have a length in each bin of LENGTH_EDGES."""
+    vectors = _vectors(partition, measure)
+    return np.array([length_histogram(vectors.lengths(group, norm)) for group in range(len(measure.groups))])
+
+
+def length_histogram(length: Ints) -> Ints:
+    """Claim: each person adds 1 to at most one bin."""
+    bins = np.searchsorted(LENGTH_EDGES[:-1], length[length > 0])
+    return np.bincount(bins, minlength=len(LENGTH_EDGES))
+
+
+def total_bounded(partition: Partition, measure: Measure, bounds: Sequence[Bound]) -> tuple[Ints, Ints]:
+    """The totals of the scaled vectors, as [part, cell]; and what scaling took away, as [group, cap].
+
+    Claim: one person moves a group's totals by no more than each of its bounds, and its loss at the cap
+    LENGTH_EDGES[i] by no more than that cap. Why: both are sums over people of values that depend on that
+    person's rows alone; the vector is scaled by the smallest of its factors, and the loss is cut to the cap.
+    """
+    vectors = _vectors(partition, measure)
+    factors = np.min([scale_factors(vectors.lengths(b.group, b.norm), b.length) for b in bounds], axis=0)
+    pair_factors = np.repeat(factors, np.diff(vectors.person_edges))
+    totals = [
+        add_up(vectors.cell, scale(part, pair_factors), measure.size)
+        if part.any()
+        else np.zeros(measure.size, np.int64)
+        for group in vectors.groups
+        for part in group
+    ]
+    losses = [_capped_losses(vectors.lengths(group, Norm.L1), factors) for group in range(len(measure.groups))]
+    return np.array(totals), np.array(losses)
+
+
+def _capped_losses(mass: Ints, factors: Floats) -> Ints:
+    clipped = factors < 1
+    losses = np.sort(scale(mass[clipped], 1 - factors[clipped]))
+    within = np.searchsorted(losses, LENGTH_EDGES)
+    capped: Ints = np.append(0, np.cumsum(losses))[within] + (len(losses) - within) * LENGTH_EDGES
+    return capped
+
+
+def total_rows(partition: Partition, measure: Measure) -> Ints:
+    """The totals, as [part, cell], where each row is a unit and so needs no scaling."""
+    cell = locate(partition, measure.rows, measure.cells) + 1  # Rows with no cell land in the first, which is cut off.
+    parts = [part for group in _row_values(partition, measure) for part in group]
+    base = [add_up(cell, part, measure.cells.size + 1)[1:] for part in parts]
+    if all(level.of_base is None for level in measure.levels):
+        return np.tile(base, len(measure.levels))
+    stacked = stack_levels(measure.levels, np.arange(measure.cells.size))
+    return np.array([add_up(stacked, np.tile(part, len(measure.levels)), measure.size) for part in base])
+
+
+def locate(partition: Partition, rows: Rows, cells: Cells) -> Ints:
+    return partition.remember("cells", (rows.identity, cells.token), lambda: cells.locate(partition.people(rows)))
+
+
+def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
+    columns = iter(partition.people(measure.rows).evaluate(*(part for g in measure.groups for part in g.parts)))
+    return [[next(columns).to_numpy() for _ in group.parts] for group in measure.groups]
+
+
+def _vectors(partition: Partition, measure: Measure) -> _Vectors:
+    def build() -> _Vectors:
+        people = partition.people(measure.rows)
+        pairs = Pairs.of(people.person_of_rows(), measure.cells.locate(people), measure.cells.size)
+        groups = [[pairs.totals(part) for part in group] for group in _row_values(partition, measure)]
+        if len(measure.levels) > 1 or measure.levels[0].of_base is not None:
+            copies = len(measure.levels)
+            person, cell = np.tile(pairs.person_of_pairs(), copies), stack_levels(measure.levels, pairs.cell)
+            pairs = Pairs.of(person, cell, measure.size)
+            groups = [[pairs.totals(np.tile(part, copies)) for part in group] for group in groups]
+        if measure.once_per_cell:
+            groups = [[np.minimum(part, ONE) for part in group] for group in groups]
+        return _Vectors(pairs.cell.astype(np.int32), pairs.person_edges, groups)
+
+    return partition.remember("vectors", measure.token, build)

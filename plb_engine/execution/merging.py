@@ -1,0 +1,36 @@
+"""Adding up the partitions' results. Only integers are added, so the order does not matter."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import polars as pl
+
+T = TypeVar("T")
+_MIN_ROWS_TO_MERGE = 4_000_000
+
+
+def merge(results: Iterable[T]) -> T:
+    """Add arrays, tuples of arrays, or frames of keys and `weight_*` columns. There is at least one result."""
+    stream: Any = iter(results)
+    total = next(stream)
+    if isinstance(total, pl.DataFrame):
+        total = _merge_frames(total, stream)
+    for result in stream:
+        total = tuple(a + b for a, b in zip(total, result, strict=True)) if isinstance(total, tuple) else total + result
+    merged: T = total
+    return merged
+
+
+def _merge_frames(total: pl.DataFrame, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Merge whenever as many rows wait as were merged, which keeps both time and memory linear."""
+    waiting: list[pl.DataFrame] = []
+    for frame in frames:
+        waiting.append(frame)
+        if sum(frame.height for frame in waiting) > max(total.height, _MIN_ROWS_TO_MERGE):
+            total, waiting = add_by_key([total, *waiting]), []
+    return add_by_key([total, *waiting]) if waiting else total
+
+
+def add_by_key(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    keys = [name for name in frames[0].columns if not name.startswith("weight_")]
+    return pl.concat(frames).lazy().group_by(keys).agg(pl.all().sum()).collect(engine="streaming")

@@ -1,0 +1,84 @@
+"""A partition: cleaned rows that hold everything about some of the people."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Ints, run_edges
+from plb_sql.facts import PERIOD, UNIT
+from plb_sql.query import Rows
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """Rows arranged so that person i has rows `edges[i]:edges[i + 1]`. Without edges, each row is its own unit."""
+
+    frame: pl.DataFrame
+    edges: Ints | None
+
+    @property
+    def count(self) -> int:
+        return self.frame.height if self.edges is None else len(self.edges) - 1
+
+    @cached_property
+    def row_counts(self) -> Ints:
+        return np.ones(self.frame.height, np.int64) if self.edges is None else np.diff(self.edges)
+
+    def person_of_rows(self) -> Ints:
+        return np.repeat(np.arange(self.count), self.row_counts)
+
+    def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
+        """One column for each expression, row for row; constants are repeated."""
+        named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}
+        return self.frame.lazy().with_columns(**named).select(list(named)).collect(engine="in-memory")
+
+
+def arrange_by_person(frame: pl.DataFrame) -> People:
+    """Bring each unit's rows together. Rows that are already arranged cost only a check."""
+    if UNIT not in frame.columns:
+        return People(frame, None)
+    ids = frame.select(name for name in (UNIT, PERIOD) if name in frame.columns)
+    is_exact = ids.dtypes == [pl.Int64]
+    order_by = (ids.to_series() if is_exact else ids.hash_rows()).to_numpy().view(np.int64)
+    if np.any(order_by[1:] < order_by[:-1]):
+        order = np.argsort(order_by)
+        frame, order_by = frame[order], order_by[order]
+    edges = run_edges(order_by)
+    if not is_exact and len(_unit_edges(frame, ids.columns)) != len(edges):
+        frame = frame.sort(ids.columns)  # Two units share a hash, and must not be bounded as one.
+        edges = _unit_edges(frame, ids.columns)
+    return People(frame, edges)
+
+
+def _unit_edges(frame: pl.DataFrame, ids: list[str]) -> Ints:
+    is_new = pl.any_horizontal(pl.col(ids).ne_missing(pl.col(ids).shift()))
+    return np.append(np.flatnonzero(frame.select(is_new).to_series().to_numpy()), frame.height)
+
+
+class Partition:
+    """Cleaned tables, and the work that the next stage is likely to want again."""
+
+    def __init__(self, tables: Mapping[str, pl.DataFrame]) -> None:
+        self.tables = {name: arrange_by_person(frame.rechunk()) for name, frame in tables.items()}
+        self._slots: dict[str, tuple[Hashable, Any]] = {}
+
+    def remember(self, slot: str, token: Hashable, compute: Callable[[], T]) -> T:
+        """Keep the latest result in each slot, so that memory does not grow with the number of queries."""
+        held = self._slots.get(slot)
+        if held is None or held[0] != token:
+            held = self._slots[slot] = (token, compute())
+        result: T = held[1]
+        return result
+
+    def people(self, rows: Rows) -> People:
+        def build() -> People:
+            frames = {name: table.frame.lazy() for name, table in self.tables.items()}
+            return arrange_by_person(rows.build(frames).collect(engine="in-memory"))
+
+        return self.remember("people", rows.identity, build)

@@ -1,0 +1,102 @@
+"""Each person's sparse vector of totals by cell, its length, and scaling it down to a bound."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from plb_engine.execution.grid import Floats, Ints, run_edges, run_totals
+
+
+class Norm(IntEnum):
+    L1 = 1
+    L2 = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The distinct (person, cell) pairs of some rows, by person and then by cell."""
+
+    cell: Ints
+    person_edges: Ints
+    """Person i has pairs `person_edges[i]:person_edges[i + 1]`. People with no pair are left out."""
+    rows: Ints
+    row_edges: Ints
+    """Pair j has rows `rows[row_edges[j]:row_edges[j + 1]]`."""
+
+    @classmethod
+    def of(cls, person: Ints, cell: Ints, cells: int) -> "Pairs":
+        """Group rows; those with a negative cell are dropped."""
+        rows = np.flatnonzero(cell >= 0)
+        if len(rows) < len(cell):
+            person, kept_cell = person[rows], cell[rows]
+        else:
+            kept_cell = cell
+        cell_bits, row_bits = cells.bit_length(), len(cell).bit_length()
+        key = (person << cell_bits) | kept_cell
+        if int(person.max(initial=0)).bit_length() + cell_bits + row_bits < 64:
+            # Sorting values with the row number packed in is about twice as fast as argsort.
+            key <<= row_bits
+            key |= rows
+            key.sort()
+            rows = key & ((1 << row_bits) - 1)
+            key >>= row_bits
+        else:
+            order = np.argsort(key)
+            key, rows = key[order], rows[order]
+        row_edges = run_edges(key)
+        key = key[row_edges[:-1]]
+        return cls(key & ((1 << cell_bits) - 1), run_edges(key >> cell_bits), rows, row_edges)
+
+    def totals(self, values: Ints) -> Ints:
+        """Each pair's total of a value that every row has."""
+        if len(values) and values.min() == values.max():
+            return np.diff(self.row_edges) * int(values[0])
+        return run_totals(values[self.rows], self.row_edges)
+
+    def person_of_pairs(self) -> Ints:
+        return np.repeat(np.arange(len(self.person_edges) - 1), np.diff(self.person_edges))
+
+
+def lengths(parts: Sequence[Ints], person_edges: Ints, norm: Norm) -> Ints:
+    """Each person's length over all the parts together, rounded up.
+
+    An L1 length is exact. For L2, a person's entries are first rounded up to 31 bits of their own L1 length, so that
+    the squares add up exactly in 63 bits.
+    """
+    sizes = [np.abs(part) for part in parts if part.any()]
+    total = np.zeros(len(person_edges) - 1, np.int64)
+    for size in sizes:
+        total += run_totals(size, person_edges)
+    if norm is Norm.L1:
+        return total
+    shift = np.maximum(np.frexp(total)[1] - 31, 0).astype(np.int64)
+    pair_shift = np.repeat(shift, np.diff(person_edges))
+    squares = np.zeros_like(total)
+    for size in sizes:
+        np.negative(size, out=size)
+        size >>= pair_shift  # An arithmetic shift of the negative rounds the magnitude up.
+        size *= size
+        squares += run_totals(size, person_edges)
+    return np.minimum(_ceil_sqrt(squares) << shift, total)
+
+
+def _ceil_sqrt(squares: Ints) -> Ints:
+    root: Ints = np.sqrt(squares).astype(np.int64)  # At most one short, or already enough.
+    root += root * root < squares
+    return root
+
+
+def scale_factors(length: Ints, bound: int) -> Floats:
+    """What to multiply each person's vector by; `scale` then leaves it no longer than `bound`.
+
+    Why: the factor is 1 only if the length is within the bound, which is below 2**53, so those entries stay exact.
+    Otherwise five roundings, each within 2**-53, stand between an entry and entry * bound / length; the factor is
+    lowered by 2**-48, and `scale` truncates towards zero. Each step is one IEEE operation on one person's integers.
+    """
+    return np.where(length <= bound, 1.0, bound / np.maximum(length, 1) * (1 - 2.0**-48))
+
+
+def scale(values: Ints, factors: Floats) -> Ints:
+    return (values * factors).astype(np.int64)

@@ -1,0 +1,1 @@
+"""A private release from start to end: plan, charge, run, store."""

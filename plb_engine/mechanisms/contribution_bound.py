@@ -1,0 +1,87 @@
+"""Choose the bound on a person's length from a noisy histogram of lengths."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints
+from plb_engine.execution.vectors import Norm
+from plb_engine.mechanisms.curator import Curator
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.tail_model import plausible_counts
+
+_EDGES = LENGTH_EDGES / ONE
+_TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.
+_KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
+_EXCESS = _TYPICAL[:, None] - _KEPT
+_ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The estimated amount that bounding took away, for each unit that it kept."""
+
+    estimate: float = 0.0
+    high: float = 0.0
+
+    @property
+    def share(self) -> float:
+        """The estimate as a share of the whole."""
+        return self.estimate / (1 + self.estimate)
+
+
+@dataclass(frozen=True, eq=False)
+class Lengths:
+    """Plausible histograms of people's lengths, as [sample, bin]. They follow from noisy counts alone."""
+
+    counts: Floats
+    norm: Norm
+
+    def best_edge(self, cells: int, multiplier: float, *, uncorrected: float = 1.0) -> int:
+        """The position in LENGTH_EDGES of the bound with the least expected log error, from noise and clipping.
+
+        `uncorrected` is the part of the systematic loss that is assumed to stay in the answer.
+        """
+        # People spread over cells, so their lost vectors add up to less than the sum of their lengths.
+        alignment = min(1.0, (1.5 if self.norm is Norm.L1 else 3.0) / math.sqrt(cells))
+        systematic = (self.counts @ _EXCESS * alignment * uncorrected) ** 2
+        scattered = self.counts @ _EXCESS**2 * (1 - alignment**2)
+        error = np.log(cells * (multiplier * _EDGES) ** 2 + systematic + scattered).mean(axis=0)
+        # Where noise swamps most cells, the least error comes from erasing the data; that answers nothing.
+        lowest = int(np.median(self._edge_above(0.5)))
+        return lowest + int(np.argmin(error[lowest:]))
+
+    def loss(self, edge: int) -> Loss:
+        ratio = self.counts @ _EXCESS[:, edge] / np.maximum(self.counts @ _KEPT[:, edge], _EDGES[edge])
+        return Loss(*map(float, np.quantile(ratio, [0.5, 0.95])))
+
+    def kept(self, edge: int) -> float:
+        """The sum of the bounded lengths, in rows."""
+        return float(np.median(self.counts @ _KEPT[:, edge]))
+
+    def scatter(self, edge: int) -> float:
+        """The root of the sum of the squared lengths that clipping removes, in rows."""
+        return math.sqrt(np.quantile(self.counts @ _EXCESS[:, edge] ** 2, 0.75))
+
+    def excess_of_top(self, edge: int, people: float) -> float:
+        """How far past this edge one must go, in rows, to leave only so many people above."""
+        above = np.cumsum(self.counts.mean(axis=0)[::-1])[::-1]
+        return float(_EXCESS[max(int(np.sum(above > people)) - 1, 0), edge])
+
+    def _edge_above(self, share: float) -> np.ndarray:
+        running = np.cumsum(self.counts, axis=1)
+        return np.where(running[:, -1] > 0, np.argmax(running >= share * running[:, -1:], axis=1), _ONE_ROW)
+
+
+def learn_lengths(curator: Curator, histogram: Ints, spend: Spend, *, whole_rows: bool) -> Lengths:
+    """Claim: this costs `spend`. Why: a person is in one bin at most, so moves the histogram by ONE in either norm.
+
+    `whole_rows` says that no length can be below one row.
+    """
+    first = _ONE_ROW if whole_rows else 0
+    noisy, deviation = curator.add_noise(histogram[first:] * ONE, ONE, spend)
+    start_chance = np.full(len(noisy), 0.15 if whole_rows else 0.04)
+    start_chance[0], start_chance[-1] = 0.6 if whole_rows else 0.04, 1
+    counts = plausible_counts(noisy / ONE, deviation / ONE, spend.family, start_chance)
+    return Lengths(np.pad(counts, ((0, 0), (first, 0))), spend.family.norm)

@@ -1,0 +1,85 @@
+"""Exact weighted ranks on a grid, and the penalties that the exponential mechanism draws quantiles by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.cells import Level, stack_levels
+from plb_engine.execution.grid import Ints, run_edges, run_totals
+from plb_engine.execution.tallies import CELL, value_column, weight_column
+from plb_engine.mechanisms.curator import Choices
+
+_RANK_BITS = 24
+RANK_GRID = 1 << _RANK_BITS
+"""Quantiles are rounded to this many steps."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    """The occupied grid points of all cells, in order: cell c has entries `edges[c]:edges[c + 1]`."""
+
+    points: int
+    point: Ints
+    edges: Ints
+    before: Ints
+    """The total weight of all earlier entries, of any cell; one longer than `point`."""
+
+    @classmethod
+    def of(cls, tally: pl.DataFrame, levels: Sequence[Level], points: int) -> "Ranks":
+        cell = stack_levels(levels, tally[CELL].to_numpy())
+        place = cell * points + np.tile(tally[value_column()].to_numpy(), len(levels))
+        order = np.argsort(place)
+        runs = run_edges(place[order])
+        weights = run_totals(np.tile(tally[weight_column()].to_numpy(), len(levels))[order], runs)
+        place = place[order[runs[:-1]]]
+        edges = np.searchsorted(place, np.arange(sum(level.size for level in levels) + 1) * points)
+        return cls(points, place % points, edges, np.append(0, np.cumsum(weights)))
+
+    @property
+    def totals(self) -> Ints:
+        return np.diff(self.before[self.edges])
+
+    def share_of_totals(self, share: int) -> Ints:
+        """Exactly floor(total * share / RANK_GRID), without overflow."""
+        high, low = np.divmod(self.totals, RANK_GRID)
+        shares: Ints = high * share + ((low * share) >> _RANK_BITS)
+        return shares
+
+    def choices(self, targets: Ints, slope: int, weight: int, cap: int) -> Choices:
+        """A point's penalty is how far the target lies outside [weight below it, weight up to it], up to `cap`.
+
+        The first point has no lower end and the last no upper end, so some point always has no penalty, and a
+        value that many rows share beats its neighbours. The cap lets all the far points be two runs.
+
+        Claim: if a weight w moves each target by between (1 - s) * w and s * w, give or take one, with
+        s = slope / RANK_GRID, then each penalty moves by at most s * w + 1. Why: a rank moves by 0 to w.
+        """
+        base, cells = self.before[self.edges[:-1]], len(targets)
+        reach = np.clip(targets + np.array([[-cap], [cap]]), -1, self.totals + 1) + base
+        first = np.clip(np.searchsorted(self.before, reach[0], side="left") - 1, self.edges[:-1], self.edges[1:])
+        stop = np.clip(np.searchsorted(self.before, reach[1], side="right"), first, self.edges[1:])
+        # Near each target, list the gap before each entry and the entry itself; one more entry closes the last gap.
+        counts = stop - first + 1
+        starts = np.cumsum(counts) - counts
+        cell = np.repeat(np.arange(cells), counts)
+        entry = np.arange(len(cell)) - starts[cell] + first[cell]
+        is_closing = entry == stop[cell]
+        point = np.where(is_closing, self.points, np.append(self.point, 0)[entry])
+        previous = np.where(entry == first[cell], -1, np.roll(point, 1))
+        target = (targets + base)[cell]
+        below, upto = self.before[entry] - target, self.before[np.where(is_closing, entry, entry + 1)] - target
+        run_starts = np.stack([previous + 1, point], axis=1)
+        run_stops = np.stack([point, np.minimum(point + 1, self.points)], axis=1)
+        over, under = np.stack([below, below], axis=1), -np.stack([below, upto], axis=1)
+        penalties, lengths = self._with_open_ends(run_starts.ravel(), run_stops.ravel(), over.ravel(), under.ravel())
+        sensitivity = 2 * (-(-slope * weight // RANK_GRID) + min(cells, weight))
+        return Choices(np.minimum(penalties, cap), lengths, starts * 6, sensitivity)
+
+    def _with_open_ends(self, starts: Ints, stops: Ints, over: Ints, under: Ints) -> tuple[Ints, Ints]:
+        """Split each run into the grid's first point, its inner points and the grid's last point."""
+        is_first, is_last = (starts == 0) & (stops > 0), (stops == self.points) & (starts < stops)
+        lengths = np.stack([is_first, stops - starts - is_first - is_last, is_last], axis=1)
+        penalties = np.maximum(np.stack([under, np.maximum(over, under), over], axis=1), 0)
+        return penalties.ravel(), lengths.ravel()

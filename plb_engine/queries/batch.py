@@ -1,0 +1,130 @@
+"""A job's queries as one part, in which queries with the same rows and cells share their totals."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plb_engine.dataset.catalog import sql_tables
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.errors import InputError
+from plb_engine.execution.runner import Data
+from plb_engine.mechanisms.curator import Curator
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.parts import Answer, Step, joint_reads
+from plb_engine.queries.measurement import aggregate_id
+from plb_engine.queries.result_table import result_table
+from plb_engine.queries.tabulation import Tabulation, tabulate
+from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
+from plb_sql.compiler import compile_query
+from plb_sql.errors import SqlError
+from plb_sql.query import Query
+
+_LOSS_WORTH_A_NOTE = 0.0005
+
+
+class QueryBatch:
+    """Its answers have the queries' names. With `counts_units` they also say how many units each row rests on."""
+
+    def __init__(self, queries: Sequence[NamedQuery], *, each_row_is_a_unit: bool, counts_units: bool = False) -> None:
+        alike: dict[Hashable, list[NamedQuery]] = defaultdict(list)
+        for named in queries:
+            alike[grouping_id(named.query)].append(named)
+        self.queries, self.counts_units = queries, counts_units
+        self.plans = [
+            TabulationPlan(group, each_row_is_a_unit=each_row_is_a_unit, counts_units=counts_units)
+            for group in alike.values()
+        ]
+
+    @classmethod
+    def compile(
+        cls,
+        spec: DatasetSpec,
+        sql: Mapping[str, str],
+        weights: Mapping[str, Fraction] | None = None,
+        *,
+        one_period: bool = False,
+        counts_units: bool = False,
+    ) -> "QueryBatch":
+        tables = sql_tables(spec, one_period=one_period)
+        try:
+            queries = [
+                NamedQuery(name, compile_query(text, tables, origin=name), (weights or {}).get(name, Fraction(1)))
+                for name, text in sql.items()
+            ]
+        except SqlError as error:
+            raise InputError(error.reason, place=error.place, fix=error.fix, code="bad-sql") from None
+        return cls(queries, each_row_is_a_unit=spec.main.unit is None, counts_units=counts_units)
+
+    @property
+    def identity(self) -> str:
+        queries = [[each.name, each.query.text, str(each.weight / self.weight)] for each in self.queries]
+        return json.dumps({"queries": queries, "counts_units": self.counts_units})
+
+    @property
+    def weight(self) -> Fraction:
+        return sum((plan.weight for plan in self.plans), Fraction(0))
+
+    @property
+    def reads(self) -> Mapping[str, frozenset[str]]:
+        return joint_reads([named.query.rows.reads for named in self.queries])
+
+    @property
+    def steps(self) -> list[Step]:
+        return [replace(s, share=s.share * plan.weight / self.weight) for plan in self.plans for s in plan.steps]
+
+    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+        answers: dict[str, Answer] = {}
+        thresholds = sum(plan.has_open_keys for plan in self.plans)
+        for plan in self.plans:
+            own = spend.share(plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1))
+            tabulation = tabulate(plan, data, curator, own)
+            answers |= {named.name: _answer(named.query, tabulation) for named in plan.queries}
+        return {named.name: answers[named.name] for named in self.queries}
+
+
+def _answer(query: Query, tabulation: Tabulation) -> Answer:
+    table, cells = result_table(query, tabulation)
+    notes: list[str] = []
+    warnings: list[str] = []
+    details: dict[str, Any] = {"keys": [o.name for o in query.outputs if not o.aggregates], "bounding": []}
+    if tabulation.people_needed is not None:
+        details["threshold"] = round(tabulation.people_needed, 1)
+        notes.append(
+            f"Rare groups were withheld. The threshold was {details['threshold']:,g}: a group needs about that many "
+            "units, or more where each is in several groups. Totals cover the groups shown."
+        )
+    for measurement, measured in tabulation.measured.items():
+        if outputs := outputs_served(query, measurement):
+            clipping = measured.clipping
+            share = round(clipping.loss.share, 4)
+            details["bounding"].append(
+                {"outputs": outputs, "bound": clipping.bound, "share_lost": share, "corrected": clipping.is_corrected}
+            )
+            if share >= _LOSS_WORTH_A_NOTE:
+                remedy = "The answers correct for it, and the" if clipping.is_corrected else "The"
+                notes.append(
+                    f"Bounding people lost an estimated {share:.1%} of {', '.join(outputs)}. "
+                    f"{remedy} intervals allow for it."
+                )
+            notes += measured.notes
+    for argument in {a.identity: a for each in query.aggregates for a in each.arguments}.values():
+        if found := tabulation.found_bounds.get(argument.identity):
+            low, high = found.bounds
+            details.setdefault("found_bounds", {})[argument.text] = [low, high]
+            if found.is_fallback:
+                warnings.append(
+                    f"There were too few values to find bounds for {argument.text}, so it was clamped to "
+                    f"[{low:g}, {high:g}]. Declare bounds, or use clamp(x, low, high)."
+                )
+            else:
+                notes.append(f"{argument.text} has no declared bounds; [{low:g}, {high:g}] was found privately.")
+    unit_count, units = tabulation.plan.unit_count, None
+    if unit_count is not None:
+        units = pl.Series("units", np.round(tabulation.estimates[aggregate_id(unit_count)].value[cells]))
+    return Answer(table, notes, warnings, details, units)

@@ -1,0 +1,74 @@
+"""Measure counts of distinct people and values. They do not add up across cells, so every level is measured."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import ONE, Flags
+from plb_engine.execution.measures import Group, Measure
+from plb_engine.execution.tallies import Tally
+from plb_engine.mechanisms.distinct_counts import release_distinct
+from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
+from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.margins import Margins
+from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
+from plb_engine.queries.uncertain_totals import propagate, stands_clear, uncertain_totals
+from plb_sql.query import Aggregate
+
+
+class People(Measurement):
+    """COUNT(DISTINCT unit). With no aggregate, it only finds the occupied cells, giving each person a length of one."""
+
+    @property
+    def shows_occupancy(self) -> bool:
+        return all(aggregate.filter is None for aggregate in self.aggregates)
+
+    def error(self, spend: Spend) -> float:
+        max_rows = self.shape.rows.max_rows
+        spread = self.shape.spread if max_rows is None else min(max_rows, self.shape.cells or max_rows) ** 0.5
+        return spend.multiplier * (spread if spend.family is Family.LAPLACE else 1)
+
+    def run(self, setting: Setting, spend: Spend) -> Measured:
+        condition = self.aggregates[0].filter if self.aggregates else None
+        part = pl.lit(ONE, pl.Int64) if condition is None else condition.expr.cast(pl.Int64) * ONE
+        layout, groups = setting.layout, (Group((part,), counts_rows=True),)
+        measure = Measure(self.shape.rows, layout.cells, tuple(layout.levels), groups, once_per_cell=True)
+        max_cells = 1 if layout.cells.size <= 1 or not self.aggregates else self.shape.rows.max_rows
+        if max_cells is None:
+            noisy = release_bounded(setting.data, setting.curator, measure, [spend])
+        else:
+            limit = None if self.shape.each_row_is_a_unit else min(max_cells, max(layout.cells.size, 1))
+            noisy = release_fixed(setting.data, setting.curator, measure, [spend], limit)
+        return _NoisyCounts(setting, self.aggregates, noisy[0], spend.family)
+
+
+class Values(Measurement):
+    """COUNT(DISTINCT x)."""
+
+    def error(self, spend: Spend) -> float:
+        return spend.multiplier
+
+    def run(self, setting: Setting, spend: Spend) -> Measured:
+        aggregate = self.aggregates[0]
+        value = aggregate.arguments[0].expr
+        where = both(aggregate.filter, value.is_not_null())
+        tally = Tally(self.shape.rows, (value,), where, setting.layout.cells, once_per_value=True)
+        noisy = release_distinct(setting.data, setting.curator, tally, setting.layout.levels, spend)
+        return _NoisyCounts(setting, self.aggregates, noisy, spend.family)
+
+
+class _NoisyCounts(Measured):
+    def __init__(self, setting: Setting, aggregates: Sequence[Aggregate], noisy: NoisyGroup, family: Family) -> None:
+        self.layout, self.aggregates, self.noisy, self.family = setting.layout, aggregates, noisy, family
+        self.clipping = Clipping(noisy.bound, noisy.loss, noisy.is_loss_measured)
+
+    def occupied(self, level: int) -> Flags:
+        return stands_clear(self.noisy, self.family)[self.layout.span(level)]
+
+    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
+        (totals,) = uncertain_totals([Group(())], [self.noisy], self.family, None)
+        estimate = propagate(lambda parts: parts[0], totals, self)
+        estimate = estimate.stretched_to(np.maximum(estimate.value, 0)).within(0, np.inf)
+        return {aggregate_id(aggregate): estimate for aggregate in self.aggregates}

@@ -1,0 +1,73 @@
+"""Estimates with 95% intervals, and how uncertainty in noisy totals carries into formulas over them."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from plb_engine.execution.grid import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """An aggregate in each cell. NaN is NULL; an interval's end may be infinite."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+    loadings: Mapping[Hashable, Floats | float] = field(default_factory=dict)
+    """How it moves with each independent source of error, from -1 to 1, for formulas over several aggregates."""
+
+    def at(self, cells: Ints) -> "Estimate":
+        loadings = {source: np.broadcast_to(each, self.value.shape)[cells] for source, each in self.loadings.items()}
+        return Estimate(self.value[cells], self.low[cells], self.high[cells], loadings)
+
+    def within(self, low: float, high: float) -> "Estimate":
+        return self.through(lambda values: np.clip(values, low, high))
+
+    def through(self, increasing: Callable[[Floats], Floats]) -> "Estimate":
+        return replace(self, value=increasing(self.value), low=increasing(self.low), high=increasing(self.high))
+
+    def stretched_to(self, value: Floats) -> "Estimate":
+        """With another value, such as the nearest possible one; the interval covers both and is no narrower for it."""
+        shift = value - self.value
+        return replace(self, value=value, low=self.low + np.minimum(shift, 0), high=self.high + np.maximum(shift, 0))
+
+    def moved(self, source: Hashable, sign: int) -> Floats:
+        """The value when one source of error is at an end of its own interval."""
+        loading = sign * np.asarray(self.loadings.get(source, 0.0))
+        with np.errstate(invalid="ignore"):
+            move = loading * np.where(loading > 0, self.high - self.value, self.value - self.low)
+        return self.value + np.where(loading == 0, 0, move)
+
+
+def printing_step(estimate: Estimate) -> float:
+    """A power of ten that is well below the narrowest interval: further digits would be noise."""
+    with np.errstate(invalid="ignore"):
+        widths = estimate.high - estimate.low
+    narrowest = widths[np.isfinite(widths) & (widths > 0)].min(initial=np.inf)
+    largest = np.abs(estimate.value[np.isfinite(estimate.value)]).max(initial=0)
+    scale = max(narrowest if narrowest < np.inf else 0, largest * 1e-10, 1e-280)
+    return float(f"1e{math.floor(math.log10(scale)) - 3}")
+
+
+def distances(value: Floats, outcomes: Iterable[Floats]) -> tuple[Floats, Floats]:
+    """How far below and above the value some outcomes reach; infinitely far if one is undefined."""
+    down = up = np.zeros_like(value)
+    with np.errstate(invalid="ignore"):
+        for outcome in outcomes:
+            gap = outcome - value
+            is_undefined = ~np.isfinite(gap)
+            down = np.maximum(down, np.where(is_undefined, np.inf, -gap))
+            up = np.maximum(up, np.where(is_undefined, np.inf, gap))
+    return down, up
+
+
+def combine(value: Floats, sources: Iterable[Iterable[Floats]]) -> tuple[Floats, Floats]:
+    """The distances for independent sources together, each given by its outcomes: the root of the sum of squares."""
+    down = up = np.zeros_like(value)
+    for outcomes in sources:
+        below, above = distances(value, outcomes)
+        down, up = np.hypot(down, below), np.hypot(up, above)
+    return down, up

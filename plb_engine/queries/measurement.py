@@ -1,0 +1,113 @@
+"""What all ways of measuring aggregates have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import polars as pl
+
+from plb_engine.execution.grid import Flags
+from plb_engine.execution.runner import Data
+from plb_engine.mechanisms.contribution_bound import Loss
+from plb_engine.mechanisms.curator import Curator
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.value_bounds import FoundBounds
+from plb_engine.queries.encodings import Variable
+from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.layout import Layout
+from plb_engine.queries.margins import Margins
+from plb_sql.query import Aggregate, Argument, Condition, Rows
+
+AggregateId = Hashable
+
+
+def aggregate_id(aggregate: Aggregate) -> AggregateId:
+    return aggregate.function, subject_id(aggregate), aggregate.quantile
+
+
+def subject_id(aggregate: Aggregate) -> tuple[str | None, tuple[str, ...]]:
+    """Which rows and values an aggregate is about."""
+    rows = None if aggregate.filter is None else aggregate.filter.identity
+    return rows, tuple(argument.identity for argument in aggregate.arguments)
+
+
+def both(condition: Condition | None, other: pl.Expr) -> pl.Expr:
+    return other if condition is None else condition.expr & other
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """What is known of a GROUP BY before any row is read."""
+
+    rows: Rows
+    each_row_is_a_unit: bool
+    cells: int | None
+    """None when keys are open."""
+
+    @property
+    def spread(self) -> float:
+        """A guess at how much longer a person's vector is in L1 than in L2, where the bound adapts to it."""
+        return 1.0 if self.rows.max_rows is not None else float(min(self.cells or 12, 12) ** 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What measurements share once keys and bounds are fixed."""
+
+    data: Data
+    curator: Curator
+    shape: Shape
+    layout: Layout
+    additive_levels: Sequence[int]
+    """The levels at which counts and sums are measured; the others are fitted."""
+    found_bounds: Mapping[str, FoundBounds]
+
+    def variable(self, argument: Argument) -> Variable:
+        return Variable(argument.expr, *(argument.bounds or self.found_bounds[argument.identity].bounds))
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """The bound that people were held to, in rows, and what it lost."""
+
+    bound: float
+    loss: Loss
+    is_corrected: bool = False
+
+
+class Measured(ABC):
+    """Noisy results, before margins are fitted."""
+
+    clipping: Clipping
+    notes: Sequence[str] = ()
+
+    def occupied(self, level: int) -> Flags | bool:
+        """The cells of one of the finest levels that stand clear of zero."""
+        return False
+
+    @abstractmethod
+    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]: ...
+
+
+class Measurement(ABC):
+    """Aggregates that are measured together."""
+
+    def __init__(self, shape: Shape, aggregates: Sequence[Aggregate]) -> None:
+        self.shape, self.aggregates = shape, aggregates
+
+    @property
+    def size(self) -> Fraction:
+        """How many plain counts' worth of budget it needs."""
+        return Fraction(1)
+
+    @property
+    def shows_occupancy(self) -> bool:
+        """Whether its results tell empty cells from others, whatever values they hold."""
+        return False
+
+    @abstractmethod
+    def error(self, spend: Spend) -> float: ...
+
+    @abstractmethod
+    def run(self, setting: Setting, spend: Spend) -> Measured: ...

@@ -1,0 +1,111 @@
+"""Measure medians, quantiles, minima and maxima."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Floats
+from plb_engine.execution.tallies import Tally
+from plb_engine.mechanisms.quantiles import Quantile, release_quantiles
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.queries.encodings import Variable
+from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.margins import Margins
+from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
+from plb_sql.facts import Kind
+from plb_sql.query import Aggregate, Function
+
+_MAX_STEPS = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Multiples of a power of ten, so that values written in decimals, and thus their ties, fall on it."""
+
+    exponent: int
+    first: int
+    points: int
+
+    @classmethod
+    def over(cls, variable: Variable, *, is_whole: bool) -> "_Grid":
+        width = max(variable.high - variable.low, abs(variable.low) * 1e-9) or 1.0
+        exponent = max(math.ceil(math.log10(width / _MAX_STEPS)), 0 if is_whole else -280)
+        first, last = (Fraction(repr(bound)) / Fraction(10) ** exponent for bound in (variable.low, variable.high))
+        return cls(exponent, math.floor(first), max(math.ceil(last) - math.floor(first) + 1, 2))
+
+    def position(self, value: pl.Expr) -> pl.Expr:
+        steps = (value * 10.0**-self.exponent).round() - float(self.first)
+        return steps.clip(0.0, self.points - 1.0).cast(pl.Int32, strict=False)
+
+    def value(self, position: Floats) -> Floats:
+        steps = position + self.first
+        return steps / 10.0**-self.exponent if self.exponent < 0 else steps * 10.0**self.exponent
+
+
+class OrderStatistics(Measurement):
+    """Quantiles of one value over the same rows."""
+
+    @property
+    def size(self) -> Fraction:
+        return Fraction(len(self._quantiles))
+
+    def error(self, spend: Spend) -> float:
+        return 1 / float(spend.share(1 / self.size).choice_epsilon)
+
+    def run(self, setting: Setting, spend: Spend) -> Measured:
+        argument, quantiles, layout = self.aggregates[0].arguments[0], self._quantiles, setting.layout
+        variable, is_whole = setting.variable(argument), argument.kind in (Kind.INT, Kind.BOOL, Kind.DATE)
+        grid = _Grid.over(variable, is_whole=is_whole)
+        position = grid.position(variable.expr.clip(variable.low, variable.high))
+        tally = Tally(
+            self.shape.rows, (position,), both(self.aggregates[0].filter, variable.expr.is_not_null()), layout.cells
+        )
+        noisy = release_quantiles(setting.data, setting.curator, tally, layout.levels, grid.points, quantiles, spend)
+        rounding = 0.0 if is_whole and grid.exponent == 0 else 0.5
+        estimates = {}
+        for aggregate in self.aggregates:
+            row = quantiles.index(_quantile(aggregate))
+            ends = noisy.lows[row] - rounding, noisy.highs[row] + rounding
+            estimate = Estimate(noisy.values[row], *ends, {aggregate_id(aggregate): 1.0})
+            estimate = estimate.through(grid.value).within(variable.low, variable.high)
+            if argument.bounds is None:
+                estimate = _open_ended(estimate, variable, noisy.rows_trimmed)
+            estimates[aggregate_id(aggregate)] = estimate
+        return _NoisyQuantiles(estimates, Clipping(noisy.bound, noisy.loss), self._notes(noisy.rows_trimmed))
+
+    @property
+    def _quantiles(self) -> list[Quantile]:
+        return sorted(
+            set(map(_quantile, self.aggregates)), key=lambda quantile: (quantile.share, quantile.interpolates)
+        )
+
+    def _notes(self, rows_trimmed: float) -> list[str]:
+        if not any(quantile.share in (0, 1) for quantile in self._quantiles):
+            return []
+        subject, rows = self.aggregates[0].arguments[0].text, round(rows_trimmed)
+        return [f"MIN and MAX of {subject} are extreme quantiles: about {rows:,} rows of a group lie beyond each."]
+
+
+def _quantile(aggregate: Aggregate) -> Quantile:
+    if aggregate.quantile is None:
+        return Quantile(Fraction(aggregate.function is Function.MAX))
+    return Quantile(aggregate.quantile, aggregate.function is Function.QUANTILE_CONT)
+
+
+def _open_ended(estimate: Estimate, variable: Variable, rows_trimmed: float) -> Estimate:
+    """An interval that reaches a bound which the engine found does not know where the values end."""
+    if rows_trimmed < 0.5:
+        return estimate
+    low, high = np.where(estimate.low <= variable.low, -np.inf, estimate.low), estimate.high
+    return Estimate(estimate.value, low, np.where(high >= variable.high, np.inf, high), estimate.loadings)
+
+
+class _NoisyQuantiles(Measured):
+    def __init__(self, estimates: dict[AggregateId, Estimate], clipping: Clipping, notes: list[str]) -> None:
+        self._estimates, self.clipping, self.notes = estimates, clipping, notes
+
+    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
+        return self._estimates

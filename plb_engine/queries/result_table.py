@@ -1,0 +1,132 @@
+"""One query's table from its tabulation: formulas, intervals, HAVING, ORDER BY and LIMIT, all on noisy values."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Floats, Ints
+from plb_engine.queries.estimates import Estimate, combine, printing_step
+from plb_engine.queries.measurement import aggregate_id
+from plb_engine.queries.tabulation import Tabulation
+from plb_sql.exact import from_number
+from plb_sql.facts import Kind
+from plb_sql.query import Aggregate, Function, Output, Query, aggregate_column, grouping_column, key_column
+
+_COUNTS = (Function.COUNT, Function.COUNT_UNITS, Function.COUNT_DISTINCT)
+_CELL = "__cell"
+
+
+def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, Ints]:
+    """The table, and the stacked cell behind each of its rows."""
+    estimates = [_as_printed(each, tabulation.estimates[aggregate_id(each)]) for each in query.aggregates]
+    frame = _shown_cells(query, tabulation)
+    frame = frame.with_columns(_floats(aggregate_column(i), e.value[frame[_CELL]]) for i, e in enumerate(estimates))
+    if query.having is not None:
+        frame = frame.filter(query.having)
+    if query.order:
+        descending, nulls_last = [each.descending for each in query.order], [each.nulls_last for each in query.order]
+        by = [_column(frame, each.expr).alias(f"__order_{i}") for i, each in enumerate(query.order)]
+        frame = frame.with_columns(by).sort(
+            [column.name for column in by], descending=descending, nulls_last=nulls_last, maintain_order=True
+        )
+    if query.distinct:
+        printed = pl.DataFrame([_column(frame, output.expr).alias(output.name) for output in query.outputs])
+        frame = frame.filter(printed.select(pl.struct(pl.all()).is_first_distinct()).to_series())
+    frame = frame.slice(
+        min(query.offset, frame.height), None if query.limit is None else min(query.limit, frame.height)
+    )
+    cells = frame[_CELL].to_numpy()
+    estimates = [estimate.at(cells) for estimate in estimates]
+    return pl.DataFrame([column for output in query.outputs for column in _columns(output, frame, estimates)]), cells
+
+
+def _shown_cells(query: Query, tabulation: Tabulation) -> pl.DataFrame:
+    """Keys and grouping flags under the query's own numbering, in key order with margins after their cells."""
+    layout = tabulation.layout
+    identities = [key.identity for key in layout.keys]
+    positions = [identities.index(key.identity) for key in query.keys]
+    frames = []
+    for own_set in query.grouping_sets:
+        level = layout.sets.index(tuple(sorted({positions[i] for i in own_set})))
+        shown = np.flatnonzero(tabulation.shown[layout.span(level)])
+        columns = [pl.Series(_CELL, shown + layout.offsets[level])]
+        for i, position in enumerate(positions):
+            codes = (
+                pl.Series(layout.codes(level, position)[shown])
+                if i in own_set
+                else pl.Series(dtype=pl.Int64).clear(len(shown))
+            )
+            columns += [codes.alias(f"__code_{i}"), layout.key_values(position).gather(codes).alias(key_column(i))]
+        flags = {grouping_column(i): pl.lit(i not in own_set, pl.Int64) for i in range(len(positions))}
+        frames.append(pl.DataFrame(columns).with_columns(**flags))
+    frame = pl.concat(frames)
+    if positions and (len(frames) > 1 or positions != sorted(positions)):
+        frame = frame.sort([f"__code_{i}" for i in range(len(positions))], nulls_last=True, maintain_order=True)
+    return frame
+
+
+def _as_printed(aggregate: Aggregate, estimate: Estimate) -> Estimate:
+    """Formulas and HAVING see the digits that the reader sees."""
+    is_whole = aggregate.function in _COUNTS or (
+        aggregate.function in (Function.SUM, Function.MIN, Function.MAX, Function.QUANTILE_DISC)
+        and aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL, Kind.DATE)
+    )
+    return estimate.through(np.round) if is_whole else _without_noise_digits(estimate)
+
+
+def _without_noise_digits(estimate: Estimate) -> Estimate:
+    digits = -round(math.log10(printing_step(estimate)))
+    return estimate.through(lambda values: np.round(values, digits) + 0.0)
+
+
+def _columns(output: Output, frame: pl.DataFrame, estimates: Sequence[Estimate]) -> list[pl.Series]:
+    value = _column(frame, output.expr)
+    if not output.aggregates or not value.dtype.is_numeric():
+        return [(value.cast(pl.String) if isinstance(value.dtype, pl.Enum) else value).alias(output.name)]
+    if output.expr.meta.is_column():
+        estimate = estimates[output.aggregates[0]]
+    else:
+        estimate = _through_formula(output, frame, {i: estimates[i] for i in output.aggregates})
+    ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
+    return [_typed(_floats(output.name + suffix, values), output.kind) for suffix, values in ends.items()]
+
+
+def _through_formula(output: Output, frame: pl.DataFrame, used: dict[int, Estimate]) -> Estimate:
+    """Move the aggregates by each source of error in turn, as they move together."""
+
+    def evaluate(values: dict[int, Floats]) -> Floats:
+        moved = frame.with_columns(_floats(aggregate_column(i), each) for i, each in values.items())
+        return _column(moved, output.expr).cast(pl.Float64).to_numpy()
+
+    sources = dict.fromkeys(source for estimate in used.values() for source in estimate.loadings)
+    value = evaluate({})
+    moves = ([evaluate({i: e.moved(source, sign) for i, e in used.items()}) for sign in (-1, 1)] for source in sources)
+    down, up = combine(value, moves)
+    # Where the ends of one aggregate's interval leave the formula undefined, as a zero divisor does, nothing is known.
+    for position, estimate in used.items():
+        for end in (estimate.low, estimate.high, np.clip(0, estimate.low, estimate.high)):
+            is_undefined = ~np.isfinite(evaluate({position: end})) & np.isfinite(end)
+            down, up = np.where(is_undefined, np.inf, down), np.where(is_undefined, np.inf, up)
+    with np.errstate(invalid="ignore"):
+        return _without_noise_digits(Estimate(value, value - down, value + up))
+
+
+def _column(frame: pl.DataFrame, expr: pl.Expr) -> pl.Series:
+    return frame.with_columns(__value=expr)["__value"]
+
+
+def _floats(name: str, values: Floats) -> pl.Series:
+    return pl.Series(name, np.where(np.isfinite(values), values, np.nan), nan_to_null=True)
+
+
+def _typed(values: pl.Series, kind: Kind) -> pl.Series:
+    match kind:
+        case Kind.INT:
+            return values.round().clip(-(2.0**63), 2.0**63 - 1024).cast(pl.Int64)
+        case Kind.BOOL:
+            return values > 0.5
+        case Kind.DATE | Kind.TIMESTAMP:
+            return pl.select(from_number(pl.lit(values), kind).alias(values.name)).to_series()
+    return values

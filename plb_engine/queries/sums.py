@@ -1,0 +1,188 @@
+"""Measure counts, sums and everything that follows from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+import numpy as np
+
+from plb_engine.execution.grid import Flags
+from plb_engine.execution.measures import Measure
+from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
+from plb_engine.queries.encodings import Encoding, Powers, encode_for_known_rows, encode_separately
+from plb_engine.queries.estimates import Estimate, printing_step
+from plb_engine.queries.margins import Margins
+from plb_engine.queries.measurement import (
+    AggregateId,
+    Clipping,
+    Measured,
+    Measurement,
+    Setting,
+    Shape,
+    aggregate_id,
+    subject_id,
+)
+from plb_engine.queries.moments import NATURAL_RANGES, POWERS, Reader
+from plb_engine.queries.uncertain_totals import stands_clear, uncertain_totals, without_idle_noise
+from plb_sql.facts import Kind
+from plb_sql.query import Aggregate, Argument, Condition, Function
+
+
+@dataclass(eq=False)
+class Block:
+    """Aggregates over the same rows and values, which share their totals."""
+
+    filter: Condition | None
+    arguments: tuple[Argument, ...]
+    aggregates: list[Aggregate] = field(default_factory=list)
+    powers: set[Powers] = field(default_factory=set)
+    counts_absent: bool = False
+
+    @property
+    def has_count(self) -> bool:
+        return (0,) * len(self.arguments) in self.powers
+
+    def is_same_rows(self, count: Aggregate) -> bool:
+        return subject_id(count)[0] == (self.filter and self.filter.identity)
+
+    def counts_values_of(self, count: Aggregate) -> bool:
+        identities = [argument.identity for argument in self.arguments]
+        return self.filter is None and count.filter is not None and [count.filter.present] == identities
+
+    def add_count(self, count: Aggregate) -> None:
+        self.aggregates.append(count)
+        self.powers.add((0,) * len(self.arguments))
+        self.counts_absent |= bool(self.arguments) and self.is_same_rows(count)
+
+
+def make_blocks(aggregates: Sequence[Aggregate]) -> list[Block]:
+    """A count rides on a block over the same rows where there is one, and so costs next to nothing."""
+    by_subject: dict[object, Block] = {}
+    for aggregate in aggregates:
+        if aggregate.function in POWERS:
+            block = by_subject.setdefault(subject_id(aggregate), Block(aggregate.filter, aggregate.arguments))
+            block.aggregates.append(aggregate)
+            block.powers |= POWERS[aggregate.function]
+    blocks = list(by_subject.values())
+    for count in (aggregate for aggregate in aggregates if aggregate.function is Function.COUNT):
+        hosts = [b for b in blocks if len(b.arguments) == 1 and (b.is_same_rows(count) or b.counts_values_of(count))]
+        if not hosts:
+            blocks.append(Block(count.filter, ()))
+        min(hosts or blocks[-1:], key=lambda block: (not block.has_count, len(block.powers))).add_count(count)
+    return blocks
+
+
+class Sums(Measurement):
+    """Blocks that scale each person by one factor, so that a ratio of their totals stays a weighted mean."""
+
+    def __init__(self, shape: Shape, blocks: Sequence[Block]) -> None:
+        super().__init__(shape, [aggregate for block in blocks for aggregate in block.aggregates])
+        self.blocks = blocks
+
+    @property
+    def size(self) -> Fraction:
+        is_fixed = self.shape.rows.max_rows is not None
+        return Fraction(sum(1 if is_fixed else len(block.powers) for block in self.blocks))
+
+    @property
+    def shows_occupancy(self) -> bool:
+        return any(b.filter is None and (b.counts_absent or not b.arguments) for b in self.blocks)
+
+    def error(self, spend: Spend) -> float:
+        return spend.share(1 / self.size).multiplier * (self.shape.spread if spend.family is Family.LAPLACE else 1)
+
+    def run(self, setting: Setting, spend: Spend) -> Measured:
+        max_rows = self.shape.rows.max_rows
+        encode = encode_separately if max_rows is None else encode_for_known_rows
+        encodings = [
+            encode(
+                [setting.variable(argument) for argument in block.arguments],
+                block.powers,
+                None if block.filter is None else block.filter.expr,
+                counts_absent=block.counts_absent,
+            )
+            for block in self.blocks
+        ]
+        levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
+        measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
+        spends = [spend.share(Fraction(1, len(measure.groups)))] * len(measure.groups)
+        if max_rows is None:
+            noisy = release_bounded(setting.data, setting.curator, measure, spends)
+        else:
+            limit = None if self.shape.each_row_is_a_unit else max_rows
+            noisy = release_fixed(setting.data, setting.curator, measure, spends, limit)
+        return _NoisySums(setting, self.blocks, encodings, noisy, spend.family)
+
+
+class _NoisySums(Measured):
+    def __init__(
+        self,
+        setting: Setting,
+        blocks: Sequence[Block],
+        encodings: list[Encoding],
+        noisy: list[NoisyGroup],
+        family: Family,
+    ) -> None:
+        self.setting, self.blocks, self.encodings, self.noisy, self.family = setting, blocks, encodings, noisy, family
+        loss = max((group.loss for group in noisy), key=lambda loss: loss.estimate)
+        self.clipping = Clipping(noisy[0].bound, loss, any(group.is_loss_measured for group in noisy))
+
+    def occupied(self, level: int) -> Flags:
+        levels = self.setting.layout.levels
+        start = sum(levels[other].size for other in self.setting.additive_levels if other < level)
+        is_clear: Flags = np.any([stands_clear(group, self.family) for group in self.noisy], axis=0)
+        return is_clear[start : start + levels[level].size]
+
+    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
+        groups = [group for encoding in self.encodings for group in encoding.groups]
+        uncertain = iter(zip(uncertain_totals(groups, self.noisy, self.family, margins), self.noisy, strict=True))
+        estimates = {}
+        for block, encoding in zip(self.blocks, self.encodings, strict=True):
+            parts, noisy = zip(*(next(uncertain) for _ in encoding.groups), strict=True)
+            totals = [total for group in parts for total in group]
+            if encoding.absent_part is not None and margins is None:
+                totals[encoding.absent_part] = without_idle_noise(totals[encoding.absent_part], noisy[0].deviation)
+            reader = Reader(encoding, [self.setting.variable(argument) for argument in block.arguments], totals, self)
+            for aggregate in block.aggregates:
+                estimates[aggregate_id(aggregate)] = self._read(aggregate, block, reader, margins)
+        return estimates
+
+    def _read(self, aggregate: Aggregate, block: Block, reader: Reader, margins: Margins | None) -> Estimate:
+        if aggregate.function is Function.COUNT:
+            return _additive(reader.count(with_absent=block.is_same_rows(aggregate)), margins, 1.0, sign=1)
+        estimate = reader.statistic(aggregate.function)
+        if aggregate.function is Function.SUM:
+            variable, is_whole = reader.variables[0], aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL)
+            step = 1.0 if is_whole else printing_step(estimate)
+            estimate = _additive(estimate, margins, step, sign=(variable.low >= 0) - (variable.high <= 0))
+        return self._allow_for_found_bounds(aggregate, estimate)
+
+    def _allow_for_found_bounds(self, aggregate: Aggregate, estimate: Estimate) -> Estimate:
+        """Bounds that the engine found are not the user's clamps, so what they may cut off belongs in the interval."""
+        found = [self.setting.found_bounds[a.identity] for a in aggregate.arguments if a.bounds is None]
+        if not found:
+            return estimate
+        if aggregate.function in (Function.SUM, Function.AVG):
+            below, above = found[0].cut_share(1)
+        else:
+            above = sum(sum(bounds.cut_share(2)) for bounds in found)
+            below = above if len(aggregate.arguments) == 2 else 0.0
+        margin = np.inf if any(bounds.is_fallback for bounds in found) else 0.0
+        size = np.abs(estimate.value) * (1 if self.setting.layout.size == 1 else 2)
+        widened = replace(
+            estimate, low=estimate.low - size * below - margin, high=estimate.high + size * above + margin
+        )
+        return widened.within(*NATURAL_RANGES.get(aggregate.function, (-np.inf, np.inf)))
+
+
+def _additive(estimate: Estimate, margins: Margins | None, step: float, sign: int) -> Estimate:
+    """Keep a count or sum on its side of zero, and make it add up to its margins as printed."""
+    value = estimate.value * (sign or 1)
+    if margins is not None:
+        value = margins.printable(value, step, at_least_zero=sign != 0)
+    elif sign:
+        value = np.maximum(value, 0)
+    value = value * (sign or 1)
+    limits = (0 if sign > 0 else -np.inf), (0 if sign < 0 else np.inf)
+    return estimate.stretched_to(value).within(*limits)

@@ -1,0 +1,171 @@
+"""Plan one GROUP BY for all the queries that share it: what to measure, and each step's share of the budget."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from plb_engine.errors import InputError
+from plb_engine.mechanisms.key_selection import plan_rounds
+from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.parts import Step
+from plb_engine.queries.distinct import People, Values
+from plb_engine.queries.layout import GroupingSet, grid_shape
+from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
+from plb_engine.queries.moments import POWERS
+from plb_engine.queries.order_statistics import OrderStatistics
+from plb_engine.queries.sums import Block, Sums, make_blocks
+from plb_sql.query import Aggregate, Argument, Function, Query
+
+MAX_CELLS = 25_000_000
+_QUANTILES = (Function.QUANTILE_CONT, Function.QUANTILE_DISC, Function.MIN, Function.MAX)
+# Budget, in plain counts' worth, for steps that serve the aggregates asked for.
+_BOUNDS_SIZE, _GATE_COUNT_SIZE, _OCCUPANCY_SIZE = Fraction(1, 2), Fraction(1, 4), Fraction(1, 16)
+_SELECTION_SHARE = Fraction(3, 5)
+
+
+@dataclass(frozen=True, eq=False)
+class NamedQuery:
+    name: str
+    query: Query
+    weight: Fraction = Fraction(1)
+
+
+def grouping_id(query: Query) -> Hashable:
+    """Equal for queries with the same rows and cells."""
+    sets = (frozenset(query.keys[position].identity for position in each) for each in query.grouping_sets)
+    return query.rows.identity, frozenset(key.identity for key in query.keys), frozenset(sets)
+
+
+class TabulationPlan:
+    def __init__(self, queries: Sequence[NamedQuery], *, each_row_is_a_unit: bool, counts_units: bool) -> None:
+        first = queries[0].query
+        self.queries, self.keys = queries, first.keys
+        self.sets: list[GroupingSet] = list(dict.fromkeys(first.grouping_sets))
+        self.shape = Shape(first.rows, each_row_is_a_unit, _public_cells(queries[0], self.sets))
+        asked = {aggregate_id(a): a for named in queries for a in named.query.aggregates}
+        self.unit_count = (
+            Aggregate(Function.COUNT if first.rows.max_rows == 1 else Function.COUNT_UNITS) if counts_units else None
+        )
+        self.unbounded: dict[str, Argument] = {
+            argument.identity: argument
+            for aggregate in asked.values()
+            for argument in aggregate.arguments
+            if argument.bounds is None and aggregate.function is not Function.COUNT_DISTINCT
+        }
+        self.measurements = self._measurements(list(asked.values()), set(asked))
+        self._shares = self._split_budget()
+
+    @property
+    def has_open_keys(self) -> bool:
+        return self.shape.cells is None
+
+    @property
+    def weight(self) -> Fraction:
+        return sum((named.weight for named in self.queries), Fraction(0))
+
+    def share(self, step: Measurement | str | None) -> Fraction:
+        """The share of a measurement, of finding an argument's bounds, or (None) of choosing the keys."""
+        return self._shares[step]
+
+    @property
+    def steps(self) -> list[Step]:
+        names = ", ".join(named.name for named in self.queries)
+        steps = []
+        if self.has_open_keys:
+            steps.append(Step(f"{names}: choose keys", self.share(None), self._selection_error, has_threshold=True))
+        for identity, argument in self.unbounded.items():
+            steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
+        return steps + [Step(f"{names}: {self.label(m)}", self.share(m), m.error) for m in self.measurements]
+
+    def label(self, measurement: Measurement) -> str:
+        served = [name for named in self.queries for name in outputs_served(named.query, measurement)]
+        return ", ".join(dict.fromkeys(served)) or "group sizes"
+
+    def _selection_error(self, spend: Spend) -> float:
+        max_rows = self.shape.rows.max_rows
+        spread = self.shape.spread if max_rows is None else min(max_rows, 12) ** 0.5
+        return plan_rounds(spend, max_rows)[-1].people_needed * (spread if spend.family is Family.LAPLACE else 1)
+
+    def _measurements(self, aggregates: list[Aggregate], asked: set[Hashable]) -> list[Measurement]:
+        if self.unit_count and aggregate_id(self.unit_count) not in asked:
+            aggregates = [*aggregates, self.unit_count]
+        elif self.keys and not self.has_open_keys and self.shape.rows.max_rows is not None:
+            # Under a known limit on rows, a mean's block can count all rows at no cost, which shows the occupied cells.
+            count = Aggregate(Function.COUNT)
+            hosts = (a for a in aggregates if a.filter is None and (0,) in POWERS.get(a.function, ()))
+            if any(hosts) and aggregate_id(count) not in asked:
+                aggregates = [*aggregates, count]
+        quantiles = defaultdict(list)
+        for aggregate in aggregates:
+            if aggregate.function in _QUANTILES:
+                quantiles[subject_id(aggregate)].append(aggregate)
+        measurements: list[Measurement] = [
+            *(Sums(self.shape, blocks) for blocks in self._linked(make_blocks(aggregates))),
+            *(People(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_UNITS),
+            *(Values(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_DISTINCT),
+            *(OrderStatistics(self.shape, alike) for alike in quantiles.values()),
+        ]
+        needs_occupancy = not self.has_open_keys and bool(self.keys or not measurements)
+        if needs_occupancy and not any(measurement.shows_occupancy for measurement in measurements):
+            measurements.append(People(self.shape, []))
+        return measurements
+
+    def _linked(self, blocks: list[Block]) -> list[list[Block]]:
+        """Blocks that meet in one output's formula must share each person's factor."""
+        if self.shape.each_row_is_a_unit:
+            return [[block] for block in blocks]
+        linked = [[block] for block in blocks]
+        for query in (named.query for named in self.queries):
+            for output in query.outputs:
+                used = {aggregate_id(query.aggregates[position]) for position in output.aggregates}
+                meets = [each for each in linked if any(aggregate_id(a) in used for b in each for a in b.aggregates)]
+                if len(meets) > 1:
+                    linked = [each for each in linked if each not in meets] + [[b for each in meets for b in each]]
+        return linked
+
+    def _split_budget(self) -> dict[Measurement | str | None, Fraction]:
+        """Each query divides its weight among the steps that it needs."""
+        shares: dict[Measurement | str | None, Fraction] = defaultdict(Fraction)
+        for named in self.queries:
+            sizes = self._needs(named.query)
+            for step, size in sizes.items():
+                shares[step] += named.weight / self.weight * size / sum(sizes.values())
+        return dict(shares)
+
+    def _needs(self, query: Query) -> dict[Measurement | str | None, Fraction]:
+        asked = set(map(aggregate_id, query.aggregates))
+        sizes: dict[Measurement | str | None, Fraction] = {}
+        for measurement in self.measurements:
+            if asked & set(map(aggregate_id, measurement.aggregates)):
+                sizes[measurement] = measurement.size
+            elif not measurement.aggregates:
+                sizes[measurement] = _OCCUPANCY_SIZE
+            elif self.unit_count and aggregate_id(self.unit_count) in map(aggregate_id, measurement.aggregates):
+                sizes[measurement] = _GATE_COUNT_SIZE
+        arguments = {a.identity for aggregate in query.aggregates for a in aggregate.arguments}
+        sizes |= {identity: _BOUNDS_SIZE for identity in self.unbounded if identity in arguments}
+        if self.has_open_keys:
+            sizes[None] = max(sum(sizes.values(), Fraction(0)), Fraction(1)) * _SELECTION_SHARE / (1 - _SELECTION_SHARE)
+        return sizes or dict.fromkeys(self.measurements, Fraction(1))
+
+
+def outputs_served(query: Query, measurement: Measurement) -> list[str]:
+    measured = set(map(aggregate_id, measurement.aggregates))
+    return [o.name for o in query.outputs if any(aggregate_id(query.aggregates[i]) in measured for i in o.aggregates)]
+
+
+def _public_cells(named: NamedQuery, sets: Sequence[GroupingSet]) -> int | None:
+    shape = grid_shape(named.query.keys)
+    if shape is None:
+        return None
+    cells = max(math.prod(shape), sum(math.prod(shape[position] for position in each) for each in sets))
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"This grouping has {cells:,} cells, counting NULL and <OOD>, and the limit is {MAX_CELLS:,}.",
+            place=named.name,
+            fix="Group by fewer keys, or by buckets such as x // 10 * 10.",
+            code="too-many-cells",
+        )
+    return math.prod(shape)
