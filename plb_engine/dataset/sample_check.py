@@ -33,7 +33,11 @@ def check_sample(table: TableSpec, parts: Sequence[Part]) -> None:
     pooled: dict[str, list[pl.DataFrame]] = {}
     for part in sampled:
         specs = [spec for spec in table.columns.values() if _needs_check(spec, part.dtype(spec.name))]
-        rows = part.sample([spec.name for spec in specs]) if specs else pl.DataFrame()
+        unit = [table.unit] if table.unit and part.dtype(table.unit) == pl.String else []
+        names = list(dict.fromkeys([*unit, *(spec.name for spec in specs)]))
+        rows = part.sample(names) if names else pl.DataFrame()
+        for name in unit:
+            _check_ids(rows[name], part.reader.place)
         for spec in specs:
             cells = _filled_cells(rows, spec, table.csv.decimal)
             pooled.setdefault(spec.name, []).append(cells)
@@ -42,6 +46,12 @@ def check_sample(table: TableSpec, parts: Sequence[Part]) -> None:
                 _check_column(spec, cells, table.csv.decimal, part.reader.place)
     for name, samples in pooled.items() if len(sampled) > 1 else ():
         _check_column(table.columns[name], pl.concat(samples), table.csv.decimal, table.place)
+
+
+def _check_ids(ids: pl.Series, place: str) -> None:
+    if 2 * len(_matching(ids, r"^\s*[1-9](?:[.,][0-9]{1,5})?E\+[12][0-9]\s*$")) > ids.count():
+        reason = f"Column `{ids.name}` has ids that a spreadsheet rounded, as in 1.23457E+15, which merges people."
+        raise InputError(reason, place=place, fix="Export it again with the ids as text.", code="misread-column")
 
 
 def _needs_check(spec: ColumnSpec, dtype: pl.DataType) -> bool:

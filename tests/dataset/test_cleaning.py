@@ -94,6 +94,7 @@ def test_one_person_has_one_id_in_every_storage_type():
         return collect(unchecked(pl.DataFrame({"id": cells}), {}, unit="id"), integer_units=False)[UNIT].to_list()
 
     assert units(["7", "7.0", " 7", "+07", "", None, "NaN"]) == units([7.0] * 4 + [math.nan]) == units([7] * 4)
+    assert units(["1e+05", "1.2E+05", "-0"]) == ["100000", "120000", "0"]
     distinct = ["9007199254740992", "9007199254740993", "1" * 40, "1" * 39 + "2", "1e3", "1000", "-7", "ab", "AB"]
     assert units(distinct) == distinct
 

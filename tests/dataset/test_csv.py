@@ -120,6 +120,11 @@ def test_one_odd_value_refuses_nothing(tmp_path, odd):
     assert read(write(tmp_path, text), {"n": {"type": "int"}, "day": {"type": "date"}}).height == 5
 
 
+def test_ids_rounded_by_a_spreadsheet_are_refused(tmp_path):
+    with pytest.raises(InputError, match="merges people"):
+        read(write(tmp_path, "id,x\n1.23457E+15,1\n1.23457E+15,2\n"), {}, unit="id")
+
+
 def test_the_end_of_a_sorted_file_is_sampled_too(tmp_path):
     text = "x;y\n" + "5;0\n" * 100_000 + "1,200;0\n1,300;0\n"
     with pytest.raises(InputError, match="thousands"):

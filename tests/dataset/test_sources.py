@@ -113,6 +113,15 @@ def test_the_sheet_is_found_by_its_columns(tmp_path):
     assert read(path, N | {"m": {"type": "int"}}).shape == (0, 2)
 
 
+def test_a_sheet_with_a_far_cell_is_refused(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "n")
+        sheet.write("BZ1000000", "stray")
+    with pytest.raises(InputError, match="stray cells"):
+        read(path, N)
+
+
 def test_hive_folders_with_differing_schemas(tmp_path):
     files = {
         "site=New%20York": {"id": [7], "n": [1]},

@@ -58,18 +58,21 @@ def is_missing_code(cells: pl.Expr, dtype: pl.DataType, codes: Sequence[str | Nu
 
 
 def clean_unit(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Expr:
-    """Ids as text, with one spelling for each whole number. No float is involved, so long ids stay apart."""
+    """Ids as text, with one spelling for each whole number. Long ids never pass through a float."""
     if dtype.is_numeric():
         return spelt(cells, dtype)
 
     def canonical(text: pl.Expr) -> pl.Expr:
         whole = rf"^(?:\+|(-))?0*([0-9]+)(?:[.{decimal or ''}]0*)?$"
         text = tidied(only(~is_blank(text), text)).str.replace(whole, "${1}${2}")
-        return pl.when(text == "-0").then(pl.lit("0")).otherwise(text)
+        # R writes the id 100000 as 1e+05. Below 1e15 a float is exact.
+        short = only(text.str.contains(r"^[1-9](?:\.[0-9]{1,14})?[eE]\+(?:0?[0-9]|1[0-4])$"), text)
+        in_full = spelt(short.cast(pl.Float64, strict=False), pl.Float64())
+        return pl.coalesce(in_full, text.replace("-0", "0"))
 
     return quick_then(_already_canonical, canonical, spelt(cells, dtype), pl.String())
 
 
 def _already_canonical(text: pl.Expr) -> pl.Expr:
-    """Plain whole numbers, and ASCII that holds a letter and so is not a number. `NaN` has only a and n."""
-    return only(text.str.contains(r"^(?:[1-9][0-9]*|[!-~]*[b-mo-zB-MO-Z][!-~]*)$"), text)
+    """Plain whole numbers, and ASCII with a letter and no plus sign, which is no number. `NaN` has only a and n."""
+    return only(text.str.contains(r"^(?:[1-9][0-9]*|[!-*,-~]*[b-mo-zB-MO-Z][!-*,-~]*)$"), text)

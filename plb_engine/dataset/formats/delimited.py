@@ -96,19 +96,17 @@ class DelimitedReader:
     def _parsed(self, block: bytes, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> pl.DataFrame:
         positions = positions or {"first": 0}
         types = {position: hints.get(name, pl.String()) for name, position in positions.items()}
+        schema = {str(i): types.get(i, pl.String()) for i in range(len(self.columns))}
+        # Without a header before it, Polars would take a first cell such as `x^y` for the mark of a compressed file.
+        header = self.dialect.separator.join(schema).encode() + b"\n"
         rows = pl.scan_csv(
-            b"\n" + block,  # Polars would take a first cell such as `x^y` for the mark of a compressed file.
-            skip_lines=1,
-            has_header=False,
+            header + block,
             separator=self.dialect.separator,
             quote_char='"' if b'"' in block else None,
-            schema={f"column_{i}": types.get(i, pl.String()) for i in range(len(self.columns))},
+            schema=schema,
             truncate_ragged_lines=True,
-            extra_columns="ignore",
-            missing_columns="insert",
-            raise_if_empty=False,
         )
-        return rows.select(pl.col(f"column_{i}").alias(name) for name, i in positions.items()).collect()
+        return rows.select(pl.col(str(i)).alias(name) for name, i in positions.items()).collect()
 
     def _irregular(self, records: pl.Series, positions: Mapping[str, int]) -> pl.DataFrame:
         width = len(self.columns)

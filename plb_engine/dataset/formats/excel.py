@@ -1,7 +1,10 @@
 """Excel workbooks, with every cell read as text so that no row decides a type."""
 
+import fnmatch
+import re
 import zipfile
 from collections.abc import Collection
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +16,14 @@ from plb_engine.dataset.headers import MAX_TITLE_LINES, find_header, header_key
 from plb_engine.documents import suggestion
 from plb_engine.errors import InputError
 
+MAX_CELLS = 50_000_000
+
 
 def open_excel(path: str, wanted: Collection[str], sheet: str | None, decimal: str | None) -> FrameReader:
     """Read the sheet that holds the declared columns."""
     import fastexcel
 
-    with zipfile.ZipFile(path) as archive:
-        check_expansion(sum(entry.file_size for entry in archive.infolist()), Path(path).stat().st_size, path)
+    _check_size(path)
     book = fastexcel.read_excel(path)
     if sheet is not None and sheet not in book.sheet_names:
         raise InputError(f"The workbook has no sheet `{sheet}`.", place=path, fix=suggestion(sheet, book.sheet_names))
@@ -29,6 +33,18 @@ def open_excel(path: str, wanted: Collection[str], sheet: str | None, decimal: s
     rows = pl.DataFrame([_cells(text, number, decimal) for text, number in zip(texts, numbers, strict=True)])
     rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     return FrameReader(path, rows.lazy(), [(name.strip(), pl.String()) for name in header], rows.height)
+
+
+def _check_size(path: str) -> None:
+    """The reader holds a sheet's whole rectangle, so one cell in a far corner could exhaust memory."""
+    with zipfile.ZipFile(path) as archive:
+        check_expansion(sum(entry.file_size for entry in archive.infolist()), Path(path).stat().st_size, path)
+        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            with archive.open(name) as sheet:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})([0-9]{1,9})"', sheet.read(4096))
+            if corner and reduce(lambda n, letter: 26 * n + letter - 64, corner[1], 0) * int(corner[2]) > MAX_CELLS:
+                fix = "Delete any stray cells far from the table, or save it as CSV."
+                raise InputError(f"A sheet spans over the limit of {MAX_CELLS:,} cells.", place=path, fix=fix)
 
 
 def _load(book: Any, sheet: str, dtype: str) -> pl.DataFrame:

@@ -107,7 +107,7 @@ class TextFile:
                 yield self._checked(rest + b"\n")
 
     def _refuse_bomb(self) -> None:
-        """Unpack, keeping nothing, for as long as the archive swells faster than its limit. `blocks` checks the rest."""
+        """Unpack, keeping nothing, while the archive swells faster than its limit. `blocks` checks the rest."""
         with open(self.path, "rb") as packed, ExitStack() as stack:
             stream, unpacked = self._unpacked(packed, stack), 0
             while count := len(stream.read(2**20)):
