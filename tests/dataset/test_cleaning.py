@@ -161,4 +161,6 @@ def test_no_stored_value_raises_warns_or_changes_the_schema(cells, capfd):
     rows = cleaned(every_kind(cells))
     assert rows.schema == cleaned(every_kind(pl.Series([], dtype=pl.String))).schema
     assert len(rows.rows()) <= len(cells)
+    with pl.Config(streaming_chunk_size=4 * len(cells)):
+        assert cleaned(pl.concat([every_kind(cells)] * 20)).equals(pl.concat([rows] * 20))
     assert capfd.readouterr().err == ""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 Reading = Callable[[pl.Expr], pl.Expr]
+_MAX_REMEMBERED = 5000
 
 
 def apply(reading: Reading, cells: pl.Series) -> pl.Series:
@@ -13,26 +14,39 @@ def apply(reading: Reading, cells: pl.Series) -> pl.Series:
 
 def quick_then(quick: Reading, thorough: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """`thorough(cells)`, given a `quick` that either agrees with it or gives null."""
+    slow = _Memory(thorough)
 
     def read(batch: pl.Series) -> pl.Series:
         values = apply(quick, batch)
         if values.null_count() == batch.null_count():
             return values
         missed = values.is_null() & batch.is_not_null()
-        rest = _by_distinct(thorough, batch.filter(missed))
-        return values.zip_with(~missed, rest.gather((missed.cum_sum().cast(pl.Int64) - 1).clip(0)))
+        rest = slow.read(batch.filter(missed))
+        return rest if len(rest) == len(batch) else values.scatter(missed.arg_true(), rest)
 
     return cells.map_batches(read, dtype, is_elementwise=True)
 
 
 def by_distinct(reading: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """`reading(cells)`, worked out once for each distinct cell of a batch."""
-    return cells.map_batches(lambda batch: _by_distinct(reading, batch), dtype, is_elementwise=True)
+    """`reading(cells)`, worked out once for each distinct cell."""
+    return cells.map_batches(_Memory(reading).read, dtype, is_elementwise=True)
 
 
-def _by_distinct(reading: Reading, cells: pl.Series) -> pl.Series:
-    distinct = cells.unique()
-    if 2 * len(distinct) >= len(cells):
-        return apply(reading, cells)
-    values = apply(reading, distinct)
-    return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
+class _Memory:
+    """Remembers the values of cells from batch to batch. Threads share it, so what it knows is replaced whole."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._known: pl.DataFrame | None = None
+
+    def read(self, cells: pl.Series) -> pl.Series:
+        known, fresh = self._known, cells.unique()
+        if 2 * len(fresh) >= len(cells):
+            return apply(self._reading, cells)
+        if known is not None:
+            fresh = fresh.filter(~fresh.is_in(known["cell"].implode(), nulls_equal=True))
+        if known is None or len(fresh):
+            learnt = pl.DataFrame({"cell": fresh, "value": apply(self._reading, fresh)})
+            known = learnt if known is None else pl.concat([known, learnt]).rechunk()
+            self._known = known if known.height <= _MAX_REMEMBERED else None
+        return cells.replace_strict(known["cell"], known["value"], default=None, return_dtype=known["value"].dtype)
