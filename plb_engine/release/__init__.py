@@ -1,0 +1,25 @@
+"""The release gate: nothing becomes shareable without a policy that allows it.
+
+A run with a local receipt at `path` goes through it like this:
+
+    policy = read_policy(keys.get("release"))   # or load_policy(file); a bad policy is a value, not an error
+    check_release_files(path, inputs)           # before any work
+    withdraw(path)                              # a stale export never outlives a new run
+    receipt = local_receipt(EVALUATION, shareable, local, secret=signing_secret(configured))
+    decision = publish(receipt, policy, path, History(Ledger.default()), secret=signing_secret(configured))
+    # decision.exit_code is 0 or 1, and str(decision) explains it
+
+A private run must not pay for an export that public facts already rule out. From `release(..., before_charge=)` it
+calls `refuse_if_doomed(policy, path, history, has_audit=...)`, which writes the audit and raises `ExportBlocked`.
+
+`gate.judge(receipt, policy)` is the dry run, a function of those two alone. It reads `local.release_evidence`:
+
+- `gates`: a list of upstream results. Each needs `status: pass` and `publishable: true`.
+- `audit`: null, or an attack's result with `evidence_level: empirical_audit` and a `risk_level`. It counts as passed
+  only beside a risk gate, which is a gate whose `policy` has `max_level`.
+
+An exporter builds the export's `shareable` object from an allow-list, and the gate adds the decision to it:
+`export_job` for job receipts, `export_evaluation` for evaluations and comparisons. An exporter refuses by raising
+`InsufficientCounts`, `SeededResult` or `InvalidCandidate` from `decision.py`. A field that is missing or of the wrong
+type counts as the last.
+"""

@@ -1,0 +1,85 @@
+"""The one gate for jobs, evaluations and comparisons: a function of a local receipt and a policy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from plb_engine.errors import InputError
+from plb_engine.release.decision import AuditStatus, Decision, InvalidCandidate, Reason, Withheld
+from plb_engine.release.policy import InvalidPolicy, Policy, StatedPolicy, error_text, load_policy
+from plb_engine.release.receipts import COMPARISON, EVALUATION, JOB, Receipt, is_intact, read_receipt
+
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_RISK_LEVELS = ("low", "moderate", "high")
+
+
+def judge(receipt: Receipt, policy: StatedPolicy) -> tuple[Decision, dict[str, Any] | None]:
+    """The decision and, if it allows one, the export's `shareable` object. The first reason that applies wins."""
+    decision = judge_policy(policy)
+    if not decision.is_allowed or not isinstance(policy, Policy):
+        return decision, None
+    try:
+        decision = judge_policy(policy, _audit_status(receipt["local"]["release_evidence"]))
+        return decision, _export(receipt, policy, decision) if decision.is_allowed else None
+    except Withheld as refusal:
+        return replace(decision, reason=refusal.reason, detail=str(refusal)), None
+    except _MALFORMED:
+        return replace(decision, reason=Reason.INVALID_CANDIDATE, detail="A field is missing or malformed."), None
+
+
+def judge_policy(policy: StatedPolicy, audit: AuditStatus | None = None) -> Decision:
+    """As much as can be decided without the results. An `audit` of None is not known yet, and blocks nothing."""
+    if policy is None:
+        return Decision(Reason.MISSING_POLICY)
+    if isinstance(policy, InvalidPolicy):
+        return Decision(Reason.INVALID_POLICY, detail=policy.problem)
+    if not policy.enabled:
+        reason = Reason.DISABLED
+    elif audit is AuditStatus.BLOCKED:
+        reason = Reason.UPSTREAM
+    elif policy.require_privacy_audit and audit not in (None, AuditStatus.PASSED):
+        reason = Reason.AUDIT_MISSING
+    else:
+        reason = Reason.PASSED
+    return Decision(reason, policy.id, audit or AuditStatus.NOT_RUN)
+
+
+def release_check(receipt: str | Path, policy: str | Path | None) -> Decision:
+    """A dry run on two files. It changes nothing, and does not look at earlier releases."""
+    try:
+        return judge(read_receipt(receipt), load_policy(policy))[0]
+    except InputError as error:
+        return Decision(Reason.UNREADABLE, detail=error_text(error))
+
+
+def _audit_status(evidence: Receipt) -> AuditStatus:
+    listed, audit = evidence["gates"], evidence["audit"]
+    gates = list(listed.values() if isinstance(listed, Mapping) else listed)
+    if not all(isinstance(g, Mapping) and g.get("status") == "pass" and g.get("publishable") is True for g in gates):
+        return AuditStatus.BLOCKED
+    if not audit:
+        return AuditStatus.NOT_RUN
+    is_attack = isinstance(audit, Mapping) and audit.get("evidence_level") == "empirical_audit"
+    has_risk_gate = any("max_level" in gate.get("policy", ()) for gate in gates)
+    is_passed = is_attack and audit.get("risk_level") in _RISK_LEVELS and has_risk_gate
+    return AuditStatus.PASSED if is_passed else AuditStatus.INCONCLUSIVE
+
+
+def _export(receipt: Receipt, policy: Policy, decision: Decision) -> dict[str, Any]:
+    if not is_intact(receipt):
+        raise InvalidCandidate("It does not match its digest.")
+    schema = receipt["schema_version"]
+    if schema == JOB:
+        from plb_engine.release.export_job import export_job
+
+        shareable = export_job(receipt, policy)
+    elif schema in (EVALUATION, COMPARISON):
+        from plb_engine.release.export_evaluation import export_evaluation
+
+        shareable = export_evaluation(receipt, policy)
+    else:
+        raise InvalidCandidate("Its `schema_version` is unknown.")
+    holder = shareable if schema == COMPARISON else shareable["privacy"]
+    holder["release"] = {**decision.as_dict(), "status": "pass", "publishable": True}
+    return shareable
