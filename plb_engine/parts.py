@@ -10,6 +10,7 @@ import polars as pl
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.spread_probe import Grouping
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,8 @@ class Step:
     error: Callable[[Spend], float]
     """The error expected from a spend, in any unit: only its ratio between noise families is used."""
     has_threshold: bool = False
+    grouping: Grouping | None = None
+    """Set if, under Laplace noise, `error` is still to be multiplied by people's unknown spread over these cells."""
 
 
 @dataclass(frozen=True, eq=False)

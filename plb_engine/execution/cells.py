@@ -73,7 +73,7 @@ class Level:
     """The cell that each base cell falls in; None for the base cells themselves."""
 
     def project(self, base_cell: Ints) -> Ints:
-        return base_cell if self.of_base is None else self.of_base[base_cell]
+        return base_cell if self.of_base is None else self.of_base.take(base_cell)
 
 
 def stack_levels(levels: Sequence[Level], base_cell: Ints) -> Ints:

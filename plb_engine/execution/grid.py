@@ -51,4 +51,4 @@ def run_totals(values: Ints, edges: Ints) -> Ints:
     """The total of each run. It is exact whenever that total fits, even if the running sum wraps."""
     running = np.zeros(len(values) + 1, np.int64)
     np.cumsum(values, out=running[1:])
-    return np.diff(running[edges])
+    return np.diff(running.take(edges))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
-from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, run_totals
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.vectors import Norm, Pairs, lengths, scale, scale_factors
 from plb_sql.query import Rows
@@ -71,6 +71,14 @@ def count_lengths(partition: Partition, measure: Measure, norm: Norm) -> Ints:
     return np.array([length_histogram(vectors.lengths(group, norm)) for group in range(len(measure.groups))])
 
 
+def count_spread_people(partition: Partition, rows: Rows, cells: Cells, ratio: float) -> Ints:
+    """How many people's row counts have an L1 length of at most `ratio` times their L2 length, and how many more."""
+    pairs = partition.remember("pairs", (rows.identity, cells.token), lambda: _pairs(partition, rows, cells))
+    counts = pairs.row_counts()
+    total, squares = run_totals(counts, pairs.person_edges), run_totals(counts * counts, pairs.person_edges)
+    return np.bincount(total > ratio * np.sqrt(squares), minlength=2)
+
+
 def length_histogram(length: Ints) -> Ints:
     """Claim: each person adds 1 to at most one bin."""
     bins = np.searchsorted(LENGTH_EDGES[:-1], length[length > 0])
@@ -126,10 +134,15 @@ def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
     return [[next(columns).to_numpy() for _ in group.parts] for group in measure.groups]
 
 
+def _pairs(partition: Partition, rows: Rows, cells: Cells) -> Pairs:
+    people = partition.people(rows)
+    return Pairs.of(people.person_of_rows(), cells.locate(people), cells.size)
+
+
 def _vectors(partition: Partition, measure: Measure) -> _Vectors:
     def build() -> _Vectors:
-        people = partition.people(measure.rows)
-        pairs = Pairs.of(people.person_of_rows(), measure.cells.locate(people), measure.cells.size)
+        token = measure.rows.identity, measure.cells.token
+        pairs = partition.remember("pairs", token, lambda: _pairs(partition, measure.rows, measure.cells))
         groups = [[pairs.totals(part) for part in group] for group in _row_values(partition, measure)]
         if len(measure.levels) > 1 or measure.levels[0].of_base is not None:
             copies = len(measure.levels)
@@ -138,6 +151,6 @@ def _vectors(partition: Partition, measure: Measure) -> _Vectors:
             groups = [[pairs.totals(np.tile(part, copies)) for part in group] for group in groups]
         if measure.once_per_cell:
             groups = [[np.minimum(part, ONE) for part in group] for group in groups]
-        return _Vectors(pairs.cell.astype(np.int32), pairs.person_edges, groups)
+        return _Vectors(pairs.cell, pairs.person_edges, groups)
 
     return partition.remember("vectors", measure.token, build)

@@ -47,13 +47,19 @@ class Pairs:
             key, rows = key[order], rows[order]
         row_edges = run_edges(key)
         key = key[row_edges[:-1]]
-        return cls(key & ((1 << cell_bits) - 1), run_edges(key >> cell_bits), rows, row_edges)
+        # These are kept between stages, so they are stored narrow.
+        narrow = np.int32 if max(cell_bits, row_bits) < 32 else np.int64
+        cell, person_edges = key & ((1 << cell_bits) - 1), run_edges(key >> cell_bits)
+        return cls(cell.astype(narrow), person_edges, rows.astype(narrow), row_edges.astype(narrow))
 
     def totals(self, values: Ints) -> Ints:
         """Each pair's total of a value that every row has."""
         if len(values) and values.min() == values.max():
-            return np.diff(self.row_edges) * int(values[0])
-        return run_totals(values[self.rows], self.row_edges)
+            return self.row_counts() * int(values[0])
+        return run_totals(values.take(self.rows), self.row_edges)
+
+    def row_counts(self) -> Ints:
+        return np.diff(self.row_edges).astype(np.int64)
 
     def person_of_pairs(self) -> Ints:
         return np.repeat(np.arange(len(self.person_edges) - 1), np.diff(self.person_edges))

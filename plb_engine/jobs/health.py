@@ -48,7 +48,11 @@ class HealthCheck:
                     warnings.append(
                         f"About {share:.0%} of {table}.{name} {_PROBLEMS[problem]}. `plb check` gives exact figures."
                     )
-        return {HEALTH: Answer(warnings=warnings, details={"units": units, "dirty_columns": findings})}
+        return {
+            HEALTH: Answer(
+                warnings=warnings, details={"noise": spend.family, "units": units, "dirty_columns": findings}
+            )
+        }
 
 
 def dirt(name: str, facts: Facts) -> Iterator[tuple[str, pl.Expr]]:

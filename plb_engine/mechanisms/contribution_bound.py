@@ -44,7 +44,7 @@ class Lengths:
         `uncorrected` is the part of the systematic loss that is assumed to stay in the answer.
         """
         # People spread over cells, so their lost vectors add up to less than the sum of their lengths.
-        alignment = min(1.0, (1.5 if self.norm is Norm.L1 else 3.0) / math.sqrt(cells))
+        alignment = min(1.0, (1.6 if self.norm is Norm.L1 else 5.0) / math.sqrt(cells))
         systematic = (self.counts @ _EXCESS * alignment * uncorrected) ** 2
         scattered = self.counts @ _EXCESS**2 * (1 - alignment**2)
         error = np.log(cells * (multiplier * _EDGES) ** 2 + systematic + scattered).mean(axis=0)

@@ -27,7 +27,8 @@ def bound_weights(data: Data, curator: Curator, tally: Tally, spend: Spend, tole
     """
     if tally.rows.max_rows is not None:
         return WeightBound(min(tally.rows.max_rows * ONE, int(LENGTH_EDGES[-1])), Loss(), spend)
+    choosing = bound_share(tally.cells.size)
     histogram = data.total(count_tallied_rows, tally)
-    lengths = Lengths(learn_lengths(curator, histogram, spend.share(bound_share(1)), whole_rows=True).counts, Norm.L1)
+    lengths = Lengths(learn_lengths(curator, histogram, spend.share(choosing), whole_rows=True).counts, Norm.L1)
     edge = lengths.best_edge(tally.cells.size, tolerance)
-    return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), spend.share(1 - bound_share(1)))
+    return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), spend.share(1 - choosing))

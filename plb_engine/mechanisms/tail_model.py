@@ -2,18 +2,22 @@
 
 The bins that decide a bound are the last ones, where noise is as large as the counts. Zeroing them clips too much
 on small tables, and believing them picks bounds that are far too large. So the true counts are modelled as a Markov
-chain over the bins: they start somewhere, drift, tend to thin out, may stop dead, and rarely start again.
+chain over the bins. They start somewhere and roam; then they either stop dead, or thin out at a pace that can only
+quicken; and they may start again. The visible bins thereby set the pace of the hidden ones.
 """
 
 import numpy as np
 
-from plb_engine.execution.grid import Floats
+from plb_engine.execution.grid import Flags, Floats
 from plb_engine.mechanisms.spend import Family
 
-SAMPLES = 160
+SAMPLES = 128
 _LOG_STEP = 0.3
-_DRIFT, _WANDER = -0.4, 0.35  # of the log count, from bin to bin
-_STOP, _PAUSE, _RESUME, _RESTART = 0.1, 0.03, 0.4, 1e-4
+_MAX_LEVELS = 80
+_VISIBLE = 2.5  # deviations
+_PACES = (-0.4, -0.75, -1.4)  # the change in the log count from bin to bin
+_ROAM, _WANDER = 0.4, 0.17  # the spread of that change, while roaming and while thinning out
+_QUICKEN, _STOP, _PAUSE, _RESUME, _RESTART = 0.12, 0.18, 0.02, 0.25, 1e-4
 _NOT_STARTED, _PAUSED, _STOPPED, _EMPTY_STATES = 0, 1, 2, 3
 
 
@@ -22,18 +26,20 @@ def plausible_counts(noisy: Floats, deviation: float, family: Family, start_chan
 
     `start_chance` is the prior chance that the counts start at each bin, if they have not yet; a 1 rules out emptiness.
     """
+    if deviation < 0.02:
+        return np.round(np.maximum(noisy, 0))[None]
     top = np.log(max(noisy.max(), 10 * deviation, 10)) + 2 * _LOG_STEP
-    log_rates = np.arange(max(np.log(0.1), top - 100 * _LOG_STEP), top, _LOG_STEP)
-    rates = np.append(np.zeros(_EMPTY_STATES), np.exp(log_rates))
+    log_rates = np.arange(max(np.log(0.1), top - _MAX_LEVELS * _LOG_STEP), top, _LOG_STEP)
+    rates = np.append(np.zeros(_EMPTY_STATES), np.tile(np.exp(log_rates), 1 + len(_PACES)))
     spread = rates + (rates * _LOG_STEP / 2) ** 2
     likelihood = _likelihood(noisy[:, None] - rates, np.sqrt(spread + deviation**2), family)
+    chance = _transitions(log_rates, np.exp(log_rates) > _VISIBLE * deviation)
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
-    states = _sample_paths(likelihood, _transitions(log_rates), start_chance, rng)
+    states = _sample_paths(likelihood, chance, start_chance, len(log_rates), rng)
     trust = spread[states] / (spread[states] + deviation**2)
     expected = np.maximum(rates[states] + trust * (noisy - rates[states]), 0)
-    is_seen = (trust > 0.5) | (expected > 1e6) | (deviation < 0.15)
-    seen = np.round(np.maximum(noisy, 0) if deviation < 0.15 else expected)
-    return np.where(is_seen, seen, rng.poisson(np.where(is_seen, 0, expected)))
+    is_seen = (trust > 0.5) | (expected > 1e6)
+    return np.where(is_seen, np.round(expected), rng.poisson(np.where(is_seen, 0, expected)))
 
 
 def _likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
@@ -43,26 +49,40 @@ def _likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
     return density
 
 
-def _transitions(log_rates: Floats) -> Floats:
-    """The chance of each next state, as [state, next], for counts that have started."""
-    size = _EMPTY_STATES + len(log_rates)
-    step = (log_rates - log_rates[:, None] - _DRIFT) / _WANDER
-    move = (1 + step**2 / 3) ** -2
-    chance = np.zeros((size, size))
-    chance[_EMPTY_STATES:, _EMPTY_STATES:] = (1 - _STOP - _PAUSE) * move / move.sum(axis=1, keepdims=True)
-    chance[_EMPTY_STATES:, [_STOPPED, _PAUSED]] = _STOP, _PAUSE
-    chance[_PAUSED, _PAUSED], chance[_PAUSED, _EMPTY_STATES:] = 1 - _RESUME, _RESUME / len(log_rates)
-    chance[_STOPPED, _STOPPED], chance[_STOPPED, _EMPTY_STATES:] = 1 - _RESTART, _RESTART / len(log_rates)
+def _transitions(log_rates: Floats, is_visible: Flags) -> Floats:
+    """The chance of each next state, as [state, next]: the empty states, then each level of roaming and of each pace.
+
+    Counts that noise would hide neither roam nor start again: without evidence, the chain must not invent people.
+    """
+    levels, phases = len(log_rates), 1 + len(_PACES)
+    blocks = [slice(_EMPTY_STATES + phase * levels, _EMPTY_STATES + (phase + 1) * levels) for phase in range(phases)]
+    step, chance = log_rates - log_rates[:, None], np.zeros((blocks[-1].stop, blocks[-1].stop))
+    roaming = (1 + (step / _ROAM) ** 2) ** -1.5
+    chance[blocks[0], blocks[0]] = (
+        (1 - _STOP - _PAUSE - _QUICKEN) * roaming / roaming.sum(axis=1, keepdims=True) * is_visible
+    )
+    for phase, pace in enumerate(_PACES, 1):
+        thinning = np.exp(-(((step - pace) / _WANDER) ** 2) / 2) * _LOG_STEP / (_WANDER * np.sqrt(2 * np.pi))
+        chance[blocks[0], blocks[phase]] = _QUICKEN / len(_PACES) * thinning
+        chance[blocks[phase], blocks[phase]] = (1 - _PAUSE - _QUICKEN * (phase < len(_PACES))) * thinning
+        if phase > 1:
+            chance[blocks[phase - 1], blocks[phase]] = _QUICKEN * thinning
+    chance[_EMPTY_STATES:, _PAUSED] = _PAUSE
+    chance[_EMPTY_STATES:, _STOPPED] = np.maximum(1 - chance[_EMPTY_STATES:].sum(axis=1), 1e-9)
+    for state, resume in ((_PAUSED, _RESUME), (_STOPPED, _RESTART)):
+        chance[state, state], chance[state, blocks[0]] = 1 - resume, resume * is_visible / is_visible.sum()
     return chance
 
 
-def _sample_paths(likelihood: Floats, chance: Floats, start_chance: Floats, rng: np.random.Generator) -> np.ndarray:
+def _sample_paths(
+    likelihood: Floats, chance: Floats, start_chance: Floats, levels: int, rng: np.random.Generator
+) -> np.ndarray:
     """Forward filtering, then backward sampling."""
     bins, size = likelihood.shape
 
     def into(position: int) -> Floats:
         chance[_NOT_STARTED, _NOT_STARTED] = 1 - start_chance[position]
-        chance[_NOT_STARTED, _EMPTY_STATES:] = start_chance[position] / (size - _EMPTY_STATES)
+        chance[_NOT_STARTED, _EMPTY_STATES : _EMPTY_STATES + levels] = start_chance[position] / levels
         return chance
 
     beliefs, belief = np.empty((bins, size)), np.eye(size)[_NOT_STARTED]
@@ -71,7 +91,11 @@ def _sample_paths(likelihood: Floats, chance: Floats, start_chance: Floats, rng:
         beliefs[position] = belief = belief / belief.sum()
     paths = np.empty((SAMPLES, bins), np.intp)
     for position in reversed(range(bins)):
-        onward = into(position + 1).T[paths[:, position + 1]] if position + 1 < bins else np.ones((SAMPLES, 1))
-        running = np.cumsum(beliefs[position] * onward, axis=1)
+        # Most samples share their next state, so each distinct one is worked out once.
+        nexts, which = np.unique(
+            paths[:, position + 1] if position + 1 < bins else np.zeros(SAMPLES), return_inverse=True
+        )
+        onward = into(position + 1).T[nexts] if position + 1 < bins else np.ones((1, 1))
+        running = np.cumsum(beliefs[position] * onward, axis=1)[which]
         paths[:, position] = np.argmax(running > rng.random((SAMPLES, 1)) * running[:, -1:], axis=1)
     return paths

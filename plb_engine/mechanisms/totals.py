@@ -30,9 +30,9 @@ class NoisyGroup:
     scatter: float = 0.0
 
 
-def bound_share(groups: int) -> Fraction:
-    """The part of a measure's budget that goes to choosing its bounds."""
-    return Fraction(1, 10) if groups <= 2 else Fraction(1, 5)
+def bound_share(cells: int) -> Fraction:
+    """The part of a budget that goes to choosing a bound. With few cells the best one lies far out, and is hard to see."""
+    return Fraction(3, 20) if cells <= 20 else Fraction(1, 10)
 
 
 def fixed_sensitivity(measure_rows: int, levels: int, norm: Norm, *, once_per_cell: bool = False) -> int:
@@ -70,7 +70,7 @@ def release_bounded(data: Data, curator: Curator, measure: Measure, spends: list
     Claim: group i costs spends[i]. Why: its histogram of lengths, its totals and its loss take shares that add up to
     one. Bounds and caps follow from noisy values, and `total_bounded` holds each person to them.
     """
-    norm, choosing = spends[0].family.norm, bound_share(len(spends))
+    norm, choosing = spends[0].family.norm, bound_share(measure.size)
     histograms = data.total(count_lengths, measure, norm)
     plans = [
         _GroupPlan(
@@ -99,8 +99,8 @@ class _GroupPlan:
     def choose(self, cells: int, *, can_correct: bool) -> None:
         multiplier, loss_multiplier = self.spend.multiplier, self.spend.share(LOSS_SHARE).multiplier
         self.edge = self.lengths.best_edge(cells, multiplier)
-        # A correction assumes that heavy people resemble the others. Count on it for no more than half.
-        bolder = self.lengths.best_edge(cells, multiplier, uncorrected=0.5)
+        # A correction assumes that heavy people resemble the others. They may not, so it earns only a little.
+        bolder = self.lengths.best_edge(cells, multiplier, uncorrected=0.75)
         lost = self.lengths.loss(bolder).estimate * self.lengths.kept(bolder)
         cap = self.lengths.excess_of_top(bolder, people=loss_multiplier)
         if can_correct and lost > 3 * loss_multiplier * cap > 0:

@@ -10,6 +10,7 @@ from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.distinct_counts import release_distinct
 from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.margins import Margins
@@ -25,10 +26,12 @@ class People(Measurement):
     def shows_occupancy(self) -> bool:
         return all(aggregate.filter is None for aggregate in self.aggregates)
 
+    @property
+    def grouping(self) -> Grouping | None:
+        return self.shape.grouping if self.aggregates else None
+
     def error(self, spend: Spend) -> float:
-        max_rows = self.shape.rows.max_rows
-        spread = self.shape.spread if max_rows is None else min(max_rows, self.shape.cells or max_rows) ** 0.5
-        return spend.multiplier * (spread if spend.family is Family.LAPLACE else 1)
+        return spend.multiplier * (self.shape.spread if spend.family is Family.LAPLACE else 1)
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         condition = self.aggregates[0].filter if self.aggregates else None

@@ -20,22 +20,12 @@ def selection_values(keys: Sequence[Key]) -> tuple[pl.Expr, ...]:
     return tuple(key.value if key.index is None else key.index for key in keys)
 
 
-def grid_shape(keys: Sequence[Key]) -> list[int] | None:
-    """How many values each key has, if all are public."""
-    shape = [len(key.public) for key in keys if key.public is not None]
-    return shape if len(shape) == len(keys) else None
-
-
 class Layout:
     """Stacked arrays hold the cells of each grouping set in turn, each set in key order."""
 
-    def __init__(self, keys: Sequence[Key], sets: Sequence[GroupingSet], selected: pl.DataFrame | None) -> None:
-        self.keys, self.sets, self._selected = keys, list(sets), selected
-        self.cells: Cells
-        if selected is None:
-            self.cells = GridCells([key.index for key in keys if key.index is not None], grid_shape(keys) or [])
-        else:
-            self.cells = ListedCells(selection_values(keys), selected)
+    def __init__(self, keys: Sequence[Key], sets: Sequence[GroupingSet], cells: Cells) -> None:
+        self.keys, self.sets, self.cells = keys, list(sets), cells
+        self._selected = cells.keys if isinstance(cells, ListedCells) else None
         self.levels = [self._level(positions) for positions in self.sets]
         self.offsets = np.cumsum([0, *(level.size for level in self.levels)])
 

@@ -1,17 +1,21 @@
 """What all ways of measuring aggregates have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import polars as pl
 
+from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.contribution_bound import Loss
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.value_bounds import FoundBounds
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
@@ -20,6 +24,7 @@ from plb_engine.queries.margins import Margins
 from plb_sql.query import Aggregate, Argument, Condition, Rows
 
 AggregateId = Hashable
+_USUAL_CELLS = 12
 
 
 def aggregate_id(aggregate: Aggregate) -> AggregateId:
@@ -42,13 +47,19 @@ class Shape:
 
     rows: Rows
     each_row_is_a_unit: bool
-    cells: int | None
+    grid: GridCells | None
     """None when keys are open."""
+
+    @cached_property
+    def grouping(self) -> Grouping | None:
+        """Set where bounds adapt to people's spread, and a probe can tell what that is."""
+        return None if self.grid is None or self.rows.max_rows is not None else Grouping(self.rows, self.grid)
 
     @property
     def spread(self) -> float:
-        """A guess at how much longer a person's vector is in L1 than in L2, where the bound adapts to it."""
-        return 1.0 if self.rows.max_rows is not None else float(min(self.cells or 12, 12) ** 0.5)
+        """A guess at how much longer a person's vector of ones is in L1 than in L2, where no probe can tell."""
+        most_cells = min(self.rows.max_rows or _USUAL_CELLS, _USUAL_CELLS if self.grid is None else self.grid.size)
+        return 1.0 if self.grouping else math.sqrt(most_cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +116,11 @@ class Measurement(ABC):
     def shows_occupancy(self) -> bool:
         """Whether its results tell empty cells from others, whatever values they hold."""
         return False
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """As for a Step."""
+        return None
 
     @abstractmethod
     def error(self, spend: Spend) -> float: ...

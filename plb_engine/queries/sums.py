@@ -9,6 +9,7 @@ import numpy as np
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Measure
 from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.encodings import Encoding, Powers, encode_for_known_rows, encode_separately
 from plb_engine.queries.estimates import Estimate, printing_step
@@ -89,8 +90,13 @@ class Sums(Measurement):
     def shows_occupancy(self) -> bool:
         return any(b.filter is None and (b.counts_absent or not b.arguments) for b in self.blocks)
 
+    @property
+    def grouping(self) -> Grouping | None:
+        return self.shape.grouping
+
     def error(self, spend: Spend) -> float:
-        return spend.share(1 / self.size).multiplier * (self.shape.spread if spend.family is Family.LAPLACE else 1)
+        is_spread = spend.family is Family.LAPLACE and self.shape.rows.max_rows is None
+        return spend.share(1 / self.size).multiplier * (self.shape.spread if is_spread else 1)
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         max_rows = self.shape.rows.max_rows

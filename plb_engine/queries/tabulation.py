@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.execution.cells import Cells, ListedCells
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.key_weights import OpenKeys
 from plb_engine.execution.runner import Data
@@ -34,12 +35,14 @@ class Tabulation:
 
 
 def tabulate(plan: TabulationPlan, data: Data, curator: Curator, spend: Spend) -> Tabulation:
-    rows, selected, people_needed = plan.shape.rows, None, None
-    if plan.has_open_keys:
+    rows, people_needed = plan.shape.rows, None
+    cells: Cells | None = plan.shape.grid
+    if cells is None:
+        values = selection_values(plan.keys)
         rounds = plan_rounds(spend.share(plan.share(None), of_delta=Fraction(1)), rows.max_rows)
-        selected = select_keys(data, curator, OpenKeys(rows, selection_values(plan.keys)), rounds)
+        cells = ListedCells(values, select_keys(data, curator, OpenKeys(rows, values), rounds))
         people_needed = rounds[-1].people_needed
-    layout = Layout(plan.keys, plan.sets, selected)
+    layout = Layout(plan.keys, plan.sets, cells)
     found = {
         identity: find_bounds(data, curator, rows, argument.expr, spend.share(plan.share(identity)))
         for identity, argument in plan.unbounded.items()

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from plb_engine.errors import InputError
+from plb_engine.execution.cells import GridCells
 from plb_engine.mechanisms.key_selection import plan_rounds
 from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.parts import Step
 from plb_engine.queries.distinct import People, Values
-from plb_engine.queries.layout import GroupingSet, grid_shape
+from plb_engine.queries.layout import GroupingSet
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
 from plb_engine.queries.moments import POWERS
 from plb_engine.queries.order_statistics import OrderStatistics
@@ -43,7 +44,7 @@ class TabulationPlan:
         first = queries[0].query
         self.queries, self.keys = queries, first.keys
         self.sets: list[GroupingSet] = list(dict.fromkeys(first.grouping_sets))
-        self.shape = Shape(first.rows, each_row_is_a_unit, _public_cells(queries[0], self.sets))
+        self.shape = Shape(first.rows, each_row_is_a_unit, _public_grid(queries[0], self.sets))
         asked = {aggregate_id(a): a for named in queries for a in named.query.aggregates}
         self.unit_count = (
             Aggregate(Function.COUNT if first.rows.max_rows == 1 else Function.COUNT_UNITS) if counts_units else None
@@ -59,7 +60,7 @@ class TabulationPlan:
 
     @property
     def has_open_keys(self) -> bool:
-        return self.shape.cells is None
+        return self.shape.grid is None
 
     @property
     def weight(self) -> Fraction:
@@ -77,16 +78,17 @@ class TabulationPlan:
             steps.append(Step(f"{names}: choose keys", self.share(None), self._selection_error, has_threshold=True))
         for identity, argument in self.unbounded.items():
             steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
-        return steps + [Step(f"{names}: {self.label(m)}", self.share(m), m.error) for m in self.measurements]
+        return steps + [
+            Step(f"{names}: {self.label(m)}", self.share(m), m.error, grouping=m.grouping) for m in self.measurements
+        ]
 
     def label(self, measurement: Measurement) -> str:
         served = [name for named in self.queries for name in outputs_served(named.query, measurement)]
         return ", ".join(dict.fromkeys(served)) or "group sizes"
 
     def _selection_error(self, spend: Spend) -> float:
-        max_rows = self.shape.rows.max_rows
-        spread = self.shape.spread if max_rows is None else min(max_rows, 12) ** 0.5
-        return plan_rounds(spend, max_rows)[-1].people_needed * (spread if spend.family is Family.LAPLACE else 1)
+        people = plan_rounds(spend, self.shape.rows.max_rows)[-1].people_needed
+        return people * (self.shape.spread if spend.family is Family.LAPLACE else 1)
 
     def _measurements(self, aggregates: list[Aggregate], asked: set[Hashable]) -> list[Measurement]:
         if self.unit_count and aggregate_id(self.unit_count) not in asked:
@@ -156,9 +158,10 @@ def outputs_served(query: Query, measurement: Measurement) -> list[str]:
     return [o.name for o in query.outputs if any(aggregate_id(query.aggregates[i]) in measured for i in o.aggregates)]
 
 
-def _public_cells(named: NamedQuery, sets: Sequence[GroupingSet]) -> int | None:
-    shape = grid_shape(named.query.keys)
-    if shape is None:
+def _public_grid(named: NamedQuery, sets: Sequence[GroupingSet]) -> GridCells | None:
+    keys = named.query.keys
+    shape = [len(key.public) for key in keys if key.public is not None]
+    if len(shape) < len(keys):
         return None
     cells = max(math.prod(shape), sum(math.prod(shape[position] for position in each) for each in sets))
     if cells > MAX_CELLS:
@@ -168,4 +171,4 @@ def _public_cells(named: NamedQuery, sets: Sequence[GroupingSet]) -> int | None:
             fix="Group by fewer keys, or by buckets such as x // 10 * 10.",
             code="too-many-cells",
         )
-    return math.prod(shape)
+    return GridCells([key.index for key in keys if key.index is not None], shape)
