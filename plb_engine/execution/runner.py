@@ -1,6 +1,6 @@
 """What mechanisms see of the data: a function's results on every partition, added up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from plb_engine.execution.partition import Partition
@@ -8,8 +8,17 @@ from plb_engine.execution.partition import Partition
 T = TypeVar("T")
 P = ParamSpec("P")
 
+Progress = Callable[[str, int, int], None]
+"""Told a stage's name, the pieces done and the pieces in all. For the operator only."""
+
 
 class Data(Protocol):
     def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a deterministic, picklable task on each partition, and `merge` the results."""
         ...
+
+
+def reporting(results: Iterable[T], stage: str, total: int, progress: Progress) -> Iterator[T]:
+    for done, result in enumerate(results, 1):
+        progress(stage, done, total)
+        yield result

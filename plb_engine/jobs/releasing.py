@@ -1,28 +1,36 @@
 """The one path to a private release: repeat or check, read, charge, draw, store."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
-
-import polars as pl
 
 from plb_engine.accounting.exact import readable
 from plb_engine.accounting.filters import Balance
 from plb_engine.accounting.report import PrivacyReport
 from plb_engine.dataset.files import find_files
-from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import PlbError, RunFailure
+from plb_engine.execution.failures import without_cells
+from plb_engine.execution.grid import ONE
 from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.process import Terminated, private_polars, unwinding_on_sigterm
+from plb_engine.execution.runner import Data
+from plb_engine.execution.spilling import remove_abandoned
+from plb_engine.jobs.checkpoint import Checkpoint
 from plb_engine.jobs.health import HEALTH
 from plb_engine.jobs.options import RunOptions
 from plb_engine.jobs.plan import JobPlan, ledger_of, scope_of
+from plb_engine.jobs.recorded_draws import RecordedDraws
+from plb_engine.jobs.source_state import SourceState
 from plb_engine.jobs.stored import StoredRelease
+from plb_engine.ledger.ledger import Charge
 from plb_engine.mechanisms.curator import Draws
-from plb_engine.noise.source import noise_source
+from plb_engine.noise.source import NoiseSource, noise_source
 from plb_engine.parts import Answer
 
+_RESUMABLE = "Run it again with the same --checkpoint to go on at no further cost."
 _WEAK_EPSILON = 10
 
 
@@ -48,29 +56,97 @@ class Release:
 
 
 def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[str], None] | None = None) -> Release:
-    """`before_charge` is given the source's fingerprint when there is no stored release, and may refuse by raising."""
-    draws = Draws(noise_source(options.noise_backend, options.seed))
-    ledger, scope, period = ledger_of(plan.spec), scope_of(plan.spec), plan.period_name
-    sources = {name: open_source(table) for name, table in plan.spec.tables.items()}
-    fingerprint = "+".join(source.fingerprint() for source in sources.values())
-    fresh = options.fresh or options.seed is not None
-    payload = ledger.prepare(scope, plan.cost, request=plan.request, source=fingerprint, period=period, fresh=fresh)
-    if payload is not None:
-        return _release(plan, StoredRelease.from_bytes(payload), ledger.balance(scope, period), fingerprint)
-    if before_charge is not None:
-        before_charge(fingerprint)
-    with load(Reading(sources, plan.reads, plan.period), options.progress) as data:
-        charge = ledger.charge(scope, plan.cost, label=_label(plan), period=period)
-        answers = _after_charge(lambda: plan.run(data, draws))
-    stored = StoredRelease(
-        answers, plan.privacy if draws.source.is_private else plan.privacy.not_private(), plan.spend.family
-    )
-    payload = stored.to_bytes()
-    if draws.source.is_private:
-        ledger.store_release(charge.id, request=plan.request, source=fingerprint, payload=payload)
-    # Reading it back gives fresh buffers, and the very bytes that a repeat will.
-    made = _release(plan, StoredRelease.from_bytes(payload), charge.balance, fingerprint)
-    return replace(made, is_repeat=False, scope_created=charge.scope_created)
+    """`before_charge` is given the source's fingerprint if a charge will be needed, and may refuse by raising."""
+    attempt = _Attempt(plan, options)
+    with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
+        remove_abandoned()
+        state = SourceState(plan.spec)
+        if options.checkpoint is not None:
+            attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan, state.fingerprint, held)
+        if (repeat := attempt.repeat(state.fingerprint)) is not None:
+            return repeat
+        if before_charge is not None and attempt.charge is None:
+            before_charge(state.fingerprint)
+        reading = load(Reading(state.sources, plan.reads, plan.period), options.progress, options.placement)
+        return without_cells(lambda: attempt.run(held.enter_context(reading), state))
+
+
+class _Attempt:
+    """One try at a release, which knows at each moment whether the budget is spent."""
+
+    def __init__(self, plan: JobPlan, options: RunOptions) -> None:
+        self._plan, self._options, self._is_charging = plan, options, False
+        self._noise = noise_source(options.noise_backend, options.seed)
+        self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.period_name
+        self.checkpoint: Checkpoint | None = None
+        self.charge: Charge | None = None
+        _require_drawable(plan, self._noise)
+
+    def repeat(self, fingerprint: str) -> Release | None:
+        """The stored release, or None if the job is paid for or can be. Otherwise it refuses."""
+        plan, checkpoint = self._plan, self.checkpoint
+        if checkpoint is not None and checkpoint.charge is not None and not checkpoint.is_used_up:
+            self.charge = checkpoint.charge
+            return None
+        fresh = self._options.fresh or not self._noise.is_private
+        payload = self._ledger.prepare(
+            self._scope, plan.cost, request=plan.request, source=fingerprint, period=self._period, fresh=fresh
+        )
+        if checkpoint is not None and checkpoint.is_used_up:
+            if payload is None:
+                raise checkpoint.used_up()
+            checkpoint.finish()
+        if payload is None:
+            return None
+        return _release(plan, payload, self._ledger.balance(self._scope, self._period), fingerprint)
+
+    def run(self, data: Data, state: SourceState) -> Release:
+        plan, checkpoint, is_resumed = self._plan, self.checkpoint, self.charge is not None
+        state.require_unchanged(plan.reads)
+        charge = self.charge or self._pay()
+        answers = plan.run(data, Draws(self._noise) if checkpoint is None else RecordedDraws(self._noise, checkpoint))
+        if self._options.placement.is_cluster:
+            state.require_unchanged(plan.reads)  # A lost worker's shards were read again.
+        privacy = plan.privacy if self._noise.is_private else plan.privacy.not_private()
+        payload = StoredRelease(answers, privacy, answers[HEALTH].details["noise"]).to_bytes()
+        if self._noise.is_private:
+            self._ledger.store_release(charge.id, request=plan.request, source=state.fingerprint, payload=payload)
+        if checkpoint is not None:
+            checkpoint.finish()
+        balance = self._ledger.balance(self._scope, self._period) if is_resumed else charge.balance
+        # Reading it back gives fresh buffers, and the very bytes that a repeat will.
+        made = _release(plan, payload, balance, state.fingerprint)
+        return replace(made, is_repeat=False, scope_created=charge.scope_created)
+
+    def _pay(self) -> Charge:
+        label = _label(self._plan) + ("" if self.checkpoint is None else self.checkpoint.begin())
+        self._is_charging = True
+        self.charge = self._ledger.charge(self._scope, self._plan.cost, label=label, period=self._period)
+        return self.charge
+
+    @contextmanager
+    def telling_what_was_spent(self) -> Iterator[None]:
+        try:
+            yield
+        except PlbError as error:
+            if self.charge is not None:
+                error.spent, error.exit_code = True, RunFailure.exit_code
+                if self.checkpoint is not None and error.code != "checkpoint-diverged":
+                    error.fix = f"{error.fix} {_RESUMABLE}".strip()
+            raise
+        except (KeyboardInterrupt, Terminated) as stop:
+            stop.add_note(self._spending())
+            raise
+
+    def _spending(self) -> str:
+        if self.charge is not None:
+            return "The budget was spent, and is not refunded." + f" {_RESUMABLE}" * (self.checkpoint is not None)
+        return "The budget may have been spent: see `plb ledger show`." if self._is_charging else "Nothing was spent."
+
+
+def _require_drawable(plan: JobPlan, noise: NoiseSource) -> None:
+    """Draw nothing, at the largest scale that is known beforehand. Bounds that are found privately may raise it."""
+    noise.laplace(0, Fraction(max(spend.noise(ONE).scale for _, spend in plan.spends())))
 
 
 @contextmanager
@@ -81,6 +157,9 @@ def after_release(*, is_repeat: bool) -> Iterator[None]:
     except RunFailure as error:
         error.spent = not is_repeat
         error.fix += " The ledger holds this release, so repeating it costs nothing."
+        raise
+    except KeyboardInterrupt as stop:
+        stop.add_note("Nothing was spent." if is_repeat else "The budget was spent. Repeating the job costs nothing.")
         raise
 
 
@@ -93,26 +172,8 @@ def input_files(spec: DatasetSpec) -> Iterator[Path]:
             yield from map(Path, find_files(table.source, table.folder, table.place))
 
 
-def _after_charge(run: Callable[[], dict[str, Answer]]) -> dict[str, Answer]:
-    """Errors from here on say that the budget is gone, and never pass on an engine's text, which may quote cells."""
-    try:
-        return run()
-    except PlbError as error:
-        error.spent, error.exit_code = True, RunFailure.exit_code
-        raise
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note("The budget was spent, and is not refunded.")
-        raise
-    except MemoryError:
-        failure = RunFailure("The machine ran out of memory.", fix="Set a lower --memory.", spent=True)
-    except (Exception, pl.exceptions.PanicException) as error:
-        failure = RunFailure(
-            f"The run failed ({type(error).__name__}).", fix="Please report this as a bug.", spent=True
-        )
-    raise failure
-
-
-def _release(plan: JobPlan, stored: StoredRelease, balance: Balance, fingerprint: str) -> Release:
+def _release(plan: JobPlan, payload: bytes, balance: Balance, fingerprint: str) -> Release:
+    stored = StoredRelease.from_bytes(payload)
     answers = dict(stored.answers)
     health = answers.pop(HEALTH)
     return Release(plan, answers, health, stored.privacy, stored.noise, balance, True, False, fingerprint)

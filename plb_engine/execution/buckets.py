@@ -1,0 +1,118 @@
+"""The shuffle: batches are split by a hash of the unit, and gathered into partitions of whole people.
+
+Claim: all of a unit's rows, from every table, end in one partition. Why: at each depth a row's bucket depends on its
+cleaned unit alone, which has one type in all tables. Rows that are their own units may go anywhere.
+"""
+
+import itertools
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
+
+import polars as pl
+
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.scanning import Batch
+from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, frame_bytes
+from plb_engine.execution.spilling import Spill, SpillFile
+from plb_sql.facts import UNIT
+
+_MOST_BUCKETS = 256
+"""More would cut each shard into crumbs. Large buckets are split again instead."""
+
+
+class Bucket:
+    """Batches in memory, and those that did not fit in one file."""
+
+    def __init__(self, batches: Iterable[Batch] = ()) -> None:
+        self.held = list(batches)
+        self.rows = sum(frame.height for _, frame in self.held)
+        self.file: SpillFile | None = None
+
+    def drain(self) -> Iterator[Batch]:
+        """Each batch once, freeing its memory and disk."""
+        while self.held:
+            yield self.held.pop()
+        if self.file is not None:
+            yield from self.file.batches()
+            self.file.remove()
+
+
+class Buckets:
+    """Threads may add at once. With `spill`, batches go to disk once they would take more than `room` bytes."""
+
+    def __init__(self, count: int, depth: int, slice_rows: int, spill: Spill | None = None, room: int = 0) -> None:
+        self.buckets = [Bucket() for _ in range(count)]
+        self._depth, self._slice_rows, self._spill, self._room = depth, slice_rows, spill, room
+        self._turns = itertools.cycle(self.buckets)
+        self._lock = threading.Lock()
+
+    @classmethod
+    def for_rows(cls, rows: int, depth: int, partition_rows: int, spill: Spill | None, room: int) -> "Buckets":
+        count = min(max(math.ceil(rows / partition_rows), 1), _MOST_BUCKETS)
+        return cls(count, depth, partition_rows, spill, room)
+
+    @property
+    def overflowed(self) -> bool:
+        return self._spill is not None and self._room < 0
+
+    def add(self, batches: Iterable[Batch]) -> None:
+        for table, frame in batches:
+            if self._spill is not None and self._spill.is_closing:
+                raise CancelledError
+            with self._lock:
+                self._room -= frame_bytes(frame) + WORKING_BYTES_A_ROW * frame.height
+                spill = self._spill if self.overflowed else None
+            for bucket, piece in self._split(frame):
+                self._put(bucket, (table, piece), spill)
+
+    def _split(self, frame: pl.DataFrame) -> list[tuple[Bucket, pl.DataFrame]]:
+        if len(self.buckets) == 1:
+            return [(self.buckets[0], frame)]
+        if UNIT not in frame.columns:
+            return [(next(self._turns), piece) for piece in frame.iter_slices(self._slice_rows)]
+        position = (pl.col(UNIT).hash(self._depth) % len(self.buckets)).cast(pl.UInt32)
+        pieces = frame.with_columns(__bucket=position).partition_by("__bucket", as_dict=True, include_key=False)
+        return [(self.buckets[position], piece) for (position,), piece in pieces.items()]
+
+    def _put(self, bucket: Bucket, batch: Batch, spill: Spill | None) -> None:
+        with self._lock:
+            bucket.rows += batch[1].height
+            if spill is None:
+                bucket.held.append(batch)
+                return
+            file = bucket.file = bucket.file or spill.new_file()
+        file.append(batch)
+
+
+def joined(batches: Iterable[Batch], max_rows: float = math.inf) -> Iterator[Batch]:
+    """Small batches of the same table as one."""
+    waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+    rows = 0
+    for table, frame in batches:
+        waiting[table].append(frame)
+        rows += frame.height
+        if rows >= max_rows:
+            yield from ((name, pl.concat(waiting.pop(name))) for name in list(waiting))
+            rows = 0
+    yield from ((name, pl.concat(waiting.pop(name))) for name in list(waiting))
+
+
+def partition_of(batches: Iterable[Batch], empty: Mapping[str, pl.DataFrame]) -> Partition:
+    return Partition({**empty, **dict(joined(batches))})
+
+
+def frames_of(partition: Partition) -> dict[str, pl.DataFrame]:
+    """Its rows, arranged by person, without what it remembers."""
+    return {name: people.frame for name, people in partition.tables.items()}
+
+
+def refined(bucket: Bucket, depth: int, partition_rows: int, spill: Spill | None = None, room: int = 0) -> list[Bucket]:
+    """Buckets that are each small enough for a partition, unless one person fills them."""
+    if bucket.rows <= 2 * partition_rows:
+        return [bucket]
+    smaller = Buckets(math.ceil(bucket.rows / partition_rows), depth, partition_rows, spill, room)
+    smaller.add(joined(bucket.drain(), 4 * partition_rows))
+    return [each for each in smaller.buckets if each.rows]

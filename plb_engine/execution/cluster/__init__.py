@@ -1,0 +1,1 @@
+"""The Dask runner. Scheduling, retries and transport are Dask's."""

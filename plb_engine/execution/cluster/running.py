@@ -1,0 +1,101 @@
+"""Read, shuffle and total on Dask's workers. The driver sends paths and calls, and gets back totals."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Concatenate, ParamSpec, TypeVar
+
+from distributed import Future
+
+from plb_engine.dataset.sources import Shard
+from plb_engine.execution.cluster import tasks
+from plb_engine.execution.cluster.connecting import connected
+from plb_engine.execution.cluster.session import Session
+from plb_engine.execution.merging import merge
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.placement import Placement
+from plb_engine.execution.runner import Data, Progress, reporting
+from plb_engine.execution.scanning import Reading, rows_in
+from plb_engine.execution.sizing import Sizes
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+MOST_WAYS = 32
+"""A task splits its rows no more ways than this, so the number of tasks grows little faster than the rows."""
+_SHARDS_A_BLOCK = 4
+_BLOCKS_A_THREAD = 4
+_UNLIMITED_BYTES = 2**40
+
+
+class ClusterData:
+    def __init__(self, session: Session, blocks: Sequence[Future], threads: int, progress: Progress) -> None:
+        self._session, self._blocks, self._threads, self._progress = session, blocks, threads, progress
+
+    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        session = self._session
+        call = session.shared(session.call(tasks.total, task, args, kwargs))
+        futures = (session.run("total", call, block) for block in self._blocks)
+        results = map(session.result, session.finished(futures, 2 * _BLOCKS_A_THREAD * self._threads))
+        merged: T = merge(reporting(results, "Measuring", len(self._blocks), self._progress))
+        return merged
+
+
+@contextmanager
+def load_on_cluster(wanted: Reading, placement: Placement, progress: Progress) -> Iterator[Data]:
+    with connected(placement) as client:
+        session = Session(client)
+        workers = session.checked_workers(placement)
+        threads = sum(worker["nthreads"] for worker in workers)
+        limits = [(worker["memory_limit"] or _UNLIMITED_BYTES) // worker["nthreads"] for worker in workers]
+        sizes = Sizes.within(min(*limits, placement.memory or _UNLIMITED_BYTES) // 2, wanted.scanner.row_bytes, 1)
+        try:
+            yield ClusterData(session, _blocks(session, wanted, sizes, threads, progress), threads, progress)
+        finally:
+            session.release()
+
+
+def _blocks(session: Session, wanted: Reading, sizes: Sizes, threads: int, progress: Progress) -> list[Future]:
+    scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
+    count = _block_count(sum(map(rows_in, shards)), sizes, threads)
+    groups = [shards[start::count] for start in range(min(count, len(shards)))]
+    reads = [session.run("read", session.call(tasks.read, scanner, sizes, g, _file_sizes(g))) for g in groups]
+    has_people = any(table.unit is not None for table in scanner.tables.values())
+
+    def shuffle(groups: list[list[Future]], count: int, depth: int) -> list[Future]:
+        """`count` blocks of whole people from these groups of loads, in as few rounds as MOST_WAYS allows."""
+        if count == 1:
+            loads = [load for group in groups for load in group]
+            return [session.run("arrange", session.call(tasks.arrange, scanner, depth, sizes), *loads)]
+        ways = math.ceil(count ** (1 / math.ceil(math.log(count, MOST_WAYS))))
+        each, call = math.ceil(count / ways), session.call(tasks.split, ways, depth, sizes)
+        splits = [session.run("split", call, *group) for group in groups if group]
+        blocks = []
+        for way in range(ways):
+            pieces = [session.submit("pick", tasks.pick, way, split) for split in splits]
+            blocks += shuffle([pieces[start::each] for start in range(each)], each, depth + 1)
+        return blocks
+
+    if has_people:
+        blocks = shuffle([[read] for read in reads], count, 0)
+    else:
+        blocks = [block for read in reads for block in shuffle([[read]], 1, 0)]
+    # A future that is still held would keep its rows on the worker.
+    ended, total = session.finished(reads.pop() for _ in range(len(reads))), len(reads)
+    for _ in reporting(ended, "Reading", total, progress):
+        pass
+    for _ in reporting(session.finished(blocks), "Arranging", len(blocks), progress):
+        pass
+    return blocks
+
+
+def _block_count(rows: int, sizes: Sizes, threads: int) -> int:
+    """Few enough rows in each to fit, and enough blocks to share out evenly."""
+    needed = max(math.ceil(rows / (_SHARDS_A_BLOCK * sizes.shard_rows)), _BLOCKS_A_THREAD * threads)
+    return max(min(needed, math.ceil(rows / sizes.partition_rows)), 1)
+
+
+def _file_sizes(shards: Sequence[Shard]) -> dict[str, int]:
+    places = (part.reader.place for shard in shards for part in shard.parts if part.reader.place != shard.table.place)
+    return {place: os.path.getsize(place) for place in places if os.path.isfile(place)}

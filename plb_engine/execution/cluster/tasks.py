@@ -1,0 +1,116 @@
+"""What workers run. Every task is deterministic, so a lost result can be made again."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from dask.sizeof import sizeof
+
+import plb_engine
+from plb_engine.dataset.sources import Shard
+from plb_engine.errors import RunFailure
+from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, partition_of, refined
+from plb_engine.execution.failures import without_cells
+from plb_engine.execution.merging import merge
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.process import private_polars
+from plb_engine.execution.scanning import Batch, Scanner
+from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, Sizes, frame_bytes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sealed:
+    """Private values, with a size for Dask to spill by, and no repr for it to log."""
+
+    value: Any
+    size: int
+
+    @classmethod
+    def of_batches(cls, batches: list[Batch]) -> "Sealed":
+        return cls(batches, sum(frame_bytes(frame) for _, frame in batches))
+
+
+sizeof.register(Sealed)(lambda sealed: sealed.size)
+
+
+@cache
+def versions() -> str:
+    """What must match on every machine. Two that hashed a unit differently would bound one person twice."""
+    probe = pl.DataFrame({"number": [2**40 + 7], "text": ["a unit, spelt out at some length"]})
+    hashes = probe.select(pl.all().hash(1)).hash_rows().item()
+    python = ".".join(map(str, sys.version_info[:2]))
+    libraries = f"plb-engine {plb_engine.__version__}, Polars {pl.__version__}, NumPy {np.__version__}"
+    return f"{libraries}, Python {python}, hash {hashes:016x}"
+
+
+def require_versions(expected: str) -> None:
+    if versions() != expected:
+        raise RunFailure(
+            f"A worker has {versions()}, and this machine has {expected}.",
+            fix="Install the same versions everywhere.",
+            code="cluster-versions",
+        )
+
+
+def run(expected: str, call: Sealed, *inputs: Sealed) -> Any:
+    """The one function that is submitted. Each task checks the versions, because workers may join at any time."""
+
+    def work() -> Any:
+        require_versions(expected)
+        with private_polars:
+            return pickle.loads(call.value)(*(each.value for each in inputs))
+
+    return without_cells(work)
+
+
+def read(scanner: Scanner, sizes: Sizes, shards: Sequence[Shard], file_sizes: Mapping[str, int]) -> Sealed:
+    for path, size in file_sizes.items():
+        if not os.path.exists(path) or os.path.getsize(path) != size:
+            fix = "Give every worker the same files at the same paths."
+            raise RunFailure("A worker lacks this file, or has another.", place=path, fix=fix, code="cluster-source")
+    return Sealed.of_batches([batch for shard in shards for batch in scanner.batches(shard, sizes.shard_rows)])
+
+
+def split(ways: int, depth: int, sizes: Sizes, *loads: list[Batch]) -> Sealed:
+    buckets = Buckets(ways, depth, sizes.partition_rows)
+    buckets.add(batch for load in loads for batch in load)
+    pieces = [Sealed.of_batches(list(joined(bucket.drain()))) for bucket in buckets.buckets]
+    return Sealed(pieces, sum(piece.size for piece in pieces))
+
+
+def pick(way: int, pieces: Sealed) -> Sealed:
+    piece: Sealed = pieces.value[way]
+    return piece
+
+
+class Block:
+    """Several partitions, so that Dask has fewer things to track. What they remember is not spilled or sent."""
+
+    def __init__(self, partitions: Iterable[Mapping[str, pl.DataFrame] | Partition]) -> None:
+        self._partitions = list(partitions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Block, ([frames_of(each) if isinstance(each, Partition) else each for each in self._partitions],)
+
+    def partitions(self) -> list[Partition]:
+        partitions = [each if isinstance(each, Partition) else Partition(each) for each in self._partitions]
+        self._partitions = list(partitions)
+        return partitions
+
+
+def arrange(scanner: Scanner, depth: int, sizes: Sizes, *loads: list[Batch]) -> Sealed:
+    whole = Bucket([batch for load in loads for batch in load])
+    size = Sealed.of_batches(whole.held).size + WORKING_BYTES_A_ROW * whole.rows
+    buckets = refined(whole, depth, sizes.partition_rows)
+    return Sealed(Block(partition_of(bucket.drain(), scanner.empty) for bucket in buckets), size)
+
+
+def total(task: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], block: Block) -> Sealed:
+    merged = merge(task(partition, *args, **kwargs) for partition in block.partitions())
+    return Sealed(merged, frame_bytes(merged) if isinstance(merged, pl.DataFrame) else sizeof(merged))

@@ -1,0 +1,125 @@
+"""The runner for one process: partitions stay in memory if they fit, and are spilled if not."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Concatenate, ParamSpec, TypeVar
+
+import polars as pl
+import psutil
+
+from plb_engine.execution.buckets import Bucket, Buckets, frames_of, partition_of, refined
+from plb_engine.execution.merging import merge
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.runner import Data, Progress, reporting
+from plb_engine.execution.scanning import Reading
+from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
+from plb_engine.execution.spilling import Spill, SpillFile, private_spill
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+P = ParamSpec("P")
+
+
+class _Held:
+    """A partition in memory. What it remembers between tasks is dropped if the process outgrows its ceiling."""
+
+    def __init__(self, partition: Partition, rows: int, is_crowded: Callable[[], bool]) -> None:
+        self.rows, self._partition, self._is_crowded = rows, partition, is_crowded
+
+    def run(self, task: Callable[[Partition], T]) -> T:
+        result = task(self._partition)
+        if self._is_crowded():
+            self._partition = Partition(frames_of(self._partition))
+        return result
+
+
+class _Spilled:
+    """A partition on disk, already arranged by person."""
+
+    def __init__(self, partition: Partition, rows: int, file: SpillFile) -> None:
+        self.rows, self._file = rows, file
+        for batch in frames_of(partition).items():
+            file.append(batch)
+
+    def run(self, task: Callable[[Partition], T]) -> T:
+        return task(Partition(dict(self._file.batches())))
+
+
+class _Threads:
+    def __init__(self, pool: ThreadPoolExecutor, sizes: Sizes, progress: Progress) -> None:
+        self._pool, self._sizes, self._progress = pool, sizes, progress
+
+    def map(self, stage: str, work: Callable[[Item], T], items: Sequence[Item], rows: Iterable[int]) -> Iterator[T]:
+        """Results as they come. Few wait at once, and an item of very many rows runs alone."""
+        return reporting(self._results(work, items, rows), stage, len(items), self._progress)
+
+    def _results(self, work: Callable[[Item], T], items: Sequence[Item], rows: Iterable[int]) -> Iterator[T]:
+        running: dict[Future[T], int] = {}
+
+        def finished() -> Iterator[T]:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                del running[future]
+                yield future.result()
+
+        for item, count in zip(items, rows, strict=True):
+            weight = max(count // self._sizes.shard_rows, 1)
+            while running and sum(running.values()) + weight > 2 * self._sizes.threads:
+                yield from finished()
+            running[self._pool.submit(work, item)] = weight
+        while running:
+            yield from finished()
+
+
+class LocalData:
+    def __init__(self, partitions: Sequence[_Held | _Spilled], threads: _Threads) -> None:
+        self._partitions, self._threads = partitions, threads
+
+    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        def run(stored: _Held | _Spilled) -> T:
+            return stored.run(lambda partition: task(partition, *args, **kwargs))
+
+        return merge(self._threads.map("Measuring", run, self._partitions, (each.rows for each in self._partitions)))
+
+
+@contextmanager
+def load_locally(wanted: Reading, memory: int, progress: Progress) -> Iterator[Data]:
+    sizes = Sizes.within(memory, wanted.scanner.row_bytes, pl.thread_pool_size())
+    with private_spill() as spill:
+        pool = ThreadPoolExecutor(sizes.threads)
+        try:
+            threads = _Threads(pool, sizes, progress)
+            yield LocalData(_partitions(wanted, threads, sizes, spill, _crowding(memory)), threads)
+        finally:
+            spill.is_closing = True
+            pool.shutdown(cancel_futures=True)
+
+
+def _partitions(
+    wanted: Reading, threads: _Threads, sizes: Sizes, spill: Spill, is_crowded: Callable[[], bool]
+) -> list[_Held | _Spilled]:
+    scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
+    first = Buckets.for_rows(wanted.rows, 0, sizes.partition_rows, spill, sizes.room)
+    list(threads.map("Reading", lambda s: first.add(scanner.batches(s, sizes.shard_rows)), shards, [0] * len(shards)))
+
+    def store(bucket: Bucket) -> _Held | _Spilled:
+        partition = partition_of(bucket.drain(), scanner.empty)
+        if first.overflowed:
+            return _Spilled(partition, bucket.rows, spill.new_file())
+        return _Held(partition, bucket.rows, is_crowded)
+
+    def arrange(bucket: Bucket) -> list[_Held | _Spilled]:
+        overflow = spill if first.overflowed else None
+        return list(map(store, refined(bucket, 1, sizes.partition_rows, overflow, sizes.room // 2 // sizes.threads)))
+
+    buckets = [bucket for bucket in first.buckets if bucket.rows] or first.buckets[:1]
+    usual = max(sum(bucket.rows for bucket in buckets) // len(buckets), 1)
+    excess = (bucket.rows - usual for bucket in buckets)  # It is one person's, and no further split will shrink it.
+    return [stored for some in threads.map("Arranging", arrange, buckets, excess) for stored in some]
+
+
+def _crowding(memory: int) -> Callable[[], bool]:
+    """Whether the job has outgrown its ceiling. What the caller held beforehand is not the job's."""
+    process = psutil.Process()
+    ceiling = memory + max(process.memory_info().rss - PROCESS_BYTES, 0)
+    return lambda: process.memory_info().rss > ceiling

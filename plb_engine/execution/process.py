@@ -1,0 +1,62 @@
+"""Settings of the whole process that hold while a job has private rows."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+_PRIVATE_POLARS = {"POLARS_QUERY_MONITORING": "0", "POLARS_OOC_MEMORY_BUDGET_MB": str(10**9)}
+
+
+class _PrivatePolars:
+    """Polars sends no metrics out, and spills nothing itself, which a kill would leave behind. Jobs may overlap."""
+
+    def __init__(self) -> None:
+        self._lock, self._jobs = threading.Lock(), 0
+        self._before: dict[str, str] = {}
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._jobs += 1
+            if self._jobs == 1:
+                self._before = _swap(_PRIVATE_POLARS)
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._jobs -= 1
+            if self._jobs == 0:
+                _swap(self._before)
+
+
+def _swap(settings: dict[str, str]) -> dict[str, str]:
+    before = {name: os.environ.pop(name) for name in _PRIVATE_POLARS if name in os.environ}
+    os.environ.update(settings)
+    pl.Config.reload_env_vars()
+    return before
+
+
+private_polars = _PrivatePolars()
+
+
+class Terminated(SystemExit):
+    """SIGTERM, as an exception, so that spilled rows and local workers are cleared away."""
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """A program that handles SIGTERM itself keeps its handler."""
+
+    def terminate(number: int, frame: object) -> None:
+        raise Terminated(128 + number)
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

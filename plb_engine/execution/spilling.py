@@ -1,0 +1,114 @@
+"""Rows on disk, in a private folder that does not outlive the job."""
+
+import contextlib
+import itertools
+import os
+import secrets
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from plb_engine.errors import RunFailure
+from plb_engine.execution.scanning import Batch
+
+_PREFIX = "plb-spill-"
+
+
+class SpillFile:
+    """Batches, one after another. Threads may append at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._lengths: list[tuple[str, int]] = []
+
+    def append(self, batch: Batch) -> None:
+        table, frame = batch
+        content = frame.write_ipc_stream(None).getbuffer()
+        with self._lock, _explained(), self._path.open("ab") as file:
+            file.write(content)
+            self._lengths.append((table, len(content)))
+
+    def batches(self) -> Iterator[Batch]:
+        with _explained(), self._path.open("rb") as file:
+            for table, length in self._lengths:
+                yield table, pl.read_ipc_stream(file.read(length))
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+class Spill:
+    """An owner-only folder, made when it is first needed. A lock beside it shows that its job is alive."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.is_closing = False
+        """Tells threads that are still reading to stop."""
+        self._cleanup, self._lock, self._numbers = cleanup, threading.Lock(), itertools.count()
+        self._folder: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        with self._lock, _explained():
+            if self._folder is None:
+                folder = _base() / f"{_PREFIX}{secrets.token_hex(8)}"
+                self._cleanup.enter_context(_removing(folder))
+                folder.mkdir(mode=0o700)
+                self._folder = folder
+            return self._folder
+
+    def new_file(self) -> SpillFile:
+        return SpillFile(self.folder / f"{next(self._numbers)}.arrows")
+
+
+@contextmanager
+def private_spill() -> Iterator[Spill]:
+    with ExitStack() as cleanup:
+        yield Spill(cleanup)
+
+
+def remove_abandoned() -> None:
+    """Remove this user's spill folders whose jobs were killed."""
+    for lock in _base().glob(f"{_PREFIX}*.lock"):
+        with contextlib.suppress(Timeout, OSError):
+            if os.name != "posix" or lock.lstat().st_uid == os.getuid():
+                with _removing(lock.with_suffix("")):
+                    pass
+
+
+@contextmanager
+def _removing(folder: Path) -> Iterator[None]:
+    """Lock a folder, and remove it afterwards. The wait allows for another job that is looking for abandoned ones."""
+    lock = folder.with_suffix(".lock")
+    with FileLock(lock, timeout=0 if lock.exists() else 10, mode=0o600, thread_local=False, fallback_to_soft=False):
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            if not folder.exists():
+                lock.unlink(missing_ok=True)
+
+
+def _base() -> Path:
+    """/tmp is often held in memory, which would defeat spilling."""
+    if chosen := os.environ.get("TMPDIR"):
+        return Path(chosen).absolute()
+    return Path("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunFailure(
+            f"The spill folder cannot be used: {error.strerror}.",
+            place=str(_base()),
+            fix="Make room, set TMPDIR to a larger disk, or raise --memory.",
+            code="spill-failed",
+        ) from None

@@ -1,0 +1,48 @@
+"""A job's sources as they were when it began. A person could be counted twice across two versions of a file."""
+
+import os
+from collections.abc import Collection
+
+import polars as pl
+
+from plb_engine.dataset.failures import reading
+from plb_engine.dataset.files import find_files, is_url
+from plb_engine.dataset.sources import open_source
+from plb_engine.dataset.spec import DatasetSpec, TableSpec
+from plb_engine.errors import RunFailure
+
+
+class SourceState:
+    def __init__(self, spec: DatasetSpec) -> None:
+        self._stamps = {name: _stamps(table) for name, table in spec.tables.items()}
+        self.sources = {name: open_source(table) for name, table in spec.tables.items()}
+        self._fingerprints = {name: source.fingerprint() for name, source in self.sources.items()}
+        self.fingerprint = "+".join(self._fingerprints.values())
+
+    def require_unchanged(self, tables: Collection[str]) -> None:
+        """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""
+        for name in tables:
+            source, stamps = self.sources[name], self._stamps[name]
+            is_opaque = isinstance(source.table.source, pl.LazyFrame) or any(map(is_url, stamps))
+            if any(_stamp(path) != stamp for path, stamp in stamps.items()) or (
+                is_opaque and open_source(source.table).fingerprint() != self._fingerprints[name]
+            ):
+                raise RunFailure(
+                    "The source changed while it was being read.",
+                    place=source.table.place,
+                    fix="Run again once it is complete. Collect a lazy frame whose rows differ from run to run.",
+                    code="source-changed",
+                )
+
+
+def _stamps(table: TableSpec) -> dict[str, object]:
+    with reading(table.place):
+        paths = find_files(table.source, table.folder, table.place) if isinstance(table.source, tuple) else []
+        return {path: _stamp(path) for path in paths}
+
+
+def _stamp(path: str) -> object:
+    if is_url(path) or not os.path.exists(path):
+        return None
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,56 @@
+"""The ledger's side of a checkpoint: which charge is its own, and how far its draws have gone.
+
+It lives beside the ledger, so copying or rolling back a checkpoint's folder does not take it along.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from plb_engine.ledger.access import access_to
+from plb_engine.ledger.charges import as_charge
+from plb_engine.ledger.files import LedgerFiles, _replace_durably
+from plb_engine.ledger.ledger import Charge, Ledger, Scope
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Owner-only, and whole or not at all. The caller holds a lock on the path."""
+    _replace_durably(path, content, path.with_suffix(".draft"))
+
+
+@dataclass(frozen=True)
+class Journal:
+    ledger: Ledger
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return self.ledger.path.with_name(f".{self.ledger.path.name}.checkpoints") / self.name
+
+    @property
+    def mark(self) -> str:
+        """Ends the label of the charge, so that a job killed the instant after paying still finds it."""
+        return f" [checkpoint {self.name}]"
+
+    def lock(self) -> BaseFileLock:
+        for folder in (self.ledger.path.parent, self.path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return FileLock(self.path.with_suffix(".lock"), timeout=0, mode=0o600, fallback_to_soft=False)
+
+    def find_charge(self, scope: Scope) -> Charge | None:
+        """The marked charge, if the scope made it since its last reset."""
+        with access_to(LedgerFiles(self.ledger.path)).reading() as chain:
+            charges = chain.entries(("charge",), scope=scope.name) if chain else ()
+            entry = next((each for each in charges if each.details["label"].endswith(self.mark)), None)
+        return None if entry is None else self.ledger.find_charge(scope, as_charge(entry).id)
+
+    def read(self) -> bytes | None:
+        return self.path.read_bytes() if self.path.exists() else None
+
+    def write(self, content: bytes) -> None:
+        write_durably(self.path, content)
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self.path.with_suffix(".lock").unlink(missing_ok=True)
