@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -92,6 +92,11 @@ class Ledger:
             account = stored_account(chain, name)
         return account.scope if account else None
 
+    def scopes(self) -> list[str]:
+        """The name of each scope, oldest first."""
+        with self._access.reading() as chain:
+            return [json.loads(entry.scope) for entry in chain.entries(("scope",))] if chain else []
+
     def balance(self, scope: Scope, period: str | None = None) -> Balance:
         """For no period in particular, the balance of the most spent one."""
         with self._access.reading() as chain:
@@ -132,6 +137,13 @@ class Ledger:
             if payload is None:
                 raise self._files.release_lost(stored.details["sha256"])
             return payload
+
+    def latest_request(self, scope: Scope, requests: Collection[str]) -> str | None:
+        """Which of these requests was answered last, on any version of the source."""
+        with self._access.reading() as chain:
+            releases = list(chain.entries(("release",), scope=scope.name)) if chain else []
+        answered = (json.loads(entry.key)[0] for entry in reversed(releases))
+        return next((request for request in answered if request in requests), None)
 
     def charge(self, scope: Scope, cost: Cost, *, label: str, period: str | None = None) -> Charge:
         """Check and record the cost in one step. It is on disk when this returns, and is never refunded."""

@@ -1,4 +1,4 @@
-"""Write a receipt, the gate's audit and, if the gate and the ledger allow it, the export. Every failure fails closed."""
+"""Write a receipt, the audit and, if the gate and the ledger allow it, the export. Every failure fails closed."""
 
 import json
 from collections.abc import Iterable
@@ -83,12 +83,16 @@ def refuse_if_doomed(policy: StatedPolicy, receipt_path: Path, history: History,
 def publish(
     receipt: Receipt, policy: StatedPolicy, receipt_path: Path, history: History, *, secret: str | None = None
 ) -> Decision:
-    """The export is written last, so it never exists without its receipt, its approval and its audit.
-
-    A disk or ledger fault raises a RunFailure, and is put in the audit if that can still be written.
-    """
+    """The export is written last, so it never exists without its receipt, its approval and its audit."""
     withdraw(receipt_path)
     write_json(receipt_path, receipt)
+    return export_if_allowed(receipt, policy, receipt_path, history, secret=secret)
+
+
+def export_if_allowed(
+    receipt: Receipt, policy: StatedPolicy, receipt_path: Path, history: History, *, secret: str | None = None
+) -> Decision:
+    """For a receipt that is on disk. A disk or ledger fault is raised, and put in the audit if that can be written."""
     decision, shareable = judge(receipt, policy)
     if shareable is None or not isinstance(policy, Policy):
         _write_audit(receipt_path, decision, policy)

@@ -1,0 +1,94 @@
+"""A job's local receipt: all that the gate and a report need. It holds no exact figure from the data."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import plb_engine
+from plb_engine.accounting.exact import printed_rounded_up
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.jobs.job_file import JobFile
+from plb_engine.jobs.plan import JobPlan, ledger_of
+from plb_engine.jobs.releasing import Release
+from plb_engine.jobs.unit_total import UNIT_TOTAL
+from plb_engine.parts import Answer
+from plb_engine.release.policy import Policy
+from plb_engine.release.receipts import JOB, local_receipt, signing_secret
+from plb_sql.query import Query
+
+_PREVIEW_ROWS = 1000
+
+
+def job_receipt(job: JobFile, release: Release, queries: Mapping[str, Query], files: list[Path]) -> dict[str, Any]:
+    spec, answers = job.spec, dict(release.answers)
+    total = answers.pop(UNIT_TOTAL, None)
+    results = {name: _result(answers.pop(name), query, job) for name, query in queries.items()}
+    shareable = {
+        "run": {"project": job.path.stem, "task": "job", "report_type": "private_job"},
+        "privacy": {"noise": release.noise, "report": release.privacy.as_dict()},
+        "protects": {"unit": spec.main.unit, "per": spec.main.per, "period": release.plan.period_name},
+        "units": None if total is None else total.table["units"].item(),
+        "results": results,
+        "synthesis": None if job.synth is None else {name: _remarks(answer) for name, answer in answers.items()},
+        "provenance": {"package": {"name": "plb-engine", "version": plb_engine.__version__}},
+    }
+    local = {
+        "paths": {"job": str(job.path), "dataset": str(spec.path), "ledger": str(ledger_of(spec).path)},
+        "files": list(map(str, files)),
+        "dataset": spec.name,
+        "source_fingerprint": release.source,
+        "input_names": _input_names(spec),
+        "sql": {name: query.sql for name, query in job.queries.items()},
+        "budget": {**budget_facts(release.plan), "is_repeat": release.is_repeat, **release.balance.as_dict()},
+        "warnings": release.warnings,
+        "dirty_columns": release.health.details["dirty_columns"],
+        "policy": asdict(job.policy) if isinstance(job.policy, Policy) else None,
+        "release_evidence": {"gates": [], "audit": None},
+    }
+    return local_receipt(JOB, shareable, local, secret=signing_secret())
+
+
+def budget_facts(plan: JobPlan) -> dict[str, Any]:
+    """The job's cost, and the lifetime budget that it is charged to."""
+    limit = plan.spec.budget
+    amounts = {
+        "epsilon": plan.cost.epsilon,
+        "delta": plan.cost.delta,
+        "epsilon_limit": limit.epsilon,
+        "delta_limit": limit.delta,
+    }
+    printed = {name: printed_rounded_up(amount) for name, amount in amounts.items()}
+    return {"scope": plan.spec.scope, "accounting": limit.accounting, "period": plan.period_name, **printed}
+
+
+def _small_cells(answer: Answer, job: JobFile) -> int | None:
+    """How many rows the job's own policy blanks in an export."""
+    if answer.units is None or not isinstance(job.policy, Policy) or not job.policy.enabled:
+        return None
+    return int((answer.units.fill_nan(0) < job.policy.min_cell_size).sum())
+
+
+def _result(answer: Answer, query: Query, job: JobFile) -> dict[str, Any]:
+    """The whole table if it could be exported, and otherwise its first rows."""
+    table = answer.table.head(_PREVIEW_ROWS) if answer.units is None else answer.table
+    return {
+        "columns": table.columns,
+        "keys": answer.details["keys"],
+        "has_open_keys": any(key.public is None for key in query.keys),
+        "row_count": answer.table.height,
+        "rows": json.loads(table.write_json()),
+        "units": None if answer.units is None else answer.units.to_list(),
+        "suppressed_cells": _small_cells(answer, job),
+        **_remarks(answer),
+    }
+
+
+def _remarks(answer: Answer) -> dict[str, Any]:
+    return {"notes": answer.notes, "warnings": answer.warnings, "details": answer.details}
+
+
+def _input_names(spec: DatasetSpec) -> list[str]:
+    tables = spec.tables.values()
+    return sorted({name for table in tables for name in (table.name, *table.stored_columns, *table.slices)})

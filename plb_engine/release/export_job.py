@@ -1,0 +1,135 @@
+"""A private job's export. Each field is named here and rebuilt, so nothing else in the receipt can reach it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE
+from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
+from plb_engine.mechanisms.spend import Family
+from plb_engine.release.decision import InsufficientCounts, InvalidCandidate, SeededResult
+from plb_engine.release.policy import Policy
+from plb_engine.release.receipts import Receipt
+
+_SUPPRESSED = "suppressed"
+_ENDS = ("_low", "_high")
+_PLAIN_NAME = re.compile(r"[^\W\d][\w .+-]*")
+_STAND_IN = re.compile(rf"(query|key|value)_\d+(_low|_high)?|{_SUPPRESSED}")
+_SHORT_NAME = 3
+_AN_ID = "all rows with one id"
+
+
+def export_job(receipt: Receipt, policy: Policy) -> dict[str, Any]:
+    candidate = receipt["shareable"]
+    if candidate["privacy"]["report"]["guarantee"] != FORMAL_DP:
+        raise SeededResult
+    if candidate["units"] is None:
+        raise InvalidCandidate("The job had no `release` section, so it did not count units. Add one and run it again.")
+    if not candidate["units"] >= policy.min_samples:
+        raise InsufficientCounts(f"The noisy count of units is below `min_samples` ({policy.min_samples}).")
+    names = _Names(receipt["local"]["input_names"], policy)
+    return {
+        "run": {"task": "job", "report_type": "private_job"},
+        "benchmark": dict(policy.public_benchmark),
+        "privacy": _privacy(candidate, policy),
+        "min_cell_size": policy.min_cell_size,
+        "results": {
+            names.public(name, f"query_{position}"): _table(result, names, policy)
+            for position, (name, result) in enumerate(candidate["results"].items(), 1)
+        },
+        "covers_synthetic_rows": candidate["synthesis"] is not None,
+        "provenance": {"package": {"name": "plb-engine"}},
+    }
+
+
+class _Names:
+    """A name that the job's author chose is kept, unless it is SQL or shows an input name that is not approved."""
+
+    def __init__(self, inputs: Sequence[str], policy: Policy) -> None:
+        self._approved = {name.casefold() for name in inputs if policy.include_input_schema}
+        self._withheld = [name.casefold() for name in inputs if not policy.include_input_schema]
+
+    def public(self, name: str, stand_in: str) -> str:
+        folded = name.casefold()
+        words = re.split(r"[\W_]+", folded)
+        # A short name such as `age` is inside too many other words to be sought there.
+        shows_input = any(each in (words if len(each) <= _SHORT_NAME else folded) for each in self._withheld)
+        is_plain = folded in self._approved or (_PLAIN_NAME.fullmatch(name) and folded not in self._withheld)
+        return name if is_plain and not shows_input and not _STAND_IN.fullmatch(name) else stand_in
+
+    def of_columns(self, columns: Sequence[str], keys: Sequence[str]) -> Iterator[str]:
+        """An interval's ends follow the name of their value."""
+        counts, ends = {"key": 0, "value": 0}, {}
+        for column in columns:
+            if column in ends:
+                yield ends[column]
+                continue
+            role = "key" if column in keys else "value"
+            counts[role] += 1
+            public = self.public(column, f"{role}_{counts[role]}")
+            ends = {column + end: public + end for end in _ENDS if role == "value"}
+            yield public
+
+
+def _table(result: Receipt, names: _Names, policy: Policy) -> dict[str, Any]:
+    """A small cell keeps its keys only if they are public: a key found in the data would name its few people."""
+    columns, keys = result["columns"], result["keys"]
+    table = _frame(result)
+    table.columns = list(names.of_columns(columns, keys))
+    is_small = pl.Series(_SUPPRESSED, result["units"], pl.Float64).fill_null(0) < policy.min_cell_size
+    if not table.height == len(is_small) == result["row_count"]:
+        raise InvalidCandidate("A table lacks rows, or their counts of units.")
+    kept = keys if result["has_open_keys"] is False else ()
+    blanked = [
+        cells if column in kept else cells.zip_with(~is_small, cells.clear(len(cells)))
+        for column, cells in zip(columns, table, strict=True)
+    ]
+    return {
+        "columns": table.columns,
+        "keys": [public for column, public in zip(columns, table.columns, strict=True) if column in keys],
+        "interval_level": 0.95,
+        "rare_groups_withheld": result["has_open_keys"] is not False,
+        "rows": pl.DataFrame([*blanked, is_small]).to_dicts(),
+    }
+
+
+def _frame(result: Receipt) -> pl.DataFrame:
+    try:
+        table = pl.DataFrame(result["rows"], schema=result["columns"], infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        raise InvalidCandidate("A table is malformed.") from None
+    if any(dtype.is_nested() for dtype in table.dtypes):
+        raise InvalidCandidate("A table holds more than plain values.")
+    return table
+
+
+def _privacy(candidate: Receipt, policy: Policy) -> dict[str, Any]:
+    stated, protects = candidate["privacy"]["report"], candidate["protects"]
+    period = protects["period"] and date.fromisoformat(protects["period"]).isoformat()
+    unit = "row" if protects["unit"] is None else str(protects["unit"]) if policy.include_input_schema else _AN_ID
+    is_per_period = protects["per"] is not None
+    if stated["neighboring_relation"] != ADD_OR_REMOVE_ONE:
+        raise InvalidCandidate("Its neighbouring relation is not a job's.")
+    report = PrivacyReport(
+        epsilon=float(stated["epsilon"]),
+        delta=float(stated["delta"]),
+        epsilon_deltas=_pairs(stated["epsilon_deltas"]),
+        trade_off_curve=_pairs(stated["trade_off_curve"]),
+        advantage=float(stated["advantage"]),
+        gdp_estimate=None if stated["gdp_estimate"] is None else float(stated["gdp_estimate"]),
+        unit=unit + " per period" * is_per_period,
+        notes=("Each period is protected apart: a person in n periods has n times this budget.",) * is_per_period,
+    )
+    noise = Family(candidate["privacy"]["noise"]).value
+    return {
+        "mechanism": {"mode": "dp", "formal_dp": True, "guarantee_level": FORMAL_DP, "noise": noise},
+        "report": report.as_dict(),
+        "period": period or None,
+    }
+
+
+def _pairs(listed: Sequence[Sequence[float]]) -> tuple[tuple[float, float], ...]:
+    return tuple((float(first), float(second)) for first, second in listed)
