@@ -152,14 +152,18 @@ def check_cost(losses, charges):
     charges = [charge.itemised() for charge in charges]
     pure, mu_squared = sum(sum(each.pure_epsilons) for each in charges), sum(each.mu_squared for each in charges)
     ranges = [loss.choice_range for loss in losses if loss.choice_range]
-    drawn_pure = sum(loss.epsilon for loss in losses) + (0 if mu_squared else sum(ranges))
+    is_gaussian = mu_squared or any(loss.mu_squared for loss in losses)
+    drawn_pure = sum(loss.epsilon for loss in losses) + (0 if is_gaussian else sum(ranges))
     require(drawn_pure <= pure, f"The draws cost epsilon {float(drawn_pure):g}; {float(pure):g} was charged.")
     with mpmath.workdps(_DIGITS):
         drawn = _real(sum(loss.mu_squared for loss in losses))
-        drawn += sum(_mu_of_range(_real(width)) ** 2 for width in ranges) if mu_squared else 0
-        require(drawn <= _real(mu_squared), f"The draws cost mu^2 {float(drawn):g}; {float(mu_squared):g} was charged.")
-        lone, reserved = sum(loss.threshold_delta for loss in losses), sum(each.threshold_delta for each in charges)
-        require(lone <= _real(reserved), f"Thresholds cost delta {float(lone):g}; {float(reserved):g} was charged.")
+        drawn += sum(_mu_of_range(_real(width)) ** 2 for width in ranges) if is_gaussian else 0
+        delta, reserved = sum(loss.threshold_delta for loss in losses), sum(each.threshold_delta for each in charges)
+        if mu_squared:
+            require(drawn <= _real(mu_squared), f"The draws cost mu^2 {float(drawn):g}, past {float(mu_squared):g}.")
+        else:  # A pure step that fails with probability delta stands for any release with that guarantee.
+            delta += _gaussian_delta(_real(pure - drawn_pure), mpmath.sqrt(drawn))
+        require(delta <= _real(reserved), f"The draws cost delta {float(delta):g}; {float(reserved):g} was charged.")
         for charge in charges:
             left = charge.epsilon - sum(charge.pure_epsilons)
             delta = _real(charge.threshold_delta) + _gaussian_delta(_real(left), mpmath.sqrt(_real(charge.mu_squared)))
