@@ -172,10 +172,10 @@ class _Session:
     def _sampler(self, name, real):
         def sample(_, *arguments):
             drawn = real(self.noise, *arguments)
-            if self.samples is None:
-                self.faults.append(f"The {name} sampler was used outside a private step, so nothing accounts for it.")
-            else:
+            if self.samples is not None:
                 self.samples.append(Sample(name, arguments, drawn.copy()))
+            elif drawn.size:
+                self.faults.append(f"The {name} sampler was used outside a private step, so nothing accounts for it.")
             return drawn
 
         return sample
