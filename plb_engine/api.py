@@ -1,17 +1,22 @@
 """A described table, and what can be asked of it."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from plb_engine.accounting.exact import Number
 from plb_engine.accounting.filters import Balance
 from plb_engine.dataset.loading import build_dataset, load_dataset
+from plb_engine.documents import Node
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.jobs.plan import ledger_of, plan_job, scope_of
 from plb_engine.jobs.releasing import after_release, input_files, release
 from plb_engine.output_files import check_table_path
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.result import Result, check_exportable
+
+if TYPE_CHECKING:
+    from plb_engine.synthesis.result import Synthetic
 
 
 class Dataset:
@@ -48,6 +53,30 @@ class Dataset:
             with after_release(is_repeat=result.is_repeat):
                 result.write(out)
         return result
+
+    def synthesize(
+        self,
+        epsilon: Number,
+        delta: Number | None = None,
+        *,
+        mechanism: str = "aim",
+        rows: int | None = None,
+        workload: Sequence[Sequence[str]] | None = None,
+        out: str | Path | None = None,
+        model: str | Path | None = None,
+        **options: Unpack[RunArguments],
+    ) -> "Synthetic":
+        """Fit a private model of the tables, charged to the ledger, from which any number of rows can be drawn.
+
+        `out` is a .csv or .parquet file or a folder for the rows, and `model` a .json file for the model.
+        """
+        from plb_engine.synthesis.part import SynthesisPart
+        from plb_engine.synthesis.result import synthesize
+
+        settings = {"mechanism": mechanism, "rows": rows, "workload": workload}
+        node = Node.of({key: value for key, value in settings.items() if value is not None}, "synthesis settings")
+        part = SynthesisPart.from_settings(self.spec, node, one_period=False)
+        return synthesize(plan_job(self.spec, [part], epsilon, delta), part, out, model, RunOptions(**options))
 
     def balance(self, period: str | None = None) -> Balance:
         return ledger_of(self.spec).balance(scope_of(self.spec), period)

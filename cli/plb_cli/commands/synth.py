@@ -1,0 +1,58 @@
+"""`plb synth`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from plb_cli.arguments import DatasetFile, Delta, Epsilon
+from plb_cli.run_options import with_run_options
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(with_run_options(synth))
+
+
+def synth(
+    dataset: DatasetFile,
+    epsilon: Epsilon,
+    out: Annotated[Path, typer.Option(metavar="FILE_OR_DIR", help="A .csv or .parquet file, or a folder.")],
+    delta: Delta = None,
+    mechanism: Annotated[str, typer.Option(metavar="NAME", help="`aim`, `mst`, `direct` or `independent`.")] = "aim",
+    rows: Annotated[int | None, typer.Option(metavar="N", help="Default: a noisy count of the real rows.")] = None,
+    marginal: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Columns whose joint counts matter. Repeat it for more.")
+    ] = None,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the model as JSON.")] = None,
+    quality: Annotated[bool, typer.Option("--quality", help="Print the fit to the noisy marginals.")] = False,
+    compare: Annotated[bool, typer.Option("--compare", help="Print exact distances; these are not private.")] = False,
+    **options: Any,
+) -> None:
+    """Write synthetic rows that are private. Asking again, even for more rows, costs nothing.
+
+    \b
+    Example:
+      plb synth shop.yaml --epsilon 1 --out synthetic.csv
+    """
+    from plb_cli.terminal import say, say_cost
+    from plb_engine.api import Dataset
+    from plb_engine.plain_text import format_table
+
+    real = Dataset.from_yaml(dataset)
+    workload = [[name.strip() for name in each.split(",")] for each in marginal] if marginal else None
+    made = real.synthesize(
+        epsilon, delta, mechanism=mechanism, rows=rows, workload=workload, out=out, model=model, **options
+    )
+    for path, count in made.files.items():
+        say(f"Wrote {count:,} rows to {path}.")
+    if quality:
+        print(format_table(made.quality))
+    if compare:
+        print(format_table(made.compare_locally(real)))
+        say("The comparison is exact, and is not private. Keep it with the real table.", label="Warning")
+    for note in made.notes:
+        say(note, label="Note")
+    for warning in made.warnings:
+        say(warning, label="Warning")
+    assert made.balance is not None
+    say_cost(made.privacy, made.balance, is_repeat=made.is_repeat, new_scope=made.new_scope)

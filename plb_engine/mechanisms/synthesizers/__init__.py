@@ -1,0 +1,1 @@
+"""The private steps of synthesis, one synthesiser to a file."""

@@ -1,0 +1,114 @@
+"""Initialise columns: find each one's cells, and measure its histogram."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.key_weights import OpenKeys
+from plb_engine.execution.marginals import ROW, CodedRows
+from plb_engine.execution.runner import Data
+from plb_engine.mechanisms.curator import Curator
+from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.synthesizers.marginals import Marginals
+from plb_engine.mechanisms.value_bounds import find_bounds
+from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_number, as_numbers, has_ranges
+from plb_engine.synthesis.denoising import plausible_histogram
+from plb_engine.synthesis.estimation import Measurement
+from plb_engine.synthesis.grids import finer_grid, first_grid
+from plb_sql.facts import OOD, Facts, Kind
+from plb_sql.query import Rows
+
+_SURVEYS, _SURVEY_SHARE = 3, Fraction(1, 5)
+_CROWDED = 0.25
+"""A cell with this share of the rows is surveyed again once it is split."""
+_CELLS = (8, 128)
+_ROWS_A_DEVIATION = 5
+_EXTREMES: dict[Kind, Sequence[object]] = {
+    Kind.INT: (-(2**63), 2**63 - 1),
+    Kind.DATE: (date.min, date.max),
+    Kind.TIMESTAMP: (datetime.min, datetime.max),
+}
+
+
+def choose_keys(data: Data, curator: Curator, rows: Rows, field: str, spend: Spend) -> Labels:
+    """Claim: this costs `spend`, as `select_keys` does."""
+    found = select_keys(data, curator, OpenKeys(rows, (pl.col(field),)), plan_rounds(spend, rows.max_rows))
+    return Labels(Facts(Kind.TEXT), [key for key in found.to_series() if key not in (None, OOD)])
+
+
+def choose_bounds(data: Data, curator: Curator, rows: Rows, field: str, kind: Kind, spend: Spend) -> Ranges | None:
+    """One cell that spans most values, or None if noise hides them. Claim: like `find_bounds`, it costs `spend`."""
+    found = find_bounds(data, curator, rows, as_number(pl.col(field), kind).cast(pl.Float64), spend)
+    if found.is_fallback:
+        return None
+    # These bounds suit a sum. A histogram loses nothing by looking further, and keeps more of a long tail.
+    low, high = (0.0 - 2 * found.below.edge, 2 * found.above.edge)
+    if kind is Kind.FLOAT:
+        return Ranges(Facts(kind), [low], high)
+    least, most = as_numbers(_EXTREMES[kind], Facts(kind))
+    return Ranges(Facts(kind), [max(math.floor(low), least)], min(math.ceil(high), most))
+
+
+def declared_cells(facts: Facts) -> Cells:
+    """A closed set of labels, or one cell between the bounds: 0 and 1 if there are none."""
+    if not has_ranges(facts):
+        return Labels(facts)
+    low, high = as_numbers(facts.bounds or (0, 1), facts)
+    return Ranges(facts, [low], high)
+
+
+@dataclass(frozen=True, eq=False)
+class Histograms:
+    """Measures the histograms of some rows, all columns in one pass."""
+
+    data: Data
+    curator: Curator
+    rows: Rows
+    bound: int
+
+    def total(self, spend: Spend) -> Measurement:
+        coded = CodedRows(self.rows, self.bound, [pl.lit(0)], [1])
+        return Marginals(self.data, self.curator, coded).measure([(0,)], [spend])[0]
+
+    def refined(
+        self, domains: Mapping[str, Cells], spend: Spend, total: float
+    ) -> tuple[dict[str, Cells], dict[str, Measurement]]:
+        """Each field's final cells and their noisy histogram. Ranges are surveyed first, and split where rows crowd.
+
+        Claim: each field costs `spend`. Why: its last histogram gets what its surveys left.
+        """
+        deviation = spend.noise(self.bound).deviation / ROW
+        wanted = int(np.clip(total / deviation / _ROWS_A_DEVIATION, *_CELLS))
+        cells, left = dict(domains), dict.fromkeys(domains, Fraction(1))
+        for field, domain in domains.items():
+            if isinstance(domain, Ranges):
+                cells[field] = Ranges(domain.facts, first_grid(domain.starts[0], domain.high, wanted), domain.high)
+        pending = {
+            field: each for field, each in cells.items() if isinstance(each, Ranges) and each.starts != each.lasts
+        }
+        for _ in range(_SURVEYS):
+            surveys = self._measure(pending, dict.fromkeys(pending, spend.share(_SURVEY_SHARE)))
+            for field, survey in surveys.items():
+                left[field] -= _SURVEY_SHARE
+                grid = pending.pop(field)
+                counts = plausible_histogram(grid, survey.counts, survey.deviations[0], spend.family, total)[:-1]
+                shares = np.maximum(counts - survey.deviations[0], 0) / max(counts.sum(), 1)
+                cells[field] = finer = Ranges(
+                    grid.facts, finer_grid(grid.starts, grid.lasts, shares, wanted), grid.high
+                )
+                if finer.starts != finer.lasts and np.any(shares[np.not_equal(grid.starts, grid.lasts)] > _CROWDED):
+                    pending[field] = finer
+        return cells, self._measure(cells, {field: spend.share(share) for field, share in left.items()})
+
+    def _measure(self, cells: Mapping[str, Cells], spends: Mapping[str, Spend]) -> dict[str, Measurement]:
+        codes = [each.locate(pl.col(field)) for field, each in cells.items()]
+        coded = CodedRows(self.rows, self.bound, codes, [each.size for each in cells.values()])
+        cliques = [(position,) for position in range(len(cells))]
+        measured = Marginals(self.data, self.curator, coded).measure(cliques, [spends[field] for field in cells])
+        return dict(zip(cells, measured, strict=True))

@@ -1,0 +1,1 @@
+"""Synthetic data: the public plan, and all that is made from noisy marginals."""

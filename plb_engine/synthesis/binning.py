@@ -1,0 +1,106 @@
+"""Merge a column's fine cells into the few bins that the model sees. This sees noisy values only."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Floats, Ints
+from plb_engine.synthesis.cells import Cells, Labels, Ranges, has_ranges
+from plb_engine.synthesis.estimation import Measurement
+from plb_engine.synthesis.sampling import draw
+from plb_sql.facts import Facts, Kind
+
+_MOST_LABELS = 128
+_RANGES = (4, 32)
+"""The fewest and the most bins that a range is given."""
+_LEAST_ROWS = 3.0
+"""A bin has at least so many rows for each standard deviation of a marginal's noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Fine cells, with the bin and the estimated rows of each. Every bin has some rows."""
+
+    cells: Cells
+    bins: Ints
+    counts: Floats
+
+    @property
+    def size(self) -> int:
+        return int(self.bins.max()) + 1
+
+    @property
+    def mean(self) -> float:
+        assert isinstance(self.cells, Ranges)
+        return float(self.cells.middles @ self.counts[:-1] / self.counts.sum())
+
+    def locate(self, value: pl.Expr) -> pl.Expr:
+        return pl.lit(pl.Series(self.bins, dtype=pl.UInt8)).gather(self.cells.locate(value))
+
+    def measurement(self, position: int, deviation: float) -> Measurement:
+        """The histogram over bins, where each fine cell had this noise."""
+        cells_in_use = np.bincount(self.bins, self.counts > 0)
+        counts = np.bincount(self.bins, self.counts).astype(np.float64)
+        return Measurement((position,), counts, deviation * np.sqrt(cells_in_use))
+
+    def draw(self, bins: np.ndarray, rng: np.random.Generator) -> pl.Series:
+        """A value from within each bin."""
+        used, weights = self._weights
+        choice = weights.argmax(axis=1)[bins] if len(used) == len(weights) else draw(weights, bins, rng)
+        return self.cells.draw(used[choice], rng)
+
+    @cached_property
+    def _weights(self) -> tuple[np.ndarray, Floats]:
+        used = np.flatnonzero(self.counts)
+        return used, np.where(self.bins[used] == np.arange(self.size)[:, None], self.counts[used], 0)
+
+
+def most_bins(facts: Facts) -> int:
+    """A public limit on a column's bins."""
+    if not has_ranges(facts):
+        return 1 + (_MOST_LABELS if facts.kind is Kind.TEXT else min(Labels(facts).size - 1, _MOST_LABELS))
+    low, high = facts.bounds or (None, None)
+    return 1 + min(high - low + 1 if isinstance(low, int) and isinstance(high, int) else _RANGES[1], _RANGES[1])
+
+
+def binned(cells: Cells, counts: Floats, deviation: float) -> Column:
+    """Bins as fine as marginals with this noise can tell apart. NULL has its own, if it has rows."""
+    bins = np.full(cells.size, -1)
+    used = np.flatnonzero(counts[:-1])
+    if len(used) and isinstance(cells, Ranges):
+        wanted = int(np.clip(np.cbrt(counts.sum() / deviation), *_RANGES))
+        # Few values are often codes, which other columns depend on one by one.
+        wanted = len(used) if len(used) <= min(2 * wanted, _RANGES[1]) else wanted
+        bins[used] = _merge_neighbours(cells.middles[used], counts[used], wanted, _LEAST_ROWS * deviation)
+        bins[:-1] = bins[used[np.searchsorted((used[1:] + used[:-1]) / 2, np.arange(cells.size - 1))]]
+    elif len(used):
+        bins[used] = _merge_rare(counts[used], _LEAST_ROWS * deviation)
+    if counts[-1]:
+        bins[-1] = bins.max() + 1
+    return Column(cells, np.where(bins < 0, bins[counts.argmax()], bins), counts)
+
+
+def _merge_rare(counts: Floats, least: float) -> np.ndarray:
+    rank = np.argsort(np.argsort(-counts, kind="stable"))
+    bins: np.ndarray = np.minimum(rank, min(int((counts >= least).sum()), _MOST_LABELS - 1))
+    return bins
+
+
+def _merge_neighbours(values: Floats, counts: Floats, wanted: int, least: float) -> np.ndarray:
+    """Ward's method on rank and value together, so that both spikes and long tails keep bins of their own."""
+    places = np.stack([np.cumsum(counts) - counts / 2, values / (np.abs(values).max() or 1)])
+    places -= np.average(places, axis=1, weights=counts)[:, None]
+    places /= np.maximum(np.sqrt(np.average(places**2, axis=1, weights=counts)), 1e-150)[:, None]
+    starts = np.arange(len(counts))
+    while len(starts) > 1:
+        rows = np.add.reduceat(counts, starts)
+        means = np.add.reduceat(places * counts, starts, axis=1) / rows
+        costs = (np.diff(means) ** 2).sum(axis=0) * rows[1:] * rows[:-1] / (rows[1:] + rows[:-1])
+        if len(starts) <= wanted:
+            costs[np.minimum(rows[1:], rows[:-1]) >= least] = np.inf
+            if np.isinf(costs).all():
+                break
+        starts = np.delete(starts, costs.argmin() + 1)
+    return np.searchsorted(starts, np.arange(len(counts)), side="right") - 1

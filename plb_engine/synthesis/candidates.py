@@ -1,0 +1,88 @@
+"""The marginals that AIM may choose from in a round. They follow from public and noisy values alone."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from plb_engine.execution.grid import Floats
+from plb_engine.execution.marginals import Clique, cell_count, count_marginals
+from plb_engine.synthesis.estimation import Estimator
+from plb_engine.synthesis.junction_tree import model_cells
+from plb_engine.synthesis.sampling import sample
+
+_TOP_WEIGHT = 1 << 9
+_CELLS_A_COLUMN, _LEAST_CELLS = 5_000, 100_000
+_MOST_OFFERED = 1_200
+_SAMPLE_ROWS = (20_000, 200_000)
+
+
+class Candidates:
+    """Subsets of the workload's marginals; or without one, columns, pairs, and triples that extend a measured pair."""
+
+    def __init__(self, sizes: Sequence[int], given: frozenset[int], workload: Sequence[Clique]) -> None:
+        self._sizes, self._given, self._has_workload = sizes, given, bool(workload)
+        self._uses = Counter(c for clique in workload or [tuple(range(len(sizes)))] for c in clique if sizes[c] > 1)
+        if workload:
+            self._subsets = {part for clique in workload for part in self._parts(clique, len(clique))}
+        else:
+            self._subsets = set(self._parts(sorted(self._uses), 2))
+        self._limit = max(_CELLS_A_COLUMN * len(sizes), _LEAST_CELLS)
+        self._too_large: set[Clique] = set()
+        self._rng = np.random.default_rng(0)
+
+    @property
+    def columns(self) -> int:
+        return len(self._uses)
+
+    def has_room(self, cliques: Sequence[Clique]) -> bool:
+        return model_cells(self._sizes, cliques) <= self._limit
+
+    def offer(self, estimator: Estimator, noise: float) -> Iterator[tuple[Clique, Floats, float, int]]:
+        """Cliques, each with the model's shares, the L1 error in rows that measuring would leave, and a weight.
+
+        `noise` is the mean size of the noise in a cell. The shares are counted in a sample, which is far quicker than
+        exact inference, and the sample's own error is allowed for.
+        """
+        cliques = self._affordable(estimator, noise)
+        rows = int(np.clip(2 * estimator.total, *_SAMPLE_ROWS))
+        codes = list(sample(estimator.model, rows, self._rng))
+        uses = [sum(self._uses[column] for column in clique) for clique in cliques]
+        most = max(uses, default=1)
+        for clique, counts, use in zip(cliques, count_marginals(codes, self._sizes, cliques), uses, strict=True):
+            if clique in estimator.model.marginals:
+                shares, variance = estimator.model.marginals[clique], np.zeros(len(counts))
+            else:
+                shares, variance = counts / rows, counts * (estimator.total / rows) ** 2 * 2 / np.pi
+            yield clique, shares, float(np.sqrt(noise**2 + variance).sum()), -(-use * _TOP_WEIGHT // most)
+
+    def _affordable(self, estimator: Estimator, noise: float) -> list[Clique]:
+        """Those that noise would not drown, and that take at most a part of the room left in the model."""
+        modelled = [clique for clique in estimator.model.potentials if len(clique) > 1]
+        cliques = sorted(
+            clique
+            for clique in (self._subsets | self._extensions(modelled)) - self._too_large
+            if not self._given.issuperset(clique)
+            and (len(clique) == 1 or cell_count(self._sizes, clique) * noise < estimator.total)
+        )
+        if len(cliques) > _MOST_OFFERED:
+            cliques = [cliques[at] for at in self._rng.choice(len(cliques), _MOST_OFFERED, replace=False)]
+        now = model_cells(self._sizes, modelled)
+        most = now + max(self._limit - now, 0) // 4
+        edges = {edge for clique in modelled for edge in itertools.combinations(clique, 2)}
+        for clique in cliques:
+            is_new = not edges.issuperset(itertools.combinations(clique, 2))
+            if is_new and model_cells(self._sizes, [*modelled, clique]) > most:
+                self._too_large.add(clique)
+        return sorted(set(cliques) - self._too_large, key=lambda clique: (len(clique), clique))
+
+    def _extensions(self, modelled: Sequence[Clique]) -> set[Clique]:
+        if self._has_workload:
+            return set()
+        pairs = {pair for clique in modelled for pair in self._parts(clique, 2) if len(pair) == 2}
+        return {tuple(sorted({*pair, column})) for pair in pairs for column in self._uses}
+
+    def _parts(self, clique: Sequence[int], longest: int) -> Iterator[Clique]:
+        varied = [column for column in clique if self._sizes[column] > 1]
+        return (part for length in range(1, longest + 1) for part in itertools.combinations(varied, length))

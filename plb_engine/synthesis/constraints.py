@@ -1,0 +1,153 @@
+"""A dataset's constraints, as they bear on synthetic rows. All of this is public."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import sqlglot
+from sqlglot import exp
+
+from plb_engine.dataset.cleaning import column
+from plb_engine.dataset.expressions import compile_setting
+from plb_engine.errors import InputError
+from plb_engine.execution.grid import Flags
+from plb_engine.execution.marginals import Clique, cell_count
+from plb_engine.synthesis.binning import Column
+from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_numbers, has_ranges
+from plb_engine.synthesis.grids import first_grid, just_above
+from plb_engine.synthesis.junction_tree import model_cells
+from plb_sql.facts import Facts, Kind, Table, Value
+
+_PLACE = "constraints"
+_PROBES = 50_000
+_MASK_CELLS, _DRAWS_A_CELL = 10_000, 32
+_ALIKE = ({Kind.INT, Kind.FLOAT}, {Kind.DATE, Kind.TIMESTAMP}, {Kind.BOOL})
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    sql: str
+    condition: Value
+    mending: pl.Expr | None
+    """For `column = expression`: that column, set to the expression in rows that break the rule."""
+
+    @property
+    def is_broken(self) -> pl.Expr:
+        return self.condition.expr.not_().fill_null(False)
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    table: Table
+    sqls: Sequence[str]
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        conditions = [compile_setting(sql, self.table, _PLACE) for sql in self.sqls]
+        return [
+            Rule(sql, condition, _mending(sql, condition, self.table))
+            for sql, condition in zip(self.sqls, conditions, strict=True)
+        ]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [name for name in self.table.columns if any(name in rule.condition.columns for rule in self.rules)]
+
+    def mended(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Twice over, so that one equation may depend on a later one."""
+        for mending in [rule.mending for rule in self.rules if rule.mending is not None] * 2:
+            rows = rows.with_columns(mending)
+        return rows
+
+    def broken(self, rows: pl.DataFrame) -> Flags:
+        return _holds(rows, pl.any_horizontal(rule.is_broken for rule in self.rules))
+
+    def check(self) -> None:
+        """Refuse constraints that rows could not be made for."""
+        for rule in self.rules:
+            if self.table.unit in rule.condition.columns or not rule.condition.columns:
+                fix = "Constrain other columns: synthetic people get fresh ids."
+                raise InputError(f"`{rule.sql}` must use a column, and not the unit.", place=_PLACE, fix=fix)
+        fix = "Check it against the columns' values and bounds."
+        for rule in self.rules:
+            is_closed = all(_is_closed(self.table.columns[name]) for name in rule.condition.columns)
+            if is_closed and not _holds(self._probes, rule.condition.expr).any():
+                raise InputError(f"No row was found that makes `{rule.sql}` true.", place=_PLACE, fix=fix)
+        if self.rules and self.witnesses.is_empty():
+            raise InputError("No row was found that meets all the constraints together.", place=_PLACE, fix=fix)
+
+    @cached_property
+    def witnesses(self) -> pl.DataFrame:
+        """Values of the constrained columns that break no rule, with as few NULLs as were found."""
+        nulls = pl.sum_horizontal(pl.all().is_null())
+        return self._probes.filter(~self.broken(self._probes)).filter(nulls == nulls.min())
+
+    def allowed_cells(self, columns: Mapping[str, Column]) -> dict[Clique, Flags]:
+        """For each rule over few enough bins, the combinations in which some drawn row obeys it."""
+        names, sizes = list(columns), [each.size for each in columns.values()]
+        allowed: dict[Clique, Flags] = {}
+        rng = np.random.default_rng(0)
+        for rule in self.rules:
+            clique = tuple(sorted(map(names.index, rule.condition.columns)))
+            if rule.mending is None and model_cells(sizes, [*allowed, clique]) <= _MASK_CELLS + sum(sizes):
+                cells = np.arange(cell_count(sizes, clique)).repeat(_DRAWS_A_CELL)
+                bins = zip(clique, np.unravel_index(cells, [sizes[at] for at in clique]), strict=True)
+                rows = pl.DataFrame({names[at]: columns[names[at]].draw(each, rng) for at, each in bins})
+                obeys = ~_holds(rows, rule.is_broken).reshape(-1, _DRAWS_A_CELL).all(axis=1)
+                allowed[clique] = np.logical_and(allowed.get(clique, True), obeys)
+        return {clique: cells for clique, cells in allowed.items() if cells.any() and not cells.all()}
+
+    @cached_property
+    def _probes(self) -> pl.DataFrame:
+        """Rows from all over the declared domain, and from around the values that the rules mention."""
+        rng, text = np.random.default_rng(0), " ".join([*self.sqls, *self.table.slices.values()])
+        cells = {name: _probe_cells(self.table.columns[name], text) for name in self.columns}
+        rows = {name: each.draw(rng.integers(each.size, size=_PROBES), rng) for name, each in cells.items()}
+        return self.mended(pl.DataFrame(rows))
+
+
+def _holds(rows: pl.DataFrame, condition: pl.Expr) -> Flags:
+    return rows.with_columns(__holds=condition.fill_null(False))["__holds"].to_numpy()
+
+
+def _is_closed(facts: Facts) -> bool:
+    return facts.bounds is not None or facts.kind in (Kind.BOOL, Kind.CATEGORY)
+
+
+def _probe_cells(facts: Facts, sql: str) -> Cells:
+    if not has_ranges(facts):
+        return Labels(facts, sorted(set(re.findall(r"'([^'<]*)'", sql))) if facts.kind is Kind.TEXT else ())
+    is_number = facts.kind in (Kind.INT, Kind.FLOAT)
+    wide = (-(10**6), 10**6) if is_number else (datetime(1900, 1, 1), datetime(2100, 1, 1))
+    low, high = as_numbers(facts.bounds or wide, facts)
+    mentioned = [type(low)(float(number)) for number in re.findall(r"-?\d{1,18}(?:\.\d+)?", sql) if is_number]
+    cuts = {cut for value in mentioned for cut in (value, just_above(value)) if low <= cut <= high}
+    return Ranges(facts, sorted(cuts.union(first_grid(low, high, 64))), high)
+
+
+def _mending(sql: str, condition: Value, table: Table) -> pl.Expr | None:
+    equation = sqlglot.parse_one(sql, dialect="duckdb").unnest()
+    if not isinstance(equation, exp.EQ):
+        return None
+    names = {name.casefold(): name for name in table.columns}
+    for side, other in ((equation.left, equation.right), (equation.right, equation.left)):
+        if isinstance(side, exp.Column) and (name := names.get(side.name.casefold())):
+            value, facts = compile_setting(other.sql(dialect="duckdb"), table, _PLACE), table.columns[name]
+            if name not in value.columns and (fitted := _as_column(value, facts)) is not None:
+                is_mended = condition.expr.not_() & fitted.is_not_null()
+                return pl.when(is_mended).then(fitted).otherwise(column(name)).alias(name)
+    return None
+
+
+def _as_column(value: Value, facts: Facts) -> pl.Expr | None:
+    """The value as a column with these facts would hold it, and NULL where it could not."""
+    if facts.kind in (Kind.CATEGORY, Kind.TEXT):
+        return value.expr.cast(pl.String).cast(facts.dtype, strict=False)
+    if not any({facts.kind, value.facts.kind} <= kinds for kinds in _ALIKE):
+        return None
+    fitted = value.expr.cast(facts.dtype, strict=False)
+    return pl.when(fitted.is_between(*facts.bounds)).then(fitted) if facts.bounds else fitted

@@ -1,0 +1,60 @@
+"""Turn a noisy histogram into counts that rows could have. This sees noisy values only."""
+
+import numpy as np
+
+from plb_engine.execution.grid import Flags, Floats
+from plb_engine.mechanisms.spend import Family
+from plb_engine.synthesis.cells import Cells, Ranges
+from plb_sql.facts import Kind
+
+_CLEAR = {Family.GAUSSIAN: 3.7, Family.LAPLACE: 6.0}
+"""Noise alone passes so many standard deviations once in ten thousand draws."""
+_LEVELS = np.array([0.5, 1, 2, 3, 4.5, 6.5, 9])
+"""Counts that a cell in use might have, in standard deviations; larger ones are in no doubt."""
+_SWITCH = 0.02
+
+
+def plausible_histogram(cells: Cells, noisy: Floats, deviation: float, family: Family, total: float) -> Floats:
+    """Counts that add up to `total`. NULL, `<OOD>` and stretches of a range get none if noise could explain them."""
+    scores = noisy / deviation
+    in_use = scores > _CLEAR[family]
+    ordinary = cells.size - (2 if cells.facts.kind in (Kind.CATEGORY, Kind.TEXT) else 1)
+    in_use[:ordinary] = _occupied(scores[:ordinary], family) if isinstance(cells, Ranges) else True
+    if not in_use.any():
+        in_use[: max(ordinary, 1)] = True
+    counts = np.zeros(cells.size)
+    kept = noisy[in_use]
+    # What the unused cells hide belongs to no cell in particular, so a shortfall is made up in proportion.
+    counts[in_use] = _nearest_counts(kept, total) if np.maximum(kept, 0).sum() > total else np.maximum(kept, 0)
+    counts = counts if counts.any() else in_use.astype(np.float64)
+    scaled: Floats = counts * (total / counts.sum())
+    return scaled
+
+
+def stands_clear(count: float, deviation: float, family: Family) -> bool:
+    return count > _CLEAR[family] * deviation
+
+
+def _nearest_counts(noisy: Floats, total: float) -> Floats:
+    """The nearest vector with no negative count and this total."""
+    falling = np.sort(noisy)[::-1]
+    cut = ((np.cumsum(falling) - total) / np.arange(1, len(noisy) + 1)).max()
+    return np.maximum(noisy - float(cut), 0)
+
+
+def _occupied(scores: Floats, family: Family) -> Flags:
+    """Which cells more likely than not hold rows, if empty and occupied cells come in runs, with none past the ends."""
+    gaps = np.abs(np.clip(scores, -10, 14)[:, None] - np.append(0, _LEVELS))
+    density = np.exp(-np.sqrt(2) * gaps if family is Family.LAPLACE else -gaps * gaps / 2)
+    evidence = density[:, 1:].mean(axis=1) / density[:, 0]
+    occupied: Flags = _prior_odds(evidence) * evidence * _prior_odds(evidence[::-1])[::-1] > 1
+    return occupied
+
+
+def _prior_odds(evidence: Floats) -> Floats:
+    """The odds that each cell is occupied, from the cells before it."""
+    odds = np.full(len(evidence), 5 * _SWITCH)
+    for cell in range(1, len(evidence)):
+        before = odds[cell - 1] * evidence[cell - 1]
+        odds[cell] = (before * (1 - _SWITCH) + _SWITCH) / (before * _SWITCH + 1 - _SWITCH)
+    return odds

@@ -1,0 +1,113 @@
+"""Fit a graphical model to noisy marginals (McKenna, Sheldon, Miklau 2019). This sees noisy values only."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plb_engine.execution.grid import Flags, Floats
+from plb_engine.execution.marginals import Clique, cell_count
+from plb_engine.synthesis.junction_tree import JunctionTree, Node, model_cells
+
+MAX_MODEL_CELLS = 2_000_000
+_FORBIDDEN = -40.0
+_LARGEST_MOVE = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A flattened noisy marginal and its standard deviation, cell by cell, in rows."""
+
+    clique: Clique
+    counts: Floats
+    deviations: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class GraphicalModel:
+    """A row's chance is proportional to the exponential of the sum of its cells' potentials."""
+
+    sizes: Sequence[int]
+    potentials: Mapping[Clique, Floats]
+
+    @cached_property
+    def tree(self) -> JunctionTree:
+        return JunctionTree(self.sizes, list(self.potentials))
+
+    @cached_property
+    def vector(self) -> Floats:
+        return np.concatenate([np.empty(0), *self.potentials.values()])
+
+    @cached_property
+    def conditionals(self) -> dict[Node, Floats]:
+        return self.tree.conditionals(self.vector)
+
+    @cached_property
+    def marginals(self) -> dict[Clique, Floats]:
+        return self.by_clique(self.tree.marginals(self.vector))
+
+    def by_clique(self, vector: Floats) -> dict[Clique, Floats]:
+        return {clique: vector[span] for clique, span in zip(self.potentials, self.tree.spans, strict=True)}
+
+    def including(self, cliques: Sequence[Clique]) -> "GraphicalModel":
+        """The same distribution, with room to depend on these cliques."""
+        added = {clique: np.zeros(cell_count(self.sizes, clique)) for clique in cliques}
+        return GraphicalModel(self.sizes, {**self.potentials, **added, **self.potentials})
+
+
+class Estimator:
+    """The measurements so far, and a model that each fit moves closer to them."""
+
+    def __init__(self, one_way: Sequence[Measurement], total: float, allowed: Mapping[Clique, Flags]) -> None:
+        """`allowed` marks the cells that rows may fall in."""
+        self.measurements, self.total = list(one_way), max(total, 1.0)
+        potentials = {m.clique: np.log(np.maximum(m.counts, m.deviations / 4)) for m in one_way}
+        for clique, cells in allowed.items():
+            potentials[clique] = potentials.get(clique, 0) + np.where(cells, 0, _FORBIDDEN)
+        self.model = GraphicalModel([len(m.counts) for m in one_way], potentials)
+
+    def add(self, measurements: Sequence[Measurement]) -> None:
+        self.measurements += measurements
+        self.model = model = self.model.including([m.clique for m in measurements])
+        if model_cells(model.sizes, model.potentials) > MAX_MODEL_CELLS:
+            # Forbidden cells only make the fit better: drawn rows are checked one by one in any case.
+            self.model = GraphicalModel(model.sizes, {m.clique: model.potentials[m.clique] for m in self.measurements})
+
+    def fit(self, iterations: int) -> None:
+        """Least squares by mirror descent, with momentum that restarts whenever the loss rises."""
+        tree, (target, weight) = self.model.tree, self._targets()
+
+        def assess(potentials: Floats) -> tuple[float, Floats]:
+            gap = tree.marginals(potentials) - target
+            gradient = gap * weight
+            return float((gap * gradient).sum()), gradient
+
+        point = stepped = self.model.vector
+        (loss, gradient), step, run = assess(point), 1.0, 0
+        for _ in range(iterations):
+            ahead = point - gradient * min(step, _LARGEST_MOVE / max(np.abs(gradient).max(), 1e-300))
+            trial = ahead + (ahead - stepped) * (run / (run + 3))
+            trial_loss, trial_gradient = assess(trial)
+            if trial_loss < loss:
+                point, stepped, loss, gradient = trial, ahead, trial_loss, trial_gradient
+                step, run = step * 1.04, run + 1
+            else:
+                stepped, step, run = point, step * 0.6, 0
+        self.model = GraphicalModel(self.model.sizes, self.model.by_clique(point))
+
+    def _targets(self) -> tuple[Floats, Floats]:
+        """Each cell's measured share of the rows, and its precision as a share of the highest."""
+        sums, precisions = np.zeros((2, len(self.model.vector)))
+        spans = dict(zip(self.model.potentials, self.model.tree.spans, strict=True))
+        for each in self.measurements:
+            precisions[spans[each.clique]] += each.deviations**-2.0
+            sums[spans[each.clique]] += each.counts * each.deviations**-2.0
+        return sums / np.where(precisions > 0, precisions, 1) / self.total, precisions / precisions.max()
+
+
+def estimate_total(measurements: Sequence[Measurement]) -> tuple[float, float]:
+    """The number of rows that the measurements' sums agree on best, and its standard deviation."""
+    precisions = np.array([1 / (each.deviations**2).sum() for each in measurements])
+    total = np.average([each.counts.sum() for each in measurements], weights=precisions)
+    return float(total), float(precisions.sum() ** -0.5)

@@ -1,0 +1,123 @@
+"""Draw synthetic tables from a model, a batch at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from plb_engine.dataset.cleaning import column
+from plb_engine.synthesis.model import TableModel
+from plb_engine.synthesis.sampling import sample
+from plb_sql.facts import OOD, Kind
+
+FIRST_ID = 900_000_000_001
+"""Far from the ids that real tables tend to use, so that the two are not joined by mistake."""
+_BATCH_ROWS = 1 << 17
+_ATTEMPTS, _TRIES_WITHIN_BINS = 48, 4
+
+Batch = dict[str, pl.DataFrame]
+
+
+def generate(models: Sequence[TableModel], rows: int | None, seed: int = 0) -> Iterator[Batch]:
+    """At least one frame for each table. `rows` is for the first table, and the others keep their proportion to it."""
+    rng, written = np.random.default_rng(seed), [model for model in models if model.is_written]
+    rows = written[0].rows if rows is None else rows
+    if not models[0].is_written:
+        yield from _people_until(rows, models[0], written[0], rng)
+    elif models[0].counts:
+        people = math.ceil(_BATCH_ROWS / _rows_a_person(models[0]))
+        for first, count in _batches(rows, people):
+            yield _families(models, first, count, rng)
+    else:
+        for model in models:
+            wanted = (
+                rows if model is models[0] else round(model.rows * (rows / models[0].rows if models[0].rows else 1))
+            )
+            for first, count in _batches(wanted, _BATCH_ROWS):
+                yield _families([model], first, count, rng)
+
+
+def _batches(rows: int, size: int) -> Iterator[tuple[int, int]]:
+    return ((first, min(size, rows - first)) for first in range(0, max(rows, 1), size))
+
+
+def _people_until(rows: int, people: TableModel, table: TableModel, rng: np.random.Generator) -> Iterator[Batch]:
+    first = 0
+    while rows or not first:
+        count = math.ceil(min(rows + 1, _BATCH_ROWS) / _rows_a_person(people))
+        frame = _families([people, table], first, count, rng)[table.table.name].head(rows)
+        first, rows = first + count, rows - frame.height
+        yield {table.table.name: frame}
+
+
+def _rows_a_person(parent: TableModel) -> float:
+    """On average, in all counted tables together."""
+    counts = parent.counts.values()
+    return max(sum(each.mean for each in counts), 1)
+
+
+def _families(models: Sequence[TableModel], first: int, people: int, rng: np.random.Generator) -> Batch:
+    """So many rows of the first model, and their children."""
+    parent, *children = models
+    ids = np.arange(people) + first + FIRST_ID
+    codes, frame = _valid_rows(parent, people, {}, rng)
+    batch = {parent.table.name: _finished(parent, frame, ids)} if parent.is_written else {}
+    for child in children:
+        position = len(parent.columns) + list(parent.counts).index(child.table.name)
+        counts = parent.counts[child.table.name].draw(codes[position], rng).fill_null(0).to_numpy()
+        given = dict(enumerate(codes.repeat(counts, axis=1), len(child.columns)))
+        _, frame = _valid_rows(child, int(counts.sum()), given, rng)
+        batch[child.table.name] = _finished(child, frame, ids.repeat(counts))
+    return batch
+
+
+def _valid_rows(
+    model: TableModel, rows: int, given: Mapping[int, np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, pl.DataFrame]:
+    """Codes and values that break no constraint.
+
+    A broken row gets new values within its bins, which keeps the fitted marginals; then new bins; and in the end
+    values that were found, before the charge, to obey every rule.
+    """
+    codes, constraints = sample(model.graph, rows, rng, given), model.constraints
+    if not constraints.rules:
+        return codes, _values(model, codes, rng)
+    pending, frames, places = np.arange(rows), [], []
+    for attempt in itertools.count(1):
+        frame = constraints.mended(_values(model, codes[:, pending], rng))
+        if attempt == _ATTEMPTS:
+            frame = frame.with_columns(
+                constraints.witnesses[rng.integers(constraints.witnesses.height, size=len(pending))]
+            )
+        broken = constraints.broken(frame)
+        frames.append(frame.filter(~broken))
+        places.append(pending[~broken])
+        if not len(pending := pending[broken]):
+            break
+        if attempt % _TRIES_WITHIN_BINS == 0:
+            codes[:, pending] = sample(
+                model.graph, len(pending), rng, {at: each[pending] for at, each in given.items()}
+            )
+    return codes, pl.concat(frames)[np.argsort(np.concatenate(places))]
+
+
+def _values(model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> pl.DataFrame:
+    columns = zip(model.columns.items(), codes, strict=False)
+    return pl.DataFrame({name: each.draw(bins, rng) for (name, each), bins in columns})
+
+
+def _finished(model: TableModel, frame: pl.DataFrame, ids: np.ndarray) -> pl.DataFrame:
+    """With fresh ids, in the declared order, and with whole-numbered categories as integers."""
+    table = model.table
+    values = {name: frame[name] for name in model.columns}
+    for name, each in model.columns.items():
+        declared = each.cells.facts.values
+        if declared and all(type(value) is int and abs(value) < 2**63 for value in declared) and not each.counts[-2]:
+            values[name] = values[name].cast(pl.String).replace(OOD, None).cast(pl.Int64)
+    if table.unit is None:
+        return pl.DataFrame(values)
+    is_text = table.unit in table.columns and table.columns[table.unit].kind in (Kind.TEXT, Kind.CATEGORY)
+    values = {table.unit: pl.Series(ids).cast(pl.String if is_text else pl.Int64), **values}
+    return pl.DataFrame(values).select(map(column, table.columns if table.unit in table.columns else values))

@@ -1,0 +1,157 @@
+"""Synthesis as a part of a job. Its answer is the model, so rows can be drawn from a stored release for nothing."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.documents import Node
+from plb_engine.execution.grid import MAX_ROWS, ONE
+from plb_engine.execution.runner import Data
+from plb_engine.mechanisms.curator import Curator
+from plb_engine.mechanisms.key_selection import plan_rounds
+from plb_engine.mechanisms.row_weights import WeightBound
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.synthesizers.aim import AIM
+from plb_engine.mechanisms.synthesizers.direct import Direct
+from plb_engine.mechanisms.synthesizers.independent import Independent
+from plb_engine.mechanisms.synthesizers.marginals import Synthesizer
+from plb_engine.mechanisms.synthesizers.mst import MST
+from plb_engine.mechanisms.synthesizers.tabular import Tabular
+from plb_engine.parts import Answer, Step, joint_reads
+from plb_engine.synthesis.cells import Ranges
+from plb_engine.synthesis.files import file_stem, write_batches
+from plb_engine.synthesis.generation import generate
+from plb_engine.synthesis.layout import Stage, plan_stages
+from plb_engine.synthesis.model import TableModel, from_json, to_json
+from plb_engine.synthesis.quality import model_warnings, quality_table
+from plb_engine.synthesis.workload import check_model_size, with_workload
+from plb_sql.facts import Facts, Kind
+
+ANSWER = "synth"
+SYNTHESIZERS: Mapping[str, Synthesizer] = {"aim": AIM(), "mst": MST(), "direct": Direct(), "independent": Independent()}
+_BOUNDS_PAST = 16
+"""A person's rows are counted up to so many times the bound that was chosen for them."""
+_MOST_COUNTED = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class SynthesisPart:
+    stages: Sequence[Stage]
+    mechanism: str
+    weight: Fraction
+    rows: int | None
+    suffix: str
+    notes: Sequence[str]
+
+    @classmethod
+    def from_settings(cls, spec: DatasetSpec, node: Node, *, one_period: bool) -> Self:
+        """Read `mechanism`, `workload`, `rows`, `weight` and `format`, which are all optional."""
+        keys = {} if node.is_null else node.mapping(("mechanism", "workload", "rows", "weight", "format"))
+        mechanism = keys["mechanism"].choice(SYNTHESIZERS) if "mechanism" in keys else "aim"
+        weight = keys["weight"].fraction() if "weight" in keys else Fraction(1)
+        if weight <= 0:
+            raise keys["weight"].must_be("above 0")
+        suffix = keys["format"].choice(("csv", "parquet")) if "format" in keys else "csv"
+        rows = row_count(keys["rows"]) if "rows" in keys else None
+        notes = ["Each synthetic id stands for one person in one period."] * bool(spec.main.per and not one_period)
+        return cls(_stages(spec, mechanism, node, keys.get("workload")), mechanism, weight, rows, f".{suffix}", notes)
+
+    @property
+    def identity(self) -> str:
+        return json.dumps([ANSWER, self.mechanism, [stage.workload for stage in self.stages]])
+
+    @property
+    def reads(self) -> Mapping[str, frozenset[str]]:
+        return joint_reads([stage.rows.reads for stage in self.stages])
+
+    @property
+    def tables(self) -> list[str]:
+        return [stage.table.name for stage in self.stages if stage.is_written]
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return [step for tabular, share in self._tabulars() for step in _steps(tabular, share, self.mechanism)]
+
+    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+        """Claim: this costs `spend`. Why: the tables' shares of it add up to one, as do their shares of its delta."""
+        tabulars = self._tabulars()
+        thresholds = sum(len(tabular.open_columns) for tabular, _ in tabulars) or 1
+        bounds = [
+            tabular.bound(data, curator, spend.share(share, of_delta=Fraction(len(tabular.open_columns), thresholds)))
+            for tabular, share in tabulars
+        ]
+        counts = {
+            stage.table.name: self._counts(stage, bound) for stage, bound in zip(self.stages, bounds, strict=True)
+        }
+        models: list[TableModel] = []
+        warnings: list[str] = []
+        for (tabular, _), bound in zip(tabulars, bounds, strict=True):
+            model, own = tabular.run(data, curator, bound, counts, models[0] if tabular.stage.parent else None)
+            models.append(model)
+            warnings += own
+        quality = quality_table(models).to_dicts()
+        details = {"mechanism": self.mechanism, "tables": dict(_summaries(models, bounds)), "quality": quality}
+        warnings = list(dict.fromkeys([*warnings, *model_warnings(models)]))
+        return {ANSWER: Answer(pl.DataFrame({"model": [to_json(models)]}), self.notes, warnings, details)}
+
+    def paths(self, folder: Path) -> dict[str, Path]:
+        """Where `write` puts each table."""
+        stems = {table: f"{ANSWER}_{file_stem(table)}" if len(self.tables) > 1 else ANSWER for table in self.tables}
+        return {table: folder / (stem + self.suffix) for table, stem in stems.items()}
+
+    def write(self, answers: Mapping[str, Answer], folder: Path) -> list[Path]:
+        paths = self.paths(folder)
+        write_batches(paths, generate(from_json(answers[ANSWER].table.item()), self.rows))
+        return list(paths.values())
+
+    def _tabulars(self) -> list[tuple[Tabular, Fraction]]:
+        total = sum(stage.weight for stage in self.stages)
+        return [(Tabular(stage, SYNTHESIZERS[self.mechanism]), stage.weight / total) for stage in self.stages]
+
+    def _counts(self, stage: Stage, bound: WeightBound) -> Ranges:
+        """The range of a person's rows in this table. Everyone has a row in the first."""
+        most = min(stage.table.max_rows or bound.length * _BOUNDS_PAST // ONE, _MOST_COUNTED)
+        return Ranges(Facts(Kind.INT), [int(stage.table.name == self.tables[0])], most)
+
+
+def row_count(node: Node) -> int:
+    if node.whole(minimum=0) > MAX_ROWS:
+        raise node.must_be(f"at most {MAX_ROWS:,}")
+    return node.whole()
+
+
+def _stages(spec: DatasetSpec, mechanism: str, settings: Node, workload: Node | None) -> list[Stage]:
+    stages = plan_stages(spec)
+    if workload is None:
+        if mechanism == "direct":
+            raise settings.error(
+                "`direct` needs a `workload`.", "List the marginals, as in [[age, sex], [age, income]]."
+            )
+        return stages
+    if mechanism not in ("aim", "direct"):
+        raise workload.error(f"`{mechanism}` takes no `workload`.", "Remove it, or use `aim` or `direct`.")
+    stages = with_workload(stages, workload)
+    for stage in stages if mechanism == "direct" else ():
+        check_model_size(stage)
+    return stages
+
+
+def _steps(tabular: Tabular, share: Fraction, mechanism: str) -> Iterator[Step]:
+    table, max_rows = tabular.stage.table.name, tabular.stage.rows.max_rows
+    keys = {name: share * tabular.shares.domains[name] for name in tabular.open_columns}
+    label = f"synthesise {table} ({mechanism})" if tabular.stage.is_written else f"count people's rows in {table}"
+    yield Step(label, share - sum(keys.values()), lambda spend: tabular.typical(spend).multiplier)
+    for name, own in keys.items():
+        yield Step(f"choose keys of {name}", own, lambda spend: plan_rounds(spend, max_rows)[-1].people_needed, True)
+
+
+def _summaries(models: Sequence[TableModel], bounds: Sequence[WeightBound]) -> Iterator[tuple[str, dict[str, float]]]:
+    for model, bound in zip(models, bounds, strict=True):
+        if model.is_written:
+            yield model.table.name, {"rows": model.rows, "bound": round(bound.length / ONE, 2)}

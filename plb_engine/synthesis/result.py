@@ -1,0 +1,136 @@
+"""Synthetic data in Python: a private model, and the rows drawn from it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import polars as pl
+
+from plb_engine.accounting.filters import Balance
+from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
+from plb_engine.documents import Node, read_text
+from plb_engine.errors import InputError
+from plb_engine.jobs.options import RunOptions
+from plb_engine.jobs.plan import JobPlan
+from plb_engine.jobs.releasing import Release, after_release, input_files, release
+from plb_engine.output_files import check_table_path, check_writable, write_text
+from plb_engine.result import check_exportable
+from plb_engine.synthesis.comparison import compare_locally
+from plb_engine.synthesis.files import output_paths, write_batches
+from plb_engine.synthesis.generation import generate
+from plb_engine.synthesis.model import TableModel, from_json, to_json
+from plb_engine.synthesis.part import ANSWER, SynthesisPart, row_count
+from plb_engine.synthesis.quality import quality_table
+
+if TYPE_CHECKING:
+    from plb_engine.api import Dataset
+
+FORMAT = "plb-synthetic-model/v1"
+_MAX_BYTES = 1 << 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Synthetic:
+    """The model, its quality report and any number of rows are all covered by `privacy`."""
+
+    models: Sequence[TableModel]
+    privacy: PrivacyReport
+    notes: Sequence[str]
+    warnings: Sequence[str]
+    rows: int | None = None
+    """The rows of the first table. None means a noisy count of the real ones."""
+    balance: Balance | None = None
+    """None for a model that was loaded from a file."""
+    is_repeat: bool = False
+    new_scope: str | None = None
+    files: Mapping[Path, int] = field(default_factory=dict)
+    """The files that were written with the release, and their rows."""
+
+    @classmethod
+    def of(cls, release: Release, rows: int | None) -> Self:
+        answer, scope = release.answers[ANSWER], release.plan.spec.scope if release.scope_created else None
+        models, warnings = from_json(answer.table.item()), [*release.warnings, *answer.warnings]
+        return cls(models, release.privacy, answer.notes, warnings, rows, release.balance, release.is_repeat, scope)
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """The first table."""
+        return self.tables[self._names[0]]
+
+    @cached_property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return self.sample_tables(self.rows)
+
+    def sample(self, rows: int | None = None, *, seed: int = 0) -> pl.DataFrame:
+        """Rows of the first table, at no cost. Another seed gives other rows, and has no bearing on privacy."""
+        return self.sample_tables(rows, seed=seed)[self._names[0]]
+
+    def sample_tables(self, rows: int | None = None, *, seed: int = 0) -> dict[str, pl.DataFrame]:
+        """Every table, with so many rows in the first."""
+        wanted = None if rows is None else row_count(Node.of(rows, "sample", "rows"))
+        batches = list(generate(self.models, wanted, Node.of(seed, "sample", "seed").whole(minimum=0)))
+        return {name: pl.concat(batch[name] for batch in batches if name in batch) for name in self._names}
+
+    @cached_property
+    def quality(self) -> pl.DataFrame:
+        """Each noisy marginal's distance from the model, beside the distance that its noise alone would give."""
+        return quality_table(self.models)
+
+    def compare_locally(self, dataset: "Dataset") -> pl.DataFrame:
+        """Exact distances from the real table. They are NOT private: keep them where the real table is kept."""
+        return compare_locally(dataset.spec, self.tables)
+
+    def write(self, out: str | Path) -> dict[Path, int]:
+        """Stream `tables` to a .csv or .parquet file, or to CSV files in a folder. Returns each file's rows."""
+        check_exportable(is_private=self.privacy.guarantee == FORMAL_DP)
+        paths = output_paths(out, self._names)
+        return {paths[name]: rows for name, rows in write_batches(paths, generate(self.models, self.rows)).items()}
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, its noisy measurements and its guarantee as JSON."""
+        check_exportable(is_private=self.privacy.guarantee == FORMAL_DP)
+        check_writable(Path(path))
+        facts = {"format": FORMAT, "privacy": self.privacy.as_dict(), "notes": self.notes, "warnings": self.warnings}
+        write_text(Path(path), f'{json.dumps(facts)[:-1]}, "tables": {to_json(self.models)}}}\n')
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        text = read_text(path, _MAX_BYTES)
+        try:
+            saved = json.loads(text)
+            if saved["format"] == FORMAT:
+                models, privacy = from_json(json.dumps(saved["tables"])), PrivacyReport.from_dict(saved["privacy"])
+                loaded = cls(models, privacy, saved["notes"], saved["warnings"])
+                loaded.sample_tables(1)
+                return loaded
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError, pl.exceptions.PolarsError):
+            pass
+        raise InputError(f"This is not a whole {FORMAT} file.", place=str(path), fix="Save the model again.")
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Synthetic({', '.join(self._names)})", *self.warnings, *self.notes, str(self.privacy)])
+
+    @property
+    def _names(self) -> list[str]:
+        return [model.table.name for model in self.models if model.is_written]
+
+
+def synthesize(
+    plan: JobPlan, part: SynthesisPart, out: str | Path | None, model: str | Path | None, options: RunOptions
+) -> Synthetic:
+    """Release a model, and write any files. Their paths are checked before anything is spent."""
+    if out is not None or model is not None:
+        check_exportable(is_private=options.seed is None)
+        inputs = list(input_files(plan.spec))
+        if out is not None:
+            output_paths(out, part.tables, inputs)
+        if model is not None:
+            check_table_path(model, (".json",), inputs)
+    made = Synthetic.of(release(plan, options), part.rows)
+    with after_release(is_repeat=made.is_repeat):
+        if model is not None:
+            made.save(model)
+        return made if out is None else replace(made, files=made.write(out))
