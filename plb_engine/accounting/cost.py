@@ -15,7 +15,7 @@ class Cost:
 
     `basic` accounting adds `epsilon` and `delta`. The other filters charge the mechanisms: the release is a
     composition of one pure-DP step for each of `pure_epsilons` and a mu-GDP part, except on an event of probability
-    `threshold_delta`.
+    `threshold_delta`. Each description holds on its own, and neither need follow from the other.
     """
 
     epsilon: Fraction

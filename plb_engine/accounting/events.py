@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from plb_engine.accounting.cost import Cost
-from plb_engine.accounting.exact import Number, float_rounded_up, positive, probability, readable
+from plb_engine.accounting.exact import Number, float_rounded_up, positive, positive_whole, probability, readable
 from plb_engine.accounting.gaussian import mu_rounded_up
 from plb_engine.errors import InputError
 
@@ -75,7 +75,8 @@ Event = GaussianEvent | PureEvent | ThresholdEvent | PoissonSampledEvent | Compo
 def sampling_probability(value: Number) -> Fraction:
     number = positive(value, "poisson_sampling_prob")
     if number > 1:
-        raise InputError(f"A sampling probability is at most 1, not {readable(number)}.", code="bad-probability")
+        reason = f"A sampling probability is at most 1, not {readable(number)}."
+        raise InputError(reason, code="bad-poisson-sampling-prob")
     return number
 
 
@@ -106,10 +107,14 @@ def event_of(cost: Cost) -> Event:
     return compose(*parts)
 
 
-def with_group_size(event: Event, group_size: int) -> Event:
-    """The guarantee for a group of this many units: mu and pure epsilon both grow in proportion."""
-    if isinstance(group_size, bool) or not isinstance(group_size, int) or group_size < 1:
-        raise InputError("group_size must be a whole number, at least 1.", code="bad-group-size")
+def with_group_size(event: object, group_size: int) -> Event:
+    """The guarantee for a group of this many units: mu and pure epsilon both grow in proportion.
+
+    It also takes dp_accounting's Gaussian and Laplace events, and compositions of them.
+    """
+    group_size = positive_whole(group_size, "group_size")
+    if not isinstance(event, Event):
+        event = _from_dp_accounting(event)
     if group_size == 1:
         return event
     match event:
@@ -124,6 +129,21 @@ def with_group_size(event: Event, group_size: int) -> Event:
         fix="Name the group as the unit. To combine groups with sampling, lift the event first and then sample groups.",
         code="unsupported-event",
     )
+
+
+def _from_dp_accounting(event: Any) -> Event:
+    import dp_accounting
+
+    match event:
+        case dp_accounting.GaussianDpEvent():
+            return GaussianEvent.from_noise_multiplier(event.noise_multiplier)
+        case dp_accounting.LaplaceDpEvent():
+            return PureEvent(1 / positive(event.noise_multiplier, "noise_multiplier"))
+        case dp_accounting.SelfComposedDpEvent():
+            return compose(*[_from_dp_accounting(event.event)] * event.count)
+        case dp_accounting.ComposedDpEvent():
+            return compose(*map(_from_dp_accounting, event.events))
+    raise UnsupportedEventError(f"A {type(event).__name__} has no guarantee for groups here.", code="unsupported-event")
 
 
 def to_dp_accounting(event: Event) -> Any:

@@ -35,6 +35,12 @@ def positive(value: object, name: str) -> Fraction:
     return number
 
 
+def positive_whole(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) < 2**63:
+        raise _refusal(name, "must be a whole number, at least 1", example="3")
+    return int(value)
+
+
 def probability(value: object, name: str, *, allow_zero: bool = True) -> Fraction:
     """A number below 1, such as a delta."""
     number = exact(value, name) if allow_zero else positive(value, name)

@@ -34,7 +34,7 @@ class Mechanism(ABC):
     @cached_property
     def privacy(self) -> PrivacyReport:
         unit = self.unit or "as the stated sensitivity defines it"
-        return PrivacyReport.from_cost(self.cost, unit=unit, adjacency=self.adjacency)
+        return PrivacyReport.from_cost(self.cost, unit=unit, adjacency=self.adjacency, event=self.dp_event)
 
     def prepare(self, value: Any) -> Callable[[], Any]:
         """Refuse a bad value before anything is charged, and return the call to make after the charge."""

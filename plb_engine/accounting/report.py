@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_CEILING
 from fractions import Fraction
 from typing import Any
@@ -26,7 +26,8 @@ class PrivacyReport:
 
     `trade_off_curve` holds (true positive rate, false positive rate) pairs that no test for a unit can beat.
     `advantage` is the most by which the first rate can exceed the second. `gdp_estimate` is a mu that bounds the
-    noise steps, leaving out the delta of any threshold; it is None where none is known.
+    noise steps, leaving out the delta of any threshold; it is None where none is known. `dp_event` is the event
+    described, which a report that was read back from JSON no longer has.
     """
 
     epsilon: float
@@ -39,17 +40,25 @@ class PrivacyReport:
     neighboring_relation: str = ADD_OR_REMOVE_ONE
     guarantee: str = FORMAL_DP
     notes: tuple[str, ...] = ()
+    dp_event: object = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_cost(
-        cls, cost: Cost, *, unit: str, notes: Iterable[str] = (), adjacency: str = ADD_OR_REMOVE_ONE
+        cls,
+        cost: Cost,
+        *,
+        unit: str,
+        notes: Iterable[str] = (),
+        adjacency: str = ADD_OR_REMOVE_ONE,
+        event: Event | None = None,
     ) -> "PrivacyReport":
+        """The curves follow the mechanisms that the cost names, unless `event` describes the release better."""
         stated = printed_rounded_up(cost.epsilon), printed_rounded_up(cost.delta)
-        profile = profile_of(event_of(cost))
-        report = cls._from_profile(profile, stated, DELTAS, FALSE_POSITIVE_RATES, unit, adjacency, notes)
+        event = event or event_of(cost)
+        report = cls._from_profile(profile_of(event), stated, DELTAS, FALSE_POSITIVE_RATES, unit, adjacency, notes)
         # The stated pair holds too, and the grid's rounding must not seem to contradict it.
         pairs = ((min(e, report.epsilon) if d >= report.delta else e, d) for e, d in report.epsilon_deltas)
-        return replace(report, epsilon_deltas=tuple(pairs))
+        return replace(report, epsilon_deltas=tuple(pairs), dp_event=event)
 
     @classmethod
     def from_dp_event(
@@ -74,7 +83,8 @@ class PrivacyReport:
         if math.isinf(epsilon):
             reason = f"This event has no finite epsilon at delta {readable(headline)}."
             raise InputError(reason, fix="Ask for a larger delta.", code="bad-delta")
-        return cls._from_profile(profile, (_tidy(epsilon), headline), deltas, rates, unit, adjacency, notes)
+        report = cls._from_profile(profile, (_tidy(epsilon), headline), deltas, rates, unit, adjacency, notes)
+        return replace(report, dp_event=event)
 
     @classmethod
     def _from_profile(

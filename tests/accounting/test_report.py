@@ -129,3 +129,12 @@ budget(scope="s", epsilon=5, delta=1e-5, accounting="gdp").charge(cost, label="q
 assert not {"scipy", "dp_accounting", "pandas", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_groups_of_dp_accounting_events():
+    gaussians = dp_accounting.SelfComposedDpEvent(dp_accounting.GaussianDpEvent(4.0), 4)
+    lifted = with_group_size(dp_accounting.ComposedDpEvent([dp_accounting.LaplaceDpEvent(10.0), gaussians]), 2)
+    assert lifted == compose(PureEvent(0.2), GaussianEvent(1))
+    assert PrivacyReport.from_dp_event(lifted).dp_event == lifted
+    with pytest.raises(UnsupportedEventError):
+        with_group_size(dp_accounting.PoissonSampledDpEvent(0.1, gaussians), 2)
