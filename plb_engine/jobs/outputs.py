@@ -3,7 +3,7 @@
 import glob
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from plb_engine.dataset.files import is_url
@@ -54,11 +54,23 @@ def staging(folder: Path) -> Iterator[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", suffix=".part", dir=folder) as name:
-            yield Path(name)
-            for file in sorted(path for path in Path(name).rglob("*") if path.is_file()):
-                target = folder / file.relative_to(name)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file.replace(target)
+            new, old = Path(name, "new"), Path(name, "old")
+            new.mkdir()
+            old.mkdir()
+            yield new
+            _move_all(new, folder, old)
     except OSError as error:
         fix = "Make room or choose another folder, then run it again."
         raise RunFailure(f"The results could not be written ({error.strerror}).", place=str(folder), fix=fix) from None
+
+
+def _move_all(new: Path, folder: Path, old: Path) -> None:
+    """If one move fails, the earlier run's files are put back."""
+    with ExitStack() as undo:
+        for position, file in enumerate(sorted(path for path in new.rglob("*") if path.is_file())):
+            target = folder / file.relative_to(new)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():
+                undo.callback(target.replace(old / str(position)).replace, target)
+            undo.callback(file.replace(target).unlink)
+        undo.pop_all()
