@@ -52,3 +52,18 @@ def run_totals(values: Ints, edges: Ints) -> Ints:
     running = np.zeros(len(values) + 1, np.int64)
     np.cumsum(values, out=running[1:])
     return np.diff(running.take(edges))
+
+
+def sort_with_positions(keys: Ints, positions: Ints) -> tuple[Ints, Ints]:
+    """Sort keys that are not negative, using up their array, and arrange their ascending positions alike."""
+    bits = int(positions[-1]).bit_length() if len(positions) else 0
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = np.argsort(keys)
+        return keys.take(order), positions.take(order)
+    # Sorting values with the position packed in is about twice as fast as argsort.
+    keys <<= bits
+    keys |= positions
+    keys.sort()
+    positions = keys & ((1 << bits) - 1)
+    keys >>= bits
+    return keys, positions

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import Cells, GridCells, Level, new_token
-from plb_engine.execution.grid import ONE, Ints, run_edges
+from plb_engine.execution.grid import ONE, Flags, Ints, add_up, run_edges
+from plb_engine.execution.keyed import add_by_key
 from plb_engine.execution.measures import length_histogram
-from plb_engine.execution.merging import add_by_key
 from plb_engine.execution.partition import Partition
 from plb_sql.query import Rows
 
@@ -51,12 +51,34 @@ def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> 
     Claim: one person's weights add up to at most the bound. Why: each of their n rows weighs min(ONE, bound // n).
     """
     frame, counts = _tallied(partition, tally)
+    weights = [pl.Series(weight_column(i), _weights(frame, counts, bound)) for i, bound in enumerate(bounds)]
+    return add_by_key([frame.with_columns(weights)])
+
+
+def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int, blocks: int) -> Ints:
+    """The same weights as [cell, block], where a row's one value is a whole number, in block `value >> shift`."""
+    frame, counts = _tallied(partition, tally)
+    totals = add_up(_block(frame, shift, blocks), _weights(frame, counts, bound), tally.cells.size * blocks)
+    return totals.reshape(-1, blocks)
+
+
+def total_in_blocks(partition: Partition, tally: Tally, bound: int, shift: int, is_wanted: Flags) -> pl.DataFrame:
+    """`total_weights` within some of those blocks."""
+    frame, counts = _tallied(partition, tally)
+    rows = np.flatnonzero(is_wanted.ravel().take(_block(frame, shift, is_wanted.shape[1])))
+    return add_by_key([frame[rows].with_columns(pl.Series(weight_column(), _weights(frame, counts, bound)[rows]))])
+
+
+def _weights(frame: pl.DataFrame, counts: Ints | None, bound: int) -> Ints:
     if counts is None:
-        totals = {weight_column(i): pl.len().cast(pl.Int64) * min(ONE, bound) for i, bound in enumerate(bounds)}
-        return frame.lazy().group_by(frame.columns).agg(**totals).collect(engine="in-memory")
-    weights = {weight_column(i): np.repeat(np.minimum(ONE, bound // counts), counts) for i, bound in enumerate(bounds)}
-    weighted = frame.with_columns(**weights).lazy()
-    return weighted.group_by(frame.columns).agg(pl.all().sum()).collect(engine="in-memory")
+        return np.full(frame.height, min(ONE, bound))
+    return np.repeat(np.minimum(ONE, bound // counts), counts)
+
+
+def _block(frame: pl.DataFrame, shift: int, blocks: int) -> Ints:
+    block: Ints = frame[CELL].to_numpy() * blocks
+    block += frame[value_column()].to_numpy() >> shift
+    return block
 
 
 def at_level(totals: pl.DataFrame, level: Level) -> pl.DataFrame:
@@ -76,11 +98,13 @@ def _tallied(partition: Partition, tally: Tally) -> tuple[pl.DataFrame, Ints | N
         frame = frame.with_columns(pl.Series(CELL, tally.cells.locate(people)))
         if people.edges is not None:
             frame = frame.with_columns(pl.Series(PERSON, people.person_of_rows()))
-        frame = frame.filter(pl.col("passes") & (pl.col(CELL) >= 0)).drop("passes")
+        passes = frame.drop_in_place("passes") & (frame[CELL] >= 0)
+        frame = frame if passes.all(ignore_nulls=False) else frame.filter(passes)
         if people.edges is None:
             return frame, None
         if tally.once_per_value:
             frame = frame.unique(maintain_order=True)
         return frame.drop(PERSON), np.diff(run_edges(frame[PERSON].to_numpy()))
 
-    return partition.remember("tally", tally.token, build)
+    is_read_twice = tally.rows.max_rows is None  # First to choose a bound.
+    return partition.remember("tally", tally.token, build) if is_read_twice else build()

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from plb_engine.execution.grid import Floats, Ints, run_edges, run_totals
+from plb_engine.execution.grid import Floats, Ints, run_edges, run_totals, sort_with_positions
 
 
 class Norm(IntEnum):
@@ -34,19 +34,9 @@ class Pairs:
         else:
             kept_cell = cell
         cell_bits, row_bits = cells.bit_length(), len(cell).bit_length()
-        key = (person << cell_bits) | kept_cell
-        if int(person.max(initial=0)).bit_length() + cell_bits + row_bits < 64:
-            # Sorting values with the row number packed in is about twice as fast as argsort.
-            key <<= row_bits
-            key |= rows
-            key.sort()
-            rows = key & ((1 << row_bits) - 1)
-            key >>= row_bits
-        else:
-            order = np.argsort(key)
-            key, rows = key[order], rows[order]
+        key, rows = sort_with_positions((person << cell_bits) | kept_cell, rows)
         row_edges = run_edges(key)
-        key = key[row_edges[:-1]]
+        key = key.take(row_edges[:-1])
         # These are kept between stages, so they are stored narrow.
         narrow = np.int32 if max(cell_bits, row_bits) < 32 else np.int64
         cell, person_edges = key & ((1 << cell_bits) - 1), run_edges(key >> cell_bits)

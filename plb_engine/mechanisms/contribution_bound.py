@@ -43,6 +43,7 @@ class Lengths:
 
         `uncorrected` is the part of the systematic loss that is assumed to stay in the answer.
         """
+        cells = max(cells, 1)
         # People spread over cells, so their lost vectors add up to less than the sum of their lengths.
         alignment = min(1.0, (1.6 if self.norm is Norm.L1 else 5.0) / math.sqrt(cells))
         systematic = (self.counts @ _EXCESS * alignment * uncorrected) ** 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,10 +10,10 @@ import numpy as np
 from plb_engine.execution.cells import Level
 from plb_engine.execution.grid import ONE, Floats, Ints
 from plb_engine.execution.runner import Data
-from plb_engine.execution.tallies import Tally, total_weights
+from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.contribution_bound import Loss
 from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.ranks import RANK_GRID, Ranks
+from plb_engine.mechanisms.ranks import RANK_GRID, CoarseRanks, share_of
 from plb_engine.mechanisms.row_weights import bound_weights
 from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.totals import fixed_sensitivity
@@ -21,6 +21,8 @@ from plb_engine.mechanisms.totals import fixed_sensitivity
 ESTIMATE_SHARE = Fraction(3, 4)
 _COUNT_SHARE = Fraction(1, 5)
 _MISS = 0.025
+_END_SURPRISE = 5
+"""An interval's end aims this many noise scales out. Where values are evenly dense, 3 would miss once in 40."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,18 @@ class NoisyQuantiles:
     """About how many rows an extreme quantile leaves beyond it."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Aim:
+    """One draw in every cell, as `Ranks.choices` takes it."""
+
+    targets: Ints
+    slope: int
+    cap: int
+    spend: Spend
+    outwards: int = 0
+    """-1 or 1 if that end of the grid counts as many times as there are points, so that doubt favours it."""
+
+
 def release_quantiles(
     data: Data,
     curator: Curator,
@@ -56,84 +70,110 @@ def release_quantiles(
     """The tally's value is a row's position among `points` grid points, and the quantiles ascend.
 
     Claim: this costs `spend`. Why: a person's weights add up to at most the bound in each level; each draw is an
-    exponential mechanism whose sensitivity `Ranks.choices` states; and the draws' shares add up to one.
+    exponential mechanism whose sensitivity `Ranks.choices` states; and the draws' shares add up to at most one.
     """
     each = Fraction(1, len(quantiles))
     # Lost rows move a quantile's rank by less than half their number.
     bounded = bound_weights(data, curator, tally, spend, 8 / float(spend.share(each).choice_epsilon))
-    ranks = Ranks.of(data.total(total_weights, tally, [bounded.length]), levels, points)
-    drawer = _Drawer(curator, ranks, bounded.length * len(levels))
+    coarse = CoarseRanks(data, tally, levels, points, bounded.length)
+    aiming = _Aiming(coarse.totals, points, bounded.length * len(levels), bounded.loss)
+
+    def draw(aims: Sequence[Sequence[_Aim]]) -> list[list[Ints]]:
+        ranks = coarse.refined([(aim.targets, aim.cap) for own in aims for aim in own])
+
+        def choose(aim: _Aim) -> Ints:
+            copies = points * (aim.outwards < 0), points * (aim.outwards > 0)
+            chosen = curator.choose(ranks.choices(aim.targets, aim.slope, aiming.weight, aim.cap, copies), aim.spend)
+            return np.clip(chosen - copies[0], 0, points - 1)
+
+        return [list(map(choose, own)) for own in aims]
+
     counting = bounded.left.share(_COUNT_SHARE)
     sensitivity = -(-bounded.length * fixed_sensitivity(1, len(levels), spend.family.norm) // ONE)
     if counting.multiplier * sensitivity * len(quantiles) < ONE / 200:
-        rows = np.round(curator.add_noise(ranks.totals, sensitivity, counting)[0] / ONE)
-        share = bounded.left.share((1 - _COUNT_SHARE) * each)
-        drawn = np.array([drawer.by_position(quantile, rows, bounded.loss, share) for quantile in quantiles])
+        # The noise is far below one row, so the very rows that SQL would take can be found, from noisy row counts.
+        rows = np.round(curator.add_noise(coarse.totals, sensitivity, counting)[0] / ONE)
+        share, places = bounded.left.share((1 - _COUNT_SHARE) * each), [_place(q, rows) for q in quantiles]
+        drawn = draw([aiming.at_rows(q.share, place, share) for q, place in zip(quantiles, places, strict=True)])
+        results = np.array([_between_rows(own, place, rows) for own, place in zip(drawn, places, strict=True)])
     else:
         share = bounded.left.share(each)
-        drawn = np.array([drawer.by_share(quantile.share, bounded.loss, share) for quantile in quantiles], np.float64)
-        drawn[:, 0] = np.sort(drawn[:, 0], axis=0)
-    values, lows, highs = drawn.transpose(1, 0, 2)
+        drawn = draw([aiming.at_share(quantile.share, share) for quantile in quantiles])
+        results = np.array([_with_ends(own, q.share, points) for own, q in zip(drawn, quantiles, strict=True)], float)
+        results[:, 0] = np.sort(results[:, 0], axis=0)
+    values, lows, highs = results.transpose(1, 0, 2)
     lows, highs = np.minimum(lows, values), np.maximum(highs, values)
-    trimmed = drawer.margin(share.share(ESTIMATE_SHARE)) / ONE / 2
+    trimmed = aiming.margin(share.share(ESTIMATE_SHARE)) / ONE / 2
     return NoisyQuantiles(values, lows, highs, bounded.length / ONE, bounded.loss, trimmed)
 
 
-class _Drawer:
-    def __init__(self, curator: Curator, ranks: Ranks, weight: int) -> None:
-        self.curator, self.ranks, self.weight = curator, ranks, weight
+def _place(quantile: Quantile, rows: Floats) -> Floats:
+    """The row that SQL takes, counted from 0; between two rows, it interpolates."""
+    last, share = np.maximum(rows - 1, 0), quantile.share
+    if quantile.interpolates:
+        return last * share.numerator / share.denominator
+    return np.clip(np.ceil(rows * share.numerator / share.denominator) - 1, 0, last)
 
-    def by_share(self, share: Fraction, loss: Loss, spend: Spend) -> tuple[Ints, Ints, Ints]:
-        """The estimate, and interval ends that aim far enough out to allow for their own noise and for lost rows."""
-        main, end = spend.share(ESTIMATE_SHARE), spend.share((1 - ESTIMATE_SHARE) / 2)
-        if share in (0, 1):
-            return self._extreme(share, main, spend.share(1 - ESTIMATE_SHARE))
-        return self._draw(share, 0, main), *self._ends(share, loss, end)
 
-    def by_position(self, quantile: Quantile, rows: Floats, loss: Loss, spend: Spend) -> tuple[Floats, Floats, Floats]:
-        """Where the noise is far below one row, find the very rows that SQL would, from the noisy row counts."""
-        quarter, last = spend.share(Fraction(1, 4)), np.maximum(rows - 1, 0)
-        if quantile.interpolates:
-            position = last * quantile.share.numerator / quantile.share.denominator
-        else:
-            position = np.clip(np.ceil(rows * quantile.share.numerator / quantile.share.denominator) - 1, 0, last)
-        before, after = (
-            self._draw(Fraction(0), (row * ONE).astype(np.int64) + ONE // 2, quarter)
-            for row in (np.floor(position), np.ceil(position))
-        )
-        value = np.where(rows > 0, before + (after - before) * (position % 1), np.nan)
-        if not loss.high:
-            return value, value, value
-        low, high = self._ends(quantile.share, loss, quarter)
-        return value, low.astype(np.float64), high.astype(np.float64)
+def _between_rows(drawn: list[Ints], place: Floats, rows: Floats) -> Sequence[Floats | Ints]:
+    before, after, *ends = drawn
+    value = np.where(rows > 0, before + (after - before) * (place % 1), np.nan)
+    return [value, *(ends or (value, value))]
 
-    def margin(self, spend: Spend, share: Fraction = Fraction(0)) -> int:
-        """A distance from its target that a draw passes with probability at most _MISS, whatever the data."""
-        width = 2 * float(max(share, 1 - share)) * self.weight
-        return min(math.ceil(math.log(self.ranks.points / _MISS) * width / float(spend.choice_epsilon)), 1 << 60)
 
-    def _ends(self, share: Fraction, loss: Loss, spend: Spend) -> tuple[Ints, Ints]:
-        lost = Fraction(loss.high / (1 + loss.high))
-        low, high = share * (1 - lost), share + (1 - share) * lost
-        return (
-            self._draw(low, -self.margin(spend, low) - ONE, spend),
-            self._draw(high, self.margin(spend, high) + ONE, spend),
-        )
+def _with_ends(drawn: list[Ints], share: Fraction, points: int) -> list[Ints]:
+    """An extreme may lie anywhere beyond its estimate, so its outer end is the grid's."""
+    if share in (0, 1):
+        return [*drawn[: 1 + int(share)], np.full_like(drawn[0], int(share) * (points - 1)), *drawn[1 + int(share) :]]
+    return drawn
 
-    def _extreme(self, share: Fraction, main: Spend, end: Spend) -> tuple[Ints, Ints, Ints]:
-        """Aim inside the data, as a draw at its very edge could land anywhere beyond it."""
+
+class _Aiming:
+    """Where draws aim. `weight` is the most that one unit adds to all the totals together."""
+
+    def __init__(self, totals: Ints, points: int, weight: int, loss: Loss) -> None:
+        self.totals, self.points, self.weight, self.loss = totals, points, weight, loss
+
+    def at_share(self, share: Fraction, spend: Spend) -> list[_Aim]:
+        """The estimate, and then the ends of its interval."""
+        main, ends = spend.share(ESTIMATE_SHARE), spend.share(1 - ESTIMATE_SHARE)
+        if share not in (0, 1):
+            return [self._aim(share, 0, main), *self._ends(share, ends.share(Fraction(1, 2)))]
+        # Aim inside the data, as a draw at its very edge could land anywhere beyond it.
         inwards = 1 if share == 0 else -1
-        value = self._draw(share, inwards * max(self.margin(main) // 2, ONE // 2), main, stops_at_middle=True)
-        inner = self._draw(share, inwards * (self.margin(end) + ONE // 2), end)
-        outer = np.full_like(inner, int(share) * (self.ranks.points - 1))
-        return (value, outer, inner) if share == 0 else (value, inner, outer)
+        return [
+            self._aim(share, inwards * max(self.margin(main) // 2, ONE // 2), main, stops_at_middle=True),
+            self._aim(share, inwards * (self.margin(ends) + ONE // 2), ends),
+        ]
 
-    def _draw(self, share: Fraction, offset: int | Ints, spend: Spend, *, stops_at_middle: bool = False) -> Ints:
+    def at_rows(self, share: Fraction, place: Floats, spend: Spend) -> list[_Aim]:
+        """The rows either side of a place, and the ends of an interval if bounding may have moved them."""
+        quarter = spend.share(Fraction(1, 4))
+        middles = ((row * ONE).astype(np.int64) + ONE // 2 for row in (np.floor(place), np.ceil(place)))
+        aims = [self._aim(Fraction(0), middle, quarter) for middle in middles]
+        return aims + self._ends(share, quarter) if self.loss.high else aims
+
+    def margin(self, spend: Spend) -> int:
+        """A distance from its target that a draw passes with probability at most _MISS, whatever the data."""
+        return self._distance(math.log(self.points / _MISS), spend, Fraction(0))
+
+    def _distance(self, surprise: float, spend: Spend, share: Fraction) -> int:
+        width = 2 * float(max(share, 1 - share)) * self.weight
+        return min(math.ceil(surprise * width / float(spend.choice_epsilon)), 1 << 60)
+
+    def _ends(self, share: Fraction, spend: Spend) -> list[_Aim]:
+        """They aim far enough out to allow for their own noise, and for lost rows that are mostly on one side."""
+        lost = Fraction(self.loss.high / (1 + self.loss.high))
+        low, high = share * (1 - lost), share + (1 - share) * lost
+        return [
+            replace(self._aim(end, side * (self._distance(_END_SURPRISE, spend, end) + ONE), spend), outwards=side)
+            for side, end in ((-1, low), (1, high))
+        ]
+
+    def _aim(self, share: Fraction, offset: int | Ints, spend: Spend, *, stops_at_middle: bool = False) -> _Aim:
         on_grid = round(share * RANK_GRID)
-        targets = self.ranks.share_of_totals(on_grid) + offset
-        slope = max(on_grid, RANK_GRID - on_grid)
+        targets = share_of(self.totals, on_grid) + offset
         if stops_at_middle:
-            nearer = np.minimum if share == 0 else np.maximum
-            targets = nearer(targets, self.ranks.totals // 2)
-        cap = min(math.ceil(120 * self.weight / spend.choice_epsilon), 1 << 61)
-        return self.curator.choose(self.ranks.choices(targets, slope, self.weight, cap), spend)
+            targets = (np.minimum if share == 0 else np.maximum)(targets, self.totals // 2)
+        cap = min(math.ceil(80 * self.weight / spend.choice_epsilon), 1 << 61)
+        return _Aim(targets, max(on_grid, RANK_GRID - on_grid), cap, spend)

@@ -7,13 +7,52 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import Level, stack_levels
-from plb_engine.execution.grid import Ints, run_edges, run_totals
-from plb_engine.execution.tallies import CELL, value_column, weight_column
+from plb_engine.execution.grid import Ints, run_edges, run_totals, sort_with_positions
+from plb_engine.execution.runner import Data
+from plb_engine.execution.tallies import CELL, Tally, total_blocks, total_in_blocks, value_column, weight_column
 from plb_engine.mechanisms.curator import Choices
 
 _RANK_BITS = 24
 RANK_GRID = 1 << _RANK_BITS
 """Quantiles are rounded to this many steps."""
+_MAX_BLOCKS = 1 << 16
+
+
+def share_of(totals: Ints, share: int) -> Ints:
+    """Exactly floor(total * share / RANK_GRID), without overflow."""
+    high, low = np.divmod(totals, RANK_GRID)
+    shares: Ints = high * share + ((low * share) >> _RANK_BITS)
+    return shares
+
+
+class CoarseRanks:
+    """Weights in blocks of grid points. Penalties are capped, so only the blocks near a target are needed in detail.
+
+    Which blocks those are depends on the data, but the penalties are the very ones that the whole grid would give.
+    """
+
+    def __init__(self, data: Data, tally: Tally, levels: Sequence[Level], points: int, bound: int) -> None:
+        self._data, self._tally, self._levels, self._points, self._bound = data, tally, levels, points, bound
+        self._shift = ((points - 1) // max(_MAX_BLOCKS // max(tally.cells.size, 1), 1)).bit_length()
+        blocks = ((points - 1) >> self._shift) + 1
+        self._base = data.total(total_blocks, tally, bound, self._shift, blocks)
+        self._cell = stack_levels(levels, np.arange(tally.cells.size))
+        self._weights = np.zeros((sum(level.size for level in levels), blocks), np.int64)
+        np.add.at(self._weights, self._cell, np.tile(self._base, (len(levels), 1)))
+        self.totals: Ints = self._weights.sum(axis=1)
+
+    def refined(self, aims: Sequence[tuple[Ints, int]]) -> "Ranks":
+        """Ranks that are exact within each cap of its targets. A farther block is lumped at its first point."""
+        upto = np.cumsum(self._weights, axis=1)
+        is_near = np.zeros(upto.shape, np.bool_)
+        for targets, cap in aims:
+            nearest = np.clip(targets, 0, self.totals)[:, None]
+            is_near |= (upto - self._weights <= nearest + cap) & (upto >= nearest - cap)
+        is_near = is_near[self._cell].reshape(len(self._levels), *self._base.shape).any(axis=0)
+        near = self._data.total(total_in_blocks, self._tally, self._bound, self._shift, is_near)
+        cell, block = np.nonzero(~is_near & (self._base > 0))
+        lumps = {value_column(): block << self._shift, CELL: cell, weight_column(): self._base[cell, block]}
+        return Ranks.of(pl.concat([near, pl.DataFrame(lumps, schema=near.schema)]), self._levels, self._points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +67,12 @@ class Ranks:
 
     @classmethod
     def of(cls, tally: pl.DataFrame, levels: Sequence[Level], points: int) -> "Ranks":
-        cell = stack_levels(levels, tally[CELL].to_numpy())
+        cell = stack_levels(levels, tally[CELL].to_numpy()).astype(np.int64)
         place = cell * points + np.tile(tally[value_column()].to_numpy(), len(levels))
-        order = np.argsort(place)
-        runs = run_edges(place[order])
-        weights = run_totals(np.tile(tally[weight_column()].to_numpy(), len(levels))[order], runs)
-        place = place[order[runs[:-1]]]
+        place, order = sort_with_positions(place, np.arange(len(place)))
+        runs = run_edges(place)
+        weights = run_totals(np.tile(tally[weight_column()].to_numpy(), len(levels)).take(order), runs)
+        place = place.take(runs[:-1])
         edges = np.searchsorted(place, np.arange(sum(level.size for level in levels) + 1) * points)
         return cls(points, place % points, edges, np.append(0, np.cumsum(weights)))
 
@@ -41,17 +80,12 @@ class Ranks:
     def totals(self) -> Ints:
         return np.diff(self.before[self.edges])
 
-    def share_of_totals(self, share: int) -> Ints:
-        """Exactly floor(total * share / RANK_GRID), without overflow."""
-        high, low = np.divmod(self.totals, RANK_GRID)
-        shares: Ints = high * share + ((low * share) >> _RANK_BITS)
-        return shares
-
-    def choices(self, targets: Ints, slope: int, weight: int, cap: int) -> Choices:
+    def choices(self, targets: Ints, slope: int, weight: int, cap: int, copies: tuple[int, int] = (0, 0)) -> Choices:
         """A point's penalty is how far the target lies outside [weight below it, weight up to it], up to `cap`.
 
         The first point has no lower end and the last no upper end, so some point always has no penalty, and a
         value that many rows share beats its neighbours. The cap lets all the far points be two runs.
+        `copies` are extra candidates that stand for the first and the last point.
 
         Claim: if a weight w moves each target by between (1 - s) * w and s * w, give or take one, with
         s = slope / RANK_GRID, then each penalty moves by at most s * w + 1. Why: a rank moves by 0 to w.
@@ -74,6 +108,8 @@ class Ranks:
         run_stops = np.stack([point, np.minimum(point + 1, self.points)], axis=1)
         over, under = np.stack([below, below], axis=1), -np.stack([below, upto], axis=1)
         penalties, lengths = self._with_open_ends(run_starts.ravel(), run_stops.ravel(), over.ravel(), under.ravel())
+        lengths[0::3] *= 1 + copies[0]
+        lengths[2::3] *= 1 + copies[1]
         sensitivity = 2 * (-(-slope * weight // RANK_GRID) + min(cells, weight))
         return Choices(np.minimum(penalties, cap), lengths, starts * 6, sensitivity)
 

@@ -31,7 +31,7 @@ class NoisyGroup:
 
 
 def bound_share(cells: int) -> Fraction:
-    """The part of a budget that goes to choosing a bound. With few cells the best one lies far out, and is hard to see."""
+    """The share that goes to choosing a bound. With few cells the best one lies far out, and is hard to see."""
     return Fraction(3, 20) if cells <= 20 else Fraction(1, 10)
 
 

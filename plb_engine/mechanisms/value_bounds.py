@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import ONE, Floats, add_up, log_edges
+from plb_engine.execution.grid import ONE, Floats, log_edges
 from plb_engine.execution.runner import Data
-from plb_engine.execution.tallies import Tally, total_weights, value_column, weight_column
+from plb_engine.execution.tallies import Tally, total_blocks
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.tail_model import plausible_counts
@@ -48,8 +48,8 @@ def find_bounds(data: Data, curator: Curator, rows: Rows, value: pl.Expr, spend:
     """Claim: this costs `spend`. Why: a person's rows share a weight of ONE, and each row is in one bin."""
     size = pl.lit(pl.Series(_EDGES[:-1])).search_sorted(value.abs(), side="left").cast(pl.Int64)
     place = pl.when(value == 0).then(2 * len(_EDGES)).when(value < 0).then(size).otherwise(size + len(_EDGES))
-    tally = data.total(total_weights, Tally(rows, (place.cast(pl.Int64),), value.is_not_null()), [ONE])
-    exact = add_up(tally[value_column()].to_numpy(), tally[weight_column()].to_numpy(), 2 * len(_EDGES) + 1)
+    tally = Tally(rows, (place.cast(pl.Int64),), value.is_not_null())
+    (exact,) = data.total(total_blocks, tally, ONE, 0, 2 * len(_EDGES) + 1)
     noisy, deviation = curator.add_noise(exact, ONE, spend)
     # Weights are fractions of a person, and slight noise lets even small fractions show.
     unit = min(ONE, 10 * deviation)

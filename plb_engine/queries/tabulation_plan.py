@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from plb_engine.errors import InputError
 from plb_engine.execution.cells import GridCells
-from plb_engine.mechanisms.key_selection import plan_rounds
+from plb_engine.execution.grid import ONE
 from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.parts import Step
 from plb_engine.queries.distinct import People, Values
@@ -87,8 +87,8 @@ class TabulationPlan:
         return ", ".join(dict.fromkeys(served)) or "group sizes"
 
     def _selection_error(self, spend: Spend) -> float:
-        people = plan_rounds(spend, self.shape.rows.max_rows)[-1].people_needed
-        return people * (self.shape.spread if spend.family is Family.LAPLACE else 1)
+        cutoff = spend.noise(ONE).cutoff(spend.threshold_delta)
+        return max(cutoff, 1) * (self.shape.spread if spend.family is Family.LAPLACE else 1)
 
     def _measurements(self, aggregates: list[Aggregate], asked: set[Hashable]) -> list[Measurement]:
         if self.unit_count and aggregate_id(self.unit_count) not in asked:
