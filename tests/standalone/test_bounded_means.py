@@ -83,6 +83,7 @@ def test_bad_requests_spend_nothing():
         lambda: BoundedMeanQuery("a", [1], 1, 1),
         lambda: BoundedMeanQuery(" ", [1], 0, 1),
         lambda: release_bounded_mean(QUERY, epsilon=math.inf, budget=account),
+        lambda: release_bounded_mean(QUERY, epsilon=1, seed="x", budget=account),
         lambda: release_bounded_means([QUERY, QUERY], epsilon_total=1, budget=account),
         lambda: release_bounded_means([QUERY, OTHER], epsilon_total=1, weights=[1], budget=account),
         lambda: release_bounded_means([QUERY, OTHER], epsilon_total=1, weights=[1, 0], budget=account),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -175,7 +176,9 @@ def _shares(
 
 
 def _draws(seed: int | None) -> Draws:
-    return Draws(noise_source(seed=seed))
+    if not isinstance(seed, Integral | None):
+        raise InputError("seed must be a whole number.", fix="Leave it out for a private result.", code="bad-seed")
+    return Draws(noise_source(seed=None if seed is None else int(seed)))
 
 
 def _report(cost: Cost, draws: Draws) -> PrivacyReport:
