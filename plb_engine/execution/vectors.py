@@ -79,9 +79,8 @@ def lengths(parts: Sequence[Ints], person_edges: Ints, norm: Norm) -> Ints:
 
 
 def _ceil_sqrt(squares: Ints) -> Ints:
-    root: Ints = np.sqrt(squares).astype(np.int64)  # At most one short, or already enough.
-    root += root * root < squares
-    return root
+    root = np.sqrt(squares).astype(np.int64)  # At most one short, or already enough.
+    return np.where(root * root < squares, root + 1, root)
 
 
 def scale_factors(length: Ints, bound: int) -> Floats:

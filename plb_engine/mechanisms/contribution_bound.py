@@ -55,7 +55,7 @@ class Lengths:
 
     def loss(self, edge: int) -> Loss:
         ratio = self.counts @ _EXCESS[:, edge] / np.maximum(self.counts @ _KEPT[:, edge], _EDGES[edge])
-        return Loss(*map(float, np.quantile(ratio, [0.5, 0.95])))
+        return Loss(*map(float, np.quantile(ratio, [0.5, 0.9])))
 
     def kept(self, edge: int) -> float:
         """The sum of the bounded lengths, in rows."""

@@ -37,7 +37,7 @@ class Encoding:
     """The part that counts rows in which a variable is NULL."""
 
 
-def encode_for_known_rows(
+def encode_together(
     variables: Sequence[Variable], powers: set[Powers], passes: pl.Expr | None, *, counts_absent: bool
 ) -> Encoding:
     """One group whose parts add up to ONE in every row, so that one measurement gives the count and all the sums.

@@ -1,6 +1,5 @@
 """Counts, sums, means, variances and regressions, as formulas over sums of powers."""
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -45,7 +44,7 @@ class _Moments:
         """The sum of the product of these variables' u."""
         weights = self.encoding.sums[tuple(axes.count(axis) for axis in range(self.variables))]
         terms = [weight * part for weight, part in zip(weights, self.parts, strict=True) if weight]
-        return functools.reduce(np.add, terms)
+        return sum(terms[1:], terms[0])
 
     def rows(self, at_least: int = 1) -> Floats:
         count = self.sum()

@@ -11,7 +11,7 @@ from plb_engine.execution.measures import Measure
 from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
-from plb_engine.queries.encodings import Encoding, Powers, encode_for_known_rows, encode_separately
+from plb_engine.queries.encodings import Encoding, Powers, encode_separately, encode_together
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import (
@@ -43,6 +43,10 @@ class Block:
     @property
     def has_count(self) -> bool:
         return (0,) * len(self.arguments) in self.powers
+
+    def is_one_group(self, shape: Shape) -> bool:
+        """Where bounds adapt, a sum gains from one of its own; higher powers, which live in the tails, do not."""
+        return shape.rows.max_rows is not None or any(sum(power) > 1 for power in self.powers)
 
     def is_same_rows(self, count: Aggregate) -> bool:
         return subject_id(count)[0] == (self.filter and self.filter.identity)
@@ -83,8 +87,7 @@ class Sums(Measurement):
 
     @property
     def size(self) -> Fraction:
-        is_fixed = self.shape.rows.max_rows is not None
-        return Fraction(sum(1 if is_fixed else len(block.powers) for block in self.blocks))
+        return Fraction(sum(1 if block.is_one_group(self.shape) else len(block.powers) for block in self.blocks))
 
     @property
     def shows_occupancy(self) -> bool:
@@ -100,9 +103,8 @@ class Sums(Measurement):
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         max_rows = self.shape.rows.max_rows
-        encode = encode_separately if max_rows is None else encode_for_known_rows
         encodings = [
-            encode(
+            (encode_together if block.is_one_group(self.shape) else encode_separately)(
                 [setting.variable(argument) for argument in block.arguments],
                 block.powers,
                 None if block.filter is None else block.filter.expr,

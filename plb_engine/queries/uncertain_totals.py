@@ -49,8 +49,8 @@ def uncertain_totals(
 
 def _correction(noisy: NoisyGroup) -> float:
     """Give back the measured loss in proportion, as far as that enlarges signal and not just noise."""
-    power = float(np.sum(noisy.values[0] ** 2))
-    signal = 1 - noisy.values.shape[1] * noisy.deviation**2 / power if power else 0.0
+    power = float(np.sum(noisy.values.sum(axis=0) ** 2))
+    signal = 1 - noisy.values.size * noisy.deviation**2 / power if power else 0.0
     return max(1.0, signal * (1 + noisy.loss.estimate))
 
 
