@@ -32,6 +32,22 @@ _SPARE_NODES = 10_000  # sqlglot backtracks, and on some nestings would take exp
 _SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
 
 
+class _Parser(DuckDB.parser_class):  # type: ignore[misc, name-defined]
+    """DuckDB takes conditions, such as `age > 30`, as the keys of ROLLUP, CUBE and GROUPING SETS; sqlglot does not."""
+
+    def _parse_cube_or_rollup(self, with_prefix: bool = False) -> exp.Expr | None:
+        if not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
+            return None
+        kind = exp.Cube if self._prev.token_type is TokenType.CUBE else exp.Rollup
+        keys = [] if with_prefix else self._parse_wrapped_csv(self._parse_disjunction)
+        grouping: exp.Expr = self.expression(kind(expressions=keys))
+        return grouping
+
+    def _parse_grouping_set(self) -> exp.Expr | None:
+        keys: exp.Expr | None = self._parse_grouping_sets() or self._parse_cube_or_rollup() or self._parse_disjunction()
+        return keys
+
+
 @dataclass(frozen=True, eq=False)
 class Parsed:
     sql: str
@@ -81,7 +97,7 @@ def parse(sql: str, origin: str) -> Parsed:
     _check_shape(tokens, whole)
     try:
         with quiet_sqlglot():
-            tree = DuckDB().parser(max_nodes=_SPARE_NODES + 4 * len(tokens)).parse(tokens, sql)[0]
+            tree = _Parser(dialect=DuckDB(), max_nodes=_SPARE_NODES + 4 * len(tokens)).parse(tokens, sql)[0]
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError) or str(error).startswith("Maximum number of AST nodes"):
             raise too_deep(whole) from None
