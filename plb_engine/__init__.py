@@ -4,6 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from plb_engine.accounting.events import GaussianEvent as GaussianEvent
+    from plb_engine.accounting.events import PureEvent as PureEvent
+    from plb_engine.accounting.events import UnsupportedEventError as UnsupportedEventError
+    from plb_engine.accounting.events import to_dp_accounting as to_dp_accounting
+    from plb_engine.accounting.events import with_group_size as with_group_size
+    from plb_engine.accounting.mechanism import Mechanism as Mechanism
     from plb_engine.accounting.report import PrivacyReport as PrivacyReport
     from plb_engine.api import Dataset as Dataset
     from plb_engine.errors import BudgetExhausted as BudgetExhausted
@@ -13,6 +19,24 @@ if TYPE_CHECKING:
     from plb_engine.ledger.budgets import PrivacyBudget as PrivacyBudget
     from plb_engine.ledger.budgets import budget as budget
     from plb_engine.ledger.ledger import Ledger as Ledger
+    from plb_engine.mechanisms.standalone.additive import DiscreteLaplaceConfig as DiscreteLaplaceConfig
+    from plb_engine.mechanisms.standalone.additive import GaussianConfig as GaussianConfig
+    from plb_engine.mechanisms.standalone.base import MechanismConfig as MechanismConfig
+    from plb_engine.mechanisms.standalone.base import calibrate as calibrate
+    from plb_engine.mechanisms.standalone.bounded_mean import BoundedMeanQuery as BoundedMeanQuery
+    from plb_engine.mechanisms.standalone.bounded_mean import release_bounded_mean as release_bounded_mean
+    from plb_engine.mechanisms.standalone.bounded_mean import release_bounded_means as release_bounded_means
+    from plb_engine.mechanisms.standalone.by_type import mechanism as mechanism
+    from plb_engine.mechanisms.standalone.config_files import from_yaml as from_yaml
+    from plb_engine.mechanisms.standalone.config_files import to_yaml as to_yaml
+    from plb_engine.mechanisms.standalone.exponential import ExponentialConfig as ExponentialConfig
+    from plb_engine.mechanisms.standalone.exponential import TopKConfig as TopKConfig
+    from plb_engine.mechanisms.standalone.opendp_mean import OpenDPBoundedMean as OpenDPBoundedMean
+    from plb_engine.mechanisms.standalone.row_totals import CountConfig as CountConfig
+    from plb_engine.mechanisms.standalone.row_totals import HistogramConfig as HistogramConfig
+    from plb_engine.mechanisms.standalone.row_totals import SumConfig as SumConfig
+    from plb_engine.mechanisms.standalone.snapping import LaplaceConfig as LaplaceConfig
+    from plb_engine.mechanisms.standalone.sparse_vector import SparseVectorConfig as SparseVectorConfig
     from plb_engine.result import Result as Result
 
 __version__ = "0.1.0"
@@ -29,6 +53,30 @@ _MODULES = {
     "Result": "result",
     "RunFailure": "errors",
     "budget": "ledger.budgets",
+    "GaussianEvent": "accounting.events",
+    "PureEvent": "accounting.events",
+    "UnsupportedEventError": "accounting.events",
+    "to_dp_accounting": "accounting.events",
+    "with_group_size": "accounting.events",
+    "Mechanism": "accounting.mechanism",
+    "DiscreteLaplaceConfig": "mechanisms.standalone.additive",
+    "GaussianConfig": "mechanisms.standalone.additive",
+    "MechanismConfig": "mechanisms.standalone.base",
+    "calibrate": "mechanisms.standalone.base",
+    "BoundedMeanQuery": "mechanisms.standalone.bounded_mean",
+    "release_bounded_mean": "mechanisms.standalone.bounded_mean",
+    "release_bounded_means": "mechanisms.standalone.bounded_mean",
+    "mechanism": "mechanisms.standalone.by_type",
+    "from_yaml": "mechanisms.standalone.config_files",
+    "to_yaml": "mechanisms.standalone.config_files",
+    "ExponentialConfig": "mechanisms.standalone.exponential",
+    "TopKConfig": "mechanisms.standalone.exponential",
+    "OpenDPBoundedMean": "mechanisms.standalone.opendp_mean",
+    "CountConfig": "mechanisms.standalone.row_totals",
+    "HistogramConfig": "mechanisms.standalone.row_totals",
+    "SumConfig": "mechanisms.standalone.row_totals",
+    "LaplaceConfig": "mechanisms.standalone.snapping",
+    "SparseVectorConfig": "mechanisms.standalone.sparse_vector",
 }
 __all__ = list(_MODULES)
 

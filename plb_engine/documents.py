@@ -161,8 +161,11 @@ class Node:
 
 def read_document(path: str | Path) -> Node:
     """Read a YAML or JSON file."""
-    origin = str(path)
-    return _Builder(origin, _parse(read_text(path), origin)).document()
+    return parse_document(read_text(path), str(path))
+
+
+def parse_document(text: str, origin: str) -> Node:
+    return _Builder(origin, _parse(text, origin)).document()
 
 
 def _parse(text: str, origin: str) -> Iterator[Any]:

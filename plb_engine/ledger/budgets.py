@@ -11,6 +11,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.exact import Number, positive, printed_rounded_up, probability
 from plb_engine.accounting.filters import Balance, Limit, Usage
 from plb_engine.accounting.mechanism import Mechanism
+from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import InputError, PlbError
 from plb_engine.ledger.accounts import Account, Scope, cost_from_json
 from plb_engine.ledger.ledger import Ledger
@@ -27,13 +28,14 @@ class Consumed(TypedDict):
     value: Any
     cost: Amount
     remaining: Amount
+    privacy: PrivacyReport
 
 
 class Budget(ABC):
     """Safe to share between threads. The first release fixes the adjacency, as costs under two do not add up."""
 
-    def __init__(self, limit: Limit) -> None:
-        self.limit = limit
+    def __init__(self, limit: Limit, unit: str | None = None) -> None:
+        self.limit, self._unit = limit, unit
 
     @abstractmethod
     def charge(self, cost: Cost, *, label: str, adjacency: str | None = None) -> Balance:
@@ -51,7 +53,7 @@ class Budget(ABC):
         """The balance, and the labelled charges behind it."""
 
     def consume(self, mechanism: Mechanism, value: Any, *, label: str = "") -> Consumed:
-        """Charge, then run the mechanism. The charge stands even if the mechanism fails."""
+        """Check the value, charge, then run the mechanism. The charge stands even if the mechanism fails."""
         if not isinstance(mechanism, Mechanism):
             fix = "Make one with plb_engine.mechanism(...)."
             raise InputError(f"A {type(mechanism).__name__} is not a mechanism.", fix=fix, code="bad-mechanism")
@@ -59,13 +61,22 @@ class Budget(ABC):
         if cost.delta and not self.limit.delta:
             fix = "Give the budget a delta, or use a pure mechanism such as Laplace."
             raise InputError("This mechanism needs a delta, and the budget has none.", fix=fix, code="bad-delta")
+        self._require_unit(mechanism.unit)
+        run, privacy = mechanism.prepare(value), mechanism.privacy
         balance = self.charge(cost, label=label or type(mechanism).__name__, adjacency=mechanism.adjacency)
         try:
-            noisy = mechanism(value)
+            noisy = run()
         except PlbError as error:
             error.spent = True
             raise
-        return Consumed(value=noisy, cost=_stated(cost), remaining=_side(balance, "remaining"))
+        return Consumed(value=noisy, cost=_stated(cost), remaining=_side(balance, "remaining"), privacy=privacy)
+
+    def _require_unit(self, unit: str | None) -> None:
+        """Costs for single rows and for whole people do not add up."""
+        self._unit = self._unit or unit
+        if unit not in (None, self._unit):
+            reason = f"This budget protects the unit {self._unit!r}, not {unit!r}."
+            raise InputError(reason, fix="Give the budget and the config the same `unit`.", code="scope-mismatch")
 
     def spend(self, *, label: str, epsilon: Number, delta: Number = 0) -> None:
         """Charge for an (epsilon, delta)-DP release that was made some other way."""
@@ -79,13 +90,25 @@ class Budget(ABC):
     def remaining(self) -> Amount:
         return _side(self.balance(), "remaining")
 
+    @property
+    def epsilon_limit(self) -> float:
+        return float(self.limit.epsilon)
+
+    @property
+    def delta_limit(self) -> float:
+        return float(self.limit.delta)
+
+    @property
+    def spends(self) -> list[dict[str, Any]]:
+        return list(self.as_dict()["spends"])
+
     def as_dict(self) -> dict[str, Any]:
         balance, charges = self._statement()
         return {
             "composition": _COMPOSITIONS[self.limit.accounting],
             "accounting": self.limit.accounting,
-            "epsilon_limit": float(self.limit.epsilon),
-            "delta_limit": float(self.limit.delta),
+            "epsilon_limit": self.epsilon_limit,
+            "delta_limit": self.delta_limit,
             **balance.as_dict(),
             "spends": [{"label": label, **_stated(cost)} for label, cost in charges],
         }
@@ -139,7 +162,7 @@ class DurableBudget(Budget):
     """A scope in a ledger, shared by every process that names it."""
 
     def __init__(self, ledger: Ledger, scope: Scope) -> None:
-        super().__init__(scope.limit)
+        super().__init__(scope.limit, scope.unit)
         self.ledger = ledger
         self._scope = self._as_stored(scope)
 

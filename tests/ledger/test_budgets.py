@@ -44,7 +44,8 @@ def fail():
 def test_the_charge_comes_first_and_stays(make):
     account = make(1)
     half = {"epsilon": 0.5, "delta": 0}
-    assert account.consume(Calling(), account.spent) == {"value": half, "cost": half, "remaining": half}
+    expected = {"value": half, "cost": half, "remaining": half, "privacy": Calling().privacy}
+    assert account.consume(Calling(), account.spent) == expected
     with pytest.raises(InputError, match="The budget was spent"):
         account.consume(Calling(), fail)
     with pytest.raises(BudgetExhausted):

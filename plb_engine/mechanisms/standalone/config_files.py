@@ -10,7 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from plb_engine.documents import Node, _Builder, _parse, read_document
+from plb_engine.documents import Node, parse_document, read_document
 from plb_engine.errors import InputError
 from plb_engine.mechanisms.standalone.base import MechanismConfig
 from plb_engine.output_files import write_text
@@ -36,7 +36,7 @@ def from_yaml(text_or_path: str | Path) -> MechanismConfig:
     for module in _BUILT_IN:
         import_module(module)
     if isinstance(text_or_path, str) and ("\n" in text_or_path or ": " in text_or_path):
-        return _config(_Builder("config", _parse(text_or_path, "config")).document())
+        return _config(parse_document(text_or_path, "config"))
     return _config(read_document(text_or_path))
 
 
