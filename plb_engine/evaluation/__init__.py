@@ -1,0 +1,1 @@
+"""Model metrics, comparisons and membership attacks: exact and local, or differentially private."""

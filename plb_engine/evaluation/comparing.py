@@ -1,0 +1,145 @@
+"""Compare two models' prediction tables, write the local reports, and put the artifact to the gate."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from plb_engine.dataset.loading import load_dataset
+from plb_engine.dataset.spec import CsvOptions
+from plb_engine.documents import Node
+from plb_engine.errors import InputError
+from plb_engine.evaluation.checking import load_pair
+from plb_engine.evaluation.config import PrivateMode
+from plb_engine.evaluation.exact import source_files
+from plb_engine.evaluation.findings import EXACT_MECHANISM, Json
+from plb_engine.evaluation.outcome import Outcome, check_outputs
+from plb_engine.evaluation.paired import Question, compare_exactly
+from plb_engine.evaluation.private.paired import plan_comparison, private_comparison
+from plb_engine.evaluation.private.releasing import (
+    history_of,
+    protected_files,
+    release_notes,
+    release_unless_doomed,
+    release_warnings,
+)
+from plb_engine.evaluation.resampling import Bootstrap
+from plb_engine.evaluation.summary import as_markdown
+from plb_engine.evaluation.table_settings import TableSettings
+from plb_engine.evaluation.tasks import Task
+from plb_engine.jobs.options import RunArguments, RunOptions
+from plb_engine.jobs.releasing import after_release
+from plb_engine.ledger.ledger import Ledger
+from plb_engine.output_files import write_text
+from plb_engine.release import receipts
+from plb_engine.release.policy import load_policy
+from plb_engine.release.publishing import History, publish, release_files, withdraw
+
+
+def compare(
+    a: str | Path,
+    b: str | Path,
+    *,
+    target: str = "target",
+    prediction_columns: Sequence[str] = ("prediction",),
+    task_type: str | None = None,
+    class_labels: Sequence[str] = (),
+    sample_id_column: str = "sample_id",
+    unit: str | None = None,
+    slice_columns: Sequence[str] = (),
+    slices: Mapping[str, str] | None = None,
+    decimal: str | None = None,
+    metric: str | None = None,
+    confidence_level: float = 0.95,
+    resamples: int = 1000,
+    permutations: int = 1000,
+    resampling_seed: int = 13,
+    min_samples: int = 20,
+    practical_threshold: float = 0.0,
+    noninferiority_margin: float | None = None,
+    min_slice_size: int = 5,
+    include_slice_uncertainty: bool = False,
+    model_a_name: str | None = None,
+    model_b_name: str | None = None,
+    dataset: str | Path | None = None,
+    epsilon: float | str | None = None,
+    delta: float | str | None = None,
+    release_policy: str | Path | None = None,
+    signing_secret: str | None = None,
+    report: str | Path = "reports/model_comparison.md",
+    json_report: str | Path = "reports/model_comparison.json",
+    **options: Unpack[RunArguments],
+) -> Outcome:
+    """The options of `plb compare`. With `dataset` and `epsilon` it is private, and `options` apply."""
+    table = TableSettings(
+        target,
+        tuple(prediction_columns),
+        None if task_type is None else Task(Node.of(task_type, "", "task type").choice(tuple(Task))),
+        tuple(map(str, class_labels)),
+        sample_id_column,
+        requires_id=True,
+        unit=unit,
+        slice_columns=tuple(slice_columns),
+        slice_expressions=slices or {},
+        csv=CsvOptions(decimal=decimal and Node.of(decimal, "", "decimal").choice((".", ","))),
+    )
+    bootstrap = Bootstrap(confidence_level, resamples, resampling_seed, min_samples)
+    margins = practical_threshold, noninferiority_margin
+    question = Question(metric, bootstrap, permutations, *margins, min_slice_size, include_slice_uncertainty)
+    if (dataset is None) != (epsilon is None) or (delta is not None and dataset is None):
+        raise InputError("A private comparison needs both --dataset and --epsilon.", fix="Give both, or neither.")
+    mode = None if dataset is None or epsilon is None else PrivateMode(Path(dataset), epsilon, delta)
+    comparison = _Comparison((Path(a), Path(b)), table, question, mode, Path(report), Path(json_report))
+    names = model_a_name or Path(a).stem, model_b_name or Path(b).stem
+    return comparison.run(names, release_policy, receipts.signing_secret(signing_secret), RunOptions(**options))
+
+
+@dataclass(frozen=True, eq=False)
+class _Comparison:
+    tables: tuple[Path, Path]
+    settings: TableSettings
+    question: Question
+    mode: PrivateMode | None
+    markdown: Path
+    artifact: Path
+
+    def run(
+        self, names: tuple[str, str], policy_file: str | Path | None, secret: str | None, options: RunOptions
+    ) -> Outcome:
+        spec = load_dataset(self.mode.dataset) if self.mode else None
+        files = [self.markdown, *release_files(self.artifact)]
+        inputs = [*source_files(self.tables[0]), *source_files(self.tables[1]), Path(policy_file or self.tables[0])]
+        check_outputs(files, [*inputs, *(protected_files(spec) if spec else [])])
+        withdraw(self.artifact)
+        policy, made = load_policy(policy_file), None
+        if spec is None or self.mode is None:
+            found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
+            found["privacy"] = {"mechanism": EXACT_MECHANISM}
+        else:
+            plan, sql = plan_comparison(spec, self.tables, self.settings, self.question, self.mode)
+            made = release_unless_doomed(plan, options, policy, self.artifact, has_audit=False)
+            found = private_comparison(made, sql, self.settings, self.question)
+        local = {
+            "sharing": "local_only",
+            "paths": {"model_a": str(self.tables[0]), "model_b": str(self.tables[1])},
+            "release_evidence": {"gates": {}, "audit": None},
+            "notes": release_notes(made) if made else [],
+            "warnings": release_warnings(made) if made else [],
+        }
+        with after_release(is_repeat=made.is_repeat) if made else nullcontext():
+            receipt = receipts.local_receipt(receipts.COMPARISON, self._described(found, names), local, secret=secret)
+            write_text(self.markdown, as_markdown(receipt))
+            history = history_of(spec) if spec else History(Ledger.default())
+            decision = publish(receipt, policy, self.artifact, history, secret=secret)
+        return Outcome(receipt, decision, [file for file in files if file.exists()])
+
+    def _described(self, found: Json, names: tuple[str, str]) -> Json:
+        return {
+            "comparison_schema": "paired-comparison/v1",
+            "sample_id_column": self.settings.sample_id,
+            "target_column": self.settings.target,
+            "alignment": {"method": "sample_id", "status": "matched_rows_only" if self.mode else "exact_match"},
+            **found,
+            **{key: {"name": name, **found[key]} for key, name in zip(("model_a", "model_b"), names, strict=True)},
+        }

@@ -1,0 +1,166 @@
+"""Exact metrics of weighted rows. Rows are sorted once, so that a resample is only a new set of weights."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
+from plb_engine.execution.grid import Flags, Floats, Ints, run_edges
+
+Metrics = dict[str, float]
+_Family = Callable[[Ints], Metrics]
+_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+
+
+class Scorer:
+    """The named metrics, as scikit-learn defines them. An undefined one is NaN.
+
+    A class is its position among the labels. `prediction` has one column, or one for each class.
+    """
+
+    def __init__(self, task: Task, target: NDArray[Any], prediction: Floats, names: Sequence[str]) -> None:
+        self.names, self.rows = names, len(target)
+        builders = dict.fromkeys(_FAMILIES[name] for name in names)
+        self._families = [build(target, prediction) for build in builders]
+        self._is_constant = task is Task.REGRESSION and target.min() == target.max()
+        self._is_perfect = self._is_constant and bool(np.all(target == prediction[:, 0]))
+
+    def __call__(self, weights: Ints) -> list[float]:
+        found = {name: value for family in self._families for name, value in family(weights).items()}
+        return [found[name] for name in self.names]
+
+    def point(self) -> Metrics:
+        metrics = dict(zip(self.names, self(np.ones(self.rows, np.int64)), strict=True))
+        if self._is_constant and "r2" in metrics:
+            metrics["r2"] = float(self._is_perfect)
+        return metrics
+
+
+def confusion_metrics(confusion: Floats) -> dict[str, Floats]:
+    """From counts as [..., true class, predicted class]. An F1 of 0/0 is 0."""
+    hits, support = np.diagonal(confusion, axis1=-2, axis2=-1), confusion.sum(axis=-1)
+    both = support + confusion.sum(axis=-2)
+    f1 = 2 * hits / np.where(both > 0, both, np.inf)
+    total = np.where(support.sum(axis=-1) > 0, support.sum(axis=-1), np.nan)
+    return {
+        "accuracy": hits.sum(axis=-1) / total,
+        "f1": f1[..., -1],
+        "macro_f1": f1.mean(axis=-1),
+        "weighted_f1": (f1 * support).sum(axis=-1) / total,
+    }
+
+
+def predicted_class(prediction: Floats) -> Ints:
+    chosen = prediction[:, 0] >= POSITIVE_FROM if prediction.shape[1] == 1 else prediction.argmax(axis=1)
+    return np.asarray(chosen, np.int64)
+
+
+def true_class_probability(target: Ints, prediction: Floats) -> Floats:
+    if prediction.shape[1] == 1:
+        return np.where(target == 1, prediction[:, 0], 1 - prediction[:, 0])
+    return np.take_along_axis(prediction, target[:, None].astype(np.intp), axis=1)[:, 0]
+
+
+class Ranking:
+    """The chance that a positive row outscores a negative one, with ties counting half."""
+
+    def __init__(self, is_positive: Flags, score: Floats) -> None:
+        self._negatives, self._positives = (_by_score(rows, score) for rows in (~is_positive, is_positive))
+        negative, positive = score[self._negatives], score[self._positives]
+        self._below = np.searchsorted(negative, positive, "left")
+        up_to = np.searchsorted(negative, positive, "right")
+        self._up_to = up_to if np.any(up_to != self._below) else None
+
+    def __call__(self, weights: Ints) -> float:
+        negative, positive = weights[self._negatives], weights[self._positives]
+        running = np.zeros(len(negative) + 1, np.int64)
+        np.cumsum(negative, out=running[1:])
+        wins = int(positive @ running.take(self._below))
+        wins_and_ties = wins if self._up_to is None else int(positive @ running.take(self._up_to))
+        pairs = int(running[-1]) * int(positive.sum())
+        return (wins + wins_and_ties) / (2 * pairs) if pairs else math.nan
+
+
+def _by_score(chosen: Flags, score: Floats) -> Ints | slice:
+    """Some rows in order of score. Rows that already lie so become a slice, which costs no gathering."""
+    rows = np.flatnonzero(chosen)
+    own = score[rows]
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and np.all(own[1:] >= own[:-1]):
+        return slice(rows[0], rows[-1] + 1)
+    return rows[np.argsort(own)]
+
+
+def _confusion(target: Ints, prediction: Floats) -> _Family:
+    classes = max(prediction.shape[1], 2)
+    cell = predicted_class(prediction) + target.astype(np.int64) * classes
+    starts = run_edges(cell)[:-1]
+    cells = cell[starts]
+
+    def score(weights: Ints) -> Metrics:
+        counts = np.bincount(cells, np.add.reduceat(weights, starts), classes**2).reshape(classes, classes)
+        return {name: float(value) for name, value in confusion_metrics(counts.astype(np.float64)).items()}
+
+    return score
+
+
+def _auroc(target: Ints, prediction: Floats) -> _Family:
+    first = int(prediction.shape[1] == 1)
+    rankings = [Ranking(target == label, score) for label, score in enumerate(prediction.T, first)]
+    return lambda weights: dict.fromkeys(
+        ("auroc", "macro_auroc_ovr"), sum(r(weights) for r in rankings) / len(rankings)
+    )
+
+
+def _log_loss(target: Ints, prediction: Floats) -> _Family:
+    loss = -np.log(true_class_probability(target, prediction).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+    return lambda weights: {"log_loss": float(loss @ weights.astype(np.float64) / weights.sum())}
+
+
+def error_terms(target: Floats, prediction: Floats) -> Floats:
+    """What each row adds to the sums behind MAE, RMSE and R2, as [sum, row]."""
+    error, shifted = target - prediction[:, 0], target - target[0]
+    shifted -= shifted.mean()
+    return np.array([np.abs(error), error**2, shifted, shifted**2])
+
+
+def error_metrics(sums: Floats, rows: Floats | float) -> dict[str, Floats]:
+    """From sums of `error_terms`, as [sum, ...]. R2 is NaN where the target is constant, to within rounding."""
+    absolute, squared, mean, square = sums / rows
+    variance = square - mean**2
+    r2 = 1 - squared / np.where(variance > 1e-13 * square, variance, np.nan)
+    return {"mae": absolute, "rmse": np.sqrt(squared), "r2": r2}
+
+
+def _errors(target: Floats, prediction: Floats) -> _Family:
+    terms = error_terms(target, prediction)
+
+    def score(weights: Ints) -> Metrics:
+        metrics = error_metrics(terms @ weights.astype(np.float64), float(weights.sum()))
+        return {name: float(value) for name, value in metrics.items()}
+
+    return score
+
+
+def _spearman(target: Floats, prediction: Floats) -> _Family:
+    levels = [np.unique(values, return_inverse=True)[1] for values in (target, prediction[:, 0])]
+
+    def score(weights: Ints) -> Metrics:
+        counts = [np.bincount(level, weights) for level in levels]
+        ranks = [np.cumsum(count) - (count + count.sum()) / 2 for count in counts]
+        spread = math.prod(math.sqrt(count @ rank**2) for count, rank in zip(counts, ranks, strict=True))
+        together = float((ranks[0][levels[0]] * weights) @ ranks[1][levels[1]])
+        return {"spearman": together / spread if spread else math.nan}
+
+    return score
+
+
+_FAMILIES: dict[str, Callable[[Any, Floats], _Family]] = {
+    **dict.fromkeys(("accuracy", "f1", "macro_f1", "weighted_f1"), _confusion),
+    **dict.fromkeys(("auroc", "macro_auroc_ovr"), _auroc),
+    **dict.fromkeys(("mae", "rmse", "r2"), _errors),
+    "log_loss": _log_loss,
+    "spearman": _spearman,
+}

@@ -1,0 +1,162 @@
+"""Compare two models exactly on the same rows: the paired interval, the randomisation test and the decisions."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from plb_engine.errors import InputError
+from plb_engine.evaluation.exact import unit_count
+from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
+from plb_engine.evaluation.metrics import Scorer
+from plb_engine.evaluation.predictions import Predictions
+from plb_engine.evaluation.resampling import MAX_RESAMPLES, Bootstrap, percentile_interval, replicate
+from plb_engine.evaluation.tasks import DEFAULT_METRICS, PRIMARY_METRICS, chosen_metrics, improvement_sign
+
+_TIE = 1e-12
+"""Relative. Sums taken in another order differ by this much, and a tie must count against the observed gap."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a comparison asks."""
+
+    metric: str | None = None
+    bootstrap: Bootstrap = field(default_factory=Bootstrap)
+    permutations: int = 1000
+    practical_threshold: float = 0.0
+    noninferiority_margin: float | None = None
+    min_slice_size: int = 5
+    bootstraps_slices: bool = False
+
+    def __post_init__(self) -> None:
+        rules = {
+            "confidence level must be above 0 and below 1": 0 < self.bootstrap.confidence_level < 1,
+            f"resamples must be from 100 to {MAX_RESAMPLES:,}": 100 <= self.bootstrap.resamples <= MAX_RESAMPLES,
+            f"permutations must be 0, or from 100 to {MAX_RESAMPLES:,}": not self.permutations
+            or 100 <= self.permutations <= MAX_RESAMPLES,
+            "seed must be at least 0": self.bootstrap.seed >= 0,
+            "minimum of samples must be at least 2": self.bootstrap.min_samples >= 2,
+            "minimum slice size must be at least 1": self.min_slice_size >= 1,
+            "practical threshold must be finite and at least 0": 0 <= self.practical_threshold < math.inf,
+            "non-inferiority margin must be finite and at least 0": 0 <= (self.noninferiority_margin or 0) < math.inf,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise InputError(f"The {rule}.")
+
+
+def compare_exactly(rows: Predictions, question: Question) -> Json:
+    metric = question.metric or PRIMARY_METRICS[rows.task]
+    names = chosen_metrics(rows.task, DEFAULT_METRICS[rows.task], metric)
+    a, b = (rows.scorer(names, model).point() for model in (0, 1))
+    gain = improvement(metric, a[metric], b[metric])
+    interval = _paired_interval(rows, metric, gain, question.bootstrap)
+    return {
+        "task_type": rows.task,
+        "class_labels": list(rows.labels),
+        "n_samples": len(rows),
+        **unit_count(rows),
+        **verdict(metric, a, b, interval, question),
+        "randomization_test": _randomisation_test(rows, metric, gain, question),
+        "slices": _slices(rows, metric, question),
+    }
+
+
+def improvement(metric: str, a: float, b: float) -> float:
+    return improvement_sign(metric) * (a - b) + 0.0
+
+
+def verdict(metric: str, a: Json, b: Json, interval: Json, question: Question) -> Json:
+    """The fields that follow from both models' metrics and the interval of the improvement."""
+    gain, threshold = improvement(metric, a[metric], b[metric]), question.practical_threshold
+    lower, upper, margin = interval["lower"], interval["upper"], question.noninferiority_margin
+
+    def clears(value: float) -> bool:
+        return value >= threshold and value > 0
+
+    point = "a_above_threshold" if clears(gain) else "b_above_threshold" if clears(-gain) else None
+    sure = "a_exceeds_threshold" if clears(lower) else "b_exceeds_threshold" if clears(-upper) else "inconclusive"
+    holds = "a_noninferior" if lower >= -(margin or 0) else "noninferiority_not_established"
+    if interval["status"] != EVALUATED:
+        sure = holds = "insufficient_evidence"
+    return {
+        "metric": metric,
+        "direction": "higher_is_better" if improvement_sign(metric) > 0 else "lower_is_better",
+        "raw_delta_a_minus_b": a[metric] - b[metric],
+        "improvement_a_over_b": gain,
+        "model_a": {"metrics": a, "selected_metric": a[metric]},
+        "model_b": {"metrics": b, "selected_metric": b[metric]},
+        "paired_interval": interval,
+        "decision": {
+            "practical_threshold": threshold,
+            "point_estimate": "undefined" if math.isnan(gain) else point or "below_practical_threshold",
+            "confidence_interval": sure,
+            "noninferiority": None if margin is None else {"margin": margin, "status": holds},
+        },
+    }
+
+
+def slice_verdict(metric: str, a: float, b: float) -> Json:
+    gain = improvement(metric, a, b)
+    winner = "a" if gain > 0 else "b" if gain < 0 else "tie" if gain == 0 else "undefined"
+    return {"status": EVALUATED, "metric_a": a, "metric_b": b, "improvement": gain, "winner": winner}
+
+
+def _paired_interval(rows: Predictions, metric: str, gain: float, bootstrap: Bootstrap) -> Json:
+    fields = {"method": "paired_percentile_bootstrap", **asdict(bootstrap), "sampling": rows.sampling}
+    if rows.resampler.units < bootstrap.min_samples:
+        return fields | percentile_interval(gain, np.zeros(0), 0) | {"status": "skipped_min_samples"}
+    a, b = (rows.scorer([metric], model) for model in (0, 1))
+
+    def draw(random: np.random.Generator) -> list[float]:
+        weights = rows.resampler(random)
+        return [improvement(metric, a(weights)[0], b(weights)[0])]
+
+    draws = replicate(draw, bootstrap.resamples, [bootstrap.seed], len(rows))
+    return fields | percentile_interval(gain, draws[:, 0], bootstrap.confidence_level)
+
+
+def _randomisation_test(rows: Predictions, metric: str, gain: float, question: Question) -> Json:
+    """Both models' rows are stacked once, so that a swap is only a choice of which half of them weighs 1."""
+    seed = question.bootstrap.seed + 1
+    fields = {"method": "paired_randomization_swap", "alternative": "two_sided", "seed": seed}
+    fields |= {"permutations": question.permutations, "valid_permutations": 0, "p_value": None}
+    if not question.permutations:
+        return fields | {"status": "disabled"}
+    if rows.resampler.units < question.bootstrap.min_samples:
+        return fields | {"status": "skipped_min_samples"}
+    if math.isnan(gain):
+        return fields | {"status": "undefined_point_estimate"}
+    both = Scorer(rows.task, np.tile(rows.target, 2), np.concatenate(rows.models), [metric])
+
+    def gap(is_kept: np.ndarray) -> float:
+        weights = np.concatenate([is_kept, 1 - is_kept], dtype=np.int64)
+        return abs(both(weights)[0] - both(1 - weights)[0])
+
+    def draw(random: np.random.Generator) -> list[float]:
+        coins = np.unpackbits(np.frombuffer(random.bytes(rows.resampler.units // 8 + 1), np.uint8))
+        return [gap(coins[: len(rows)] if rows.person is None else coins.take(rows.person))]
+
+    gaps = replicate(draw, question.permutations, [seed], 2 * len(rows))
+    valid = int(np.isfinite(gaps).sum())
+    size = abs(both(np.ones(2 * len(rows), np.int64))[0])
+    extreme = int(np.sum(gaps >= abs(gain) - _TIE * size - 1e-15))
+    if not valid:
+        return fields | {"status": "insufficient_valid_permutations"}
+    return fields | {"valid_permutations": valid, "p_value": (1 + extreme) / (1 + valid), "status": EVALUATED}
+
+
+def _slices(rows: Predictions, metric: str, question: Question) -> Json:
+    slices: Json = {column: {} for column in rows.slices}
+    seeds = count(question.bootstrap.seed + 2)
+    for column, cells in slices.items():
+        for label, part in rows.parts(column):
+            cell = cells[label] = {"n": len(part), **unit_count(part), "status": TOO_SMALL}
+            if len(part) >= question.min_slice_size:
+                cell |= slice_verdict(metric, *(part.scorer([metric], model).point()[metric] for model in (0, 1)))
+                if question.bootstraps_slices:
+                    bootstrap = replace(question.bootstrap, seed=next(seeds))
+                    cell["paired_interval"] = _paired_interval(part, metric, cell["improvement"], bootstrap)
+    return slices

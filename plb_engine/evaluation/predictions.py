@@ -1,0 +1,77 @@
+"""Checked predictions in memory, for the exact and local-only modes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from plb_engine.errors import InputError
+from plb_engine.evaluation.metrics import Scorer, predicted_class
+from plb_engine.evaluation.resampling import Resampler
+from plb_engine.evaluation.tasks import Task
+from plb_engine.execution.grid import Flags, Floats, Ints
+
+NO_LABEL = "<NA>"
+MAX_SLICE_LABELS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    task: Task
+    labels: Sequence[str]
+    target: NDArray[Any]
+    """Numbers, or positions among the labels."""
+    models: Sequence[Floats]
+    """Each model's predictions, as [row, column]."""
+    person: Ints | None = None
+    is_member: Flags | None = None
+    slices: Mapping[str, pl.Series] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(
+            self,
+            target=self.target[rows],
+            models=[model[rows] for model in self.models],
+            person=None if self.person is None else np.unique(self.person[rows], return_inverse=True)[1],
+            is_member=None if self.is_member is None else self.is_member[rows],
+            slices={name: labels.gather(rows) for name, labels in self.slices.items()},
+        )
+
+    def in_order(self) -> Self:
+        """By class and score, as resampling needs. The order of a file's rows then has no effect on an interval."""
+        guess = [predicted_class(self.models[0])] if self.task is Task.MULTICLASS else []
+        people = [] if self.person is None else [self.person]
+        keys = pl.DataFrame([self.target, *guess, *(column for model in self.models for column in model.T), *people])
+        return self.take(keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy())
+
+    def parts(self, column: str) -> Iterator[tuple[str, Self]]:
+        """The rows with each label of a slice, still in order."""
+        rows = self.slices[column].rename("label").to_frame().with_row_index("row")
+        groups = rows.group_by("label").agg(pl.col("row").sort()).with_columns(pl.col("label").cast(pl.String))
+        if groups.height > MAX_SLICE_LABELS:
+            reason = f"The slice `{column}` has more than the limit of {MAX_SLICE_LABELS:,} labels."
+            raise InputError(reason, fix="Slice by an expression that makes bands of it.")
+        plain, groups = replace(self, slices={}), groups.sort("label")
+        for label, members in zip(groups["label"], groups["row"], strict=True):
+            yield label, plain.take(members.to_numpy())
+
+    def scorer(self, metrics: Sequence[str], model: int = 0) -> Scorer:
+        return Scorer(self.task, self.target, self.models[model], metrics)
+
+    @cached_property
+    def resampler(self) -> Resampler:
+        strata = [len(self)] if self.task is Task.REGRESSION else np.bincount(self.target).tolist()
+        return Resampler(strata, self.person)
+
+    @property
+    def sampling(self) -> str:
+        if self.person is not None:
+            return "iid_units"
+        return "iid_rows" if self.task is Task.REGRESSION else "stratified_by_target"

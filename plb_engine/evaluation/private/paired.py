@@ -1,0 +1,89 @@
+"""Compare two models privately. Both are measured in one release, and the comparison is post-processing."""
+
+import math
+from pathlib import Path
+
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.errors import InputError
+from plb_engine.evaluation.config import PrivateMode
+from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
+from plb_engine.evaluation.paired import Question, improvement, slice_verdict, verdict
+from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql
+from plb_engine.evaluation.private.part import PrivateEvaluation
+from plb_engine.evaluation.private.releasing import noisy_cells, privacy_fields
+from plb_engine.evaluation.private.source import on_pair
+from plb_engine.evaluation.table_settings import TableSettings
+from plb_engine.evaluation.tasks import PRIMARY_METRICS, chosen_metrics, improvement_sign
+from plb_engine.jobs.plan import JobPlan, plan_job
+from plb_engine.jobs.releasing import Release
+
+PAIRED_METHOD = "noise_bounding_and_sampling"
+_LOSS_VARIATION = 1.5
+"""A loss's standard deviation over its mean. Squared normal errors have 1.41."""
+
+
+def plan_comparison(
+    spec: DatasetSpec, tables: tuple[Path, Path], settings: TableSettings, question: Question, mode: PrivateMode
+) -> tuple[JobPlan, ModelSql]:
+    """All the budget goes to the one metric that is compared."""
+    if settings.unit is not None and settings.unit != spec.main.unit:
+        raise InputError("A private comparison takes its unit from the dataset file.", fix="Remove --unit.")
+    if question.bootstrap.confidence_level != 0.95:
+        raise InputError("A private comparison has 95% intervals.", fix="Remove --confidence-level.")
+    spec, second = on_pair(spec, *tables, settings)
+    sql = ModelSql(spec.main, settings, [settings.predictions, second])
+    metrics = chosen_metrics(sql.task, [question.metric or PRIMARY_METRICS[sql.task]])
+    part = PrivateEvaluation(spec, sql, metrics, settings.slice_names)
+    return plan_job(spec, [part], mode.epsilon, mode.delta), sql
+
+
+def private_comparison(made: Release, sql: ModelSql, settings: TableSettings, question: Question) -> Json:
+    whole, slices = noisy_cells(made, settings.slice_names)
+    (metric,) = whole["models"][0]
+    a, b = ({metric: model[metric]["estimate"]} for model in whole["models"])
+    return {
+        "task_type": sql.task,
+        "class_labels": list(sql.labels),
+        "n_samples": whole["n"],
+        "n_units": whole["n"],
+        **verdict(metric, a, b, _interval(whole, metric, question), question),
+        "randomization_test": {"status": "disabled", "p_value": None},
+        "slices": {
+            column: {label: _slice(cell, metric, question) for label, cell in cells.items()}
+            for column, cells in slices.items()
+        },
+        "privacy": privacy_fields(made),
+    }
+
+
+def _slice(cell: Json, metric: str, question: Question) -> Json:
+    if cell["n"] < question.min_slice_size:
+        return {"n": cell["n"], "status": TOO_SMALL}
+    values = (model[metric]["estimate"] for model in cell["models"])
+    return {"n": cell["n"], **slice_verdict(metric, *values), "paired_interval": _interval(cell, metric, question)}
+
+
+def _interval(cell: Json, metric: str, question: Question) -> Json:
+    """Each model's noise and sampling error are taken as independent, which errs wide for models that agree."""
+    a, b = (model[metric] for model in cell["models"])
+    gain = improvement(metric, a["estimate"], b["estimate"])
+    sampling = [1.96 * _sampling_error(metric, each["estimate"], cell["n"] * each["share"]) for each in (a, b)]
+    falls = math.hypot(a["estimate"] - a["lower"], b["upper"] - b["estimate"], *sampling)
+    rises = math.hypot(a["upper"] - a["estimate"], b["estimate"] - b["lower"], *sampling)
+    down, up = (falls, rises)[:: improvement_sign(metric)]
+    status = EVALUATED if math.isfinite(gain + down + up) else "undefined_point_estimate"
+    return {
+        "method": PAIRED_METHOD,
+        "confidence_level": 0.95,
+        "estimate": gain,
+        "lower": gain - down,
+        "upper": gain + up,
+        "status": "skipped_min_samples" if cell["n"] < question.bootstrap.min_samples else status,
+    }
+
+
+def _sampling_error(metric: str, value: float, units: float) -> float:
+    """A cautious standard error. For accuracy and AUROC it is a bound (Birnbaum and Klose 1957, for the latter)."""
+    if metric not in MEAN_METRICS:
+        return math.sqrt(value * (1 - value) / max(units, 1))
+    return _LOSS_VARIATION * abs(1 - value if metric == "r2" else value) / math.sqrt(max(units, 1))

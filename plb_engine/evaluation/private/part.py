@@ -1,0 +1,235 @@
+"""A private evaluation as one part of a job: SQL for counts and means, and histograms for the other metrics."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plb_engine.dataset.cells.text import spelt
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.errors import InputError
+from plb_engine.evaluation.attacks import LEAST_PROBABILITY
+from plb_engine.evaluation.predictions import NO_LABEL
+from plb_engine.evaluation.private.histogram_metrics import Metric, attack_findings, auroc_estimate, confusion_estimate
+from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql, quoted
+from plb_engine.evaluation.private.source import declared_name
+from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
+from plb_engine.execution.grid import Floats
+from plb_engine.execution.runner import Data
+from plb_engine.mechanisms.curator import Curator
+from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, find_spread
+from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.parts import Answer, Step, joint_reads
+from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.estimates import Estimate
+from plb_sql.query import Query
+
+EVALUATION = "evaluation"
+MAX_PRIVATE_LABELS = 500
+_RANKED = ("auroc", "macro_auroc_ovr")
+_CONFUSED = ("accuracy", "f1", "macro_f1", "weighted_f1")
+# Relative budgets. An area rests on many cells, and a count of units only feeds thresholds.
+_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "attack": 4}
+_FINDING_SCORES = Fraction(3, 20)
+_USUAL_SPREAD = 2.0
+"""A guess at how much longer a person's histogram is in L1 than in L2. It only steers the choice of noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """All the rows, or their division by one slice."""
+
+    query: str
+    column: str | None
+    axis: Axis
+    labels: Sequence[str]
+    share: Fraction
+
+
+class PrivateEvaluation:
+    """Its answer's table has a row for each slice label, model and metric, with the noisy count of units."""
+
+    weight = Fraction(1)
+
+    def __init__(self, spec: DatasetSpec, sql: ModelSql, metrics: Sequence[str], slices: Sequence[str]) -> None:
+        if "spearman" in metrics:
+            raise InputError("`spearman` has no private form.", fix="Use mae, rmse or r2.")
+        self._spec, self._sql, self._metrics = spec, sql, metrics
+        self._slices = {name: quoted(declared_name(spec.main, name)) for name in slices}
+        self._means = [(model, name) for model in range(len(sql.models)) for name in metrics if name in MEAN_METRICS]
+        self._values = self._row_values()
+        self._views = self._plan_views()
+        queries = {view.query: self._counts_and_means(view) for view in self._views}
+        self._batch = QueryBatch.compile(spec, queries, {view.query: view.share for view in self._views})
+        sizes = {
+            "counts and means": _SIZES["units"] + _SIZES["mean"] * len(self._means),
+            "confusion": _SIZES["confusion"] * len(sql.models) * any(name in _CONFUSED for name in metrics),
+            "ranking": _SIZES["ranking"] * len(sql.models) * any(name in _RANKED for name in metrics),
+            "attack": _SIZES["attack"] * (sql.is_member is not None),
+        }
+        self._shares = {name: Fraction(size, sum(sizes.values())) for name, size in sizes.items() if size}
+
+    @property
+    def identity(self) -> str:
+        return json.dumps([EVALUATION, self._batch.identity, self._values.text, self._metrics, list(self._slices)])
+
+    @property
+    def reads(self) -> Mapping[str, frozenset[str]]:
+        return joint_reads([self._batch.reads, self._values.rows.reads])
+
+    @property
+    def steps(self) -> list[Step]:
+        (_, of_batch), *others = self._shares.items()
+        spread = 1 if self._values.rows.max_rows is not None else _USUAL_SPREAD
+
+        def error(spend: Spend) -> float:
+            return spend.multiplier * (spread if spend.family is Family.LAPLACE else 1)
+
+        steps = [replace(step, share=step.share * of_batch) for step in self._batch.steps]
+        return steps + [Step(f"{EVALUATION}: {name}", share, error) for name, share in others]
+
+    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+        spends = {name: spend.share(share) for name, share in self._shares.items()}
+        answers = self._batch.run(data, curator, spends["counts and means"])
+        counter = Counter(data, curator, self._values.rows, self._spec.main.unit is None)
+        found: list[dict[tuple[int, str], Metric]] = [{} for _ in self._views]
+        for model in range(len(self._sql.models)):
+            for name, measure in (("confusion", self._confusion), ("ranking", self._ranking)):
+                if name in spends:
+                    own = spends[name].share(Fraction(1, len(self._sql.models)))
+                    for estimates, more in zip(found, measure(counter, model, own), strict=True):
+                        estimates |= {(model, metric): estimate for metric, estimate in more.items()}
+        tables = [self._table(view, answers[view.query], each) for view, each in zip(self._views, found, strict=True)]
+        details = (
+            {"attack": self._attack(counter, spends["attack"], tables[0]["units"][0])} if "attack" in spends else {}
+        )
+        notes = dict.fromkeys(note for answer in answers.values() for note in answer.notes)
+        warnings = dict.fromkeys(warning for answer in answers.values() for warning in answer.warnings)
+        return {EVALUATION: Answer(pl.concat(tables), list(notes), list(warnings), details)}
+
+    def _compile(self, name: str, outputs: Sequence[str]) -> Query:
+        return QueryBatch.compile(self._spec, {name: self._select(outputs)}).queries[0].query
+
+    def _select(self, outputs: Sequence[str]) -> str:
+        table = quoted(self._spec.name)
+        return f"SELECT {', '.join(outputs)} FROM {table} WHERE {self._sql.is_complete} GROUP BY ALL"
+
+    def _row_values(self) -> Query:
+        """A query that is never run. Its rows, and its aggregates' arguments, are what the histograms count."""
+        sql = self._sql
+        values = {f"p{m}_{c}": each for m, model in enumerate(sql.models) for c, each in enumerate(model)}
+        values |= {"target": sql.target} | (
+            {"member": sql.is_member, "loss": sql.shortfall(0)} if sql.is_member else {}
+        )
+        counted = [f"COUNT({name}) AS slice_{position}" for position, name in enumerate(self._slices.values())]
+        return self._compile(EVALUATION, [*(f"SUM({text}) AS {name}" for name, text in values.items()), *counted])
+
+    def _value(self, name: str) -> pl.Expr:
+        output = next(output for output in self._values.outputs if output.name == name)
+        return self._values.aggregates[output.aggregates[0]].arguments[0].expr
+
+    def _plan_views(self) -> list[_View]:
+        """The slices together get as much budget as the whole table does."""
+        views = [_View(EVALUATION, None, (pl.lit(0), 1), [""], Fraction(1, 2 if self._slices else 1))]
+        for name, sql in self._slices.items():
+            key = self._compile(f"slice {name}", [sql, "COUNT(*)"]).keys[0]
+            if key.public is None or key.index is None or len(key.public) > MAX_PRIVATE_LABELS:
+                fix = "Declare its `values` or narrow `bounds`, or slice by a CASE expression."
+                raise InputError(f"The slice `{name}` needs public labels, at most {MAX_PRIVATE_LABELS}.", fix=fix)
+            axis, share = (key.index, len(key.public)), Fraction(1, 2 * len(self._slices))
+            views.append(_View(f"slice {name}", name, axis, _spelt(key.public), share))
+        return views
+
+    def _counts_and_means(self, view: _View) -> str:
+        unit = self._spec.main.unit
+        key = [] if view.column is None else [f"{self._slices[view.column]} AS __label"]
+        means = [
+            f"{self._sql.mean(metric, model)} AS {self._mean_name(model, metric)}" for model, metric in self._means
+        ]
+        return self._select([*key, f"COUNT({f'DISTINCT {quoted(unit)}' if unit else '*'}) AS __units", *means])
+
+    def _mean_name(self, model: int, metric: str) -> str:
+        return metric if len(self._sql.models) == 1 else f"{metric}_{'ab'[model]}"
+
+    def _scores(self, model: int) -> list[pl.Expr]:
+        return [self._value(f"p{model}_{column}") for column in range(len(self._sql.models[model]))]
+
+    def _confusion(self, counter: Counter, model: int, spend: Spend) -> list[dict[str, Metric]]:
+        scores, classes = self._scores(model), len(self._sql.labels)
+        guess = scores[0] >= POSITIVE_FROM if len(scores) == 1 else pl.concat_list(scores).list.arg_max()
+        axes = [(each.cast(pl.Int64).fill_null(0), classes) for each in (self._value("target"), guess)]
+        counts = [counter.count([view.axis, *axes], pl.lit(True), spend.share(view.share)) for view in self._views]
+        names = [name for name in self._metrics if name in _CONFUSED]
+        return [{name: confusion_estimate(noisy, classes, name, spend.family) for name in names} for noisy in counts]
+
+    def _ranking(self, counter: Counter, model: int, spend: Spend) -> list[dict[str, Metric]]:
+        values = self._scores(model)
+        each_class, histograms = spend.share(Fraction(1, len(values))), []
+        for label, value in enumerate(values, len(values) == 1):
+            score = Score(value, self._value("target") == label, _probability)
+            spread = find_spread(counter, score, each_class.share(_FINDING_SCORES))
+            spends = [each_class.share((1 - _FINDING_SCORES) * view.share) for view in self._views]
+            histograms.append(
+                [
+                    counter.count([view.axis, *score.axes(spread.edges_for(own, view.axis[1]))], score.is_known, own)
+                    for view, own in zip(self._views, spends, strict=True)
+                ]
+            )
+        name = next(name for name in self._metrics if name in _RANKED)
+        return [
+            {name: auroc_estimate(own, view.axis[1], spend.family)}
+            for view, own in zip(self._views, zip(*histograms, strict=True), strict=True)
+        ]
+
+    def _attack(self, counter: Counter, spend: Spend, units: int) -> dict[str, Any]:
+        is_regression = self._sql.task is Task.REGRESSION
+        score = Score(self._value("loss"), self._value("member") == 1, np.exp if is_regression else _probability)
+        own = spend.share(1 - _FINDING_SCORES)
+        edges = find_spread(counter, score, spend.share(_FINDING_SCORES)).edges_for(own, 1)
+        upper = score.from_log_scale(edges[1:])
+        thresholds = upper if is_regression else -np.log(np.maximum(1 - upper, LEAST_PROBABILITY))
+        findings = attack_findings(counter.count(score.axes(edges), score.is_known, own), thresholds, units)
+        return {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in findings.items()}
+
+    def _table(self, view: _View, answer: Answer, found: Mapping[tuple[int, str], Metric]) -> pl.DataFrame:
+        """For the labels that the query shows: the declared ones, and NULL or OOD if they stand clear of zero."""
+        shown = answer.table
+        labels = view.labels if view.column is None else _spelt(shown["__label"])
+        positions = np.array([view.labels.index(label) for label in labels], np.int64)
+        estimates = {name: each.estimate.at(positions) for name, each in found.items()}
+        for model, metric in self._means:
+            value, low, high = (shown[self._mean_name(model, metric) + end].to_numpy() for end in ("", "_low", "_high"))
+            estimates[model, metric] = _finished(metric, Estimate(value, low, high))
+        cells = pl.DataFrame({"label": labels, "units": shown["__units"]}, {"label": pl.String, "units": pl.Int64})
+        return pl.concat(
+            cells.with_columns(
+                slice=pl.lit(view.column, pl.String),
+                model=model,
+                metric=pl.lit(metric),
+                share=found[model, metric].share[positions] if (model, metric) in found else 1.0,
+                **{end: getattr(estimates[model, metric], end) for end in ("value", "low", "high")},
+            )
+            for model in range(len(self._sql.models))
+            for metric in self._metrics
+        )
+
+
+def _finished(metric: str, estimate: Estimate) -> Estimate:
+    """RMSE is measured as its square, whose interval stays sound near zero."""
+    if metric == "rmse":
+        return estimate.within(0, np.inf).through(np.sqrt)
+    return estimate.within(-np.inf, 1) if metric == "r2" else estimate
+
+
+def _probability(log_odds: Floats) -> Floats:
+    probability: Floats = 1 / (1 + np.exp(-log_odds))
+    return probability
+
+
+def _spelt(values: pl.Series) -> list[str]:
+    return pl.select(spelt(pl.lit(values), values.dtype).fill_null(NO_LABEL)).to_series().to_list()

@@ -1,0 +1,82 @@
+"""The dataset that a private evaluation reads: the dataset file's facts, on a table of predictions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from plb_engine.dataset.cells.labels import clean_unit
+from plb_engine.dataset.cleaning import column
+from plb_engine.dataset.expressions import compile_setting, sql_table
+from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
+from plb_engine.dataset.stored import list_columns, read_text_columns
+from plb_engine.errors import InputError
+from plb_engine.evaluation.table_settings import TableSettings
+from plb_sql.facts import Facts, Kind
+
+_SECOND_MODEL = " of model b"
+
+
+def declared_name(table: TableSpec, name: str) -> str:
+    return next((own for own in [*table.columns, *table.slices] if header_key(own) == header_key(name)), name)
+
+
+def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettings) -> DatasetSpec:
+    """The main table alone, under the same unit and budget. Predictions and the split need not be declared."""
+    table = spec.main
+    if source is not None:
+        stored = set(map(header_key, list_columns(source, [settings.target, *settings.predictions], table.csv)))
+        named = map(header_key, [settings.target, *settings.slice_columns])
+        wanted = stored.union(named, map(header_key, _period_columns(table)))
+        columns = {name: each for name, each in table.columns.items() if header_key(name) in wanted}
+        table = replace(table, source=(str(source.absolute()),), columns=columns, place=str(source))
+    target = table.columns.get(declared_name(table, settings.target))
+    if target is None:
+        fix = "Declare it under `columns`, with its `values` or its `bounds`."
+        raise InputError(f"The dataset file does not declare `{settings.target}`.", place=str(spec.path), fix=fix)
+    added = dict.fromkeys(settings.predictions, Kind.FLOAT) | ({settings.split: Kind.TEXT} if settings.split else {})
+    extra = {
+        name: ColumnSpec(name, Facts(kind))
+        for name, kind in added.items()
+        if declared_name(table, name) not in [*table.columns, *table.slices]
+    }
+    if taken := [name for name in settings.slice_expressions if declared_name(table, name) in table.columns]:
+        raise InputError(f"The slice `{taken[0]}` has the name of a column.", fix="Rename it.")
+    table = replace(table, columns={**table.columns, **extra}, slices={**table.slices, **settings.slice_expressions})
+    return replace(spec, tables={spec.name: table})
+
+
+def on_pair(spec: DatasetSpec, a: Path, b: Path, settings: TableSettings) -> tuple[DatasetSpec, list[str]]:
+    """A's rows with B's predictions beside them, and the names of those new columns.
+
+    Claim: one unit's rows decide only that unit's pairs. Why: rows match within a unit and period, and an id that
+    repeats there is left out. Under `unit: row`, one row's id adds or removes one pair, and never exchanges two.
+    """
+    spec = on_predictions(spec, a, settings)
+    table = spec.main
+    own = [declared_name(table, name) for name in settings.predictions]
+    second = {name + _SECOND_MODEL: name for name in own}
+    keys = [str(settings.sample_id), *filter(None, [table.unit]), *_period_columns(table)]
+    keys = list(dict.fromkeys(declared_name(table, name) for name in keys))
+    left, right = _unique_rows(a, keys, table.stored_columns, table), _unique_rows(b, keys, own, table)
+    right = right.select(pl.selectors.starts_with("__key"), *(column(old).alias(new) for new, old in second.items()))
+    pairs = left.join(right, on=[f"__key{position}" for position in range(len(keys))], maintain_order="left")
+    columns = {**table.columns, **{new: replace(table.columns[old], name=new) for new, old in second.items()}}
+    return replace(spec, tables={spec.name: replace(table, source=pairs, columns=columns)}), list(second)
+
+
+def _period_columns(table: TableSpec) -> list[str]:
+    return sorted(compile_setting(table.per, sql_table(table), table.place).columns) if table.per else []
+
+
+def _unique_rows(path: Path, keys: Sequence[str], names: Sequence[str], table: TableSpec) -> pl.DataFrame:
+    spellings = {
+        f"__key{position}": clean_unit(column(name), pl.String(), table.csv.decimal)
+        if name == table.unit
+        else column(name)
+        for position, name in enumerate(keys)
+    }
+    rows = read_text_columns(path, [*keys, *names], table.csv).with_columns(**spellings)
+    return rows.unique(list(spellings), keep="none", maintain_order=True)

@@ -1,0 +1,120 @@
+"""Read a prediction table for the exact modes, and refuse by name whatever would be misread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from plb_engine.dataset.batches import gathered
+from plb_engine.dataset.cells.labels import clean_unit
+from plb_engine.dataset.cells.numbers import clean_float, grouped_pattern
+from plb_engine.dataset.cells.text import clean_text, is_blank, only, spelt
+from plb_engine.dataset.cleaning import column
+from plb_engine.dataset.failures import reading
+from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.parts import Part, open_parts
+from plb_engine.dataset.spec import TableSpec
+from plb_engine.dataset.stored import list_columns
+from plb_engine.errors import InputError
+from plb_engine.evaluation.slice_expressions import columns_mentioned, expression_labels
+from plb_engine.evaluation.table_settings import TableSettings
+
+ID, UNIT, SPLIT, TARGET, TARGET_WORD, ROW = "id", "unit", "split", "target", "target_word", "row"
+_NO_VALUE = r"(?i)^\s*(?:#?n/?a|<na>|null|\\N)\s*$"
+_UNREADABLE = "unreadable "
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One source's cells under names that say their role. A target is a number, or else a word."""
+
+    place: str
+    rows: pl.DataFrame
+
+    def refuse_any(self, is_bad: pl.Expr, name: str, problem: str, fix: str) -> None:
+        """The first bad row is given by number, because a cell is private."""
+        bad = self.rows.select(pl.col(ROW).filter(is_bad)).to_series()
+        if len(bad):
+            where = f"{len(bad):,} rows, first in " if len(bad) > 1 else ""
+            reason = f"Column `{name}` has {problem} in {where}data row {bad.sort()[0]:,}."
+            raise InputError(reason, place=self.place, fix=fix, code="bad-predictions")
+
+
+def number_column(name: str) -> str:
+    return f"number {name}"
+
+
+def slice_column(name: str) -> str:
+    return f"slice {name}"
+
+
+def read_table(path: str, settings: TableSettings) -> Table:
+    numbers = list(dict.fromkeys([*settings.predictions, *filter(None, [settings.baseline])]))
+    stored = list_columns(path, [settings.target, *numbers], settings.csv)
+    has_id = settings.requires_id or header_key(settings.sample_id or "") in map(header_key, stored)
+    ids = {role: name for role, name in ((ID, has_id and settings.sample_id), (UNIT, settings.unit)) if name}
+    mentioned = columns_mentioned(settings.slice_expressions.values(), stored)
+    texts = {slice_column(name): name for name in settings.slice_columns}
+    texts |= {f"text {name}": name for name in mentioned} | ({SPLIT: settings.split} if settings.split else {})
+    names = list(dict.fromkeys([settings.target, *numbers, *ids.values(), *texts.values()]))
+    spec = TableSpec("", (path,), {}, csv=settings.csv, place=path)
+    batches = []
+    for part in open_parts(spec, list(dict.fromkeys([*names, *settings.metadata]))):
+        with reading(path):
+            decimal = settings.csv.decimal or _decimal_mark(part, [settings.target, *numbers])
+            cells = _cells(part, settings.target, numbers, ids, texts, decimal)
+            batches += [rows.select(cells) for rows in gathered(each.collect() for each in part.read(names, {}))]
+    rows = pl.concat(batches, how="vertical_relaxed")
+    is_filled = pl.any_horizontal(pl.selectors.all().exclude(pl.Boolean).is_not_null())
+    table = Table(path, rows.with_columns(filled=is_filled).with_row_index(ROW, 1))
+    for name in numbers:
+        fix = 'Correct the cell. If a comma is the decimal mark, say so with `csv: {decimal: ","}` or --decimal.'
+        table.refuse_any(pl.col(_UNREADABLE + name), name, "text that is no number", fix)
+    rows = table.rows if table.rows["filled"].all() else table.rows.filter("filled")
+    known = rows.select(column(f"text {name}").cast(pl.String).alias(name) for name in mentioned)
+    labels = [
+        expression_labels(name, sql, known, rows.height, decimal).alias(slice_column(name))
+        for name, sql in settings.slice_expressions.items()
+    ]
+    return Table(path, rows.drop(pl.selectors.boolean() | pl.selectors.starts_with("text ")).with_columns(labels))
+
+
+def _cells(
+    part: Part, target: str, numbers: Sequence[str], ids: dict[str, str], texts: dict[str, str], decimal: str | None
+) -> list[pl.Expr]:
+    def number(name: str) -> pl.Expr:
+        return clean_float(column(name), part.dtype(name), decimal)
+
+    def word(name: str) -> pl.Expr:
+        """What a cell says, if it is neither a number nor a usual sign for no value."""
+        if part.dtype(name).is_numeric():
+            return pl.lit(None, pl.String)
+        rest = spelt(only(number(name).is_null(), column(name)), part.dtype(name))
+        return clean_text(only(~is_blank(rest) & ~rest.str.contains(_NO_VALUE), rest))
+
+    def text(name: str) -> pl.Expr:
+        return clean_text(spelt(column(name), part.dtype(name)))
+
+    def identifier(role: str, name: str) -> pl.Expr:
+        return clean_unit(column(name), part.dtype(name), decimal) if role == UNIT else text(name)
+
+    return [
+        number(target).alias(TARGET),
+        word(target).cast(pl.Categorical).alias(TARGET_WORD),
+        *(number(name).alias(number_column(name)) for name in numbers),
+        *(word(name).is_not_null().alias(_UNREADABLE + name) for name in numbers),
+        *(identifier(role, name).alias(role) for role, name in ids.items()),
+        *(text(name).cast(pl.Categorical).alias(role) for role, name in texts.items()),
+    ]
+
+
+def _decimal_mark(part: Part, names: Sequence[str]) -> str | None:
+    """The mark, where the first rows hold a number such as 0,25 or 1,234.5 that can be read in only one way."""
+    texts = [name for name in names if part.dtype(name) == pl.String]
+    if not texts:
+        return None
+    cells = pl.concat(part.sample(texts).get_columns()).str.strip_chars()
+    is_grouped = cells.str.contains(grouped_pattern(",", "."))
+    has_comma = (cells.str.contains(r",[0-9]+(?:[eE][+-]?[0-9]+)?$") & ~is_grouped).any()
+    has_point = (cells.str.contains(r"\.[0-9]+$") & ~cells.str.contains(grouped_pattern(".", ","))).any()
+    return None if has_comma == has_point else "," if has_comma else "."

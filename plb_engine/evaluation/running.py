@@ -1,0 +1,125 @@
+"""Run an evaluation config: evaluate, write the local files, and put the receipt to the gate."""
+
+import hashlib
+import json
+import uuid
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Unpack
+
+import plb_engine
+from plb_engine.dataset.loading import load_dataset
+from plb_engine.errors import RunFailure
+from plb_engine.evaluation.config import Config, PrivateMode, load_config
+from plb_engine.evaluation.exact import evaluate_exactly, source_files
+from plb_engine.evaluation.findings import Findings, Json
+from plb_engine.evaluation.gates import aggregate_gate, risk_gate
+from plb_engine.evaluation.outcome import Outcome, check_outputs
+from plb_engine.evaluation.private.releasing import evaluate_privately, history_of, protected_files
+from plb_engine.evaluation.summary import as_markdown
+from plb_engine.evaluation.tasks import PRIMARY_METRICS
+from plb_engine.jobs.options import RunArguments, RunOptions
+from plb_engine.jobs.releasing import after_release
+from plb_engine.ledger.ledger import Ledger
+from plb_engine.output_files import write_text
+from plb_engine.release.publishing import History, publish, release_files, withdraw, write_json
+from plb_engine.release.receipts import EVALUATION, Receipt, local_receipt, now, sealed, signing_secret
+
+
+def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options: Unpack[RunArguments]) -> Outcome:
+    """`options` apply to `mode: dp`, which raises ExportBlocked, having spent nothing, if no draw could be exported."""
+    config, settings = load_config(path, None if out is None else Path(out)), RunOptions(**options)
+    spec = load_dataset(config.privacy.dataset) if isinstance(config.privacy, PrivateMode) else None
+    files = config.outputs.files + release_files(config.outputs.receipt)
+    sources = [] if config.source is None else source_files(config.source)
+    check_outputs(files, [config.path, *sources, *(protected_files(spec) if spec else [])])
+    withdraw(config.outputs.receipt)
+    if spec is None:
+        findings, made = evaluate_exactly(config), None
+    else:
+        findings, made = evaluate_privately(config, spec, settings)
+    secret = signing_secret(config.signing_secret)
+    with after_release(is_repeat=made.is_repeat) if made else nullcontext():
+        receipt = _receipt(config, findings, secret)
+        _write_reports(config, receipt, secret)
+        history = history_of(spec) if spec else History(Ledger.default())
+        decision = publish(receipt, config.policy, config.outputs.receipt, history, secret=secret)
+    return Outcome(receipt, decision, [file for file in files if file.exists()])
+
+
+def _receipt(config: Config, findings: Findings, secret: str | None) -> Receipt:
+    gates = {"risk": risk_gate(config.risk_policy, findings.audit)}
+    if config.aggregate_policy is not None:
+        gates["aggregate"] = aggregate_gate(config.aggregate_policy, findings.site_sizes)
+    run = {"run_id": str(uuid.uuid4()), "created_at": now(), "project": config.project, "task": config.task}
+    shareable = {
+        "run": run | {"report_type": "multi_site_evaluation" if config.is_multi_site else "prediction_evaluation"},
+        "benchmark": config.benchmark,
+        "evaluation": {
+            "task_type": findings.task,
+            "sample_counts": findings.counts,
+            "input_schema": _input_schema(config, findings),
+            "metrics": findings.metrics,
+            "primary_metric": config.primary_metric or _usual_primary(findings),
+            "metric_source": "reported_metrics",
+            "uncertainty": findings.uncertainty,
+            "slices": findings.slices,
+        },
+        "privacy": {**findings.privacy, "audits": {"membership_inference": findings.audit}, "release": gates["risk"]},
+        "provenance": {"package": {"name": "plb-engine", "version": plb_engine.__version__}},
+        "artifacts": [file.name for file in config.outputs.files],
+    }
+    local = {
+        "sharing": "local_only",
+        "paths": {"config": str(config.path), "input": config.source and str(config.source)},
+        "config_snapshot": config.snapshot,
+        **findings.local,
+        "uncertainty": findings.uncertainty,
+        "release_evidence": {"gates": gates, "audit": findings.audit},
+        "notes": findings.notes,
+        "warnings": findings.warnings,
+    }
+    return local_receipt(EVALUATION, shareable, local, secret=secret)
+
+
+def _usual_primary(findings: Findings) -> str:
+    usual = PRIMARY_METRICS[findings.task]
+    return usual if usual in findings.metrics else next(iter(findings.metrics))
+
+
+def _input_schema(config: Config, findings: Findings) -> Json:
+    table = config.table
+    return {
+        "schema_version": "prediction-table/v1",
+        "target_column": table.target,
+        "prediction_columns": table.predictions,
+        "class_labels": findings.labels,
+        "sample_id_column": table.sample_id,
+        "sample_id_status": findings.sample_id_status,
+        "unit_column": table.unit,
+        "split_column": table.split,
+        "metadata_columns": table.metadata,
+        "slice_columns": table.slice_names,
+    }
+
+
+def _write_reports(config: Config, receipt: Receipt, secret: str | None) -> None:
+    found, outputs = receipt["shareable"], config.outputs
+    report = {**found["run"], "scope": "local", **found["evaluation"], "privacy": found["privacy"], **receipt["local"]}
+    write_json(outputs.json, report)
+    for path in (outputs.markdown, outputs.receipt.with_suffix(".md")):
+        write_text(path, as_markdown(receipt))
+    digests = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in (outputs.json, outputs.markdown)}
+    manifest = {"schema_version": "run-manifest/v1", **found["run"], "benchmark": found["benchmark"]}
+    write_json(outputs.manifest, sealed(manifest | {"artifacts": digests}, secret))
+    _append(outputs.log, {"event": "evaluation_completed", **found["run"], "receipt_id": receipt["receipt_id"]})
+
+
+def _append(path: Path, event: Json) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as log:
+            log.write(json.dumps(event) + "\n")
+    except OSError as error:
+        reason = f"The audit log could not be written ({error.strerror})."
+        raise RunFailure(reason, place=str(path), fix="Make room or choose another path, then run it again.") from None

@@ -1,0 +1,45 @@
+"""Slices written in SQL, for tables that have no dataset file. Column types come from the cells, so this is local."""
+
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+from plb_engine.dataset.cells.text import spelt
+from plb_engine.dataset.cleaning import parsed
+from plb_engine.dataset.expressions import compile_setting
+from plb_engine.dataset.spec import ColumnSpec
+from plb_sql.facts import Facts, Kind, Table
+
+_NO_VALUE = r"(?i)^(?:#?n/?a|<na>|nan|null)$"
+
+
+def columns_mentioned(expressions: Iterable[str], stored: Iterable[str]) -> list[str]:
+    text = " ".join(expressions)
+    return [name for name in stored if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE)]
+
+
+def expression_labels(name: str, sql: str, cells: pl.DataFrame, height: int, decimal: str | None) -> pl.Series:
+    typed = [_typed(each, decimal) for each in cells]
+    table = Table("predictions", {values.name: Facts(kind) for values, kind in typed})
+    value = compile_setting(sql, table, f"slice {name}")
+    rows = pl.DataFrame([values for values, _ in typed], height=height)
+    return rows.with_columns(__label=spelt(value.expr, value.facts.dtype))["__label"].cast(pl.Categorical)
+
+
+def _typed(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, Kind]:
+    """The first kind that reads every filled cell."""
+
+    def read(text: pl.Series, kind: Kind) -> pl.Series:
+        spec = ColumnSpec(text.name, Facts(kind))
+        return text.to_frame().select(parsed(spec, pl.String(), decimal).alias(text.name)).to_series()
+
+    distinct = cells.drop_nulls().unique()
+    distinct = distinct.filter(~distinct.str.contains(_NO_VALUE))
+    kinds = [Kind.FLOAT, Kind.TIMESTAMP]
+    if distinct.str.contains(r"(?i)^(?:true|false)$").all():
+        kinds.insert(0, Kind.BOOL)
+    if distinct.str.contains(r"^[+-]?[0-9]{1,18}$").all():
+        kinds.insert(0, Kind.INT)
+    kind = next((kind for kind in kinds if not read(distinct, kind).null_count()), Kind.TEXT)
+    return read(cells, kind), kind

@@ -1,0 +1,121 @@
+import itertools
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from evaluation.prediction_tables import POLICY, exported, private, reference, table
+from plb_engine.errors import InputError
+from plb_engine.evaluation.comparing import compare
+from replay import command_line
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def compared(a, b, **options):
+    a.write_csv("a.csv")
+    b.reverse().write_csv("b.csv")
+    return compare("a.csv", "b.csv", **options)
+
+
+def worse(rows, deviation=3.0, seed=1):
+    noise = np.random.default_rng(seed).normal(0, deviation, rows.height)
+    return rows.with_columns((pl.col("prediction") + noise).clip(0, 1 if rows["target"].max() == 1 else 100))
+
+
+def test_the_paired_interval_matches_scipy_and_decides():
+    a = table("regression", 600)
+    b = worse(a)
+    result = compared(a, b, metric="mae", practical_threshold=5, slice_columns=["site"]).receipt["shareable"]
+    gains = ((b["target"] - b["prediction"]).abs() - (a["target"] - a["prediction"]).abs()).to_numpy()
+    low, high = stats.bootstrap((gains,), np.mean, method="percentile", rng=0).confidence_interval
+    assert result["improvement_a_over_b"] == pytest.approx(gains.mean()) == -result["raw_delta_a_minus_b"]
+    assert [result["paired_interval"][end] for end in ("lower", "upper")] == pytest.approx([low, high], abs=0.04)
+    assert result["decision"]["point_estimate"] == "below_practical_threshold"
+    assert result["decision"]["confidence_interval"] == "inconclusive"
+    assert result["slices"]["site"]["a"]["improvement"] == pytest.approx(gains[a["site"] == "a"].mean())
+    decision = compared(b, a, metric="mae", noninferiority_margin=2).receipt["shareable"]["decision"]
+    assert (decision["confidence_interval"], decision["noninferiority"]["status"]) == (
+        "b_exceeds_threshold",
+        "a_noninferior",
+    )
+
+
+@pytest.mark.parametrize("unit", [None, "person"])
+def test_the_randomisation_test_matches_every_swap_counted(unit):
+    a = table("classification", 14 if unit else 7, seed=5, digits=1).with_columns(person=pl.col("sample_id") % 7)
+    b = worse(a, 0.4)
+
+    def gap(swaps):
+        is_swapped = pl.Series(np.array(swaps)[a["person"]])
+        first, second = (
+            x.with_columns(y["prediction"].zip_with(is_swapped, x["prediction"])) for x, y in ((a, b), (b, a))
+        )
+        wins = [
+            stats.mannwhitneyu(*(x.filter(target=t)["prediction"] for t in (1, 0)), method="asymptotic")
+            for x in (first, second)
+        ]
+        return abs(wins[0].statistic - wins[1].statistic)
+
+    gaps = np.array([gap(swaps) for swaps in itertools.product([False, True], repeat=7)])
+    test = compared(a, b, unit=unit, min_samples=2, permutations=4000, resamples=100).receipt["shareable"]
+    assert 0.02 < np.mean(gaps >= gaps[0]) < 0.98
+    assert test["randomization_test"]["p_value"] == pytest.approx(np.mean(gaps >= gaps[0]), abs=0.03)
+
+
+def test_equal_models_are_not_told_apart():
+    result = compared(table("regression"), table("regression"), permutations=100).receipt["shareable"]
+    assert (result["randomization_test"]["p_value"], result["decision"]["confidence_interval"]) == (1, "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda b: b.head(50), "sample id that b.csv does not match"),
+        (lambda b: pl.concat([b, b.head(1)]), "duplicate sample id"),
+        (lambda b: b.with_columns(1 - pl.col("target")), "`target` has a value that does not match"),
+        (lambda b: b.with_columns(site=pl.lit("z")), "`site` has a value that does not match"),
+        (lambda b: b.with_columns(pl.col("prediction").shift()), "`prediction` has a missing value"),
+    ],
+)
+def test_tables_must_match(change, message):
+    with pytest.raises(InputError, match=message):
+        compared(table("classification"), change(table("classification")), slice_columns=["site"])
+
+
+def test_the_command_exports_without_names(tmp_path):
+    table("multiclass").write_csv("SECRET-a.csv")
+    table("multiclass").rename({"p0": "p1", "p1": "p0"}).write_csv("SECRET-b.csv")
+    (tmp_path / "policy.yaml").write_text(json.dumps(POLICY | {"slices": {"old": ["true", "false"]}}))
+    words = "compare SECRET-a.csv SECRET-b.csv --target target --prediction-columns p0,p1,p2 --class-labels cat,dog,owl"
+    more = ["--slice", "old=age >= 60", "--resamples", 100, "--permutations", 0, "--release-policy", "policy.yaml"]
+    assert command_line(*words.split(), *more) == 0
+    text = (tmp_path / "reports/model_comparison.shareable.json").read_text()
+    assert not any(word in text for word in ("SECRET", "owl", "age >=", '"target"'))
+    assert json.loads(text)["shareable"]["slices"]["old"]["true"]["winner"] == "a"
+    assert command_line(*words.split(), *more, "--metric", "accuracy") == 1
+    assert command_line(*words.split(), "--json-report", "SECRET-a.csv") == 2
+
+
+@pytest.mark.parametrize("unit", ["person", "row"])
+def test_a_private_comparison_approaches_the_exact_one_and_repeats(tmp_path, unit):
+    a = table("classification", 3000, people=1000)
+    b = worse(a, 0.3)
+    private(tmp_path, "classification", 1, unit=unit)
+    (tmp_path / "policy.yaml").write_text(json.dumps(POLICY))
+    options = {"dataset": "dataset.yaml", "epsilon": 1e6, "delta": 0, "release_policy": "policy.yaml"}
+    first, again = (exported(compared(a, b, **options)) for _ in range(2))
+    gain = reference("classification", a)["auroc"] - reference("classification", b)["auroc"]
+    assert first == again
+    assert first["improvement_a_over_b"] == pytest.approx(gain, abs=1e-3)
+    assert (first["decision"]["confidence_interval"], first["privacy"]["mechanism"]["formal_dp"]) == (
+        "a_exceeds_threshold",
+        True,
+    )
+    by_luck = compared(worse(a, 0.3, seed=2), b, dataset="dataset.yaml", epsilon=1e6).receipt["shareable"]
+    assert by_luck["decision"]["confidence_interval"] == "inconclusive"

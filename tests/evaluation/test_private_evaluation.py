@@ -1,0 +1,156 @@
+import polars as pl
+import pytest
+
+from evaluation.prediction_tables import POLICY, TARGETS, attack, evaluate, exported, found, private, reference, table
+from plb_engine.api import Dataset
+from plb_engine.errors import InputError
+from plb_engine.evaluation.comparing import compare
+from plb_engine.release.decision import ExportBlocked
+from replay import check_neighbours
+
+BY_SITE = {"slice_columns": ["site"]}
+ROW_UNITS, LIMITED, UNLIMITED = {"unit": "row"}, {"contribution": {"max_rows": 12}}, {}
+
+
+def spent(folder):
+    return Dataset.from_yaml(folder / "dataset.yaml").balance().epsilon_spent
+
+
+@pytest.mark.parametrize("task", TARGETS)
+@pytest.mark.parametrize("unit", [ROW_UNITS, UNLIMITED], ids=["rows", "people"])
+def test_with_little_noise_the_metrics_are_the_exact_ones(tmp_path, task, unit):
+    rows = table(task, 3000, people=1000)
+    names = [name for name in reference(task, rows) if name != "spearman"]
+    privacy = private(tmp_path, task, 1e6, **unit) | {"delta": 0}
+    given = BY_SITE | {"slices": {"old": "age >= 60"}}
+    result = found(evaluate(tmp_path, rows, privacy=privacy, input=given, evaluation={"metrics": names}))
+    parts = [(result, rows), (result["slices"]["site"]["b"], rows.filter(site="b"))]
+    for cell, part in [*parts, (result["slices"]["old"]["true"], rows.filter(pl.col("age") >= 60))]:
+        assert cell["metrics"] == pytest.approx({name: reference(task, part)[name] for name in names}, rel=3e-3)
+    assert result["sample_counts"]["n_units"] == (3000 if unit else rows["person"].n_unique())
+    assert list(result["slices"]["site"]) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("squeeze", [1, 0.002], ids=["spread scores", "bunched scores"])
+def test_auroc_on_50000_people_is_close_and_inside_its_interval(tmp_path, squeeze):
+    rows = table("classification", 50_000).with_columns(0.3 + (pl.col("prediction") - 0.3) * squeeze)
+    exact, privacy = reference("classification", rows)["auroc"], private(tmp_path, "classification", 1)
+    rows.write_parquet(tmp_path / "rows.parquet")
+    runs = [
+        evaluate(tmp_path, None, {"seed": seed}, privacy=privacy, input={"path": "rows.parquet"}) for seed in range(5)
+    ]
+    intervals = [found(run)["uncertainty"]["metrics"]["auroc"] for run in runs]
+    assert max(abs(each["estimate"] - exact) for each in intervals) < 0.005
+    assert sum(each["lower"] <= exact <= each["upper"] < each["lower"] + 0.02 for each in intervals) >= 3
+
+
+def test_the_attack_from_histograms_follows_the_exact_one(tmp_path):
+    rows = table("classification", 6000)
+    closer = (pl.col("prediction") + 2 * pl.col("target")) / 3
+    leaky = rows.with_columns(prediction=pl.when(split="train").then(closer).otherwise("prediction"))
+    given = {"split_column": "split"}
+    for each, level in ((rows, "low"), (leaky, "high")):
+        exact = attack(evaluate(tmp_path, each, input=given))
+        noisy = attack(
+            evaluate(tmp_path, each, {"seed": 0}, input=given, privacy=private(tmp_path, "classification", 3))
+        )
+        assert noisy["risk_level"] == exact["risk_level"] == level
+        for name in ("attack_auc", "member_advantage", "held_out_accuracy"):
+            assert noisy[name] == pytest.approx(exact[name], abs=0.03)
+    drowned = evaluate(tmp_path, leaky, {"seed": 0}, input=given, privacy=private(tmp_path, "classification", 0.01))
+    assert attack(drowned)["risk_level"] == "unknown"
+
+
+def hostile_person(rows):
+    """Many rows, repeated ids, and cells that the exact modes refuse."""
+    odd = rows.head(120).cast(pl.String).with_columns(person=pl.lit("-1"), site=pl.lit("a rare key of one person"))
+    scores = [name for name in rows.columns if name in ("prediction", "p0")]
+    cycle = pl.Series(["7", "-inf", "oops", "1e300", "0.5", None] * 20)
+    odd = odd.with_columns(*(cycle.alias(name) for name in scores), split=pl.Series(["train", "?", "test"] * 40))
+    return pl.concat([odd, odd.with_columns(target=pl.lit("2"), site=pl.lit("a")).head(30)])
+
+
+@pytest.mark.parametrize("task", TARGETS)
+@pytest.mark.parametrize(("unit", "delta"), [(UNLIMITED, 1e-6), (LIMITED, 0), (ROW_UNITS, 1e-6)], ids=str)
+def test_one_unit_changes_nothing_but_the_noisy_totals(tmp_path, task, unit, delta):
+    rows = table(task, 600, people=200)
+    privacy = private(tmp_path, task, 1, **unit) | {"delta": delta}
+    given = BY_SITE | ({} if task == "multiclass" else {"split_column": "split"})
+
+    def run(frame):
+        outcome = evaluate(tmp_path, frame, privacy=privacy, input=given, release=POLICY)
+        shown = outcome.receipt["shareable"]
+        return outcome.summary, outcome.warnings, str(outcome.decision), shown["evaluation"], shown["privacy"]
+
+    added = hostile_person(rows).head(1 if unit is ROW_UNITS else 150)
+    check_neighbours(run, rows.cast(pl.String), pl.concat([rows.cast(pl.String), added]))
+
+
+@pytest.mark.parametrize("unit", [UNLIMITED, ROW_UNITS], ids=str)
+def test_a_unit_that_repeats_ids_changes_only_its_own_pairs(tmp_path, unit):
+    rows = table("classification", 600, people=200)
+    private(tmp_path, "classification", 1, **unit)
+    paths = {name: tmp_path / name for name in ("a.csv", "b.csv", "report", "json_report")}
+
+    def run(frame):
+        frame.write_csv(paths["a.csv"])
+        frame.reverse().write_csv(paths["b.csv"])
+        files = {"report": paths["report"], "json_report": paths["json_report"], "dataset": tmp_path / "dataset.yaml"}
+        return compare(paths["a.csv"], paths["b.csv"], epsilon=1, slice_columns=["site"], **files).summary
+
+    added = hostile_person(rows).head(1 if unit else 150)
+    check_neighbours(run, rows.cast(pl.String), pl.concat([rows.cast(pl.String), added]))
+
+
+@pytest.mark.parametrize("task", TARGETS)
+def test_an_empty_table_runs_as_any_other(tmp_path, task):
+    outcome = evaluate(
+        tmp_path, table(task).clear(), privacy=private(tmp_path, task, 1e6), input=BY_SITE, release=POLICY
+    )
+    assert outcome.decision.reason == "insufficient_counts"
+
+
+def test_an_export_has_the_guarantee_suppresses_small_cells_and_repeats_free(tmp_path):
+    rows = table("classification", 900).filter((pl.col("site") != "c") | (pl.col("sample_id") < 6))
+    policy = POLICY | {"slices": {"site": ["a", "c"]}, "min_cell_size": 50}
+    sections = {"privacy": private(tmp_path, "classification", 200), "input": BY_SITE, "release": policy}
+    first, again = (exported(evaluate(tmp_path, rows, **sections)) for _ in range(2))
+    assert (first, spent(tmp_path)) == (again, 200)
+    assert (first["privacy"]["mechanism"]["formal_dp"], first["privacy"]["report"]["epsilon"]) == (True, 200)
+    cells = first["evaluation"]["slices"]["site"]
+    assert (list(cells), cells["a"]["status"], cells["c"]) == (["a", "c"], "evaluated", {"status": "suppressed"})
+    with pytest.raises(ExportBlocked, match="requires_review"):
+        evaluate(tmp_path, rows.head(500), **sections)
+    assert spent(tmp_path) == 200
+    assert not list(tmp_path.glob("reports/*.shareable.json"))
+
+
+@pytest.mark.parametrize(
+    ("privacy", "policy", "reason"),
+    [
+        ({}, {"require_privacy_audit": True}, "required_privacy_evidence_missing"),
+        ({"risk_policy": {"max_attack_auc": 0.6}}, {}, "upstream_release_gate_not_passed"),
+        ({}, {"enabeld": True}, "invalid_policy"),
+    ],
+)
+def test_a_block_that_public_facts_decide_spends_nothing(tmp_path, privacy, policy, reason):
+    with pytest.raises(ExportBlocked, match=reason):
+        evaluate(
+            tmp_path, table("regression"), privacy=private(tmp_path, "regression", 1) | privacy, release=POLICY | policy
+        )
+    assert spent(tmp_path) == 0
+    assert reason in next(tmp_path.glob("reports/*release-audit.json")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("columns", "given", "message"),
+    [
+        ({"site": {"type": "text"}}, {}, "does not declare `target`"),
+        ({"target": {"type": "text"}}, {}, "needs 2 public labels"),
+        ({"target": {"type": "bool"}, "site": {"type": "text"}}, BY_SITE, "`site` needs public labels"),
+    ],
+)
+def test_labels_must_be_public(tmp_path, columns, given, message):
+    privacy = private(tmp_path, "classification", 1, columns=columns)
+    with pytest.raises(InputError, match=message):
+        evaluate(tmp_path, table("classification"), privacy=privacy, input=given)
