@@ -1,0 +1,1 @@
+from queries.shop import quick_ledger  # noqa: F401

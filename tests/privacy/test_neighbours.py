@@ -1,0 +1,127 @@
+"""Every mechanism of a query, replayed on tables that differ by one hostile unit."""
+
+from dataclasses import replace
+from datetime import date
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plb_engine.jobs.options import RunOptions
+from plb_engine.jobs.plan import plan_job
+from plb_engine.jobs.releasing import release
+from plb_engine.queries.batch import QueryBatch
+from queries.generated import selects
+from queries.shop import RARE, UNITS, Shop, hostile_units, one_unit, orders
+from replay import check_neighbours
+
+pytestmark = pytest.mark.usefixtures("quick_ledger")
+
+# Basic accounting with no delta forces Laplace noise, and gdp accounting forces Gaussian.
+LAPLACE, GAUSSIAN, EITHER = (0, "basic"), (1e-6, "gdp"), (1e-6, "basic")
+MECHANISMS = {
+    "totals": "SELECT site, COUNT(*), SUM(score), AVG(amount), STDDEV(age) FROM shop GROUP BY site",
+    "products": "SELECT CORR(amount, score), SUM(amount * age) / SUM(age) FROM shop",
+    "value bounds": "SELECT member, AVG(balance), MEDIAN(balance) FROM shop GROUP BY member",
+    "open keys": "SELECT product, member, COUNT(*) FROM shop GROUP BY ALL ORDER BY 3 DESC LIMIT 5",
+    "quantiles": "SELECT site, QUANTILE_CONT(amount, [0.1, 0.5]), MIN(age), MAX(age) FROM shop GROUP BY site",
+    "distinct": "SELECT site, COUNT(DISTINCT product) FROM shop GROUP BY ROLLUP (site)",
+    "margins": "SELECT site, member, SUM(amount), MEDIAN(age) FROM shop GROUP BY CUBE (site, member)",
+    "lookup": "SELECT region, SUM(amount * rate) FROM shop JOIN sites ON place = site GROUP BY region",
+}
+GIANT = {
+    "amount": [float("inf")],
+    "score": [-1e300, float("nan"), 4.0],
+    "balance": [1e18, -1e-5],
+    "age": [2**63 - 1],
+    "site": ["north", "south", "north", RARE, None],
+    "product": ["ab", *(f"{RARE} {number}" for number in range(150))],
+}
+
+
+def asking(sql, epsilon, noise):
+    delta, accounting = noise
+    return lambda shop: shop.dataset(accounting).query(sql, epsilon, delta)
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize(
+    ("unit", "epsilon", "noise"),
+    [
+        ("row", 1, GAUSSIAN),
+        ("row", 1e6, LAPLACE),
+        ("person", 3, LAPLACE),
+        ("person", 1e6, GAUSSIAN),
+        ("limited", 3, GAUSSIAN),
+        ("month", 0.1, LAPLACE),
+    ],
+    ids=str,
+)
+def test_a_giant_moves_no_mechanism_past_its_charge(mechanism, unit, epsilon, noise):
+    shop = Shop(orders(600), unit)
+    noise = EITHER if mechanism == "open keys" and noise is LAPLACE else noise
+    giant = one_unit(1 if unit == "row" else 2000, **GIANT)
+    check_neighbours(asking(MECHANISMS[mechanism], epsilon, noise), shop.plus(giant), shop)
+
+
+@st.composite
+def neighbours(draw):
+    unit = draw(st.sampled_from(list(UNITS)))
+    shop = Shop(orders(draw(st.sampled_from([200, 30, 1, 0])), draw(st.integers(0, 9))), unit)
+    if draw(st.booleans()):
+        shop = shop.plus(draw(hostile_units(unit, user_id=-1)).head(300))
+    pair = [shop, shop.plus(draw(hostile_units(unit)).head(600))]
+    return draw(st.permutations(pair)), draw(selects(unit, wild=True))
+
+
+@settings(max_examples=60)
+@given(neighbours(), st.sampled_from([0.05, 2, 50, 1e6]), st.sampled_from([EITHER, GAUSSIAN]))
+def test_generated_queries_on_generated_neighbours(case, epsilon, noise):
+    shops, select = case
+    check_neighbours(asking(select.sql(), epsilon, noise), *shops)
+
+
+@pytest.mark.parametrize("noise", [LAPLACE, GAUSSIAN])
+def test_a_measured_loss_is_paid_for(noise):
+    heavy = pl.concat([orders(3000), orders(150, seed=1, most_rows=300).with_columns(-pl.col("user_id"))])
+    sql = "SELECT age, change, COUNT(*) FROM shop GROUP BY ALL"
+    run = check_neighbours(asking(sql, 2, noise), Shop(heavy).plus(one_unit(5000)), Shop(heavy))
+    assert run.value.details["bounding"][0]["corrected"]
+
+
+def test_a_warning_about_a_dirty_column_follows_from_noisy_values():
+    dirty = Shop(orders(2000).with_columns(pl.col("amount") * 2))
+    odd_one = one_unit(500, amount=[1e9], site=[RARE], age=[-1])
+    run = check_neighbours(asking(MECHANISMS["totals"], 5, LAPLACE), dirty, dirty.plus(odd_one))
+    assert any("shop.amount lay beyond its bounds" in warning for warning in run.value.warnings)
+
+
+@pytest.mark.parametrize("noise", [EITHER, GAUSSIAN])
+def test_one_more_month_of_a_person_is_one_unit(noise):
+    shop = Shop(pl.concat([orders(100), one_unit(40, day=[date(2024, 1, 5), date(2024, 3, 1)])]), "month")
+    february = one_unit(90, day=[date(2024, 2, 1), date(2024, 2, 29)], amount=[200.0])
+    sql = """SELECT COUNT(DISTINCT user_id), AVG(total), MAX(total)
+        FROM (SELECT user_id, SUM(amount) AS total FROM shop GROUP BY user_id, date_trunc('month', day))"""
+    check_neighbours(asking(sql, 1e6, noise), shop, shop.plus(february))
+
+
+def test_the_keys_that_others_support_stay_the_same_when_they_hold_too_many():
+    crowd = [one_unit(400, user_id=i, product=[str(n) for n in range(400)], member=[True, False]) for i in range(1, 30)]
+    shop = Shop(pl.concat(crowd))
+    blank = one_unit(3, product=[None, RARE], member=[None], balance=[None, -0.0])
+    sql = "SELECT product, member, floor(balance) FROM shop GROUP BY ALL"
+    check_neighbours(asking(sql, 1, GAUSSIAN), shop, shop.plus(blank))
+
+
+@pytest.mark.parametrize("noise", [EITHER, GAUSSIAN])
+def test_a_job_of_several_queries_fits_one_charge(noise):
+    queries = MECHANISMS | {"more keys": "SELECT floor(balance / 100), COUNT(DISTINCT user_id) FROM shop GROUP BY 1"}
+
+    def run(shop):
+        spec = shop.dataset(noise[1]).spec
+        plan = plan_job(spec, [QueryBatch.compile(spec, queries, counts_units=True)], 20, noise[0])
+        return replace(release(plan, RunOptions()), plan=None, source="")
+
+    shop = Shop(orders(600))
+    check_neighbours(run, shop, shop.plus(one_unit(2000, **GIANT)))

@@ -1,0 +1,54 @@
+"""What a reader can rely on in a noisy table."""
+
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+import pytest
+
+from plb_engine import Dataset
+from queries.shop import Shop, orders
+
+pytestmark = pytest.mark.usefixtures("quick_ledger")
+
+KEYS = ["a", "b"]
+
+
+@pytest.mark.parametrize("grouping", ["ROLLUP (a, b)", "CUBE (a, b)", "GROUPING SETS ((a), (b), ())"])
+@pytest.mark.parametrize("second", ["change", "product"])
+@pytest.mark.parametrize(("unit", "people", "epsilon"), [("row", 30, 0.5), ("person", 2000, 3), ("limited", 900, 20)])
+def test_margins_add_up_as_printed(grouping, second, unit, people, epsilon):
+    sql = f"""SELECT site AS a, {second} AS b, GROUPING(a) AS rolled_a, GROUPING(b) AS rolled_b,
+        COUNT(*) AS n, SUM(amount) AS spent, SUM(score) AS signed, SUM(age) FILTER (WHERE member) AS whole
+        FROM shop GROUP BY {grouping}"""
+    rows = Shop(orders(people), unit).dataset().query(sql, epsilon, 1e-6, seed=0).table.rows(named=True)
+    levels = {tuple(key for key in KEYS if not row[f"rolled_{key}"]) for row in rows}
+    assert () in levels
+    for margin in rows:
+        own = {key for key in KEYS if not margin[f"rolled_{key}"]}
+        for level in (level for level in levels if own < set(level)):
+            finer = [row for row in rows if all((key in level) != row[f"rolled_{key}"] for key in KEYS)]
+            cells = [row for row in finer if all(row[key] == margin[key] for key in own)]
+            for name in ("n", "spent", "signed", "whole"):
+                assert sum(Decimal(str(cell[name])) for cell in cells) == Decimal(str(margin[name]))
+
+
+@pytest.mark.parametrize("unit", ["row", "u"])
+@pytest.mark.parametrize(
+    ("values", "shares", "median"),
+    [
+        ([0, 19.99, 150], [0.3, 0.4, 0.3], 19.99),
+        ([0, 5, 200], [0.7, 0.2, 0.1], 0),
+        ([0, 5, 200], [0.1, 0.2, 0.7], 200),
+        ([7.25], [1], 7.25),
+        ([9.99, 10, 10.01], [0.42, 0.16, 0.42], 10),
+    ],
+)
+def test_the_median_of_heavily_tied_values_is_the_tied_value(unit, values, shares, median):
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame({"u": random.integers(0, 5000, 10_000), "x": random.choice(values, 10_000, p=shares)})
+    columns = {"x": {"type": "float", "bounds": [0, 200]}}
+    dataset = Dataset(rows, name="t", unit=unit, columns=columns, budget={"epsilon": 10})
+    for seed in range(3):
+        value, low, high = dataset.query("SELECT MEDIAN(x) FROM t", 1, seed=seed).table.row(0)
+        assert low <= value == median <= high
