@@ -32,12 +32,12 @@ class Bucket:
         self.file: SpillFile | None = None
 
     def drain(self) -> Iterator[Batch]:
-        """Each batch once, freeing its memory and disk."""
+        """Each batch once, freeing its memory and its space in the file."""
         while self.held:
             yield self.held.pop()
         if self.file is not None:
             yield from self.file.batches()
-            self.file.remove()
+            self.file.rewind()
 
 
 class Buckets:
@@ -115,4 +115,6 @@ def refined(bucket: Bucket, depth: int, partition_rows: int, spill: Spill | None
         return [bucket]
     smaller = Buckets(math.ceil(bucket.rows / partition_rows), depth, partition_rows, spill, room)
     smaller.add(joined(bucket.drain(), 4 * partition_rows))
+    if bucket.file is not None:
+        bucket.file.remove()
     return [each for each in smaller.buckets if each.rows]

@@ -105,7 +105,7 @@ def _partitions(
     def store(bucket: Bucket) -> _Held | _Spilled:
         partition = partition_of(bucket.drain(), scanner.empty)
         if first.overflowed:
-            return _Spilled(partition, bucket.rows, spill.new_file())
+            return _Spilled(partition, bucket.rows, bucket.file or spill.new_file())
         return _Held(partition, bucket.rows, is_crowded)
 
     def arrange(bucket: Bucket) -> list[_Held | _Spilled]:

@@ -26,18 +26,26 @@ class SpillFile:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self._lengths: list[tuple[str, int]] = []
+        self._end = 0
+        with _explained():
+            path.touch(0o600)
 
     def append(self, batch: Batch) -> None:
         table, frame = batch
         content = frame.write_ipc_stream(None).getbuffer()
-        with self._lock, _explained(), self._path.open("ab") as file:
-            file.write(content)
+        with self._lock, _explained(), self._path.open("r+b") as file:
+            file.seek(self._end)
+            self._end += file.write(content)
             self._lengths.append((table, len(content)))
 
     def batches(self) -> Iterator[Batch]:
         with _explained(), self._path.open("rb") as file:
             for table, length in self._lengths:
                 yield table, pl.read_ipc_stream(file.read(length))
+
+    def rewind(self) -> None:
+        """Forget the batches. Writing over their space is several times as fast as taking new space."""
+        self._lengths, self._end = [], 0
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
