@@ -1,37 +1,24 @@
-"""The entry point: the commands, and how each kind of failure ends."""
+"""The entry point: setting up the process, and how each kind of failure ends."""
 
+import atexit
+import gc
+import io
+import os
 import sys
-from importlib import import_module
-from pkgutil import iter_modules
-from typing import Annotated
 
-import typer
-
-import plb_engine
-from plb_cli import commands
 from plb_engine.errors import PlbError
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in iter_modules(commands.__path__):
-    import_module(f"{commands.__name__}.{module.name}").register(app)
-
-
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
-        print(f"plb-engine {plb_engine.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _plb(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Differentially private answers from plain SQL, charged to a durable budget."""
 
 
 def main() -> None:
+    # The matrices here are small, so BLAS threads only cost time; and imports make many objects but no garbage.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)  # Spares the interpreter a last collection of everything.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    from plb_cli.app import app
+
     try:
         app(prog_name="plb")
     except PlbError as error:
