@@ -89,7 +89,7 @@ class Job:
         Raises ExportBlocked, having spent nothing, if the policy asks for an export that no new draw could get.
         """
         settings, policy, history = RunOptions(**options), self.file.policy, self._history()
-        outputs = JobOutputs(self.file, out)
+        outputs = JobOutputs(self.file, out, self._synthesis)
         withdraw(outputs.receipt)
         made = release(
             self._plan_to_run(settings),
@@ -97,9 +97,9 @@ class Job:
             lambda _: refuse_if_doomed(policy, outputs.receipt, history, has_audit=False),
         )
         with after_release(is_repeat=made.is_repeat):
-            receipt, files = self._write_local(made, outputs)
+            receipt = self._write_local(made, outputs)
             decision = export_if_allowed(receipt, policy, outputs.receipt, history, secret=signing_secret())
-        files += [path for path in release_files(outputs.receipt) if path.exists()]
+        files = [*outputs.results, *filter(Path.exists, release_files(outputs.receipt))]
         return JobResult(made, {name: Result.of(made, name) for name in self.file.queries}, receipt, decision, files)
 
     def _history(self) -> History:
@@ -121,18 +121,17 @@ class Job:
         is_latest = ledger.latest_request(scope, (self._plan.request, gated.request)) == gated.request
         return gated if is_latest else self._plan
 
-    def _write_local(self, made: Release, outputs: JobOutputs) -> tuple[dict[str, Any], list[Path]]:
+    def _write_local(self, made: Release, outputs: JobOutputs) -> dict[str, Any]:
         """The tables and their receipt appear together, or not at all."""
         with staging(outputs.folder) as scratch:
             for name, path in outputs.tables.items():
                 write_table(scratch / path.name, made.answers[name].table)
-            rows = self._synthesis.write(made.answers, scratch) if self._synthesis else []
-            files = [*outputs.tables.values(), *(outputs.folder / path.relative_to(scratch) for path in rows)]
-            outputs.check(files)
+            if self._synthesis is not None:
+                self._synthesis.write(made.answers, scratch)
             queries = {named.name: named.query for named in self._batch.queries} if self._batch else {}
-            receipt = job_receipt(self.file, made, queries, files)
+            receipt = job_receipt(self.file, made, queries, outputs.results)
             write_json(scratch / outputs.receipt.name, receipt)
-        return receipt, files
+        return receipt
 
 
 def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:

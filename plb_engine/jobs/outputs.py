@@ -2,9 +2,10 @@
 
 import glob
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plb_engine.dataset.files import is_url
 from plb_engine.dataset.spec import TableSpec
@@ -14,27 +15,40 @@ from plb_engine.jobs.releasing import input_files
 from plb_engine.output_files import check_writable
 from plb_engine.release.publishing import release_files
 
+if TYPE_CHECKING:
+    from plb_engine.synthesis.part import SynthesisPart
+
 _LONGEST_NAME = 255
 
 
 class JobOutputs:
     """Making one checks every path."""
 
-    def __init__(self, job: JobFile, out: str | Path | None) -> None:
+    def __init__(self, job: JobFile, out: str | Path | None, synthesis: "SynthesisPart | None") -> None:
         self.folder = job.path.parent / "reports" if out is None else Path(out)
         self.tables = {name: self.folder / f"{name}.csv" for name in job.queries}
         self.receipt = self.folder / f"{job.path.stem}_receipt.json"
-        self._sources, self._inputs = job.spec.tables.values(), [*job.files, *input_files(job.spec)]
-        self.check([*self.tables.values(), *release_files(self.receipt)])
-
-    def check(self, paths: Iterable[Path]) -> None:
-        for path in paths:
+        self.results = [*self.tables.values(), *(synthesis.paths(self.folder).values() if synthesis else ())]
+        inputs = [*job.files, *input_files(job.spec)]
+        for path in (*self.results, *release_files(self.receipt)):
             if any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in path.parts):
                 raise InputError("This file name is too long.", place=str(path), fix="Shorten it.")
-            check_writable(path, self._inputs)
-            if path.suffix != ".json" and any(_would_read(table, path.resolve()) for table in self._sources):
+            check_writable(path, inputs)
+        for path in self.results:
+            if any(_would_read(table, path.resolve()) for table in job.spec.tables.values()):
                 fix = "Choose an --out that `source` does not cover."
                 raise InputError("The next run would read this output as data.", place=str(path), fix=fix)
+        _try_writing(self.folder)
+
+
+def _try_writing(folder: Path) -> None:
+    """Permissions do not tell of a full disk or of a file system that takes no files."""
+    try:
+        with tempfile.TemporaryFile(dir=next(filter(Path.exists, (folder, *folder.absolute().parents)))) as file:
+            file.write(b"\0")
+    except OSError as error:
+        reason = f"Files cannot be written here ({error.strerror})."
+        raise InputError(reason, place=str(folder), fix="Make room or choose another --out.") from None
 
 
 def _would_read(table: TableSpec, path: Path) -> bool:
@@ -67,9 +81,8 @@ def staging(folder: Path) -> Iterator[Path]:
 def _move_all(new: Path, folder: Path, old: Path) -> None:
     """If one move fails, the earlier run's files are put back."""
     with ExitStack() as undo:
-        for position, file in enumerate(sorted(path for path in new.rglob("*") if path.is_file())):
-            target = folder / file.relative_to(new)
-            target.parent.mkdir(parents=True, exist_ok=True)
+        for position, file in enumerate(sorted(new.iterdir())):
+            target = folder / file.name
             if target.exists():
                 undo.callback(target.replace(old / str(position)).replace, target)
             undo.callback(file.replace(target).unlink)

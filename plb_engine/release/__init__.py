@@ -3,7 +3,7 @@
 A run with a local receipt at `path` goes through it like this:
 
     policy = read_policy(keys.get("release"))   # or load_policy(file); a bad policy is a value, not an error
-    check_release_files(path, inputs)           # before any work
+    release_files(path)                         # check these as outputs, before any work
     withdraw(path)                              # a stale export never outlives a new run
     receipt = local_receipt(EVALUATION, shareable, local, secret=signing_secret(configured))
     decision = publish(receipt, policy, path, History(Ledger.default()), secret=signing_secret(configured))

@@ -62,7 +62,8 @@ class _Names:
 
     def of_columns(self, columns: Sequence[str], keys: Sequence[str]) -> Iterator[str]:
         """An interval's ends follow the name of their value."""
-        counts, ends = {"key": 0, "value": 0}, {}
+        counts = {"key": 0, "value": 0}
+        ends: dict[str, str] = {}
         for column in columns:
             if column in ends:
                 yield ends[column]

@@ -40,7 +40,8 @@ class Policy:
         settings: dict[str, Any] = {key: keys[key].boolean() for key in _SWITCHES if key in keys}
         settings |= {key: keys[key].whole(minimum=2) for key in _MINIMUMS if key in keys}
         readers = {"id": _token, "review_reference": _token, "public_benchmark": _benchmark, "slices": _partition}
-        policy = cls(**settings, **{key: read(keys[key]) for key, read in readers.items() if key in keys})
+        settings |= {key: read(keys[key]) for key, read in readers.items() if key in keys}
+        policy = cls(**settings)
         if policy.reviewed_repeat and policy.review_reference is None:
             fix = "Add `review_reference:` with the ticket or minute that approved the change."
             raise keys["reviewed_repeat"].error("`reviewed_repeat` needs a `review_reference`.", fix)

@@ -1,14 +1,13 @@
 """Write a receipt, the audit and, if the gate and the ledger allow it, the export. Every failure fails closed."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from plb_engine.errors import RunFailure
 from plb_engine.ledger.ledger import Approval, Ledger
-from plb_engine.output_files import check_writable, write_text
+from plb_engine.output_files import write_text
 from plb_engine.release.decision import AuditStatus, Decision, ExportBlocked, Reason
 from plb_engine.release.gate import judge, judge_policy
 from plb_engine.release.policy import Policy, StatedPolicy
@@ -45,12 +44,6 @@ def audit_path(receipt_path: Path) -> Path:
 def release_files(receipt_path: Path) -> list[Path]:
     """The receipt, the audit and the export, which exists only when allowed."""
     return [receipt_path, audit_path(receipt_path), export_path(receipt_path)]
-
-
-def check_release_files(receipt_path: Path, inputs: Iterable[Path]) -> None:
-    inputs = list(inputs)
-    for path in release_files(receipt_path):
-        check_writable(path, inputs)
 
 
 def withdraw(receipt_path: Path) -> None:

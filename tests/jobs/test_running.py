@@ -143,3 +143,33 @@ def test_plan_reads_no_row_and_counts_the_runs_that_fit(shop, plb, private_home)
     shown = plb("plan", shop.job).out
     assert "still fit: 2" in shown
     assert "reviewed_repeat" in shown
+
+
+@pytest.mark.parametrize("queries", [None, {"spend": BY_SITE}])
+def test_synthetic_rows_share_the_charge_receipt_and_gate(shop, plb, queries):
+    shop.write_dataset(columns={"site": {"values": ["north", "south", "west"]}})
+    shop.write_job(queries=queries, synth={"mechanism": "independent", "weight": 3})
+    assert (plb("run", shop.job).code, shop.charges()) == (0, 1)
+    assert (pl.read_csv(shop.out / "synth.csv")["site"] == "south").mean() == pytest.approx(0.66, abs=0.15)
+    exported = read(shop.export)["shareable"]
+    assert (exported["covers_synthetic_rows"], list(exported["results"])) == (True, list(queries or ()))
+    assert "site" not in shop.export.read_text()
+
+
+def test_synthetic_rows_never_replace_the_source(shop, plb):
+    purchases().write_csv(shop.folder / "synth.csv")
+    shop.write_dataset(source="synth.csv")
+    shop.write_job(synth={})
+    assert (plb("run", shop.job, "--out", shop.folder).code, shop.charges()) == (2, 0)
+
+
+@pytest.mark.parametrize(("policy", "code"), [(POLICY, 0), (POLICY | {"min_samples": 99}, 1)])
+def test_an_evaluation_config_runs_through_the_same_gate(shop, plb, policy, code):
+    pl.DataFrame({"y": range(40), "guess": range(2, 42)}).write_csv(shop.folder / "scores.csv")
+    table = {"path": "scores.csv", "target_column": "y", "prediction_column": "guess"}
+    shop.job.write_text(json.dumps({"task": "predictions", "input": table, "release": policy}))
+    ran = plb("run", shop.job, "--out", shop.out)
+    assert (ran.code, len(list(shop.out.glob("*.shareable.json")))) == (code, 1 - code)
+    assert "mae" in ran.out
+    [receipt] = shop.out.glob("*_receipt.json")
+    assert plb("release-check", receipt, "--policy", shop.job).code == code
