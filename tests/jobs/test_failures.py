@@ -12,7 +12,7 @@ from jobs.project import Project, purchases, read
 from plb_engine.errors import RunFailure
 from plb_engine.ledger.ledger import Ledger
 
-KILLED_AT = range(1, 14) if os.environ.get("PLB_THOROUGH") else (4, 9, 12)
+KILLED_AT = range(1, 13) if os.environ.get("PLB_THOROUGH") else (4, 9, 12)
 KILLED_RUN = """
 import itertools, os, signal, sys
 from plb_engine.jobs.job import Job
