@@ -39,11 +39,10 @@ class Column:
     def locate(self, value: pl.Expr) -> pl.Expr:
         return pl.lit(pl.Series(self.bins, dtype=pl.UInt8)).gather(self.cells.locate(value))
 
-    def measurement(self, position: int, deviation: float) -> Measurement:
-        """The histogram over bins, where each fine cell had this noise."""
-        cells_in_use = np.bincount(self.bins, self.counts > 0)
-        counts = np.bincount(self.bins, self.counts).astype(np.float64)
-        return Measurement((position,), counts, deviation * np.sqrt(cells_in_use))
+    def measurement(self, position: int, deviations: Floats) -> Measurement:
+        """The histogram over bins, where the fine cells had this noise."""
+        counts, variances = (np.bincount(self.bins, each) for each in (self.counts, deviations**2 * (self.counts > 0)))
+        return Measurement((position,), counts.astype(np.float64), np.sqrt(variances))
 
     def draw(self, bins: np.ndarray, rng: np.random.Generator) -> pl.Series:
         """A value from within each bin."""

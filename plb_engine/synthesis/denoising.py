@@ -1,10 +1,13 @@
 """Turn a noisy histogram into counts that rows could have. This sees noisy values only."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.mechanisms.spend import Family
 from plb_engine.synthesis.cells import Cells, Ranges
+from plb_engine.synthesis.estimation import Measurement
 from plb_sql.facts import Kind
 
 _CLEAR = {Family.GAUSSIAN: 3.7, Family.LAPLACE: 6.0}
@@ -14,16 +17,28 @@ _LEVELS = np.array([0.5, 1, 2, 3, 4.5, 6.5, 9])
 _SWITCH = 0.02
 
 
-def plausible_histogram(cells: Cells, noisy: Floats, deviation: float, family: Family, total: float) -> Floats:
+def with_surveys(cells: Cells, last: Measurement, surveys: Sequence[tuple[Ranges, Measurement]]) -> Measurement:
+    """Move a histogram towards earlier ones on coarser grids, as far as their precision earns."""
+    counts, variances = last.counts, last.deviations**2
+    for grid, survey in reversed(surveys):
+        assert isinstance(cells, Ranges)
+        within = np.append(np.searchsorted(grid.starts, cells.starts, side="right") - 1, grid.size - 1)
+        gain = variances / (np.bincount(within, variances) + survey.deviations**2)[within]
+        counts = counts + gain * (survey.counts - np.bincount(within, counts))[within]
+        variances = variances * (1 - gain)
+    return Measurement(last.clique, counts, np.sqrt(variances))
+
+
+def plausible_histogram(cells: Cells, noisy: Measurement, family: Family, total: float) -> Floats:
     """Counts that add up to `total`. NULL, `<OOD>` and stretches of a range get none if noise could explain them."""
-    scores = noisy / deviation
+    scores = noisy.counts / noisy.deviations
     in_use = scores > _CLEAR[family]
     ordinary = cells.size - (2 if cells.facts.kind in (Kind.CATEGORY, Kind.TEXT) else 1)
     in_use[:ordinary] = _occupied(scores[:ordinary], family) if isinstance(cells, Ranges) else True
     if not in_use.any():
         in_use[: max(ordinary, 1)] = True
     counts = np.zeros(cells.size)
-    kept = noisy[in_use]
+    kept, total = noisy.counts[in_use], max(total, 1)
     # What the unused cells hide belongs to no cell in particular, so a shortfall is made up in proportion.
     counts[in_use] = _nearest_counts(kept, total) if np.maximum(kept, 0).sum() > total else np.maximum(kept, 0)
     counts = counts if counts.any() else in_use.astype(np.float64)

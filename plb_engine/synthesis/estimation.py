@@ -13,6 +13,8 @@ from plb_engine.synthesis.junction_tree import JunctionTree, Node, model_cells
 MAX_MODEL_CELLS = 2_000_000
 _FORBIDDEN = -40.0
 _LARGEST_MOVE = 1.0
+_PATIENCE, _LEAST_GAIN = 50, 1e-3
+"""A fit ends once so many iterations lower the loss by less than this share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,12 @@ class Estimator:
 
         point = stepped = self.model.vector
         (loss, gradient), step, run = assess(point), 1.0, 0
-        for _ in range(iterations):
+        earlier = np.inf
+        for iteration in range(iterations):
+            if iteration % _PATIENCE == 0:
+                if loss >= earlier * (1 - _LEAST_GAIN):
+                    break
+                earlier = loss
             ahead = point - gradient * min(step, _LARGEST_MOVE / max(np.abs(gradient).max(), 1e-300))
             trial = ahead + (ahead - stepped) * (run / (run + 3))
             trial_loss, trial_gradient = assess(trial)

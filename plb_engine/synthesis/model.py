@@ -33,6 +33,10 @@ class TableModel:
     is_written: bool
 
     @property
+    def modelled(self) -> list[Column]:
+        return [*self.columns.values(), *self.counts.values()]
+
+    @property
     def table(self) -> Table:
         return self.constraints.table
 

@@ -96,7 +96,8 @@ class SynthesisPart:
             models.append(model)
             warnings += own
         quality = quality_table(models).to_dicts()
-        details = {"mechanism": self.mechanism, "tables": dict(_summaries(models, bounds)), "quality": quality}
+        rows = {model.table.name: model.rows for model in models if model.is_written}
+        details = {"mechanism": self.mechanism, "rows": rows, "quality": quality}
         warnings = list(dict.fromkeys([*warnings, *model_warnings(models)]))
         return {ANSWER: Answer(pl.DataFrame({"model": [to_json(models)]}), self.notes, warnings, details)}
 
@@ -144,14 +145,8 @@ def _stages(spec: DatasetSpec, mechanism: str, settings: Node, workload: Node | 
 
 def _steps(tabular: Tabular, share: Fraction, mechanism: str) -> Iterator[Step]:
     table, max_rows = tabular.stage.table.name, tabular.stage.rows.max_rows
-    keys = {name: share * tabular.shares.domains[name] for name in tabular.open_columns}
+    keys = {name: share * tabular.domain_shares[name] for name in tabular.open_columns}
     label = f"synthesise {table} ({mechanism})" if tabular.stage.is_written else f"count people's rows in {table}"
     yield Step(label, share - sum(keys.values()), lambda spend: tabular.typical(spend).multiplier)
     for name, own in keys.items():
         yield Step(f"choose keys of {name}", own, lambda spend: plan_rounds(spend, max_rows)[-1].people_needed, True)
-
-
-def _summaries(models: Sequence[TableModel], bounds: Sequence[WeightBound]) -> Iterator[tuple[str, dict[str, float]]]:
-    for model, bound in zip(models, bounds, strict=True):
-        if model.is_written:
-            yield model.table.name, {"rows": model.rows, "bound": round(bound.length / ONE, 2)}

@@ -12,13 +12,13 @@ from plb_engine.mechanisms.synthesizers.marginals import Candidate, Goal, Margin
 from plb_engine.synthesis.candidates import Candidates
 from plb_engine.synthesis.estimation import Estimator
 
-_CHOICE_SHARE = {Family.GAUSSIAN: Fraction(1, 8), Family.LAPLACE: Fraction(1, 3)}
-_FIRST_ROUNDS = 6
+_CHOICE_SHARE = {Family.GAUSSIAN: Fraction(1, 5), Family.LAPLACE: Fraction(1, 3)}
+_FIRST_ROUNDS = 5
 """At first a round gets so little that each column could have this many."""
 _GROWTH = 2
 _COLUMNS_A_CHOICE = 16
 """Wide tables take several rounds, on different columns, between fits."""
-_ITERATIONS = 40
+_ITERATIONS = 60
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.synthesizers.marginals import Marginals
 from plb_engine.mechanisms.value_bounds import find_bounds
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_number, as_numbers, has_ranges
-from plb_engine.synthesis.denoising import plausible_histogram
+from plb_engine.synthesis.denoising import plausible_histogram, with_surveys
 from plb_engine.synthesis.estimation import Measurement
 from plb_engine.synthesis.grids import finer_grid, first_grid
 from plb_sql.facts import OOD, Facts, Kind
@@ -92,19 +92,22 @@ class Histograms:
         pending = {
             field: each for field, each in cells.items() if isinstance(each, Ranges) and each.starts != each.lasts
         }
+        surveyed: dict[str, list[tuple[Ranges, Measurement]]] = {field: [] for field in domains}
         for _ in range(_SURVEYS):
             surveys = self._measure(pending, dict.fromkeys(pending, spend.share(_SURVEY_SHARE)))
             for field, survey in surveys.items():
                 left[field] -= _SURVEY_SHARE
                 grid = pending.pop(field)
-                counts = plausible_histogram(grid, survey.counts, survey.deviations[0], spend.family, total)[:-1]
-                shares = np.maximum(counts - survey.deviations[0], 0) / max(counts.sum(), 1)
+                surveyed[field].append((grid, survey))
+                counts = plausible_histogram(grid, survey, spend.family, total)[:-1]
+                shares = np.maximum(counts - survey.deviations[:-1], 0) / max(counts.sum(), 1)
                 cells[field] = finer = Ranges(
                     grid.facts, finer_grid(grid.starts, grid.lasts, shares, wanted), grid.high
                 )
                 if finer.starts != finer.lasts and np.any(shares[np.not_equal(grid.starts, grid.lasts)] > _CROWDED):
                     pending[field] = finer
-        return cells, self._measure(cells, {field: spend.share(share) for field, share in left.items()})
+        last = self._measure(cells, {field: spend.share(share) for field, share in left.items()})
+        return cells, {field: with_surveys(cells[field], last[field], surveyed[field]) for field in cells}
 
     def _measure(self, cells: Mapping[str, Cells], spends: Mapping[str, Spend]) -> dict[str, Measurement]:
         codes = [each.locate(pl.col(field)) for field, each in cells.items()]

@@ -99,7 +99,7 @@ class Goal:
 
 class Synthesizer(Protocol):
     def column_share(self, goal: Goal) -> Fraction:
-        """The part of a table's budget that goes to its columns, one by one."""
+        """The least part of a table's budget that goes to its columns, one by one."""
         ...
 
     def expected_marginals(self, columns: int, goal: Goal) -> int:

@@ -1,5 +1,6 @@
 """Model a table: bound its people, initialise its columns, and give the rest of the budget to a synthesiser."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -23,40 +24,38 @@ from plb_engine.synthesis.binning import Column, binned
 from plb_engine.synthesis.cells import Cells, Ranges, has_ranges
 from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.denoising import plausible_histogram, stands_clear
-from plb_engine.synthesis.estimation import Estimator, Measurement, estimate_total
+from plb_engine.synthesis.estimation import Estimator, estimate_total
 from plb_engine.synthesis.layout import Stage
 from plb_engine.synthesis.model import TableModel
-from plb_sql.facts import Facts, Kind
+from plb_engine.synthesis.weighting import lighter_weight
+from plb_sql.facts import Kind
 
-_TOTAL_WEIGHT = Fraction(1, 200)
-_KEYS_WEIGHT = 3
-"""Choosing a column's keys gets the budget of so many histograms."""
+_TOTAL_SHARE = Fraction(1, 200)
+_KEYS_WEIGHT, _BOUNDS_WEIGHT = Fraction(3, 5), Fraction(3, 10)
+"""What finding every column's keys, or bounds, would get, if all the rest got 1."""
 _TYPICAL_CELLS = 100
-_ITERATIONS = 500
+_ITERATIONS = 1000
 _ROWS_OF_NOISE = 1000
 """The most rows to make by default when noise hides the real number."""
 
 
 @dataclass(frozen=True)
-class Shares:
-    """Parts of a table's budget, which add up to one."""
+class Split:
+    """What is left once keys and bounds are found."""
 
-    total: Fraction
-    domains: Mapping[str, Fraction]
-    """For each column whose keys or bounds must be found."""
-    histogram: Fraction
+    histogram: Spend
     """For each of the table's own columns and counts."""
-    given: Fraction
+    given: Spend
     """For all of the parent's columns together."""
-    marginals: Fraction
+    marginals: Spend
 
 
 @dataclass(frozen=True, eq=False)
 class Tabular:
     """Claim: `bound` and then `run` cost at most the spend that `bound` is given.
 
-    Why: each step says that it costs its share of what `bound` left, the shares add up to one, and every later
-    parameter follows from noisy values. Only keys use the threshold delta, in equal parts.
+    Why: each step costs its share of what `bound` left, the shares add up to one, and every parameter follows from
+    public or noisy values. Only keys use the threshold delta, in equal parts.
     """
 
     stage: Stage
@@ -71,26 +70,19 @@ class Tabular:
         return [name for name, facts in self.stage.columns.items() if facts.kind is Kind.TEXT]
 
     @cached_property
-    def shares(self) -> Shares:
-        stage = self.stage
-        own = len(stage.fields) - len(stage.given)
-        columns = self.synthesizer.column_share(self.goal) if own and len(stage.fields) > 1 else Fraction(1)
-        each = columns / (own + Fraction(len(stage.given), 2))
-        domains = {name: each for name, facts in stage.columns.items() if has_ranges(facts) and not facts.bounds}
-        domains |= dict.fromkeys(self.open_columns, each * _KEYS_WEIGHT)
-        scale = 1 / (1 + _TOTAL_WEIGHT + sum(domains.values()))
-        domains = {name: weight * scale for name, weight in domains.items()}
-        return Shares(
-            _TOTAL_WEIGHT * scale, domains, each * scale, (columns - each * own) * scale, (1 - columns) * scale
-        )
+    def domain_shares(self) -> dict[str, Fraction]:
+        """For each column whose keys or bounds must be found."""
+        columns = self.stage.columns
+        weights = {name: _BOUNDS_WEIGHT for name, facts in columns.items() if has_ranges(facts) and not facts.bounds}
+        weights |= dict.fromkeys(self.open_columns, _KEYS_WEIGHT)
+        return {name: weight / (len(columns) + sum(weights.values())) for name, weight in weights.items()}
 
     def typical(self, spend: Spend) -> Spend:
         """About what one marginal will get."""
-        marginals = self.synthesizer.expected_marginals(len(self.stage.fields), self.goal)
-        return spend.share(self.shares.marginals / marginals or self.shares.histogram or self.shares.given)
+        return spend.share(Fraction(1, 2 * self.synthesizer.expected_marginals(len(self.stage.fields), self.goal)))
 
     def bound(self, data: Data, curator: Curator, spend: Spend) -> WeightBound:
-        """The bound on a person's total weight, which every marginal of this table then shares."""
+        """A bound on a person's total weight, for every marginal of this table."""
         tally = Tally(self.stage.rows, (), cells=GridCells([pl.lit(0)], [_TYPICAL_CELLS]))
         half = spend.share(Fraction(1, 2))
         found = bound_weights(data, curator, tally, half, self.typical(spend).multiplier)
@@ -100,28 +92,33 @@ class Tabular:
         self, data: Data, curator: Curator, bound: WeightBound, counts: Mapping[str, Ranges], parent: TableModel | None
     ) -> tuple[TableModel, list[str]]:
         """The model, and warnings. `counts` has the range of a person's rows in each counted table."""
-        stage, spend, weight = self.stage, bound.left, bound.length * ROW // ONE
+        stage, spend, weight, regained = self.stage, bound.left, bound.length * ROW // ONE, 1.0
+        if parent is not None:
+            noise = self.typical(spend).multiplier / max(parent.rows, 1)
+            weight, regained = lighter_weight(parent.counts[stage.table.name], weight, noise)
         domains, warnings = self._domains(data, curator, spend)
         domains |= {field_name(name, None): counts[name] for name in stage.counted}
+
         histograms = Histograms(data, curator, stage.rows, weight)
-        rough = histograms.total(spend.share(self.shares.total))
-        cells, noisy = histograms.refined(domains, spend.share(self.shares.histogram), float(rough.counts[0]))
+        rough = histograms.total(spend.share(_TOTAL_SHARE))
+        split = self._split(spend, float(rough.counts[0]) * ROW / weight)
+        cells, noisy = histograms.refined(domains, split.histogram, float(rough.counts[0]))
         total, uncertainty = estimate_total([rough, *noisy.values()])
         deviation = self.typical(spend).noise(weight).deviation / ROW
-        own = [_column(cells[field], noisy[field], spend, total, deviation) for field in domains]
-        every = [*own, *([*parent.columns.values(), *parent.counts.values()] if parent else ())]
-        codes = [each.locate(pl.col(field_name(*field))) for each, field in zip(every, stage.fields, strict=True)]
-        marginals = Marginals(data, curator, CodedRows(stage.rows, weight, codes, [each.size for each in every]))
+        own = [
+            binned(cells[f], plausible_histogram(cells[f], noisy[f], spend.family, total), deviation) for f in domains
+        ]
+        one_way = [own[at].measurement(at, noisy[field].deviations) for at, field in enumerate(domains)]
 
-        one_way = [own[at].measurement(at, noisy[field].deviations[0]) for at, field in enumerate(domains)]
-        one_way += marginals.measure_equally([(at,) for at in sorted(stage.given)], spend.share(self.shares.given))
+        marginals = Marginals(data, curator, self._coded([*own, *(parent.modelled if parent else ())], weight))
+        one_way += marginals.measure_equally([(at,) for at in sorted(stage.given)], split.given)
         columns, constraints = dict(zip(stage.columns, own, strict=False)), Constraints(stage.table, stage.constraints)
         estimator = Estimator(one_way, total, constraints.allowed_cells(columns))
-        if self.shares.marginals:
-            self.synthesizer.run(marginals, estimator, self.goal, spend.share(self.shares.marginals))
+        if split.marginals.amount:
+            self.synthesizer.run(marginals, estimator, self.goal, split.marginals)
         estimator.fit(_ITERATIONS)
 
-        rows = int(np.clip(round(total * (1 + bound.loss.estimate)), 0, MAX_ROWS))
+        rows = int(np.clip(total * regained * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
         if not stands_clear(total, uncertainty, spend.family):
             rows = min(rows, _ROWS_OF_NOISE)
             warnings += [f"{stage.table.name} has too few rows for this budget: its synthetic rows are only noise."]
@@ -129,28 +126,33 @@ class Tabular:
         fitted = estimator.model, estimator.measurements
         return TableModel(constraints, columns, counted, *fitted, rows, bool(parent), stage.is_written), warnings
 
+    def _split(self, spend: Spend, units: float) -> Split:
+        """The fewer the units, the more the columns get: no relation survives if they are wrong."""
+        left = spend.share(1 - _TOTAL_SHARE - sum(self.domain_shares.values()))
+        fields, given = len(self.stage.fields), len(self.stage.given)
+        signal = max(units / left.share(Fraction(1, fields)).multiplier, 1)
+        wanted = Fraction(min(8 / math.sqrt(signal), 2 / 3)).limit_denominator(100)
+        share = max(self.synthesizer.column_share(self.goal), wanted) if fields > max(given, 1) else Fraction(1)
+        each = share / (fields - Fraction(given, 2))
+        return Split(left.share(each), left.share(each * given / 2), left.share(1 - share))
+
     def _domains(self, data: Data, curator: Curator, spend: Spend) -> tuple[dict[str, Cells], list[str]]:
-        stage, warnings = self.stage, []
+        table, rows, warnings = self.stage.table.name, self.stage.rows, []
         domains: dict[str, Cells] = {}
-        for name, facts in stage.columns.items():
-            field, found = field_name(stage.table.name, name), None
-            if name in self.shares.domains:
-                of_delta = Fraction(name in self.open_columns, len(self.open_columns) or 1)
-                found = _find(
-                    data, curator, stage, field, facts, spend.share(self.shares.domains[name], of_delta=of_delta)
-                )
-                if found is None:
-                    warnings.append(f"Noise hid the range of {stage.table.name}.{name}. Declare its `bounds`.")
-            domains[field] = found or declared_cells(facts)
+        for name, facts in self.stage.columns.items():
+            field, share = field_name(table, name), self.domain_shares.get(name)
+            if share is None:
+                domains[field] = declared_cells(facts)
+            elif facts.kind is Kind.TEXT:
+                own = spend.share(share, of_delta=Fraction(1, len(self.open_columns)))
+                domains[field] = choose_keys(data, curator, rows, field, own)
+            else:
+                found = choose_bounds(data, curator, rows, field, facts.kind, spend.share(share))
+                domains[field] = found or declared_cells(facts)
+                warnings += [f"Noise hid the range of {table}.{name}. Declare its `bounds`."] * (found is None)
         return domains, warnings
 
-
-def _find(data: Data, curator: Curator, stage: Stage, field: str, facts: Facts, spend: Spend) -> Cells | None:
-    if facts.kind is Kind.TEXT:
-        return choose_keys(data, curator, stage.rows, field, spend)
-    return choose_bounds(data, curator, stage.rows, field, facts.kind, spend)
-
-
-def _column(cells: Cells, noisy: Measurement, spend: Spend, total: float, deviation: float) -> Column:
-    counts = plausible_histogram(cells, noisy.counts, noisy.deviations[0], spend.family, max(total, 1))
-    return binned(cells, counts, deviation)
+    def _coded(self, columns: list[Column], weight: int) -> CodedRows:
+        fields = [pl.col(field_name(*field)) for field in self.stage.fields]
+        codes = [column.locate(field) for column, field in zip(columns, fields, strict=True)]
+        return CodedRows(self.stage.rows, weight, codes, [column.size for column in columns])
