@@ -78,6 +78,8 @@ class Partition:
 
     def people(self, rows: Rows) -> People:
         def build() -> People:
+            # Other slots hold row numbers, and rows that are built again may come in another order.
+            self._slots.clear()
             frames = {name: table.frame.lazy() for name, table in self.tables.items()}
             return arrange_by_person(rows.build(frames).collect(engine="in-memory"))
 

@@ -129,4 +129,4 @@ def _possible(function: Function, variables: Sequence[Variable]) -> tuple[float,
             return -math.inf, middle, math.inf
         case Function.COVAR_POP | Function.COVAR_SAMP:
             return -widest, 0, widest
-    return 0, (first.high - first.low) ** 2 / 12, widest
+    return 0, widest / (6 if function in _OF_SAMPLE else 3), widest

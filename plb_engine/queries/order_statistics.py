@@ -31,8 +31,8 @@ class _Grid:
 
     @classmethod
     def over(cls, variable: Variable, *, is_whole: bool) -> "_Grid":
-        width = max(variable.high - variable.low, abs(variable.low) * 1e-9) or 1.0
-        exponent = max(math.ceil(math.log10(width / _MAX_STEPS)), 0 if is_whole else -280)
+        half_width = max(variable.high / 2 - variable.low / 2, abs(variable.low) * 1e-9, 1e-270)
+        exponent = max(math.ceil(math.log10(half_width / _MAX_STEPS * 2)), 0 if is_whole else -280)
         first, last = (Fraction(repr(bound)) / Fraction(10) ** exponent for bound in (variable.low, variable.high))
         return cls(exponent, math.floor(first), max(math.ceil(last) - math.floor(first) + 1, 2))
 
