@@ -12,7 +12,7 @@ from plb_engine.execution.buckets import Bucket, Buckets, frames_of, partition_o
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data, Progress, reporting
-from plb_engine.execution.scanning import Reading
+from plb_engine.execution.scanning import Reading, rows_in
 from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
 from plb_engine.execution.spilling import Spill, SpillFile, private_spill
 
@@ -99,7 +99,7 @@ def _partitions(
     wanted: Reading, threads: _Threads, sizes: Sizes, spill: Spill, is_crowded: Callable[[], bool]
 ) -> list[_Held | _Spilled]:
     scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
-    first = Buckets.for_rows(wanted.rows, 0, sizes.partition_rows, spill, sizes.room)
+    first = Buckets.for_rows(sum(map(rows_in, shards)), 0, sizes.partition_rows, spill, sizes.room)
     list(threads.map("Reading", lambda s: first.add(scanner.batches(s, sizes.shard_rows)), shards, [0] * len(shards)))
 
     def store(bucket: Bucket) -> _Held | _Spilled:

@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from plb_engine.dataset.cleaning import Cleaner
+from plb_engine.dataset.pruning import shards_within
 from plb_engine.dataset.sources import Shard, Source, reading, scan
 from plb_engine.dataset.spec import TableSpec
 
@@ -63,7 +64,7 @@ class Reading:
 
     @property
     def rows(self) -> int:
-        return sum(source.size.rows for source in self._needed)
+        return sum(self.sources[table].size.rows for table in self.columns)
 
     @cached_property
     def scanner(self) -> Scanner:
@@ -72,29 +73,10 @@ class Reading:
         return Scanner(tables, self.columns, integer_units, self.period)
 
     def shards(self, max_rows: int) -> list[Shard]:
-        return [shard for source in self._needed for shard in source.shards(max_rows)]
-
-    @cached_property
-    def _needed(self) -> list[Source]:
         sources = [self.sources[table] for table in self.columns]
-        return sources if self.period is None else [_within(source, self.period) for source in sources]
-
-
-def _within(source: Source, period: date) -> Source:
-    """Without the files whose Hive folders put all their rows in other periods."""
-    clean = Cleaner(replace(source.table, unit=None), (), integer_units=False, period=period, flags=False)
-    names = clean.stored_columns
-    folders = [
-        tuple(part.constants[name] for name in names) if set(names) <= part.constants.keys() else None
-        for part in source.parts
-    ]
-
-    def may_hold_rows(values: tuple[str | None, ...]) -> bool:
-        row = pl.LazyFrame([values], schema=dict.fromkeys(names, pl.String), orient="row")
-        return clean(row).collect().height > 0
-
-    skipped = {values for values in set(folders) if values and not may_hold_rows(values)}
-    return replace(source, parts=[p for p, values in zip(source.parts, folders, strict=True) if values not in skipped])
+        if self.period is None:
+            return [shard for source in sources for shard in source.shards(max_rows)]
+        return [shard for source in sources for shard in shards_within(source, self.period, max_rows)]
 
 
 def rows_in(shard: Shard) -> int:

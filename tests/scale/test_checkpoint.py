@@ -7,8 +7,10 @@ import pytest
 
 from plb_engine import InputError, Ledger, RunFailure
 from plb_engine.jobs import checkpoint
+from plb_engine.jobs.options import RunOptions
+from plb_engine.jobs.releasing import release
 from plb_engine.mechanisms.curator import Draws
-from scale.visits import COUNT, OPEN_KEYS, charges, dataset, start_script, write_tables
+from scale.visits import COUNT, OPEN_KEYS, charges, dataset, start_script, synthesis_plan, write_tables
 
 EVERY_KIND_OF_DRAW = "SELECT product, COUNT(*) AS n, MEDIAN(amount) AS median FROM visits GROUP BY product"
 
@@ -69,6 +71,16 @@ def test_a_job_stopped_before_every_draw_still_draws_each_once(files, draws, fol
     assert (len(draws.made), charges(data), result.is_repeat) == (attempt, 1, False)
     assert [path.name for path in folder.iterdir()] == ["checkpoint.lock"]
     assert data.query(EVERY_KIND_OF_DRAW, 5, checkpoint=folder).is_repeat
+
+
+def test_synthesis_resumes_in_the_middle_of_its_rounds(files, draws, folder):
+    plan, options = synthesis_plan(files), RunOptions(checkpoint=folder)
+    draws.stop_at = 20
+    with pytest.raises(KeyboardInterrupt):
+        release(plan, options)
+    assert "choose" in dict(draws.made)
+    draws.stop_at = None
+    assert release(plan, options).balance.epsilon_spent == 1
 
 
 def test_a_kill_just_after_the_charge_is_not_charged_again(files, data, folder):

@@ -10,10 +10,12 @@ import urllib.request
 
 import polars as pl
 import psutil
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 
-from plb_engine import RunFailure
+from evaluation.prediction_tables import evaluate, private, table
+from plb_engine import InputError, RunFailure
 from plb_engine.execution.cluster import running, session, tasks
 from plb_engine.execution.loading import Reading, load
 from plb_engine.jobs import releasing
@@ -27,6 +29,7 @@ from scale.visits import (
     charges,
     dataset,
     plan_of,
+    synthesis_plan,
     totals_of,
     use_small_pieces,
 )
@@ -115,6 +118,26 @@ def test_rows_as_units_are_not_shuffled(cluster, tables, monkeypatch):
     assert totals_of(plan, client=cluster.client) == expected
 
 
+def test_synthesis_has_the_same_marginals_everywhere(cluster, files, monkeypatch):
+    plan = synthesis_plan(files)
+    expected = totals_of(plan)
+    use_small_pieces(monkeypatch, rows=2500, room=0)
+    assert totals_of(plan, client=cluster.client) == totals_of(plan) == expected
+
+
+def test_private_evaluation_has_the_same_totals_everywhere(cluster, tmp_path, monkeypatch):
+    def totals(**options):
+        draws = ExactDraws()
+        monkeypatch.setattr(releasing, "Draws", lambda source: draws)
+        privacy = private(tmp_path, "classification", 1)
+        evaluate(tmp_path, table("classification", 3000, people=1000), {"seed": 0, **options}, privacy=privacy)
+        return draws.seen
+
+    expected = totals()
+    use_small_pieces(monkeypatch, rows=1000, room=0)
+    assert totals(client=cluster.client) == totals() == expected != []
+
+
 @pytest.mark.parametrize("kind", [ValueError, pl.exceptions.PanicException])
 def test_a_failing_task_neither_hangs_nor_shows_a_cell(cluster, files, kind):
     def quote_a_cell(partition, is_panic=kind is not ValueError):
@@ -144,6 +167,30 @@ def test_a_worker_with_another_copy_of_a_file_costs_nothing(cluster, files, monk
     monkeypatch.setattr(running, "_file_sizes", lambda shards: {files["visits"]: 1})
     with pytest.raises(RunFailure, match=r"(?s)lacks this file.*Nothing was spent"):
         dataset(files).query(COUNT, 1, client=cluster.client)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_an_unreadable_shard_costs_nothing(cluster, tables, tmp_path, is_remote):
+    path = tmp_path / "visits.parquet"
+    tables["visits"].write_parquet(path, row_group_size=500)
+    start = pq.read_metadata(path).row_group(6).column(0).data_page_offset
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 200)
+    with pytest.raises(InputError, match=r"(?s)cannot be read.*Nothing was spent"):
+        dataset({"visits": str(path)}).query(COUNT, 1, client=cluster.client if is_remote else None)
+
+
+def test_a_slow_task_is_not_taken_for_a_stall(cluster, files, monkeypatch):
+    def sleep(partition):
+        time.sleep(3.2)
+        return 1
+
+    options = RunOptions(client=cluster.client)
+    wanted = Reading(SourceState(dataset(files).spec).sources, {"visits": {"site"}})
+    with load(wanted, options.progress, options.placement) as data:
+        monkeypatch.setattr(session, "PATIENCE_SECONDS", 2.5)
+        assert data.total(sleep) == 1
 
 
 def test_a_job_leaves_no_rows_on_the_workers(cluster, files):

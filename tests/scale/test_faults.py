@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from plb_cli.main import app
+from plb_cli.app import app
 from plb_engine import Dataset, InputError, RunFailure
 from plb_engine.jobs.options import RunOptions
 from scale.visits import COUNT, charges, dataset, start_script, use_small_pieces, write_tables

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine import Dataset
+from plb_engine.documents import Node
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
 from plb_engine.jobs.options import RunOptions
@@ -17,6 +18,7 @@ from plb_engine.jobs.source_state import SourceState
 from plb_engine.mechanisms.curator import Draws
 from plb_engine.noise.source import noise_source
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.synthesis.part import SynthesisPart
 
 ROWS = 6000
 COUNT = "SELECT site, COUNT(*) AS n, SUM(amount) AS total FROM visits GROUP BY site"
@@ -110,6 +112,13 @@ class ExactDraws(Draws):
 def plan_of(data, queries, period=None):
     batch = QueryBatch.compile(data.spec, queries, one_period=period is not None)
     return plan_job(data.spec, [batch], 5, 1e-5, period)
+
+
+def synthesis_plan(sources):
+    described = settings(sources)
+    del described["columns"]["product"], described["columns"]["weight"]
+    spec = Dataset(**described).spec
+    return plan_job(spec, [SynthesisPart.from_settings(spec, Node.of({}, "synthesis"), one_period=False)], 1, 1e-6)
 
 
 def totals_of(plan, **options):
