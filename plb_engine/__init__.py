@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from plb_engine.errors import InputError as InputError
     from plb_engine.errors import PlbError as PlbError
     from plb_engine.errors import RunFailure as RunFailure
+    from plb_engine.jobs.job import Job as Job
+    from plb_engine.jobs.job import JobResult as JobResult
+    from plb_engine.jobs.statement import LedgerTarget as LedgerTarget
     from plb_engine.ledger.budgets import PrivacyBudget as PrivacyBudget
     from plb_engine.ledger.budgets import budget as budget
     from plb_engine.ledger.ledger import Ledger as Ledger
@@ -37,46 +40,59 @@ if TYPE_CHECKING:
     from plb_engine.mechanisms.standalone.row_totals import SumConfig as SumConfig
     from plb_engine.mechanisms.standalone.snapping import LaplaceConfig as LaplaceConfig
     from plb_engine.mechanisms.standalone.sparse_vector import SparseVectorConfig as SparseVectorConfig
+    from plb_engine.release.decision import Decision as Decision
+    from plb_engine.release.decision import ExportBlocked as ExportBlocked
+    from plb_engine.release.gate import release_check as release_check
+    from plb_engine.release.policy import Policy as Policy
+    from plb_engine.release.receipts import verify_receipt as verify_receipt
     from plb_engine.result import Result as Result
 
 __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that a command pays only for what it runs.
 _MODULES = {
+    "BoundedMeanQuery": "mechanisms.standalone.bounded_mean",
     "BudgetExhausted": "errors",
+    "CountConfig": "mechanisms.standalone.row_totals",
     "Dataset": "api",
+    "Decision": "release.decision",
+    "DiscreteLaplaceConfig": "mechanisms.standalone.additive",
+    "ExponentialConfig": "mechanisms.standalone.exponential",
+    "ExportBlocked": "release.decision",
+    "GaussianConfig": "mechanisms.standalone.additive",
+    "GaussianEvent": "accounting.events",
+    "HistogramConfig": "mechanisms.standalone.row_totals",
     "InputError": "errors",
+    "Job": "jobs.job",
+    "JobResult": "jobs.job",
+    "LaplaceConfig": "mechanisms.standalone.snapping",
     "Ledger": "ledger.ledger",
+    "LedgerTarget": "jobs.statement",
+    "Mechanism": "accounting.mechanism",
+    "MechanismConfig": "mechanisms.standalone.base",
+    "OpenDPBoundedMean": "mechanisms.standalone.opendp_mean",
     "PlbError": "errors",
+    "Policy": "release.policy",
     "PrivacyBudget": "ledger.budgets",
     "PrivacyReport": "accounting.report",
+    "PureEvent": "accounting.events",
     "Result": "result",
     "RunFailure": "errors",
-    "budget": "ledger.budgets",
-    "GaussianEvent": "accounting.events",
-    "PureEvent": "accounting.events",
+    "SparseVectorConfig": "mechanisms.standalone.sparse_vector",
+    "SumConfig": "mechanisms.standalone.row_totals",
+    "TopKConfig": "mechanisms.standalone.exponential",
     "UnsupportedEventError": "accounting.events",
-    "to_dp_accounting": "accounting.events",
-    "with_group_size": "accounting.events",
-    "Mechanism": "accounting.mechanism",
-    "DiscreteLaplaceConfig": "mechanisms.standalone.additive",
-    "GaussianConfig": "mechanisms.standalone.additive",
-    "MechanismConfig": "mechanisms.standalone.base",
+    "budget": "ledger.budgets",
     "calibrate": "mechanisms.standalone.base",
-    "BoundedMeanQuery": "mechanisms.standalone.bounded_mean",
+    "from_yaml": "mechanisms.standalone.config_files",
+    "mechanism": "mechanisms.standalone.by_type",
     "release_bounded_mean": "mechanisms.standalone.bounded_mean",
     "release_bounded_means": "mechanisms.standalone.bounded_mean",
-    "mechanism": "mechanisms.standalone.by_type",
-    "from_yaml": "mechanisms.standalone.config_files",
+    "release_check": "release.gate",
+    "to_dp_accounting": "accounting.events",
     "to_yaml": "mechanisms.standalone.config_files",
-    "ExponentialConfig": "mechanisms.standalone.exponential",
-    "TopKConfig": "mechanisms.standalone.exponential",
-    "OpenDPBoundedMean": "mechanisms.standalone.opendp_mean",
-    "CountConfig": "mechanisms.standalone.row_totals",
-    "HistogramConfig": "mechanisms.standalone.row_totals",
-    "SumConfig": "mechanisms.standalone.row_totals",
-    "LaplaceConfig": "mechanisms.standalone.snapping",
-    "SparseVectorConfig": "mechanisms.standalone.sparse_vector",
+    "verify_receipt": "release.receipts",
+    "with_group_size": "accounting.events",
 }
 __all__ = list(_MODULES)
 

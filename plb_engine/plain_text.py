@@ -27,14 +27,15 @@ def format_table(table: pl.DataFrame, max_rows: int | None = None) -> str:
 
 def _aligned(column: pl.Series) -> pl.Series:
     """The header, a rule and the cells, all equally wide."""
+    name, column = column.name, column.alias("")  # Polars would take some names for patterns.
     cells = _decimals_aligned(column) if column.dtype.is_float() else column.cast(pl.String)
-    cells = pl.concat([pl.Series(column.name, [column.name]), cells.fill_null("NULL")])
+    cells = pl.concat([pl.Series([name]), cells.fill_null("NULL")])
     cells = cells.str.replace_all(f"{_CONTROL}|[\n\t]", _REPLACEMENT)
     doubles = cells.str.count_matches(_WIDE)
     width = int((cells.str.len_chars() + doubles).max())  # type: ignore[arg-type]
     pad = cells.str.pad_start if column.dtype.is_numeric() else cells.str.pad_end
     cells = pad(pl.lit(width - doubles))
-    return pl.concat([cells.head(1), pl.Series(column.name, ["-" * width]), cells.slice(1)])
+    return pl.concat([cells.head(1), pl.Series(["-" * width]), cells.slice(1)])
 
 
 def _decimals_aligned(column: pl.Series) -> pl.Series:

@@ -21,3 +21,4 @@ release:
   id: rand-hie-demo
   enabled: true
   require_privacy_audit: false
+  include_input_schema: true

@@ -16,6 +16,7 @@ from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.spec import Budget, CsvOptions, DatasetSpec, TableSpec
 from plb_engine.documents import Node, read_document
 from plb_sql.facts import Kind
+from plb_sql.parsing import form_of
 
 _TABLE_KEYS = ("source", "unit", "columns", "slices", "contribution", "csv", "sheet")
 _DATASET_KEYS = ("name", "budget", "scope", "ledger", "tables", "constraints", *_TABLE_KEYS)
@@ -73,6 +74,8 @@ def _check_names(named: Iterable[tuple[str, Node]]) -> None:
     for name, node in named:
         if name.startswith("__") or not name.strip():
             raise node.error(f"`{name}` is blank or starts with two underscores, which is reserved.", "Rename it.")
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            raise node.error(f"`{name}` would be read as a pattern for several columns.", "Rename it.")
         if header_key(name) in seen:
             raise node.error(f"The name `{name}` is already taken by `{seen[header_key(name)]}`.", "Rename one.")
         seen[header_key(name)] = name
@@ -154,9 +157,13 @@ def _max_rows(node: Node, unit: str | None) -> int | None:
 
 
 def _check_same_unit(main: TableSpec, other: TableSpec, node: Node) -> None:
-    if not other.public and (bool(other.unit), bool(other.per)) != (bool(main.unit), bool(main.per)):
-        fix = "Give every private table a unit column, or none; and give every one `per`, or none."
+    if not other.public and (bool(other.unit), _period_form(other)) != (bool(main.unit), _period_form(main)):
+        fix = "Give every private table a unit column, or none; and the same `per`, but for its column, or none."
         raise node.error(f"`{other.name}` and `{main.name}` share a budget but protect different units.", fix)
+
+
+def _period_form(table: TableSpec) -> str | None:
+    return table.per and form_of(table.per)
 
 
 def _csv(node: Node) -> CsvOptions:
