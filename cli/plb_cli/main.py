@@ -19,8 +19,10 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     from plb_cli.app import app
 
+    # SQL that opens with a comment is not an option.
+    arguments = [f" {each}" if each.startswith("--") and "\n" in each else each for each in sys.argv[1:]]
     try:
-        app(prog_name="plb")
+        app(arguments, prog_name="plb")
     except PlbError as error:
         from plb_cli.terminal import say
 
