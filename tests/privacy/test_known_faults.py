@@ -276,3 +276,10 @@ def test_the_exact_discrete_tail_is_what_the_harness_holds_thresholds_to():
         alone, none = (Keep(pl.DataFrame({"k": range(n)}), np.ones(n, int), Noise(family, 1, 1), 5) for n in (1, 0))
         alone.spread = Fraction(spread)
         assert alone.loss_against(none).threshold_delta == pytest.approx(expected, abs=1e-5)
+
+
+def test_tables_that_share_a_budget_cannot_protect_different_periods():
+    rows, columns = pl.DataFrame({"u": [1], "day": [datetime(2024, 1, 1)]}), {"day": {"type": "date"}}
+    daily = {"source": rows, "columns": columns, "unit": {"column": "u", "per": "day"}}
+    with pytest.raises(InputError, match="different"):
+        table(rows, columns, {"column": "u", "per": "date_trunc('month', day)"}, tables={"daily": daily})

@@ -10,6 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plb_engine.execution.sizing import Sizes
+from plb_engine.jobs.options import RunOptions
+from plb_engine.jobs.plan import plan_job
+from plb_engine.jobs.releasing import release
+from plb_engine.queries.batch import QueryBatch
 from private_steps import Choose, Keep
 from queries.generated import selects
 from queries.shop import UNITS, Shop, hostile_units, orders
@@ -50,6 +54,20 @@ def test_shuffled_and_split_rows_give_the_same_totals_and_bytes(case, epsilon, a
     with in_partitions_of(partition_rows):
         split = replay(lambda: shuffled.dataset(accounting).query(select.sql(), epsilon, 1e-6), whole)
     assert exact_inputs(split) == exact_inputs(whole)
+
+
+def test_queries_that_take_turns_over_different_rows_keep_their_own():
+    """Grouping leaves rows in a new order each time, so row numbers must not outlive the rows that they count."""
+    queries = {
+        "first": "SELECT MEDIAN(amount) FROM shop WHERE member",
+        "second": """SELECT age, change, SUM(most)
+            FROM (SELECT age, change, MAX(amount) AS most FROM shop GROUP BY user_id, age, change) GROUP BY ALL""",
+    }
+    spec = Shop(orders(2000, most_rows=12)).dataset().spec
+    plan = plan_job(spec, [QueryBatch.compile(spec, queries)], 1, 1e-6)
+    assert plan.probe is not None
+    once, again = (record(lambda: release(plan, RunOptions()).answers) for _ in range(2))
+    assert exact_inputs(once) == exact_inputs(again)
 
 
 def test_small_partitions_are_really_used():
