@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from plb_engine.execution.keyed import add_by_key
+
 T = TypeVar("T")
 _MIN_ROWS_TO_MERGE = 4_000_000
 
@@ -29,8 +31,3 @@ def _merge_frames(total: pl.DataFrame, frames: Iterable[pl.DataFrame]) -> pl.Dat
         if sum(frame.height for frame in waiting) > max(total.height, _MIN_ROWS_TO_MERGE):
             total, waiting = add_by_key([total, *waiting]), []
     return add_by_key([total, *waiting]) if waiting else total
-
-
-def add_by_key(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    keys = [name for name in frames[0].columns if not name.startswith("weight_")]
-    return pl.concat(frames).lazy().group_by(keys).agg(pl.all().sum()).collect(engine="streaming")

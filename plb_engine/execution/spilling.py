@@ -18,6 +18,8 @@ from plb_engine.errors import RunFailure
 from plb_engine.execution.scanning import Batch
 
 _PREFIX = "plb-spill-"
+_SWEEP_SECONDS = 10
+"""Another job that is looking for abandoned folders may hold a new one's lock for a moment."""
 
 
 class SpillFile:
@@ -65,7 +67,7 @@ class Spill:
         with self._lock, _explained():
             if self._folder is None:
                 folder = _base() / f"{_PREFIX}{secrets.token_hex(8)}"
-                self._cleanup.enter_context(_removing(folder))
+                self._cleanup.enter_context(_removing(folder, _SWEEP_SECONDS))
                 folder.mkdir(mode=0o700)
                 self._folder = folder
             return self._folder
@@ -85,15 +87,15 @@ def remove_abandoned() -> None:
     for lock in _base().glob(f"{_PREFIX}*.lock"):
         with contextlib.suppress(Timeout, OSError):
             if os.name != "posix" or lock.lstat().st_uid == os.getuid():
-                with _removing(lock.with_suffix("")):
+                with _removing(lock.with_suffix(""), 0):
                     pass
 
 
 @contextmanager
-def _removing(folder: Path) -> Iterator[None]:
-    """Lock a folder, and remove it afterwards. The wait allows for another job that is looking for abandoned ones."""
+def _removing(folder: Path, timeout: float) -> Iterator[None]:
+    """Lock a folder, and remove it afterwards."""
     lock = folder.with_suffix(".lock")
-    with FileLock(lock, timeout=0 if lock.exists() else 10, mode=0o600, thread_local=False, fallback_to_soft=False):
+    with FileLock(lock, timeout=timeout, mode=0o600, thread_local=False, fallback_to_soft=False):
         try:
             yield
         finally:

@@ -131,7 +131,7 @@ class _Attempt:
         except PlbError as error:
             if self.charge is not None:
                 error.spent, error.exit_code = True, RunFailure.exit_code
-                if self.checkpoint is not None and error.code != "checkpoint-diverged":
+                if self.checkpoint is not None and error.code not in ("checkpoint-diverged", "source-changed"):
                     error.fix = f"{error.fix} {_RESUMABLE}".strip()
             raise
         except (KeyboardInterrupt, Terminated) as stop:

@@ -24,6 +24,7 @@ _LOOPBACK = "127.0.0.1"
 _ANY_PORT = f"{_LOOPBACK}:0"
 _LEAST_WORKER_BYTES = 600 * 10**6
 _START_SECONDS = 60
+_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado.application")
 
 
 def connected(placement: Placement) -> AbstractContextManager[Client]:
@@ -109,6 +110,8 @@ def _workers(scheduler: str, count: int, memory: int, key: Path) -> Iterator[Non
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "POLARS_MAX_THREADS": "1",
         "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+        # A worker that outgrows its share, on one large person, would only do so again if it were restarted.
+        "DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE": "False",
         # Dask's default hands every freed array back to the system, to be faulted in again.
         "MALLOC_TRIM_THRESHOLD_": str(2**26),
         "MALLOC_MMAP_THRESHOLD_": str(2**25),
@@ -142,10 +145,11 @@ def _end(supervisor: psutil.Popen) -> None:
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
     """A failure is told once, by the job."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
+    levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL + 1)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -49,7 +49,8 @@ def load_on_cluster(wanted: Reading, placement: Placement, progress: Progress) -
         workers = session.checked_workers(placement)
         threads = sum(worker["nthreads"] for worker in workers)
         limits = [(worker["memory_limit"] or _UNLIMITED_BYTES) // worker["nthreads"] for worker in workers]
-        sizes = Sizes.within(min(*limits, placement.memory or _UNLIMITED_BYTES) // 2, wanted.scanner.row_bytes, 1)
+        memory = min(*limits, placement.memory or _UNLIMITED_BYTES)
+        sizes = Sizes.within(memory // _SHARDS_A_BLOCK, wanted.scanner.row_bytes, 1)
         try:
             yield ClusterData(session, _blocks(session, wanted, sizes, threads, progress), threads, progress)
         finally:

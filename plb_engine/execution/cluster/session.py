@@ -32,15 +32,15 @@ class Session:
 
     def __init__(self, client: Client) -> None:
         self._client, self._job, self._numbers = client, secrets.token_hex(8), itertools.count()
-        self._last_sign_of_life = time.monotonic()
+        self._idle_seconds = 0.0
         self._futures: weakref.WeakSet[Future] = weakref.WeakSet()
 
     def checked_workers(self, placement: Placement) -> list[dict[str, Any]]:
         """What the scheduler knows of each worker, once there is one and all are fit to be given rows."""
         with _explained():
             while not (workers := self._workers()):
+                time.sleep(_POLL_SECONDS)
                 self._require_life()
-                time.sleep(_POLL_SECONDS / 20)
             for address in workers:
                 placement.require_protected(address)
             # A worker without the package could not even unpickle a task.
@@ -81,7 +81,6 @@ class Session:
         """Each future as it ends well. No more than `at_once` are taken from `futures` ahead of that."""
         waiting, pending = iter(futures), 0
         ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        self._last_sign_of_life = time.monotonic()
         while True:
             for future in itertools.islice(waiting, None if at_once is None else at_once - pending):
                 future.add_done_callback(ended.put)
@@ -95,22 +94,24 @@ class Session:
             yield future
 
     def result(self, future: Future) -> Any:
-        return self._patiently(lambda: future.result(timeout=_POLL_SECONDS)).value
+        """The timeout covers the transfer too, so it is short only while a lost result is being made again."""
+        return self._patiently(lambda: future.result(PATIENCE_SECONDS if future.done() else _POLL_SECONDS)).value
 
     def _patiently(self, attempt: Callable[[], Any]) -> Any:
         with _explained():
             while True:
                 with contextlib.suppress(queue.Empty, TimeoutError):
                     outcome = attempt()
-                    self._last_sign_of_life = time.monotonic()
+                    self._idle_seconds = 0.0
                     return outcome
                 self._require_life()
 
     def _require_life(self) -> None:
         """Dask would wait for ever for workers that are gone, or that paused because they cannot spill."""
+        self._idle_seconds += _POLL_SECONDS
         if any(each["metrics"].get("task_counts", {}).get("executing") for each in self._workers().values()):
-            self._last_sign_of_life = time.monotonic()
-        if time.monotonic() - self._last_sign_of_life > PATIENCE_SECONDS:
+            self._idle_seconds = 0.0
+        if self._idle_seconds > PATIENCE_SECONDS:
             raise RunFailure(
                 f"No worker has run anything for {PATIENCE_SECONDS:g} seconds.",
                 fix="Check that workers are running, and have free memory and room on their spill disks.",
