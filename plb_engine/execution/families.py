@@ -10,7 +10,6 @@ from functools import partial
 
 import polars as pl
 
-from plb_engine.dataset.cleaning import column
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.query import Rows
 
@@ -56,7 +55,7 @@ def _ids(frame: pl.LazyFrame) -> list[str]:
 
 def _own(member: Member, frames: Frames) -> pl.LazyFrame:
     frame = frames[member.table]
-    return frame.select(*_ids(frame), *(column(name).alias(field_name(member.table, name)) for name in member.columns))
+    return frame.select(*_ids(frame), *(pl.col(name).alias(field_name(member.table, name)) for name in member.columns))
 
 
 def _parents(parent: Member, children: Sequence[Member], frames: Frames) -> pl.LazyFrame:

@@ -64,15 +64,16 @@ def most_bins(facts: Facts) -> int:
     return 1 + min(high - low + 1 if isinstance(low, int) and isinstance(high, int) else _RANGES[1], _RANGES[1])
 
 
-def binned(cells: Cells, counts: Floats, deviation: float) -> Column:
-    """Bins as fine as marginals with this noise can tell apart. NULL has its own, if it has rows."""
+def binned(domain: Cells, cells: Cells, counts: Floats, deviation: float) -> Column:
+    """Bins as fine as marginals with this noise can tell apart, none across a cut of `domain`. NULL has its own."""
     bins = np.full(cells.size, -1)
     used = np.flatnonzero(counts[:-1])
-    if len(used) and isinstance(cells, Ranges):
+    if len(used) and isinstance(cells, Ranges) and isinstance(domain, Ranges):
         wanted = int(np.clip(np.cbrt(counts.sum() / deviation), *_RANGES))
         # Few values are often codes, which other columns depend on one by one.
         wanted = len(used) if len(used) <= min(2 * wanted, _RANGES[1]) else wanted
-        bins[used] = _merge_neighbours(cells.middles[used], counts[used], wanted, _LEAST_ROWS * deviation)
+        sides = np.searchsorted(domain.starts, cells.starts, side="right")[used]
+        bins[used] = _merge_neighbours(cells.middles[used], counts[used], sides, wanted, _LEAST_ROWS * deviation)
         bins[:-1] = bins[used[np.searchsorted((used[1:] + used[:-1]) / 2, np.arange(cells.size - 1))]]
     elif len(used):
         bins[used] = _merge_rare(counts[used], _LEAST_ROWS * deviation)
@@ -87,7 +88,7 @@ def _merge_rare(counts: Floats, least: float) -> np.ndarray:
     return bins
 
 
-def _merge_neighbours(values: Floats, counts: Floats, wanted: int, least: float) -> np.ndarray:
+def _merge_neighbours(values: Floats, counts: Floats, sides: np.ndarray, wanted: int, least: float) -> np.ndarray:
     """Ward's method on rank and value together, so that both spikes and long tails keep bins of their own."""
     places = np.stack([np.cumsum(counts) - counts / 2, values / (np.abs(values).max() or 1)])
     places -= np.average(places, axis=1, weights=counts)[:, None]
@@ -97,9 +98,10 @@ def _merge_neighbours(values: Floats, counts: Floats, wanted: int, least: float)
         rows = np.add.reduceat(counts, starts)
         means = np.add.reduceat(places * counts, starts, axis=1) / rows
         costs = (np.diff(means) ** 2).sum(axis=0) * rows[1:] * rows[:-1] / (rows[1:] + rows[:-1])
+        costs[np.diff(sides[starts]) > 0] = np.inf
         if len(starts) <= wanted:
             costs[np.minimum(rows[1:], rows[:-1]) >= least] = np.inf
-            if np.isinf(costs).all():
-                break
+        if np.isinf(costs).all():
+            break
         starts = np.delete(starts, costs.argmin() + 1)
     return np.searchsorted(starts, np.arange(len(counts)), side="right") - 1

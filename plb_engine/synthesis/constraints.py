@@ -1,5 +1,6 @@
 """A dataset's constraints, as they bear on synthetic rows. All of this is public."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,19 +12,19 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 
-from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.expressions import compile_setting
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.marginals import Clique, cell_count
 from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_numbers, has_ranges
-from plb_engine.synthesis.grids import first_grid, just_above
+from plb_engine.synthesis.grids import Number, first_grid, just_above, just_below
 from plb_engine.synthesis.junction_tree import model_cells
 from plb_sql.facts import Facts, Kind, Table, Value
 
 _PLACE = "constraints"
 _PROBES = 50_000
+_MOST_CUTS = 8
 _MASK_CELLS, _DRAWS_A_CELL = 10_000, 32
 _ALIKE = ({Kind.INT, Kind.FLOAT}, {Kind.DATE, Kind.TIMESTAMP}, {Kind.BOOL})
 
@@ -86,6 +87,22 @@ class Constraints:
         nulls = pl.sum_horizontal(pl.all().is_null())
         return self._probes.filter(~self.broken(self._probes)).filter(nulls == nulls.min())
 
+    def with_turning_points(self, name: str, cells: Cells) -> Cells:
+        """A column's range, cut where a rule turns from true to false, so that no bin lies on both sides."""
+        if name not in self.columns or not isinstance(cells, Ranges):
+            return cells
+        probes, rng = self._probes.head(_PROBES // 50), np.random.default_rng(0)
+
+        def broken_at(number: Number) -> pl.DataFrame:
+            value = Ranges(cells.facts, [number], number).draw(np.zeros(len(probes), np.intp), rng)
+            return probes.with_columns(value.alias(name)).select(
+                rule.is_broken.alias(str(at)) for at, rule in enumerate(self.rules) if rule.mending is None
+            )
+
+        cuts = _mentioned(self._text, cells.facts, cells.starts[0], cells.high)
+        turning = (cut for cut in cuts if not broken_at(cut).equals(broken_at(just_below(cut))))
+        return Ranges(cells.facts, [cells.starts[0], *itertools.islice(turning, _MOST_CUTS)], cells.high)
+
     def allowed_cells(self, columns: Mapping[str, Column]) -> dict[Clique, Flags]:
         """For each rule over few enough bins, the combinations in which some drawn row obeys it."""
         names, sizes = list(columns), [each.size for each in columns.values()]
@@ -101,11 +118,15 @@ class Constraints:
                 allowed[clique] = np.logical_and(allowed.get(clique, True), obeys)
         return {clique: cells for clique, cells in allowed.items() if cells.any() and not cells.all()}
 
+    @property
+    def _text(self) -> str:
+        return " ".join([*self.sqls, *self.table.slices.values()])
+
     @cached_property
     def _probes(self) -> pl.DataFrame:
         """Rows from all over the declared domain, and from around the values that the rules mention."""
-        rng, text = np.random.default_rng(0), " ".join([*self.sqls, *self.table.slices.values()])
-        cells = {name: _probe_cells(self.table.columns[name], text) for name in self.columns}
+        rng = np.random.default_rng(0)
+        cells = {name: _probe_cells(self.table.columns[name], self._text) for name in self.columns}
         rows = {name: each.draw(rng.integers(each.size, size=_PROBES), rng) for name, each in cells.items()}
         return self.mended(pl.DataFrame(rows))
 
@@ -121,12 +142,19 @@ def _is_closed(facts: Facts) -> bool:
 def _probe_cells(facts: Facts, sql: str) -> Cells:
     if not has_ranges(facts):
         return Labels(facts, sorted(set(re.findall(r"'([^'<]*)'", sql))) if facts.kind is Kind.TEXT else ())
-    is_number = facts.kind in (Kind.INT, Kind.FLOAT)
-    wide = (-(10**6), 10**6) if is_number else (datetime(1900, 1, 1), datetime(2100, 1, 1))
+    wide = (-(10**6), 10**6) if facts.kind in _ALIKE[0] else (datetime(1900, 1, 1), datetime(2100, 1, 1))
     low, high = as_numbers(facts.bounds or wide, facts)
-    mentioned = [type(low)(float(number)) for number in re.findall(r"-?\d{1,18}(?:\.\d+)?", sql) if is_number]
-    cuts = {cut for value in mentioned for cut in (value, just_above(value)) if low <= cut <= high}
-    return Ranges(facts, sorted(cuts.union(first_grid(low, high, 64))), high)
+    return Ranges(facts, sorted({*first_grid(low, high, 64), *_mentioned(sql, facts, low, high)}), high)
+
+
+def _mentioned(sql: str, facts: Facts, low: Number, high: Number) -> list[Number]:
+    """Cuts on either side of each number or date in the text."""
+    if facts.kind in _ALIKE[0]:
+        values = [type(low)(float(number)) for number in re.findall(r"-?\d{1,18}(?:\.\d+)?", sql)]
+    else:
+        days = pl.Series(re.findall(r"\d{4}-\d\d-\d\d", sql), dtype=pl.String).str.to_date("%F", strict=False)
+        values = as_numbers(days.drop_nulls().cast(facts.dtype).to_list(), facts)
+    return sorted({cut for value in values for cut in (value, just_above(value)) if low < cut <= high})
 
 
 def _mending(sql: str, condition: Value, table: Table) -> pl.Expr | None:
@@ -139,7 +167,7 @@ def _mending(sql: str, condition: Value, table: Table) -> pl.Expr | None:
             value, facts = compile_setting(other.sql(dialect="duckdb"), table, _PLACE), table.columns[name]
             if name not in value.columns and (fitted := _as_column(value, facts)) is not None:
                 is_mended = condition.expr.not_() & fitted.is_not_null()
-                return pl.when(is_mended).then(fitted).otherwise(column(name)).alias(name)
+                return pl.when(is_mended).then(fitted).otherwise(pl.col(name)).alias(name)
     return None
 
 

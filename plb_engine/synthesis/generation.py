@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from plb_engine.dataset.cleaning import column
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
-from plb_sql.facts import OOD, Kind
+from plb_sql.facts import Kind
 
 FIRST_ID = 900_000_000_001
 """Far from the ids that real tables tend to use, so that the two are not joined by mistake."""
@@ -115,9 +114,9 @@ def _finished(model: TableModel, frame: pl.DataFrame, ids: np.ndarray) -> pl.Dat
     for name, each in model.columns.items():
         declared = each.cells.facts.values
         if declared and all(type(value) is int and abs(value) < 2**63 for value in declared) and not each.counts[-2]:
-            values[name] = values[name].cast(pl.String).replace(OOD, None).cast(pl.Int64)
+            values[name] = values[name].cast(pl.String).cast(pl.Int64)
     if table.unit is None:
         return pl.DataFrame(values)
     is_text = table.unit in table.columns and table.columns[table.unit].kind in (Kind.TEXT, Kind.CATEGORY)
     values = {table.unit: pl.Series(ids).cast(pl.String if is_text else pl.Int64), **values}
-    return pl.DataFrame(values).select(map(column, table.columns if table.unit in table.columns else values))
+    return pl.DataFrame(values).select(list(table.columns if table.unit in table.columns else values))

@@ -1,7 +1,7 @@
 """The public plan of a synthesis: which rows are modelled, in which order, and for how much of the budget."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from plb_engine.dataset.expressions import sql_table
@@ -19,16 +19,19 @@ MAX_COLUMNS = 200
 class Stage:
     """Rows that get a model. Its columns are the table's own, then the counts, then all of the parent's."""
 
-    table: Table
+    constraints: Constraints
     rows: Rows
     columns: Mapping[str, Facts]
     counted: Sequence[str] = ()
     """The tables in which each person's rows are counted."""
     parent: "Stage | None" = None
-    constraints: Sequence[str] = ()
     is_written: bool = True
     """False for the people behind a lone table, who only say how many rows each id gets."""
-    workload: Sequence[tuple[int, ...]] = field(default_factory=list)
+    workload: Sequence[tuple[int, ...]] = ()
+
+    @property
+    def table(self) -> Table:
+        return self.constraints.table
 
     @property
     def fields(self) -> list[tuple[str, str | None]]:
@@ -50,13 +53,13 @@ def plan_stages(spec: DatasetSpec) -> list[Stage]:
     main, *others = (table for table in spec.tables.values() if not table.public)
     if sum(len(table.columns) for table in (main, *others)) > MAX_COLUMNS:
         raise InputError(f"Synthesis is limited to {MAX_COLUMNS} columns.", fix="Declare fewer columns.")
-    Constraints(sql_table(main), spec.constraints).check()
-    first = replace(_alone(main), constraints=spec.constraints)
+    first = replace(_alone(main), constraints=Constraints(sql_table(main), spec.constraints))
+    first.constraints.check()
     if main.unit is None or (main.max_rows == 1 and not others):
         return [first, *map(_alone, others)]
     if not others:
         nobody, members = Member(main.name, ()), [_member(main)]
-        people = Stage(first.table, parent_rows(nobody, members), {}, [main.name], is_written=False)
+        people = Stage(Constraints(first.table, ()), parent_rows(nobody, members), {}, [main.name], is_written=False)
         return [people, replace(first, rows=child_rows(nobody, members, members[0], main.max_rows), parent=people)]
     members = list(map(_member, others))
     counted = [table.name for table in (main, *others) if table is not main or main.max_rows != 1]
@@ -77,4 +80,4 @@ def _member(table: TableSpec) -> Member:
 def _alone(table: TableSpec) -> Stage:
     member = _member(table)
     columns = {name: table.columns[name].facts for name in member.columns}
-    return Stage(sql_table(table), own_rows(member, 1), columns)
+    return Stage(Constraints(sql_table(table), ()), own_rows(member, 1), columns)

@@ -88,7 +88,8 @@ class Histograms:
         cells, left = dict(domains), dict.fromkeys(domains, Fraction(1))
         for field, domain in domains.items():
             if isinstance(domain, Ranges):
-                cells[field] = Ranges(domain.facts, first_grid(domain.starts[0], domain.high, wanted), domain.high)
+                starts = sorted({*domain.starts, *first_grid(domain.starts[0], domain.high, wanted)})
+                cells[field] = Ranges(domain.facts, starts, domain.high)
         pending = {
             field: each for field, each in cells.items() if isinstance(each, Ranges) and each.starts != each.lasts
         }

@@ -22,7 +22,6 @@ from plb_engine.mechanisms.synthesizers.columns import Histograms, choose_bounds
 from plb_engine.mechanisms.synthesizers.marginals import Goal, Marginals, Synthesizer
 from plb_engine.synthesis.binning import Column, binned
 from plb_engine.synthesis.cells import Cells, Ranges, has_ranges
-from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.denoising import plausible_histogram, stands_clear
 from plb_engine.synthesis.estimation import Estimator, estimate_total
 from plb_engine.synthesis.layout import Stage
@@ -105,21 +104,20 @@ class Tabular:
         cells, noisy = histograms.refined(domains, split.histogram, float(rough.counts[0]))
         total, uncertainty = estimate_total([rough, *noisy.values()])
         deviation = self.typical(spend).noise(weight).deviation / ROW
-        own = [
-            binned(cells[f], plausible_histogram(cells[f], noisy[f], spend.family, total), deviation) for f in domains
-        ]
+        rows_in = {field: plausible_histogram(cells[field], noisy[field], spend.family, total) for field in domains}
+        own = [binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()]
         one_way = [own[at].measurement(at, noisy[field].deviations) for at, field in enumerate(domains)]
 
         marginals = Marginals(data, curator, self._coded([*own, *(parent.modelled if parent else ())], weight))
         one_way += marginals.measure_equally([(at,) for at in sorted(stage.given)], split.given)
-        columns, constraints = dict(zip(stage.columns, own, strict=False)), Constraints(stage.table, stage.constraints)
+        columns, constraints = dict(zip(stage.columns, own, strict=False)), stage.constraints
         estimator = Estimator(one_way, total, constraints.allowed_cells(columns))
         if split.marginals.amount:
             self.synthesizer.run(marginals, estimator, self.goal, split.marginals)
         estimator.fit(_ITERATIONS)
 
         rows = int(np.clip(total * regained * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
-        if not stands_clear(total, uncertainty, spend.family):
+        if not stands_clear(total / 2, uncertainty, spend.family):
             rows = min(rows, _ROWS_OF_NOISE)
             warnings += [f"{stage.table.name} has too few rows for this budget: its synthetic rows are only noise."]
         counted = dict(zip(stage.counted, own[len(columns) :], strict=True))
@@ -150,6 +148,7 @@ class Tabular:
                 found = choose_bounds(data, curator, rows, field, facts.kind, spend.share(share))
                 domains[field] = found or declared_cells(facts)
                 warnings += [f"Noise hid the range of {table}.{name}. Declare its `bounds`."] * (found is None)
+            domains[field] = self.stage.constraints.with_turning_points(name, domains[field])
         return domains, warnings
 
     def _coded(self, columns: list[Column], weight: int) -> CodedRows:
