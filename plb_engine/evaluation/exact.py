@@ -22,10 +22,10 @@ from plb_engine.evaluation.findings import (
     Findings,
     Json,
 )
-from plb_engine.evaluation.metrics import Metrics, Scorer
+from plb_engine.evaluation.metrics import Metrics, error_metrics, error_terms
 from plb_engine.evaluation.predictions import Predictions
-from plb_engine.evaluation.resampling import Bootstrap, percentile_interval, replicate
-from plb_engine.evaluation.tasks import chosen_metrics
+from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums
+from plb_engine.evaluation.tasks import Task, chosen_metrics
 from plb_engine.execution.grid import Floats
 from plb_engine.mechanisms.metric_perturbation import Perturbation
 
@@ -68,8 +68,7 @@ def measure(
     sites: Sequence[Predictions], names: Sequence[str], bootstrap: Bootstrap | None, model: int = 0
 ) -> tuple[Metrics, Json | None]:
     """Metrics and their intervals. Sites are resampled apart, and weigh by their size where a metric is defined."""
-    scorers = [site.scorer(names, model) for site in sites]
-    points = np.array([list(scorer.point().values()) for scorer in scorers])
+    points = np.array([list(site.scorer(names, model).point().values()) for site in sites])
     sizes = np.array([[len(site)] for site in sites]) * np.isfinite(points)
     shares = sizes / np.where(sizes.any(axis=0), sizes.sum(axis=0), math.nan)
     metrics = dict(zip(names, _weighted(points, shares).tolist(), strict=True))
@@ -87,8 +86,7 @@ def measure(
     if sum(site.resampler.units for site in sites) < bootstrap.min_samples:
         return metrics, uncertainty | {"status": "skipped_min_samples", "metrics": {}}
     draws = [
-        _resampled(site, scorer, bootstrap.resamples, (bootstrap.seed, position))
-        for position, (site, scorer) in enumerate(zip(sites, scorers, strict=True))
+        _resampled(site, names, bootstrap.resamples, (bootstrap.seed, position)) for position, site in enumerate(sites)
     ]
     intervals = {
         name: percentile_interval(metrics[name], values, bootstrap.confidence_level)
@@ -98,8 +96,17 @@ def measure(
     return metrics, uncertainty | {"status": status, "metrics": intervals}
 
 
-def _resampled(rows: Predictions, scorer: Scorer, times: int, seed: tuple[int, int]) -> Floats:
+def _resampled(rows: Predictions, names: Sequence[str], times: int, seed: tuple[int, int]) -> Floats:
+    if rows.task is Task.REGRESSION and "spearman" not in names and rows.resampler.units >= MANY_UNITS:
+        metrics = error_metrics(resampled_sums(_terms_by_unit(rows), times, seed))
+        return np.column_stack([metrics[name] for name in names])
+    scorer = rows.scorer(names)
     return replicate(lambda random: scorer(rows.resampler(random)), times, seed, len(rows))
+
+
+def _terms_by_unit(rows: Predictions) -> Floats:
+    terms = error_terms(rows.target, rows.models[0])
+    return terms if rows.person is None else np.array([np.bincount(rows.person, term) for term in terms])
 
 
 def _weighted(values: Floats, shares: Floats) -> Floats:

@@ -121,14 +121,18 @@ def _log_loss(target: Ints, prediction: Floats) -> _Family:
 
 def error_terms(target: Floats, prediction: Floats) -> Floats:
     """What each row adds to the sums behind MAE, RMSE and R2, as [sum, row]."""
-    error, shifted = target - prediction[:, 0], target - target[0]
+    terms = np.empty((5, len(target)))
+    rows, absolute, squared, shifted, square = terms
+    rows[:], absolute[:], shifted[:] = 1, np.abs(target - prediction[:, 0]), target - target[0]
     shifted -= shifted.mean()
-    return np.array([np.abs(error), error**2, shifted, shifted**2])
+    np.square(absolute, out=squared)
+    np.square(shifted, out=square)
+    return terms
 
 
-def error_metrics(sums: Floats, rows: Floats | float) -> dict[str, Floats]:
+def error_metrics(sums: Floats) -> dict[str, Floats]:
     """From sums of `error_terms`, as [sum, ...]. R2 is NaN where the target is constant, to within rounding."""
-    absolute, squared, mean, square = sums / rows
+    absolute, squared, mean, square = sums[1:] / sums[0]
     variance = square - mean**2
     r2 = 1 - squared / np.where(variance > 1e-13 * square, variance, np.nan)
     return {"mae": absolute, "rmse": np.sqrt(squared), "r2": r2}
@@ -138,7 +142,7 @@ def _errors(target: Floats, prediction: Floats) -> _Family:
     terms = error_terms(target, prediction)
 
     def score(weights: Ints) -> Metrics:
-        metrics = error_metrics(terms @ weights.astype(np.float64), float(weights.sum()))
+        metrics = error_metrics(terms @ weights.astype(np.float64))
         return {name: float(value) for name, value in metrics.items()}
 
     return score

@@ -96,7 +96,7 @@ def _cells(
         return clean_text(spelt(column(name), part.dtype(name)))
 
     def identifier(role: str, name: str) -> pl.Expr:
-        return clean_unit(column(name), part.dtype(name), decimal) if role == UNIT else text(name)
+        return clean_unit(column(name), part.dtype(name), decimal) if role == UNIT else _digest(text(name))
 
     return [
         number(target).alias(TARGET),
@@ -106,6 +106,12 @@ def _cells(
         *(identifier(role, name).alias(role) for role, name in ids.items()),
         *(text(name).cast(pl.Categorical).alias(role) for role, name in texts.items()),
     ]
+
+
+def _digest(text: pl.Expr) -> pl.Expr:
+    """127 bits that stand for an id, which is only ever matched. Long ids would take most of the memory."""
+    high, low = (text.hash(seed).cast(pl.Int128) for seed in (1, 2))
+    return only(text.is_not_null(), high * 2**63 + low // 2)
 
 
 def _decimal_mark(part: Part, names: Sequence[str]) -> str | None:

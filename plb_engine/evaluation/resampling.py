@@ -12,9 +12,11 @@ import polars as pl
 from plb_engine.execution.grid import Floats, Ints
 
 MAX_RESAMPLES = 1_000_000
+MANY_UNITS = 50_000
 _BLOCK = 1 << 16
 """Rows whose weights fit the processor's cache, and whose positions are 16 random bits."""
 _DRAWS_A_TASK = 25
+_ROTATIONS = 100
 _PARALLEL_ROWS = range(20_000, 4_000_000)
 """Fewer rows gain nothing from threads. More would need too much memory for each."""
 
@@ -65,6 +67,28 @@ def replicate(
         return np.concatenate(list(pool.map(some, range(0, times, _DRAWS_A_TASK))), dtype=np.float64)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def resampled_sums(terms: Floats, times: int, seed: Sequence[int]) -> Floats:
+    """Bootstrap sums of terms given as [term, unit], as [term, draw]. For at least MANY_UNITS units.
+
+    The units are shuffled into equal blocks, padded with zeros. One set of weights is tried against the blocks in
+    every rotation, by one matrix product. Each rotation is a true resample, and any two are nearly uncorrelated,
+    because a weight never meets the same unit twice.
+    """
+    random, units = np.random.default_rng(seed), terms.shape[1]
+    size, turn = -(-units // _ROTATIONS), np.arange(_ROTATIONS)
+    places, resampler = random.permutation(size * _ROTATIONS)[:units], Resampler([size * _ROTATIONS])
+    blocks = np.zeros((len(terms), size * _ROTATIONS))
+    for block, term in zip(blocks, terms, strict=True):
+        block[places] = term
+    del terms, term, places
+    sums = []
+    for _ in range(0, times, _ROTATIONS):
+        weights = resampler(random).astype(np.float64).reshape(_ROTATIONS, size)
+        products = (blocks.reshape(-1, size) @ weights.T).reshape(len(blocks), _ROTATIONS, _ROTATIONS)
+        sums.append(products[:, turn, (turn[:, None] + turn) % _ROTATIONS].sum(axis=-1))
+    return np.concatenate(sums, axis=1)[:, :times]
 
 
 def percentile_interval(estimate: float, draws: Floats, confidence_level: float) -> dict[str, Any]:

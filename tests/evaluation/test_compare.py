@@ -78,7 +78,7 @@ def test_equal_models_are_not_told_apart():
     [
         (lambda b: b.head(50), "sample id that b.csv does not match"),
         (lambda b: pl.concat([b, b.head(1)]), "duplicate sample id"),
-        (lambda b: b.with_columns(1 - pl.col("target")), "`target` has a value that does not match"),
+        (lambda b: b.with_columns(target=1 - pl.col("target")), "`target` has a value that does not match"),
         (lambda b: b.with_columns(site=pl.lit("z")), "`site` has a value that does not match"),
         (lambda b: b.with_columns(pl.col("prediction").shift()), "`prediction` has a missing value"),
     ],

@@ -5,7 +5,7 @@ from scipy import stats
 
 from evaluation.prediction_tables import TARGETS, as_json, evaluate, found, reference, table
 from plb_engine.evaluation.checking import load_predictions
-from plb_engine.evaluation.resampling import Resampler
+from plb_engine.evaluation.resampling import MANY_UNITS, Resampler, resampled_sums
 from plb_engine.evaluation.table_settings import TableSettings
 
 
@@ -49,6 +49,14 @@ def test_weights_are_multinomial_within_strata_across_blocks():
     assert (weights[:150_000].sum(), weights[150_000:].sum()) == (150_000, 70_000)
     expected = np.append(stats.poisson.pmf(range(6), 1), stats.poisson.sf(5, 1)) * len(weights)
     assert stats.chisquare(np.bincount(weights.clip(max=6)), expected).pvalue > 1e-6
+
+
+def test_rotated_weights_give_uncorrelated_sums_with_the_bootstraps_variance():
+    values = np.sort(np.random.default_rng(0).exponential(size=MANY_UNITS + 7))
+    rows, totals = resampled_sums(np.array([np.ones(len(values)), values]), 2000, [0])
+    errors = (totals / rows - values.mean()) / values.std() * len(values) ** 0.5
+    assert stats.kstest(errors, "norm").pvalue > 1e-6
+    assert abs(np.corrcoef(errors[1:], errors[:-1])[0, 1]) < 0.11
 
 
 def interval(folder, rows, metric, **given):

@@ -51,11 +51,13 @@ class ModelSql:
         return f"1 - {self._true_probability(model)}"
 
     def mean(self, metric: str, model: int) -> str:
-        error = self.shortfall(model)
+        error, bounds = self.shortfall(model), self._facts.bounds
+        # People's sums of squares are far shorter about the middle, and so need less noise.
+        middle = f"({bounds[0]} / 2 + {bounds[1]} / 2)" if bounds else "0"
         return {
             "mae": f"AVG({error})",
             "rmse": f"AVG(POWER({error}, 2))",
-            "r2": f"1 - AVG(POWER({error}, 2)) / VAR_POP({self.target})",
+            "r2": f"1 - AVG(POWER({error}, 2)) / VAR_POP({self.target} - {middle})",
             "log_loss": f"AVG(-LN(clamp({self._true_probability(model)}, {LEAST_PROBABILITY!r}, 1)))",
         }[metric]
 
