@@ -13,7 +13,7 @@ from plb_engine.synthesis.sampling import draw
 from plb_sql.facts import Facts, Kind
 
 _MOST_LABELS = 128
-_RANGES = (4, 32)
+_RANGES = (4, 16)
 """The fewest and the most bins that a range is given."""
 _LEAST_ROWS = 3.0
 """A bin has at least so many rows for each standard deviation of a marginal's noise."""
@@ -61,7 +61,8 @@ def most_bins(facts: Facts) -> int:
     if not has_ranges(facts):
         return 1 + (_MOST_LABELS if facts.kind is Kind.TEXT else min(Labels(facts).size - 1, _MOST_LABELS))
     low, high = facts.bounds or (None, None)
-    return 1 + min(high - low + 1 if isinstance(low, int) and isinstance(high, int) else _RANGES[1], _RANGES[1])
+    most = 2 * _RANGES[1]
+    return 1 + min(high - low + 1 if isinstance(low, int) and isinstance(high, int) else most, most)
 
 
 def binned(domain: Cells, cells: Cells, counts: Floats, deviation: float) -> Column:
@@ -71,7 +72,7 @@ def binned(domain: Cells, cells: Cells, counts: Floats, deviation: float) -> Col
     if len(used) and isinstance(cells, Ranges) and isinstance(domain, Ranges):
         wanted = int(np.clip(np.cbrt(counts.sum() / deviation), *_RANGES))
         # Few values are often codes, which other columns depend on one by one.
-        wanted = len(used) if len(used) <= min(2 * wanted, _RANGES[1]) else wanted
+        wanted = len(used) if len(used) <= 2 * wanted else wanted
         sides = np.searchsorted(domain.starts, cells.starts, side="right")[used]
         bins[used] = _merge_neighbours(cells.middles[used], counts[used], sides, wanted, _LEAST_ROWS * deviation)
         bins[:-1] = bins[used[np.searchsorted((used[1:] + used[:-1]) / 2, np.arange(cells.size - 1))]]

@@ -13,7 +13,9 @@ from plb_engine.synthesis.junction_tree import model_cells
 from plb_engine.synthesis.sampling import sample
 
 _TOP_WEIGHT = 1 << 9
-_CELLS_A_COLUMN, _LEAST_CELLS = 5_000, 100_000
+_CELLS_A_COLUMN, _LEAST_CELLS = 5_000, 180_000
+_RENT = 0.1
+"""Filling the whole model must be worth an L1 error of so many times the rows."""
 _MOST_OFFERED = 1_200
 _SAMPLE_ROWS = (20_000, 200_000)
 
@@ -45,7 +47,8 @@ class Candidates:
         `noise` is the mean size of the noise in a cell. The shares are counted in a sample, which is far quicker than
         exact inference, and the sample's own error is allowed for.
         """
-        cliques = self._affordable(estimator, noise)
+        growth = self._affordable(estimator, noise)
+        cliques = list(growth)
         rows = int(np.clip(2 * estimator.total, *_SAMPLE_ROWS))
         codes = list(sample(estimator.model, rows, self._rng))
         uses = [sum(self._uses[column] for column in clique) for clique in cliques]
@@ -55,10 +58,11 @@ class Candidates:
                 shares, variance = estimator.model.marginals[clique], np.zeros(len(counts))
             else:
                 shares, variance = counts / rows, counts * (estimator.total / rows) ** 2 * 2 / np.pi
-            yield clique, shares, float(np.sqrt(noise**2 + variance).sum()), -(-use * _TOP_WEIGHT // most)
+            rent = _RENT * estimator.total * growth[clique] / self._limit
+            yield clique, shares, float(np.sqrt(noise**2 + variance).sum()) + rent, -(-use * _TOP_WEIGHT // most)
 
-    def _affordable(self, estimator: Estimator, noise: float) -> list[Clique]:
-        """Those that noise would not drown, and that take at most a part of the room left in the model."""
+    def _affordable(self, estimator: Estimator, noise: float) -> dict[Clique, int]:
+        """Those that noise would not drown and that leave room in the model, with the cells that each would add."""
         modelled = [clique for clique in estimator.model.potentials if len(clique) > 1]
         cliques = sorted(
             clique
@@ -69,13 +73,16 @@ class Candidates:
         if len(cliques) > _MOST_OFFERED:
             cliques = [cliques[at] for at in self._rng.choice(len(cliques), _MOST_OFFERED, replace=False)]
         now = model_cells(self._sizes, modelled)
-        most = now + max(self._limit - now, 0) // 4
         edges = {edge for clique in modelled for edge in itertools.combinations(clique, 2)}
-        for clique in cliques:
+        growth = {}
+        for clique in sorted(cliques, key=lambda clique: (len(clique), clique)):
             is_new = not edges.issuperset(itertools.combinations(clique, 2))
-            if is_new and model_cells(self._sizes, [*modelled, clique]) > most:
+            cells = max(model_cells(self._sizes, [*modelled, clique]) - now, 0) if is_new else 0
+            if cells > max(self._limit - now, 0) // 2:
                 self._too_large.add(clique)
-        return sorted(set(cliques) - self._too_large, key=lambda clique: (len(clique), clique))
+            else:
+                growth[clique] = cells
+        return growth
 
     def _extensions(self, modelled: Sequence[Clique]) -> set[Clique]:
         if self._has_workload:

@@ -20,7 +20,7 @@ from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_numbers, has_ranges
 from plb_engine.synthesis.grids import Number, first_grid, just_above, just_below
 from plb_engine.synthesis.junction_tree import model_cells
-from plb_sql.facts import Facts, Kind, Table, Value
+from plb_sql.facts import OOD, Facts, Kind, Table, Value
 
 _PLACE = "constraints"
 _PROBES = 50_000
@@ -83,9 +83,9 @@ class Constraints:
 
     @cached_property
     def witnesses(self) -> pl.DataFrame:
-        """Values of the constrained columns that break no rule, with as few NULLs as were found."""
-        nulls = pl.sum_horizontal(pl.all().is_null())
-        return self._probes.filter(~self.broken(self._probes)).filter(nulls == nulls.min())
+        """Values of the constrained columns that break no rule, with as few NULL or `<OOD>` as were found."""
+        gaps = pl.sum_horizontal((pl.all().cast(pl.String) == OOD).fill_null(True))
+        return self._probes.filter(~self.broken(self._probes)).filter(gaps == gaps.min())
 
     def with_turning_points(self, name: str, cells: Cells) -> Cells:
         """A column's range, cut where a rule turns from true to false, so that no bin lies on both sides."""
@@ -174,7 +174,7 @@ def _mending(sql: str, condition: Value, table: Table) -> pl.Expr | None:
 def _as_column(value: Value, facts: Facts) -> pl.Expr | None:
     """The value as a column with these facts would hold it, and NULL where it could not."""
     if facts.kind in (Kind.CATEGORY, Kind.TEXT):
-        return value.expr.cast(pl.String).cast(facts.dtype, strict=False)
+        return value.expr.cast(pl.String).replace(OOD, None).cast(facts.dtype, strict=False)
     if not any({facts.kind, value.facts.kind} <= kinds for kinds in _ALIKE):
         return None
     fitted = value.expr.cast(facts.dtype, strict=False)

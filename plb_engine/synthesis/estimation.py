@@ -11,7 +11,7 @@ from plb_engine.execution.marginals import Clique, cell_count
 from plb_engine.synthesis.junction_tree import JunctionTree, Node, model_cells
 
 MAX_MODEL_CELLS = 2_000_000
-_FORBIDDEN = -40.0
+_FORBIDDEN = -1e6
 _LARGEST_MOVE = 1.0
 _PATIENCE, _LEAST_GAIN = 50, 1e-3
 """A fit ends once so many iterations lower the loss by less than this share."""

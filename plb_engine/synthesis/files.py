@@ -47,7 +47,20 @@ def write_batches(paths: Mapping[str, Path], batches: Iterable[Mapping[str, pl.D
 @contextmanager
 def _csv(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
     with path.open("wb", buffering=0) as file:
-        yield lambda frame: safe_for_spreadsheets(frame).write_csv(file, include_header=not file.tell())
+
+        def write(frame: pl.DataFrame) -> None:
+            if not file.tell():
+                safe_for_spreadsheets(frame.clear()).write_csv(file)
+            pl.DataFrame({column.name: _safe(column) for column in frame}).write_csv(file, include_header=False)
+
+        yield write
+
+
+def _safe(column: pl.Series) -> pl.Series:
+    """A category's labels are made safe once, and not row by row."""
+    if isinstance(column.dtype, pl.Enum):
+        return _safe(column.dtype.categories).gather(column.to_physical())
+    return safe_for_spreadsheets(column.to_frame("cells")).to_series() if column.dtype == pl.String else column
 
 
 @contextmanager

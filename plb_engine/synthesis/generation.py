@@ -9,7 +9,7 @@ import polars as pl
 
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
-from plb_sql.facts import Kind
+from plb_sql.facts import OOD, Kind
 
 FIRST_ID = 900_000_000_001
 """Far from the ids that real tables tend to use, so that the two are not joined by mistake."""
@@ -111,12 +111,18 @@ def _finished(model: TableModel, frame: pl.DataFrame, ids: np.ndarray) -> pl.Dat
     """With fresh ids, in the declared order, and with whole-numbered categories as integers."""
     table = model.table
     values = {name: frame[name] for name in model.columns}
-    for name, each in model.columns.items():
-        declared = each.cells.facts.values
-        if declared and all(type(value) is int and abs(value) < 2**63 for value in declared) and not each.counts[-2]:
-            values[name] = values[name].cast(pl.String).cast(pl.Int64)
+    values |= {name: frame[name].cast(pl.String).cast(pl.Int64) for name in values if _is_whole(model, name)}
     if table.unit is None:
         return pl.DataFrame(values)
     is_text = table.unit in table.columns and table.columns[table.unit].kind in (Kind.TEXT, Kind.CATEGORY)
     values = {table.unit: pl.Series(ids).cast(pl.String if is_text else pl.Int64), **values}
     return pl.DataFrame(values).select(list(table.columns if table.unit in table.columns else values))
+
+
+def _is_whole(model: TableModel, name: str) -> bool:
+    """Whether this is a category of whole numbers in which no row can be `<OOD>`."""
+    column, constraints = model.columns[name], model.constraints
+    declared = column.cells.facts.values
+    if not declared or column.counts[-2] or not all(type(value) is int and abs(value) < 2**63 for value in declared):
+        return False
+    return name not in constraints.columns or OOD not in constraints.witnesses[name]

@@ -56,6 +56,8 @@ def plan_stages(spec: DatasetSpec) -> list[Stage]:
     first = replace(_alone(main), constraints=Constraints(sql_table(main), spec.constraints))
     first.constraints.check()
     if main.unit is None or (main.max_rows == 1 and not others):
+        if not first.columns:
+            raise InputError("This table has no column to synthesise but its unit.", fix="Declare its `columns`.")
         return [first, *map(_alone, others)]
     if not others:
         nobody, members = Member(main.name, ()), [_member(main)]

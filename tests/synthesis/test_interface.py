@@ -8,6 +8,9 @@ from polars.testing import assert_frame_equal
 
 import plb_engine as plb
 from plb_engine.errors import InputError
+from plb_engine.mechanisms.standalone.base import calibrate
+from plb_engine.mechanisms.standalone.config_files import from_yaml, to_yaml
+from plb_engine.synthesis.config import SynthesisConfig
 from plb_engine.synthesis.dpsynth_domain import dataset_text
 from plb_engine.synthesis.generation import _BATCH_ROWS
 from plb_engine.synthesis.result import Synthetic
@@ -142,3 +145,26 @@ def test_a_bad_dpsynth_domain_is_refused_with_its_line(tmp_path, text):
     (tmp_path / "domain.yaml").write_text(text)
     with pytest.raises(InputError, match=r"domain\.yaml:1"):
         dataset_text(tmp_path / "domain.yaml", source=None)
+
+
+def test_a_config_is_calibrated_and_then_run_on_a_frame():
+    config = SynthesisConfig(
+        columns={name: CLINIC[name] for name in ("site", "member")}, unit="person", mechanism="mst"
+    )
+    assert from_yaml(to_yaml(config)).unit == "person"
+    mechanism = calibrate(config, epsilon=5, delta=1e-6, group_size=2)
+    table = mechanism(REAL.with_columns(person=pl.int_range(pl.len()) // 2)).table
+    assert mechanism.privacy.unit == "person"
+    assert mechanism.cost.epsilon == 5
+    assert distance(REAL, table, ["site", "member"]) < 0.1
+
+
+@pytest.mark.parametrize("placement", [{"memory": "1MB"}, {"workers": 1}], ids=str)
+def test_rows_do_not_depend_on_where_the_totals_are_made(tmp_path, placement):
+    parents, visits = families(12_000)
+    parents.write_parquet(tmp_path / "parents.parquet")
+    visits.write_parquet(tmp_path / "visits.parquet")
+    real = linked(tmp_path / "parents.parquet", tmp_path / "visits.parquet")
+    here, there = (real.synthesize(1, 1e-6, mechanism="mst", seed=1, **each).tables for each in ({}, placement))
+    for name, table in here.items():
+        assert_frame_equal(table, there[name])
