@@ -19,10 +19,13 @@ def columns_mentioned(expressions: Iterable[str], stored: Iterable[str]) -> list
     return [name for name in stored if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE)]
 
 
-def expression_labels(name: str, sql: str, cells: pl.DataFrame, height: int, decimal: str | None) -> pl.Series:
+def expression_labels(
+    name: str, sql: str, cells: pl.DataFrame, stored: Iterable[str], height: int, decimal: str | None
+) -> pl.Series:
+    """`cells` has the columns that are mentioned. The other stored ones serve only to suggest a misspelt name."""
     typed = [_typed(each, decimal) for each in cells]
-    table = Table("predictions", {values.name: Facts(kind) for values, kind in typed})
-    value = compile_setting(sql, table, f"slice {name}")
+    facts = dict.fromkeys(stored, Facts(Kind.TEXT)) | {values.name: Facts(kind) for values, kind in typed}
+    value = compile_setting(sql, Table("predictions", facts), f"slice {name}")
     rows = pl.DataFrame([values for values, _ in typed], height=height)
     return rows.with_columns(__label=spelt(value.expr, value.facts.dtype))["__label"].cast(pl.Categorical)
 

@@ -61,6 +61,14 @@ def test_the_attack_from_histograms_follows_the_exact_one(tmp_path):
     assert attack(drowned)["risk_level"] == "unknown"
 
 
+@pytest.mark.parametrize("target", [TARGETS["regression"], {"type": "float"}], ids=["bounds", "no bounds"])
+def test_a_table_too_small_for_its_noise_gives_no_false_precision(tmp_path, target):
+    rows, privacy = table("regression", 30), private(tmp_path, "regression", 1, columns={"target": target})
+    intervals = found(evaluate(tmp_path, rows, {"seed": 0}, privacy=privacy))["uncertainty"]["metrics"]
+    for name, each in intervals.items():
+        assert each["estimate"] is None or each["lower"] <= reference("regression", rows)[name] <= each["upper"]
+
+
 def hostile_person(rows):
     """Many rows, repeated ids, and cells that the exact modes refuse."""
     odd = rows.head(120).cast(pl.String).with_columns(person=pl.lit("-1"), site=pl.lit("a rare key of one person"))

@@ -32,7 +32,7 @@ def confusion_estimate(noisy: NoisyGroup, classes: int, metric: str, family: Fam
     value, radius = _with_noise(lambda each: confusion_metrics(each)[metric], counts, noisy.deviation, family)
     is_lost_in_noise = counts.sum(axis=(1, 2)) < 3 * classes * noisy.deviation
     share = np.ones(len(counts)) if metric in ("accuracy", "weighted_f1") else _rarest_share(counts)
-    return Metric(_estimate(value, np.where(is_lost_in_noise, np.inf, radius), [noisy]), share)
+    return Metric(_estimate(np.where(is_lost_in_noise, np.nan, value), radius, [noisy]), share)
 
 
 def auroc_estimate(histograms: Sequence[NoisyGroup], slices: int, family: Family) -> Metric:

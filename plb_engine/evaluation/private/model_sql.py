@@ -47,7 +47,8 @@ class ModelSql:
     def shortfall(self, model: int) -> str:
         """What ranks rows by loss: the absolute error, or the probability that the true class did not get."""
         if self.task is Task.REGRESSION:
-            return f"ABS({self.target} - {self.models[model][0]})"
+            error, bounds = f"ABS({self.target} - {self.models[model][0]})", self._facts.bounds
+            return f"clamp({error}, 0, {bounds[1]} - ({bounds[0]}))" if bounds else error
         return f"1 - {self._true_probability(model)}"
 
     def mean(self, metric: str, model: int) -> str:

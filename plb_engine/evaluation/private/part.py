@@ -220,7 +220,9 @@ class PrivateEvaluation:
 
 
 def _finished(metric: str, estimate: Estimate) -> Estimate:
-    """RMSE is measured as its square, whose interval stays sound near zero."""
+    """RMSE is measured as its square, whose interval stays sound near zero. A value with no bound on it is withheld."""
+    is_known = np.isfinite(estimate.low) & np.isfinite(estimate.high)
+    estimate = replace(estimate, value=np.where(is_known, estimate.value, np.nan))
     if metric == "rmse":
         return estimate.within(0, np.inf).through(np.sqrt)
     return estimate.within(-np.inf, 1) if metric == "r2" else estimate

@@ -32,10 +32,11 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
         wanted = stored.union(named, map(header_key, _period_columns(table)))
         columns = {name: each for name, each in table.columns.items() if header_key(name) in wanted}
         table = replace(table, source=(str(source.absolute()),), columns=columns, place=str(source))
-    target = table.columns.get(declared_name(table, settings.target))
-    if target is None:
-        fix = "Declare it under `columns`, with its `values` or its `bounds`."
-        raise InputError(f"The dataset file does not declare `{settings.target}`.", place=str(spec.path), fix=fix)
+    undeclared = [name for name in settings.slice_columns if declared_name(table, name) not in table.slices]
+    for name in (settings.target, *undeclared):
+        if declared_name(table, name) not in table.columns:
+            fix = "Declare it under `columns`, with its `values` or its `bounds`."
+            raise InputError(f"The dataset file does not declare `{name}`.", place=str(spec.path), fix=fix)
     added = dict.fromkeys(settings.predictions, Kind.FLOAT) | ({settings.split: Kind.TEXT} if settings.split else {})
     extra = {
         name: ColumnSpec(name, Facts(kind))
@@ -45,6 +46,8 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
     if taken := [name for name in settings.slice_expressions if declared_name(table, name) in table.columns]:
         raise InputError(f"The slice `{taken[0]}` has the name of a column.", fix="Rename it.")
     table = replace(table, columns={**table.columns, **extra}, slices={**table.slices, **settings.slice_expressions})
+    for name, sql in settings.slice_expressions.items():
+        compile_setting(sql, sql_table(table), f"slice {name}")
     return replace(spec, tables={spec.name: table})
 
 
