@@ -69,21 +69,32 @@ def _evaluation(found: Receipt, local: Receipt) -> Iterator[_Block]:
     uncertainty = evaluation["uncertainty"] or {}
     is_perturbed = found["privacy"]["mechanism"]["mode"] == "metric_perturbation"
     intervals, baseline = {} if is_perturbed else uncertainty.get("metrics"), local.get("baseline_metrics")
-    yield _table(
-        [
-            {"metric": name, "value": value}
-            | ({"low": intervals[name]["lower"], "high": intervals[name]["upper"]} if intervals else {})
-            | ({"baseline": baseline[name]} if baseline else {})
-            for name, value in evaluation["metrics"].items()
-        ]
-    )
+    rows = _metric_rows(evaluation["metrics"], intervals)
+    yield _table([row | ({"baseline": baseline[row["metric"]]} if baseline else {}) for row in rows])
     if intervals:
         yield _interval_note(uncertainty)
     for column, cells in evaluation["slices"].items():
         yield f"By {column}"
-        yield _table([{"label": label, "n": cell["n"], **cell["metrics"]} for label, cell in cells.items()])
+        yield _slice_table(cells)
     if audit := found["privacy"]["audits"]["membership_inference"]:
         yield _audit(audit)
+
+
+def _metric_rows(metrics: Receipt, intervals: Receipt | None) -> list[dict[str, Any]]:
+    return [
+        {"metric": name, "value": value}
+        | ({"low": intervals[name]["lower"], "high": intervals[name]["upper"]} if intervals else {})
+        for name, value in metrics.items()
+    ]
+
+
+def _slice_table(cells: Receipt) -> pl.DataFrame:
+    """A row for each label or, where there are intervals, for each label and metric."""
+    has_intervals, rows = any(cell["uncertainty"] for cell in cells.values()), []
+    for label, cell in cells.items():
+        long = _metric_rows(cell["metrics"], (cell["uncertainty"] or {}).get("metrics")) if has_intervals else []
+        rows += [{"label": label, "n": cell["n"], **row} for row in long or [cell["metrics"]]]
+    return _table(rows)
 
 
 def _interval_note(interval: Receipt) -> str:
@@ -118,6 +129,11 @@ def _comparison(found: Receipt) -> Iterator[_Block]:
         lines.append(f"Randomisation test: p = {_number(p_value)}.")
     yield "\n".join(lines)
     for column, cells in found["slices"].items():
-        names = ("n", "metric_a", "metric_b", "improvement", "winner")
         yield f"By {column}"
-        yield _table([{"label": label, **{name: cell.get(name) for name in names}} for label, cell in cells.items()])
+        yield _table([{"label": label, **_compared_row(cell)} for label, cell in cells.items()])
+
+
+def _compared_row(cell: Receipt) -> dict[str, Any]:
+    row = {name: cell.get(name) for name in ("n", "metric_a", "metric_b", "winner", "improvement")}
+    interval = cell.get("paired_interval")
+    return row | ({"low": interval["lower"], "high": interval["upper"]} if interval else {})

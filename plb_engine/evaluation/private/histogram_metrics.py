@@ -45,7 +45,8 @@ def auroc_estimate(histograms: Sequence[NoisyGroup], slices: int, family: Family
         # Rows within a bin are in no known order, which moves the area as a shuffle of them would.
         positive = np.maximum(counts, 0)
         shuffle = np.sqrt((positive.prod(axis=1) * positive.sum(axis=1)).sum(axis=-1) / 12)
-        areas.append(np.where(counts.sum(axis=-1).min(axis=-1) < 0.5, np.nan, area))
+        lacks_a_class = counts.sum(axis=-1).min(axis=-1) < 0.5 + 2 * noisy.deviation * math.sqrt(counts.shape[-1])
+        areas.append(np.where(lacks_a_class, np.nan, area))
         radii.append(np.hypot(radius, 2 * shuffle / np.maximum(positive.sum(axis=-1).prod(axis=-1), 1)))
         ties.append(np.abs(area - merged) / 2)
     radius = np.sqrt(np.sum(np.square(radii), axis=0)) / len(radii) + np.mean(ties, axis=0)
