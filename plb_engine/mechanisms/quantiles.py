@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Protocol
 
 import numpy as np
 
@@ -20,9 +21,22 @@ from plb_engine.mechanisms.totals import fixed_sensitivity
 
 ESTIMATE_SHARE = Fraction(3, 4)
 _COUNT_SHARE = Fraction(1, 5)
+_TAIL, _MIDDLE = Fraction(1, 5), Fraction(1, 2)
 _MISS = 0.025
 _END_SURPRISE = 5
 """An interval's end aims this many noise scales out. Where values are evenly dense, 3 would miss once in 40."""
+
+
+class Grid(Protocol):
+    @property
+    def points(self) -> int: ...
+
+    @property
+    def rounding(self) -> float:
+        """How far a value may lie from its point, in steps."""
+        ...
+
+    def value(self, position: Floats) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,7 @@ class Quantile:
 
 @dataclass(frozen=True, eq=False)
 class NoisyQuantiles:
-    """Grid positions as [quantile, cell]; NaN where a cell is known to be empty."""
+    """Values as [quantile, cell]; NaN where a cell is known to be empty."""
 
     values: Floats
     lows: Floats
@@ -63,16 +77,16 @@ def release_quantiles(
     curator: Curator,
     tally: Tally,
     levels: Sequence[Level],
-    points: int,
+    grid: Grid,
     quantiles: Sequence[Quantile],
     spend: Spend,
 ) -> NoisyQuantiles:
-    """The tally's value is a row's position among `points` grid points, and the quantiles ascend.
+    """The tally's value is a row's position on the grid, and the quantiles ascend.
 
     Claim: this costs `spend`. Why: a person's weights add up to at most the bound in each level; each draw is an
     exponential mechanism whose sensitivity `Ranks.choices` states; and the draws' shares add up to at most one.
     """
-    each = Fraction(1, len(quantiles))
+    each, points = Fraction(1, len(quantiles)), grid.points
     # Lost rows move a quantile's rank by less than half their number.
     bounded = bound_weights(data, curator, tally, spend, 8 / float(spend.share(each).choice_epsilon))
     coarse = CoarseRanks(data, tally, levels, points, bounded.length)
@@ -95,15 +109,16 @@ def release_quantiles(
         rows = np.round(curator.add_noise(coarse.totals, sensitivity, counting)[0] / ONE)
         share, places = bounded.left.share((1 - _COUNT_SHARE) * each), [_place(q, rows) for q in quantiles]
         drawn = draw([aiming.at_rows(q.share, place, share) for q, place in zip(quantiles, places, strict=True)])
-        results = np.array([_between_rows(own, place, rows) for own, place in zip(drawn, places, strict=True)])
+        results = np.array([_between_rows(own, place, rows, grid) for own, place in zip(drawn, places, strict=True)])
     else:
         share = bounded.left.share(each)
         drawn = draw([aiming.at_share(quantile.share, share) for quantile in quantiles])
         results = np.array([_with_ends(own, q.share, points) for own, q in zip(drawn, quantiles, strict=True)], float)
         results[:, 0] = np.sort(results[:, 0], axis=0)
+        results = grid.value(results + np.array([[0], [-grid.rounding], [grid.rounding]]))
     values, lows, highs = results.transpose(1, 0, 2)
     lows, highs = np.minimum(lows, values), np.maximum(highs, values)
-    trimmed = aiming.margin(share.share(ESTIMATE_SHARE)) / ONE / 2
+    trimmed = aiming.margin(share.share(ESTIMATE_SHARE)) / ONE
     return NoisyQuantiles(values, lows, highs, bounded.length / ONE, bounded.loss, trimmed)
 
 
@@ -111,14 +126,22 @@ def _place(quantile: Quantile, rows: Floats) -> Floats:
     """The row that SQL takes, counted from 0; between two rows, it interpolates."""
     last, share = np.maximum(rows - 1, 0), quantile.share
     if quantile.interpolates:
-        return last * share.numerator / share.denominator
-    return np.clip(np.ceil(rows * share.numerator / share.denominator) - 1, 0, last)
+        place: Floats = last * share.numerator / share.denominator
+    else:
+        place = np.clip(np.ceil(rows * share.numerator / share.denominator) - 1, 0, last)
+    return place
 
 
-def _between_rows(drawn: list[Ints], place: Floats, rows: Floats) -> Sequence[Floats | Ints]:
-    before, after, *ends = drawn
-    value = np.where(rows > 0, before + (after - before) * (place % 1), np.nan)
-    return [value, *(ends or (value, value))]
+def _between_rows(drawn: list[Ints], place: Floats, rows: Floats, grid: Grid) -> list[Floats]:
+    positions = np.array(drawn, np.float64)
+
+    def between(shift: float) -> Floats:
+        before, after = grid.value(positions[:2] + shift)
+        return np.where(rows > 0, before + (after - before) * (place % 1), np.nan)
+
+    shifts = (-grid.rounding, grid.rounding)
+    ends = [grid.value(end + shift) for end, shift in zip(positions[2:], shifts, strict=False)]
+    return [between(0.0), *(ends or map(between, shifts))]
 
 
 def _with_ends(drawn: list[Ints], share: Fraction, points: int) -> list[Ints]:
@@ -137,14 +160,12 @@ class _Aiming:
     def at_share(self, share: Fraction, spend: Spend) -> list[_Aim]:
         """The estimate, and then the ends of its interval."""
         main, ends = spend.share(ESTIMATE_SHARE), spend.share(1 - ESTIMATE_SHARE)
-        if share not in (0, 1):
-            return [self._aim(share, 0, main), *self._ends(share, ends.share(Fraction(1, 2)))]
-        # Aim inside the data, as a draw at its very edge could land anywhere beyond it.
-        inwards = 1 if share == 0 else -1
-        return [
-            self._aim(share, inwards * max(self.margin(main) // 2, ONE // 2), main, stops_at_middle=True),
-            self._aim(share, inwards * (self.margin(ends) + ONE // 2), ends),
-        ]
+        if share in (0, 1):
+            inner = self._aim(share, 0, ends, inside=self.margin(ends))
+            return [self._aim(share, 0, main, inside=self.margin(main), stops_at_middle=True), inner]
+        inside = self.margin(main) * 2 // 3 if min(share, 1 - share) < _TAIL else None
+        estimate = self._aim(share, 0, main, inside=inside, stops_at_middle=True)
+        return [estimate, *self._ends(share, ends.share(Fraction(1, 2)))]
 
     def at_rows(self, share: Fraction, place: Floats, spend: Spend) -> list[_Aim]:
         """The rows either side of a place, and the ends of an interval if bounding may have moved them."""
@@ -165,15 +186,27 @@ class _Aiming:
         """They aim far enough out to allow for their own noise, and for lost rows that are mostly on one side."""
         lost = Fraction(self.loss.high / (1 + self.loss.high))
         low, high = share * (1 - lost), share + (1 - share) * lost
-        return [
-            replace(self._aim(end, side * (self._distance(_END_SURPRISE, spend, end) + ONE), spend), outwards=side)
-            for side, end in ((-1, low), (1, high))
-        ]
+        ends = []
+        for side, end in ((-1, low), (1, high)):
+            is_inner = (end if side > 0 else 1 - end) < _TAIL
+            offset = side * (self._distance(_END_SURPRISE, spend, end) + ONE)
+            aim = self._aim(end, offset, spend, inside=self.margin(spend) if is_inner else None)
+            ends.append(replace(aim, outwards=side))
+        return ends
 
-    def _aim(self, share: Fraction, offset: int | Ints, spend: Spend, *, stops_at_middle: bool = False) -> _Aim:
+    def _aim(
+        self,
+        share: Fraction,
+        offset: int | Ints,
+        spend: Spend,
+        inside: int | None = None,
+        stops_at_middle: bool = False,
+    ) -> _Aim:
+        """A draw near the data's edge could land anywhere beyond it, so a tail's target is held `inside` that edge."""
         on_grid = round(share * RANK_GRID)
-        targets = share_of(self.totals, on_grid) + offset
-        if stops_at_middle:
-            targets = (np.minimum if share == 0 else np.maximum)(targets, self.totals // 2)
-        cap = min(math.ceil(80 * self.weight / spend.choice_epsilon), 1 << 61)
-        return _Aim(targets, max(on_grid, RANK_GRID - on_grid), cap, spend)
+        targets, slope = share_of(self.totals, on_grid) + offset, max(on_grid, RANK_GRID - on_grid)
+        if inside is not None:
+            depth = np.minimum(inside + ONE // 2, self.totals // 2) if stops_at_middle else inside + ONE // 2
+            targets = np.maximum(targets, depth) if share < _MIDDLE else np.minimum(targets, self.totals - depth)
+            slope = RANK_GRID
+        return _Aim(targets, slope, min(math.ceil(80 * self.weight / spend.choice_epsilon), 1 << 61), spend)

@@ -48,7 +48,7 @@ class CoarseRanks:
         for targets, cap in aims:
             nearest = np.clip(targets, 0, self.totals)[:, None]
             is_near |= (upto - self._weights <= nearest + cap) & (upto >= nearest - cap)
-        is_near = is_near[self._cell].reshape(len(self._levels), *self._base.shape).any(axis=0)
+        is_near = np.logical_or.reduce(is_near[self._cell].reshape(len(self._levels), *self._base.shape))
         near = self._data.total(total_in_blocks, self._tally, self._bound, self._shift, is_near)
         cell, block = np.nonzero(~is_near & (self._base > 0))
         lumps = {value_column(): block << self._shift, CELL: cell, weight_column(): self._base[cell, block]}

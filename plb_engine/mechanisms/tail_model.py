@@ -27,7 +27,7 @@ def plausible_counts(noisy: Floats, deviation: float, family: Family, start_chan
     `start_chance` is the prior chance that the counts start at each bin, if they have not yet; a 1 rules out emptiness.
     """
     if deviation < 0.02:
-        return np.round(np.maximum(noisy, 0))[None]
+        return noisy.clip(0).round()[None]
     top = np.log(max(noisy.max(), 10 * deviation, 10)) + 2 * _LOG_STEP
     log_rates = np.arange(max(np.log(0.1), top - _MAX_LEVELS * _LOG_STEP), top, _LOG_STEP)
     rates = np.append(np.zeros(_EMPTY_STATES), np.tile(np.exp(log_rates), 1 + len(_PACES)))
@@ -93,7 +93,7 @@ def _sample_paths(
     for position in reversed(range(bins)):
         # Most samples share their next state, so each distinct one is worked out once.
         nexts, which = np.unique(
-            paths[:, position + 1] if position + 1 < bins else np.zeros(SAMPLES), return_inverse=True
+            paths[:, position + 1] if position + 1 < bins else np.zeros(SAMPLES, np.intp), return_inverse=True
         )
         onward = into(position + 1).T[nexts] if position + 1 < bins else np.ones((1, 1))
         running = np.cumsum(beliefs[position] * onward, axis=1)[which]

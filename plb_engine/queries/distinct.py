@@ -71,7 +71,7 @@ class _NoisyCounts(Measured):
         return stands_clear(self.noisy, self.family)[self.layout.span(level)]
 
     def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
-        (totals,) = uncertain_totals([Group(())], [self.noisy], self.family, None)
+        (totals,) = uncertain_totals([Group((), counts_rows=True)], [self.noisy], self.family, None)
         estimate = propagate(lambda parts: parts[0], totals, self)
         estimate = estimate.stretched_to(np.maximum(estimate.value, 0)).within(0, np.inf)
         return {aggregate_id(aggregate): estimate for aggregate in self.aggregates}

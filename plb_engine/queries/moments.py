@@ -43,7 +43,7 @@ class _Moments:
     def sum(self, *axes: int) -> Floats:
         """The sum of the product of these variables' u."""
         weights = self.encoding.sums[tuple(axes.count(axis) for axis in range(self.variables))]
-        terms = [weight * part for weight, part in zip(weights, self.parts, strict=True) if weight]
+        terms: list[Floats] = [weight * part for weight, part in zip(weights, self.parts, strict=True) if weight]
         return sum(terms[1:], terms[0])
 
     def rows(self, at_least: int = 1) -> Floats:
@@ -93,6 +93,7 @@ class Reader:
             return self._estimate(lambda moments: moments.sum() + moments.parts[absent])
         return self._estimate(_Moments.sum)
 
+    @np.errstate(invalid="ignore", over="ignore")
     def statistic(self, function: Function) -> Estimate:
         """Sums are left unclamped, so that their margins can be made to add up first."""
         estimate = self._estimate(lambda moments: moments.statistic(function))

@@ -1,13 +1,9 @@
 """Measure medians, quantiles, minima and maxima."""
 
-import math
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-import polars as pl
 
-from plb_engine.execution.grid import Floats
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.quantiles import Quantile, release_quantiles
 from plb_engine.mechanisms.spend import Spend
@@ -15,34 +11,9 @@ from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
+from plb_engine.queries.quantile_grid import QuantileGrid
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Function
-
-_MAX_STEPS = 1 << 20
-
-
-@dataclass(frozen=True)
-class _Grid:
-    """Multiples of a power of ten, so that values written in decimals, and thus their ties, fall on it."""
-
-    exponent: int
-    first: int
-    points: int
-
-    @classmethod
-    def over(cls, variable: Variable, *, is_whole: bool) -> "_Grid":
-        half_width = max(variable.high / 2 - variable.low / 2, abs(variable.low) * 1e-9, 1e-270)
-        exponent = max(math.ceil(math.log10(half_width / _MAX_STEPS * 2)), 0 if is_whole else -280)
-        first, last = (Fraction(repr(bound)) / Fraction(10) ** exponent for bound in (variable.low, variable.high))
-        return cls(exponent, math.floor(first), max(math.ceil(last) - math.floor(first) + 1, 2))
-
-    def position(self, value: pl.Expr) -> pl.Expr:
-        steps = (value * 10.0**-self.exponent).round() - float(self.first)
-        return steps.clip(0.0, self.points - 1.0).cast(pl.Int32, strict=False)
-
-    def value(self, position: Floats) -> Floats:
-        steps = position + self.first
-        return steps / 10.0**-self.exponent if self.exponent < 0 else steps * 10.0**self.exponent
 
 
 class OrderStatistics(Measurement):
@@ -58,19 +29,17 @@ class OrderStatistics(Measurement):
     def run(self, setting: Setting, spend: Spend) -> Measured:
         argument, quantiles, layout = self.aggregates[0].arguments[0], self._quantiles, setting.layout
         variable, is_whole = setting.variable(argument), argument.kind in (Kind.INT, Kind.BOOL, Kind.DATE)
-        grid = _Grid.over(variable, is_whole=is_whole)
+        grid = QuantileGrid.over(variable, is_whole=is_whole)
         position = grid.position(variable.expr.clip(variable.low, variable.high))
         tally = Tally(
             self.shape.rows, (position,), both(self.aggregates[0].filter, variable.expr.is_not_null()), layout.cells
         )
-        noisy = release_quantiles(setting.data, setting.curator, tally, layout.levels, grid.points, quantiles, spend)
-        rounding = 0.0 if is_whole and grid.exponent == 0 else 0.5
+        noisy = release_quantiles(setting.data, setting.curator, tally, layout.levels, grid, quantiles, spend)
         estimates = {}
         for aggregate in self.aggregates:
             row = quantiles.index(_quantile(aggregate))
-            ends = noisy.lows[row] - rounding, noisy.highs[row] + rounding
-            estimate = Estimate(noisy.values[row], *ends, {aggregate_id(aggregate): 1.0})
-            estimate = estimate.through(grid.value).within(variable.low, variable.high)
+            estimate = Estimate(noisy.values[row], noisy.lows[row], noisy.highs[row], {aggregate_id(aggregate): 1.0})
+            estimate = estimate.within(variable.low, variable.high)
             if argument.bounds is None:
                 estimate = _open_ended(estimate, variable, noisy.rows_trimmed)
             estimates[aggregate_id(aggregate)] = estimate

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plb_engine.execution.grid import Flags, Floats
+from plb_engine.execution.grid import ONE, Flags, Floats
 from plb_engine.execution.measures import Group
 from plb_engine.mechanisms.spend import Family
 from plb_engine.mechanisms.totals import NoisyGroup
@@ -38,11 +38,15 @@ def uncertain_totals(
     shared = next((correction for correction in own if correction), 1.0)
     worst_loss = max(each.loss.high for each in noisy)
     variance = 1.0 if margins is None else margins.variance_factors()
+    # Rounding a row to the grid moves a part by a step or two, and rows may all round the same way.
+    rounding = np.max([np.abs(each.values).sum(axis=0) for each in noisy], axis=0) * 2 / ONE
+    rounding = rounding if margins is None else np.abs(margins.fit(rounding))
     totals = []
     for group, each, correction in zip(groups, noisy, own, strict=True):
         values = each.values if margins is None else np.array([margins.fit(part) for part in each.values])
-        noise = family.deviations_for_95 * each.deviation * np.sqrt(variance)
-        loss = each.loss.high if correction else worst_loss
+        noise = family.deviations_for_95 * each.deviation * np.sqrt(variance) + (0 if group.counts_rows else rounding)
+        # People who are long in one group are scaled in all, but weigh less in the others.
+        loss = each.loss.high if correction else max(each.loss.high, worst_loss / 2)
         totals.append([_total(part, noise, each, correction or shared, loss, group.is_signed) for part in values])
     return totals
 
