@@ -31,5 +31,5 @@ def test_the_command_takes_sql_that_opens_with_a_comment():
         "--json",
     ]
     rows = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["rows"]
-    (total,) = duckdb.read_csv(EXAMPLES / "../../data/health/rand_hie.csv").count("*").fetchone()
+    [(total,)] = duckdb.read_csv(EXAMPLES / "../../data/health/rand_hie.csv").count("*").fetchall()
     assert rows[-1]["person_years"] == pytest.approx(total, abs=2_000)

@@ -32,7 +32,7 @@ _SPARE_NODES = 10_000  # sqlglot backtracks, and on some nestings would take exp
 _SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
 
 
-class _Parser(DuckDB.parser_class):  # type: ignore[misc, name-defined]
+class _Parser(DuckDB.parser_class):  # type: ignore[misc, valid-type]
     """DuckDB takes conditions, such as `age > 30`, as the keys of ROLLUP, CUBE and GROUPING SETS; sqlglot does not."""
 
     def _parse_cube_or_rollup(self, with_prefix: bool = False) -> exp.Expr | None:

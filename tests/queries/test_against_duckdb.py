@@ -3,6 +3,7 @@
 import math
 
 import duckdb
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -109,3 +110,17 @@ def test_quantiles_over_open_keys_take_the_very_rows(unit):
         FROM shop GROUP BY ROLLUP (product) ORDER BY GROUPING(product), product"""
     answer = private(shop, sql).select(pl.exclude("^.*_(low|high)$"))
     assert answer.rows() == [pytest.approx(row, abs=0.002) for row in exact(shop, sql).rows()]
+
+
+def test_a_median_is_found_under_a_heavy_tail_with_no_bounds():
+    rows = orders(2000)
+    shop = Shop(rows.with_columns(balance=np.random.default_rng(0).lognormal(5, 4, rows.height)), "row")
+    sql = "SELECT MEDIAN(balance) FROM shop"
+    assert private(shop, sql).item(0, 0) == pytest.approx(exact(shop, sql).item(), rel=1e-3)
+
+
+@pytest.mark.parametrize("sql", ["AVG(clamp(balance + 50, 0, 1e11))", "STDDEV(balance + 1e6)"])
+def test_intervals_allow_for_rounding_to_the_grid(sql):
+    shop = Shop(orders(5000), "row")
+    _, low, high = private(shop, f"SELECT {sql} FROM shop").row(0)
+    assert low <= exact(shop, f"SELECT {sql} FROM shop").item() <= high

@@ -39,3 +39,13 @@ def test_when_no_key_passes_the_table_is_empty(unit):
     sql = "SELECT product, COUNT(*), SUM(balance), MEDIAN(age), COUNT(DISTINCT age) FROM shop GROUP BY product"
     run = record(lambda: Shop(orders(5), unit).dataset().query(sql, 0.1, 1e-9).table)
     assert (run.error, run.warnings, run.value.shape) == (None, [], (0, 13))
+
+
+@pytest.mark.parametrize("unit", ["row", "person"])
+@pytest.mark.parametrize(
+    "value", ["exp(amount * 2)", "clamp(amount, 0, 1e-320)", "clamp(amount, -1e300, 1e300) * 1e297"]
+)
+def test_extreme_bounds_raise_nothing(unit, value):
+    sql = f"SELECT SUM(x), AVG(x), STDDEV(x), CORR(x, age), MEDIAN(x) FROM (SELECT {value} AS x, age FROM shop)"
+    run = record(lambda: Shop(orders(50), unit).dataset().query(sql, 100))
+    assert (run.error, run.warnings) == (None, [])
