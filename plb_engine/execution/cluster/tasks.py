@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib import metadata
 from typing import Any
 
 import numpy as np
 import polars as pl
 from dask.sizeof import sizeof
 
-import plb_engine
 from plb_engine.dataset.sources import Shard
 from plb_engine.errors import RunFailure
 from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, partition_of, refined
@@ -45,7 +45,7 @@ def versions() -> str:
     probe = pl.DataFrame({"number": [2**40 + 7], "text": ["a unit, spelt out at some length"]})
     hashes = probe.select(pl.all().hash(1)).hash_rows().item()
     python = ".".join(map(str, sys.version_info[:2]))
-    libraries = f"plb-engine {plb_engine.__version__}, Polars {pl.__version__}, NumPy {np.__version__}"
+    libraries = f"plb-engine {metadata.version('plb-engine')}, Polars {pl.__version__}, NumPy {np.__version__}"
     return f"{libraries}, Python {python}, hash {hashes:016x}"
 
 
