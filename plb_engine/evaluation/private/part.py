@@ -19,11 +19,13 @@ from plb_engine.evaluation.private.histogram_metrics import Metric, attack_findi
 from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql, quoted
 from plb_engine.evaluation.private.source import declared_name
 from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
+from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, find_spread
-from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.parts import Answer, Step, joint_reads
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.estimates import Estimate
@@ -36,8 +38,7 @@ _CONFUSED = ("accuracy", "f1", "macro_f1", "weighted_f1")
 # Relative budgets. An area rests on many cells, and a count of units only feeds thresholds.
 _SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "attack": 4}
 _FINDING_SCORES = Fraction(3, 20)
-_USUAL_SPREAD = 2.0
-"""A guess at how much longer a person's histogram is in L1 than in L2. It only steers the choice of noise."""
+_PROBED_BINS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +86,19 @@ class PrivateEvaluation:
     @property
     def steps(self) -> list[Step]:
         (_, of_batch), *others = self._shares.items()
-        spread = 1 if self._values.rows.max_rows is not None else _USUAL_SPREAD
-
-        def error(spend: Spend) -> float:
-            return spend.multiplier * (spread if spend.family is Family.LAPLACE else 1)
-
         steps = [replace(step, share=step.share * of_batch) for step in self._batch.steps]
-        return steps + [Step(f"{EVALUATION}: {name}", share, error) for name, share in others]
+        return steps + [
+            Step(f"{EVALUATION}: {name}", share, lambda spend: spend.multiplier, grouping=self._grouping(name))
+            for name, share in others
+        ]
+
+    def _grouping(self, step: str) -> Grouping | None:
+        """Public cells like a ranking's, over which a probe can tell how widely people's rows spread."""
+        if step != "ranking" or self._values.rows.max_rows is not None:
+            return None
+        score = (self._scores(0)[0].fill_null(0).clip(0, 1) * (_PROBED_BINS - 1)).cast(pl.Int64, strict=False)
+        indexes = [self._value("target").eq_missing(0).cast(pl.Int64), score]
+        return Grouping(self._values.rows, GridCells(indexes, [2, _PROBED_BINS]))
 
     def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
         spends = {name: spend.share(share) for name, share in self._shares.items()}
