@@ -10,7 +10,7 @@ from plb_engine.jobs.job_file import JobFile
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.jobs.outputs import JobOutputs, staging
 from plb_engine.jobs.plan import JobPlan, ledger_of, plan_job, scope_of
-from plb_engine.jobs.receipt import job_receipt
+from plb_engine.jobs.receipt import job_receipt, min_cell_size
 from plb_engine.jobs.releasing import Release, after_release, release
 from plb_engine.jobs.summary import PlanSummary
 from plb_engine.jobs.unit_total import unit_total
@@ -28,6 +28,7 @@ from plb_engine.release.publishing import (
     write_json,
 )
 from plb_engine.release.receipts import signing_secret
+from plb_engine.release.suppression import table_for_file
 from plb_engine.result import Result
 
 if TYPE_CHECKING:
@@ -45,14 +46,14 @@ class JobResult:
 
     @property
     def export_notes(self) -> list[str]:
-        """What the export leaves out."""
-        if not self.decision.is_allowed:
-            return []
+        """What the files and the export leave out."""
         blanked = {name: table["suppressed_cells"] for name, table in self.receipt["shareable"]["results"].items()}
         notes = [
-            f"{name}: small cells suppressed in the export: {count:,}." for name, count in blanked.items() if count
+            f"{name}: small cells suppressed in the files: {count:,}. With `enabled: false` they are written whole."
+            for name, count in blanked.items()
+            if count
         ]
-        if blanked and not self.receipt["local"]["policy"]["include_input_schema"]:
+        if blanked and self.decision.is_allowed and not self.receipt["local"]["policy"]["include_input_schema"]:
             notes.append("The export replaces any name that shows an input column; `include_input_schema` keeps them.")
         return notes
 
@@ -90,7 +91,7 @@ class Job:
         """
         settings, policy, history = RunOptions(**options), self.file.policy, self._history()
         outputs = JobOutputs(self.file, out, self._synthesis)
-        withdraw(outputs.receipt)
+        withdraw(outputs.receipt, outputs.report)
         made = release(
             self._plan_to_run(settings),
             settings,
@@ -98,8 +99,10 @@ class Job:
         )
         with after_release(is_repeat=made.is_repeat):
             receipt = self._write_local(made, outputs)
-            decision = export_if_allowed(receipt, policy, outputs.receipt, history, secret=signing_secret())
-        files = [*outputs.results, *filter(Path.exists, release_files(outputs.receipt))]
+            decision = export_if_allowed(
+                receipt, policy, outputs.receipt, history, secret=signing_secret(), report=outputs.report
+            )
+        files = [*outputs.results, *filter(Path.exists, release_files(outputs.receipt, outputs.report))]
         return JobResult(made, {name: Result.of(made, name) for name in self.file.queries}, receipt, decision, files)
 
     def _history(self) -> History:
@@ -123,13 +126,14 @@ class Job:
 
     def _write_local(self, made: Release, outputs: JobOutputs) -> dict[str, Any]:
         """The tables and their receipt appear together, or not at all."""
+        queries = {named.name: named.query for named in self._batch.queries} if self._batch else {}
+        receipt, least = job_receipt(self.file, made, queries, outputs.results), min_cell_size(self.file)
         with staging(outputs.folder) as scratch:
             for name, path in outputs.tables.items():
-                write_table(scratch / path.name, made.answers[name].table)
+                table, result = made.answers[name].table, receipt["shareable"]["results"][name]
+                write_table(scratch / path.name, table if least is None else table_for_file(table, result, least))
             if self._synthesis is not None:
                 self._synthesis.write(made.answers, scratch)
-            queries = {named.name: named.query for named in self._batch.queries} if self._batch else {}
-            receipt = job_receipt(self.file, made, queries, outputs.results)
             write_json(scratch / outputs.receipt.name, receipt)
         return receipt
 

@@ -28,9 +28,10 @@ class JobOutputs:
         self.folder = job.path.parent / "reports" if out is None else Path(out)
         self.tables = {name: self.folder / f"{name}.csv" for name in job.queries}
         self.receipt = self.folder / f"{job.path.stem}_receipt.json"
+        self.report = self.folder / f"{job.path.stem}_report.html"
         self.results = [*self.tables.values(), *(synthesis.paths(self.folder).values() if synthesis else ())]
         inputs = [*job.files, *input_files(job.spec)]
-        for path in (*self.results, *release_files(self.receipt)):
+        for path in (*self.results, *release_files(self.receipt, self.report)):
             if any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in path.parts):
                 raise InputError("This file name is too long.", place=str(path), fix="Shorten it.")
             check_writable(path, inputs)

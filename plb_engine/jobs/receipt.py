@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 import plb_engine
 from plb_engine.accounting.exact import printed_rounded_up
 from plb_engine.dataset.spec import DatasetSpec
@@ -16,9 +18,10 @@ from plb_engine.jobs.unit_total import UNIT_TOTAL
 from plb_engine.parts import Answer
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import JOB, local_receipt, signing_secret
+from plb_engine.release.suppression import small_cells
 from plb_sql.query import Query
 
-_PREVIEW_ROWS = 1000
+_PREVIEW_ROWS = 10_000
 
 
 def job_receipt(job: JobFile, release: Release, queries: Mapping[str, Query], files: list[Path]) -> dict[str, Any]:
@@ -41,7 +44,7 @@ def job_receipt(job: JobFile, release: Release, queries: Mapping[str, Query], fi
         "source_fingerprint": release.source,
         "input_names": _input_names(spec),
         "sql": {name: query.sql for name, query in job.queries.items()},
-        "budget": {**budget_facts(release.plan), "is_repeat": release.is_repeat, **release.balance.as_dict()},
+        "budget": budget_after(release),
         "warnings": release.warnings,
         "dirty_columns": release.health.details["dirty_columns"],
         "policy": asdict(job.policy) if isinstance(job.policy, Policy) else None,
@@ -63,24 +66,27 @@ def budget_facts(plan: JobPlan) -> dict[str, Any]:
     return {"scope": plan.spec.scope, "accounting": limit.accounting, "period": plan.period_name, **printed}
 
 
-def _small_cells(answer: Answer, job: JobFile) -> int | None:
-    """How many rows the job's own policy blanks in an export."""
-    if answer.units is None or not isinstance(job.policy, Policy) or not job.policy.enabled:
-        return None
-    return int((answer.units.fill_nan(0) < job.policy.min_cell_size).sum())
+def budget_after(release: Release) -> dict[str, Any]:
+    return {**budget_facts(release.plan), "is_repeat": release.is_repeat, **release.balance.as_dict()}
+
+
+def min_cell_size(job: JobFile) -> int | None:
+    """The smallest cell that the job's files show, if its policy is in force."""
+    return job.policy.min_cell_size if isinstance(job.policy, Policy) and job.policy.enabled else None
 
 
 def _result(answer: Answer, query: Query, job: JobFile) -> dict[str, Any]:
-    """The whole table if it could be exported, and otherwise its first rows."""
+    """The whole table if it could be exported, and otherwise its first rows. `values` has a list for each column."""
+    least = min_cell_size(job)
     table = answer.table.head(_PREVIEW_ROWS) if answer.units is None else answer.table
     return {
         "columns": table.columns,
         "keys": answer.details["keys"],
         "has_open_keys": any(key.public is None for key in query.keys),
         "row_count": answer.table.height,
-        "rows": json.loads(table.write_json()),
+        "values": list(json.loads(table.select(pl.all().implode()).write_json())[0].values()),
         "units": None if answer.units is None else answer.units.to_list(),
-        "suppressed_cells": _small_cells(answer, job),
+        "suppressed_cells": small_cells(answer.units, least).sum() if least and answer.units is not None else None,
         **_remarks(answer),
     }
 

@@ -9,6 +9,8 @@ A run with a local receipt at `path` goes through it like this:
     decision = publish(receipt, policy, path, History(Ledger.default()), secret=signing_secret(configured))
     # decision.exit_code is 0 or 1, and str(decision) explains it
 
+Given the path of a `report`, those three calls also check, remove and write the run's HTML pages.
+
 A private run must not pay for an export that public facts already rule out. From `release(..., before_charge=)` it
 calls `refuse_if_doomed(policy, path, history, has_audit=...)`, which writes the audit and raises `ExportBlocked`.
 

@@ -5,19 +5,17 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any
 
-import polars as pl
-
 from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE
 from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
 from plb_engine.mechanisms.spend import Family
 from plb_engine.release.decision import InsufficientCounts, InvalidCandidate, SeededResult
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
+from plb_engine.release.suppression import SUPPRESSED, blanked, small_cells, stored_table
 
-_SUPPRESSED = "suppressed"
 _ENDS = ("_low", "_high")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w .+-]*")
-_STAND_IN = re.compile(rf"(query|key|value)_\d+(_low|_high)?|{_SUPPRESSED}")
+_STAND_IN = re.compile(rf"(query|key|value)_\d+(_low|_high)?|{SUPPRESSED}")
 _SHORT_NAME = 3
 _AN_ID = "all rows with one id"
 
@@ -41,6 +39,7 @@ def export_job(receipt: Receipt, policy: Policy) -> dict[str, Any]:
             for position, (name, result) in enumerate(candidate["results"].items(), 1)
         },
         "covers_synthetic_rows": candidate["synthesis"] is not None,
+        "synthesis_quality": list(_quality(candidate["synthesis"] or {}, policy)),
         "provenance": {"package": {"name": "plb-engine"}},
     }
 
@@ -76,35 +75,33 @@ class _Names:
 
 
 def _table(result: Receipt, names: _Names, policy: Policy) -> dict[str, Any]:
-    """A small cell keeps its keys only if they are public: a key found in the data would name its few people."""
     columns, keys = result["columns"], result["keys"]
-    table = _frame(result)
-    table.columns = list(names.of_columns(columns, keys))
-    is_small = pl.Series(_SUPPRESSED, result["units"], pl.Float64).fill_null(0) < policy.min_cell_size
+    table, is_small = stored_table(result), small_cells(result["units"], policy.min_cell_size)
     if not table.height == len(is_small) == result["row_count"]:
         raise InvalidCandidate("A table lacks rows, or their counts of units.")
-    kept = keys if result["has_open_keys"] is False else ()
-    blanked = [
-        cells if column in kept else cells.zip_with(~is_small, cells.clear(len(cells)))
-        for column, cells in zip(columns, table, strict=True)
-    ]
+    table = blanked(table, is_small, result)
+    table.columns = list(names.of_columns(columns, keys))
     return {
         "columns": table.columns,
         "keys": [public for column, public in zip(columns, table.columns, strict=True) if column in keys],
         "interval_level": 0.95,
         "rare_groups_withheld": result["has_open_keys"] is not False,
-        "rows": pl.DataFrame([*blanked, is_small]).to_dicts(),
+        "rows": table.hstack([is_small]).to_dicts(),
     }
 
 
-def _frame(result: Receipt) -> pl.DataFrame:
-    try:
-        table = pl.DataFrame(result["rows"], schema=result["columns"], infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        raise InvalidCandidate("A table is malformed.") from None
-    if any(dtype.is_nested() for dtype in table.dtypes):
-        raise InvalidCandidate("A table holds more than plain values.")
-    return table
+def _quality(synthesis: Receipt, policy: Policy) -> Iterator[dict[str, Any]]:
+    """The model's fit to each noisy measurement."""
+    fits = (fit for answer in synthesis.values() for fit in answer["details"]["quality"])
+    for position, fit in enumerate(fits, 1):
+        names = (fit["table"], fit["columns"]) if policy.include_input_schema else (None, f"measurement_{position}")
+        yield {
+            "table": names[0] and str(names[0]),
+            "columns": str(names[1]),
+            "cells": int(fit["cells"]),
+            "distance": float(fit["distance"]),
+            "noise": float(fit["noise"]),
+        }
 
 
 def _privacy(candidate: Receipt, policy: Policy) -> dict[str, Any]:

@@ -20,6 +20,8 @@ def judge(receipt: Receipt, policy: StatedPolicy) -> tuple[Decision, dict[str, A
     if not decision.is_allowed or not isinstance(policy, Policy):
         return decision, None
     try:
+        if receipt.get("scope") == "shareable":
+            raise InvalidCandidate("It is already an export. Name the local receipt beside it.")
         decision = judge_policy(policy, _audit_status(receipt["local"]["release_evidence"]))
         return decision, _export(receipt, policy, decision) if decision.is_allowed else None
     except Withheld as refusal:

@@ -1,4 +1,4 @@
-"""Write a receipt, the audit and, if the gate and the ledger allow it, the export. Every failure fails closed."""
+"""Write a receipt, the audit, the report and, if the gate and the ledger allow it, the export. Faults fail closed."""
 
 import json
 from contextlib import suppress
@@ -37,18 +37,24 @@ def export_path(receipt_path: Path) -> Path:
     return receipt_path.with_name(f"{receipt_path.stem}.shareable.json")
 
 
+def page_path(receipt_path: Path) -> Path:
+    """The export as a page."""
+    return export_path(receipt_path).with_suffix(".html")
+
+
 def audit_path(receipt_path: Path) -> Path:
     return receipt_path.with_name(f"{receipt_path.stem}.shareable.release-audit.json")
 
 
-def release_files(receipt_path: Path) -> list[Path]:
-    """The receipt, the audit and the export, which exists only when allowed."""
-    return [receipt_path, audit_path(receipt_path), export_path(receipt_path)]
+def release_files(receipt_path: Path, report: Path | None = None) -> list[Path]:
+    """What the gate writes, in order. The export exists only when allowed, and has a page if the run has a report."""
+    pages = [] if report is None else [report, page_path(receipt_path)]
+    return [receipt_path, audit_path(receipt_path), *pages, export_path(receipt_path)]
 
 
-def withdraw(receipt_path: Path) -> None:
-    """Remove an earlier run's export, and the audit that allowed it."""
-    for path in (export_path(receipt_path), audit_path(receipt_path)):
+def withdraw(receipt_path: Path, report: Path | None = None) -> None:
+    """Remove an earlier run's export, and every file that tells of its decision."""
+    for path in reversed(release_files(receipt_path, report)[1:]):
         try:
             path.unlink(missing_ok=True)
         except OSError as error:
@@ -74,35 +80,61 @@ def refuse_if_doomed(policy: StatedPolicy, receipt_path: Path, history: History,
 
 
 def publish(
-    receipt: Receipt, policy: StatedPolicy, receipt_path: Path, history: History, *, secret: str | None = None
+    receipt: Receipt,
+    policy: StatedPolicy,
+    receipt_path: Path,
+    history: History,
+    *,
+    secret: str | None = None,
+    report: Path | None = None,
 ) -> Decision:
     """The export is written last, so it never exists without its receipt, its approval and its audit."""
-    withdraw(receipt_path)
+    withdraw(receipt_path, report)
     write_json(receipt_path, receipt)
-    return export_if_allowed(receipt, policy, receipt_path, history, secret=secret)
+    return export_if_allowed(receipt, policy, receipt_path, history, secret=secret, report=report)
 
 
 def export_if_allowed(
-    receipt: Receipt, policy: StatedPolicy, receipt_path: Path, history: History, *, secret: str | None = None
+    receipt: Receipt,
+    policy: StatedPolicy,
+    receipt_path: Path,
+    history: History,
+    *,
+    secret: str | None = None,
+    report: Path | None = None,
 ) -> Decision:
     """For a receipt that is on disk. A disk or ledger fault is raised, and put in the audit if that can be written."""
     decision, shareable = judge(receipt, policy)
-    if shareable is None or not isinstance(policy, Policy):
-        _write_audit(receipt_path, decision, policy)
-        return decision
+    export, approval = None, None
     try:
-        export = shareable_receipt(receipt["schema_version"], shareable, secret=secret)
-        approval = history.approve(policy, content_digest(export["shareable"]))
-        decision = _after(approval, decision)
+        if shareable is not None and isinstance(policy, Policy):
+            approval = history.approve(policy, content_digest(shareable))
+            decision = _after(approval, decision)
+            if decision.is_allowed:
+                export = shareable_receipt(receipt["schema_version"], shareable, secret=secret)
         _write_audit(receipt_path, decision, policy, approval)
-        if decision.is_allowed:
+        if report is not None:
+            _write_pages(receipt, decision, export, receipt_path, report)
+        if export is not None:
             write_json(export_path(receipt_path), export)
-    except RunFailure as error:
+    except BaseException as error:
         with suppress(RunFailure):
-            withdraw(receipt_path)
-            _write_audit(receipt_path, replace(decision, reason=Reason.STORAGE, detail=error.reason), policy)
+            withdraw(receipt_path, report)
+            if isinstance(error, RunFailure):
+                _write_audit(receipt_path, replace(decision, reason=Reason.STORAGE, detail=error.reason), policy)
         raise
     return decision
+
+
+def _write_pages(
+    receipt: Receipt, decision: Decision, export: Receipt | None, receipt_path: Path, report: Path
+) -> None:
+    from plb_engine.release.report.pages import local_page, shareable_page
+
+    shared = [] if export is None else [page_path(receipt_path).name, export_path(receipt_path).name]
+    write_text(report, local_page(receipt, decision, export, shared))
+    if export is not None:
+        write_text(page_path(receipt_path), shareable_page(export))
 
 
 def write_json(path: Path, fields: Receipt) -> None:

@@ -35,13 +35,16 @@ def local_receipt(schema: str, shareable: Receipt, local: Receipt, *, secret: st
 
 
 def shareable_receipt(schema: str, shareable: Receipt, *, secret: str | None = None) -> dict[str, Any]:
-    """With an id and a time of its own, so that nothing links it to the local receipt."""
-    return sealed({**_envelope(schema, "shareable"), "shareable": shareable}, secret)
+    """With an id and a time of its own, so that nothing links it to the local receipt. Exporters give plain JSON."""
+    return _with_integrity({**_envelope(schema, "shareable"), "shareable": shareable}, secret)
 
 
 def sealed(fields: Receipt, secret: str | None = None) -> dict[str, Any]:
     """The fields as plain JSON, with undefined numbers as null, and their `integrity`."""
-    plain = json.loads(json.dumps(fields), parse_constant=lambda _: None)
+    return _with_integrity(json.loads(json.dumps(fields), parse_constant=lambda _: None), secret)
+
+
+def _with_integrity(plain: Receipt, secret: str | None) -> dict[str, Any]:
     payload = _payload(plain)
     integrity = {"algorithm": "sha256", "payload_sha256": hashlib.sha256(payload).hexdigest(), "signed": bool(secret)}
     if secret:

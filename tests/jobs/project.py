@@ -46,6 +46,7 @@ class Project:
         self.receipt = self.out / f"{self.stem}_receipt.json"
         self.export = self.out / f"{self.stem}_receipt.shareable.json"
         self.audit = self.out / f"{self.stem}_receipt.shareable.release-audit.json"
+        self.report, self.page = self.out / f"{self.stem}_report.html", self.export.with_suffix(".html")
         self.write_rows(purchases())
         self.write_dataset()
         self.write_job()
@@ -75,7 +76,7 @@ class Project:
         return Dataset.from_yaml(self.dataset).balance(period).entries
 
     def outputs(self):
-        return sorted(path.name for path in self.out.glob("*") if path.suffix != ".html")
+        return sorted(path.name for path in self.out.glob("*"))
 
 
 def read(path):

@@ -12,7 +12,7 @@ from jobs.project import Project, purchases, read
 from plb_engine.errors import RunFailure
 from plb_engine.ledger.ledger import Ledger
 
-KILLED_AT = range(1, 13) if os.environ.get("PLB_THOROUGH") else (4, 9, 12)
+KILLED_AT = range(1, 15) if os.environ.get("PLB_THOROUGH") else (4, 9, 14)
 KILLED_RUN = """
 import itertools, os, signal, sys
 from plb_engine.jobs.job import Job
@@ -75,6 +75,7 @@ def test_a_failed_run_keeps_the_earlier_results_whole(shop, monkeypatch):
         patch.setattr(os, "replace", refuse_the_new_table)
         shop.run()
     assert {path: path.read_bytes() for path in before} == before
+    assert not shop.report.exists()
     assert shop.run().release.is_repeat
 
 

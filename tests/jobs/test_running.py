@@ -13,10 +13,13 @@ MEAN = "SELECT AVG(amount) AS mean FROM shop WHERE site = 'north'"
 
 def test_a_job_answers_as_duckdb_does_for_one_charge(shop, plb):
     (shop.folder / "mean.sql").write_text(MEAN)
-    shop.write_job(queries={"spend": BY_SITE, "typical": {"file": "mean.sql", "weight": 2}})
+    shop.write_job(
+        queries={"spend": BY_SITE, "typical": {"file": "mean.sql", "weight": 2}}, release=POLICY | {"min_cell_size": 2}
+    )
     ran = plb("run", shop.job)
     assert (ran.code, shop.charges()) == (0, 1)
-    assert shop.outputs() == sorted(["spend.csv", "typical.csv", shop.receipt.name, shop.audit.name, shop.export.name])
+    gated = shop.receipt, shop.audit, shop.report, shop.page, shop.export
+    assert shop.outputs() == sorted(["spend.csv", "typical.csv", *(path.name for path in gated)])
     exact = duckdb.connect()
     exact.read_parquet(str(shop.folder / "shop.parquet")).create_view("shop")
     assert pl.read_csv(shop.out / "spend.csv")["site", "n"].rows() == sorted(exact.sql(BY_SITE).fetchall())
@@ -28,7 +31,7 @@ def test_a_job_answers_as_duckdb_does_for_one_charge(shop, plb):
 def test_a_repeat_is_free_and_passes_the_gate_again(shop):
     shop.write_job(budget={"epsilon": 5})
     first = shop.run()
-    exported, table = read(shop.export), (shop.out / "spend.csv").read_bytes()
+    exported, table = read(shop.export), first.results["spend"].table
     assert shop.run().release.is_repeat
     assert read(shop.export)["shareable"] == exported["shareable"]
     assert read(shop.audit)["approval"] == "reproduced"
@@ -42,9 +45,10 @@ def test_a_repeat_is_free_and_passes_the_gate_again(shop):
     ]:
         shop.export.write_text("stale")
         shop.write_job(budget={"epsilon": 5}, release=policy)
-        assert shop.run().decision.reason is reason
-        assert not shop.export.exists()
-        assert (shop.out / "spend.csv").read_bytes() == table
+        again = shop.run()
+        assert again.decision.reason is reason
+        assert (shop.export.exists(), shop.page.exists()) == (False, False)
+        assert again.results["spend"].table.equals(table)
     assert first.decision.is_allowed
     assert shop.charges() == 1
 
@@ -53,7 +57,7 @@ def test_a_repeat_is_free_and_passes_the_gate_again(shop):
 def test_a_job_that_asks_for_no_export_is_done(shop, plb, policy):
     shop.write_job(release=policy)
     assert plb("run", shop.job).code == 0
-    assert shop.outputs() == sorted(["spend.csv", shop.receipt.name, shop.audit.name])
+    assert shop.outputs() == sorted(["spend.csv", shop.receipt.name, shop.audit.name, shop.report.name])
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def test_too_few_people_give_local_results_and_exit_1(shop, plb):
     shop.write_rows(purchases(15))
     assert plb("run", shop.job).code == 1
     assert "insufficient_counts" in read(shop.audit)["reason_codes"]
-    assert shop.outputs() == sorted(["spend.csv", shop.receipt.name, shop.audit.name])
+    assert shop.outputs() == sorted(["spend.csv", shop.receipt.name, shop.audit.name, shop.report.name])
 
 
 def test_the_gate_counts_units_closely_enough_for_a_few_hundred_people(shop):
@@ -153,7 +157,8 @@ def test_synthetic_rows_share_the_charge_receipt_and_gate(shop, plb, queries):
     assert (pl.read_csv(shop.out / "synth.csv")["site"] == "south").mean() == pytest.approx(0.66, abs=0.15)
     exported = read(shop.export)["shareable"]
     assert (exported["covers_synthetic_rows"], list(exported["results"])) == (True, list(queries or ()))
-    assert "site" not in shop.export.read_text()
+    assert "site" not in shop.export.read_text() + shop.page.read_text()
+    assert all("Distance from each noisy measurement" in page.read_text() for page in (shop.report, shop.page))
 
 
 def test_synthetic_rows_never_replace_the_source(shop, plb):

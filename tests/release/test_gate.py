@@ -81,13 +81,15 @@ def test_only_a_known_audit_under_a_risk_gate_passes(ran, gates, audit, status):
     ("path", "value"),
     [
         ("schema_version", "job-receipt/v2"),
+        ("scope", "shareable"),
         ("local", None),
         ("local.release_evidence", {}),
         ("shareable.units", None),
         ("shareable.units", "many"),
         ("shareable.privacy.report.epsilon", "secret"),
         ("shareable.results.spend.units", [9]),
-        ("shareable.results.spend.rows", [{"site": {"nested": "secret"}}] * 3),
+        ("shareable.results.spend.values", [[{"nested": "secret"}] * 3] * 4),
+        ("shareable.results.spend.values", [["text", 1, 2]] * 4),
     ],
 )
 def test_a_corrupt_candidate_is_told_from_low_counts(ran, path, value):

@@ -24,7 +24,24 @@ def test_a_small_cell_is_blanked_also_as_a_margin(shop):
             ("n", "n_low", "n_high")
         )
     assert (rows[None, None]["n"], rows[None, None]["suppressed"]) == (300, False)
-    assert 3 in pl.read_csv(shop.out / "spend.csv")["n"]
+
+
+def test_the_csv_is_blanked_like_the_export_while_the_policy_is_enabled(shop):
+    sql = "SELECT product, COUNT(*) AS suppressed FROM shop GROUP BY ALL"
+    settings = {"queries": {"spend": BY_SITE, "sold": sql}, "budget": {"epsilon": 1e6, "delta": 1e-6}}
+    shop.write_job(**settings)
+    assert 6 in shop.run().results["spend"].table["n"]
+    spend, sold = (pl.read_csv(shop.out / f"{name}.csv") for name in ("spend", "sold"))
+    assert spend["site", "n", "suppressed"].rows() == [
+        ("north", 198, False),
+        ("south", 396, False),
+        ("west", None, True),
+    ]
+    assert sold["product", "suppressed", "suppressed_"].rows() == [(None, None, True), ("bread", 594, False)]
+
+    shop.write_job(**settings, release=POLICY | {"enabled": False})
+    assert shop.run().release.is_repeat
+    assert pl.read_csv(shop.out / "spend.csv")["n"].to_list() == [198, 396, 6]
 
 
 def test_cell_size_counts_people_not_rows(shop):
@@ -54,10 +71,11 @@ def test_no_marker_and_no_rare_key_reaches_an_export(tmp_path):
     result = shop.run()
     assert "a rare product name" in result.results["by_marker_product"].table["marker_product"]
     assert "marker_amount" in str(result.release.warnings)
-    text = shop.export.read_text()
-    assert "bread" in text
-    for secret in ("marker", "rare product", result.release.source, result.receipt["receipt_id"]):
-        assert secret not in text
+    for text in (shop.export.read_text(), shop.page.read_text()):
+        assert "bread" in text
+        for secret in ("marker", "rare product", "SELECT", result.release.source, result.receipt["receipt_id"]):
+            assert secret not in text
+    assert "rare product" not in shop.report.read_text()
 
 
 def test_fields_added_to_a_receipt_do_not_reach_an_export(shop):

@@ -1,0 +1,45 @@
+"""Small cells, blanked alike in a job's CSV files, its reports and its export."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from plb_engine.release.decision import InvalidCandidate
+from plb_engine.release.receipts import Receipt
+
+SUPPRESSED = "suppressed"
+
+
+def stored_table(result: Receipt) -> pl.DataFrame:
+    """A query's table, from a local receipt."""
+    try:
+        table = pl.DataFrame(dict(zip(result["columns"], result["values"], strict=True)))
+    except pl.exceptions.PolarsError:
+        raise InvalidCandidate("A table is malformed.") from None
+    if any(dtype.is_nested() for dtype in table.dtypes):
+        raise InvalidCandidate("A table holds more than plain values.")
+    return table
+
+
+def small_cells(units: Sequence[float | None] | pl.Series, min_cell_size: int) -> pl.Series:
+    """A cell whose noisy count of units is unknown is small."""
+    return pl.Series(SUPPRESSED, units, pl.Float64).fill_nan(0).fill_null(0) < float(min_cell_size)
+
+
+def blanked(table: pl.DataFrame, is_small: pl.Series, result: Receipt) -> pl.DataFrame:
+    """A small cell keeps its keys only if they are public: a key found in the data would name its few people."""
+    kept = result["keys"] if result["has_open_keys"] is False else ()
+    return pl.DataFrame(
+        [cells if cells.name in kept else cells.zip_with(~is_small, cells.clear(len(cells))) for cells in table]
+    )
+
+
+def table_for_file(table: pl.DataFrame, result: Receipt, min_cell_size: int) -> pl.DataFrame:
+    """If any cell is small, the table blanked, with a last column that marks which."""
+    is_small = small_cells(result["units"], min_cell_size)
+    if not is_small.any():
+        return table
+    name = SUPPRESSED
+    while name in table.columns:
+        name += "_"
+    return blanked(table, is_small, result).hstack([is_small.alias(name)])

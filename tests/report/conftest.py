@@ -1,0 +1,3 @@
+from jobs.project import plb, shop
+
+__all__ = ["plb", "shop"]
