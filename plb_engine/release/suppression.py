@@ -29,9 +29,12 @@ def small_cells(units: Sequence[float | None] | pl.Series, min_cell_size: int) -
 def blanked(table: pl.DataFrame, is_small: pl.Series, result: Receipt) -> pl.DataFrame:
     """A small cell keeps its keys only if they are public: a key found in the data would name its few people."""
     kept = result["keys"] if result["has_open_keys"] is False else ()
-    return pl.DataFrame(
-        [cells if cells.name in kept else cells.zip_with(~is_small, cells.clear(len(cells))) for cells in table]
-    )
+    return pl.DataFrame([cells if cells.name in kept else _without(cells, is_small) for cells in table])
+
+
+def _without(cells: pl.Series, is_small: pl.Series) -> pl.Series:
+    # Polars would take some names for patterns.
+    return cells.zip_with(~is_small, cells.alias("").clear(len(cells)))
 
 
 def table_for_file(table: pl.DataFrame, result: Receipt, min_cell_size: int) -> pl.DataFrame:

@@ -100,6 +100,11 @@ def test_input_names_need_the_policy_and_sql_never_shows(shop):
     assert list(read(shop.export)["shareable"]["results"]) == ["query_1", "spend"]
 
 
+def test_a_column_named_like_a_pattern_is_blanked(shop):
+    shop.write_job(queries={"spend": 'SELECT site, COUNT(*) AS "^n.*$" FROM shop GROUP BY site'})
+    assert [row["value_1"] for row in exported(shop)["rows"]] == [198, 396, None]
+
+
 def test_an_empty_table_is_exported(shop):
     shop.write_job(queries={"spend": f"{BY_SITE} HAVING n > 1e9"})
     assert exported(shop)["rows"] == []

@@ -25,7 +25,7 @@ def section(keys, values, blank=None):
 
 
 def test_bars_and_their_intervals_lie_where_the_axis_says():
-    chart = dots("n", ["a", "b", "c"], [Estimate(30, 20, 40), Estimate(10, 5, None), None])
+    chart = dots("n", ["a", "b", "c"], [Estimate(30, 20, 40), Estimate(10, 5, math.inf), None])
     assert chart.ticks == [(0, "0"), (25, "10"), (50, "20"), (75, "30"), (100, "40")]
     assert chart.marks == [("a", 75, 50, 100, "30"), ("b", 25, 12.5, 100, "10"), ("c", None, 0, 0, "suppressed")]
 
@@ -33,6 +33,13 @@ def test_bars_and_their_intervals_lie_where_the_axis_says():
 def test_a_column_has_the_digits_that_its_intervals_support():
     assert cells([Estimate(1234.5678, 1234.31, 1234.82)])[0][:2] == ("1,234.57", "1,234.31 to 1,234.82")
     assert cells([Estimate(1234.5678, 1100.1, 1300.2)])[0].text == "1,235"
+
+
+def test_an_unbounded_interval_never_looks_certain():
+    table = pl.DataFrame({"k": ["a"], "r": [0.02], "r_low": [None], "r_high": [None]})
+    made = QueryTable(table, ["k"], pl.Series([False]), 1).section("query", 24, has_charts=True)
+    assert made.table.rows[0][1][:2] == ("0.02000", "unbounded")
+    assert made.charts[0].marks[0][2:4] == (0, 100)
 
 
 @pytest.mark.parametrize(

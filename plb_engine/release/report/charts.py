@@ -1,5 +1,6 @@
 """Estimates as table cells and as chart geometry."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -16,6 +17,7 @@ def cells(estimates: Sequence[Estimate | None]) -> list[Cell]:
     """A column, with no more digits than its narrowest interval supports. None is a suppressed cell."""
     known = [each for each in estimates if each is not None and each.value is not None]
     widths = [each.high - each.low for each in known if each.low is not None and each.high is not None]
+    widths = list(filter(math.isfinite, widths))
     largest = max((abs(each.value or 0) for each in known), default=0)
     places = min(places_for(widths), places_for([largest], 6)) if any(widths) else places_for([largest], 4)
     places = 0 if all(isinstance(each.value, int) for each in known) else places
@@ -24,9 +26,10 @@ def cells(estimates: Sequence[Estimate | None]) -> list[Cell]:
 
 def _cell(estimate: Estimate, places: int) -> Cell:
     value, low, high = estimate
-    ends = ["unbounded" if end is None else number(end, places) for end in (low, high)]
-    has_interval = value is not None and (low, high) != (None, None)
-    return Cell(number(value, places), " to ".join(ends) * has_interval, is_blank=value is None)
+    if value is None or low is None or high is None:
+        return Cell(number(value, places), is_blank=value is None)
+    ends = [number(end, places) if math.isfinite(end) else "unbounded" for end in (low, high)]
+    return Cell(number(value, places), "unbounded" if (low, high) == (-math.inf, math.inf) else " to ".join(ends))
 
 
 def dots(title: str, labels: Sequence[str], estimates: Sequence[Estimate | None], *, from_zero: bool = True) -> Dots:
@@ -42,11 +45,11 @@ def dots(title: str, labels: Sequence[str], estimates: Sequence[Estimate | None]
 
 
 def _ends(estimate: Estimate, axis: Axis) -> tuple[float, float]:
-    """An interval with one end runs off the axis, and a missing one has no length."""
+    """An unbounded interval runs to the axis's end, and a missing one has no length."""
     value, low, high = estimate
-    if low is None and high is None:
-        low = high = value
-    return 0 if low is None else axis.at(low), 100 if high is None else axis.at(high)
+    if low is None or high is None:
+        low = high = value or 0
+    return axis.at(low), axis.at(high)
 
 
 def lines(title: str, series: Mapping[str, Points], x_title: str, x: Axis) -> Lines:

@@ -6,6 +6,8 @@ from typing import ClassVar, NamedTuple
 
 
 class Estimate(NamedTuple):
+    """Ends of None mean that no interval was estimated. An unbounded end is infinite."""
+
     value: float | None
     low: float | None = None
     high: float | None = None

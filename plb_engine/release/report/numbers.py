@@ -30,7 +30,7 @@ def number(value: float | None, places: int | None = None) -> str:
 
 def places_for(sizes: Iterable[float], digits: int = 2) -> int:
     """The decimal places that show so many digits of the smallest size."""
-    smallest = min((abs(size) for size in sizes if size and math.isfinite(size)), default=1)
+    smallest = min((abs(size) for size in sizes if size), default=1)
     return max(0, digits - 1 - math.floor(math.log10(smallest)))
 
 
@@ -55,7 +55,7 @@ class Axis:
 
     @classmethod
     def covering(cls, values: Iterable[float | None]) -> Self:
-        known = [max(-_LARGEST_DRAWN, min(value, _LARGEST_DRAWN)) for value in values if value is not None] or [0]
+        known = [value for value in values if value is not None and abs(value) <= _LARGEST_DRAWN] or [0]
         low, high = min(known), max(known)
         span = max(high - low, abs(high) * 1e-6, 1e-12) if high > low else max(abs(high), 1)
         power = 10.0 ** math.floor(math.log10(span / 4))

@@ -53,14 +53,19 @@ class QueryTable:
         return self._with_bars(section) if along is None else self._with_lines(section, along)
 
     def _estimates(self, rows: pl.DataFrame, measure: str) -> list[Estimate | None]:
-        return [None if blank else Estimate(*ends) for blank, *ends in rows[[_BLANK, *self.measures[measure]]].rows()]
+        return [
+            None if blank else Estimate(value, -math.inf if low is None else low, math.inf if high is None else high)
+            for blank, value, low, high in rows[[_BLANK, *self.measures[measure]]].rows()
+        ]
 
     def _cells(self, rows: pl.DataFrame, at: str) -> list[Cell]:
         if at in self.measures:
             return cells(self._estimates(rows, at))
+        # A suppressed row keeps all of its keys, or none.
+        others = [key for key in self.keys if at in self.keys and key != at]
         return [
-            SUPPRESSED if blank and value is None else Cell(label(value), is_blank=value is None)
-            for blank, value in rows[[_BLANK, at]].rows()
+            SUPPRESSED if blank and set(own) == {None} else Cell(label(own[0]), is_blank=own[0] is None)
+            for blank, *own in rows[[_BLANK, at, *others]].rows()
         ]
 
     def _table(self, most_rows: int) -> Table:
