@@ -52,15 +52,20 @@ class ModelSql:
         return f"1 - {self._true_probability(model)}"
 
     def mean(self, metric: str, model: int) -> str:
-        error, bounds = self.shortfall(model), self._facts.bounds
-        # People's sums of squares are far shorter about the middle, and so need less noise.
-        middle = f"({bounds[0]} / 2 + {bounds[1]} / 2)" if bounds else "0"
+        error = self.shortfall(model)
         return {
             "mae": f"AVG({error})",
             "rmse": f"AVG(POWER({error}, 2))",
-            "r2": f"1 - AVG(POWER({error}, 2)) / VAR_POP({self.target} - {middle})",
+            "r2": f"1 - AVG(POWER({error}, 2)) / NULLIF(GREATEST({self._variance()}, 0), 0)",
             "log_loss": f"AVG(-LN(clamp({self._true_probability(model)}, {LEAST_PROBABILITY!r}, 1)))",
         }[metric]
+
+    def _variance(self) -> str:
+        """People's sums of squares are far shorter about the middle of the bounds, and so need less noise."""
+        if not (bounds := self._facts.bounds):
+            return f"VAR_POP({self.target})"
+        centred = f"{self.target} - ({bounds[0]} / 2 + {bounds[1]} / 2)"
+        return f"AVG(POWER({centred}, 2)) - POWER(AVG({centred}), 2)"
 
     def _true_probability(self, model: int) -> str:
         columns = self.models[model]
