@@ -1,5 +1,6 @@
 """The one reader of dataset, job, evaluation and policy files: strict YAML 1.2, with a line for every value."""
 
+import codecs
 import difflib
 import math
 import numbers
@@ -30,6 +31,14 @@ _WORDS: dict[str, object] = {
     for word, value in {"null": None, "~": None, "": None, "true": True, "false": False, ".inf": math.inf}.items()
     for spelling in (word, word.title(), word.upper())
 }
+
+
+def as_yaml(text: str) -> str:
+    """Text as a key or value that reads back unchanged, on one line and with no control character."""
+    if re.fullmatch(r"[^\W\d][\w./-]*", text) and text not in _WORDS:
+        return text
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped) + '"'
 
 
 def suggestion(name: str, valid: Collection[str]) -> str:
@@ -173,10 +182,12 @@ def _parse(text: str, origin: str) -> Iterator[Any]:
         yield from YAML(typ="safe", pure=True).parse(text)
     except (YAMLError, AssertionError, OverflowError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
+        spaces = "Replace its no-break spaces with plain ones. " * ("\N{NO-BREAK SPACE}" in text)
         raise InputError(
             f"This is not valid YAML: {getattr(error, 'problem', None) or 'it has a bad character or directive'}.",
             place=f"{origin}:{mark.line + 1}" if mark else origin,
-            fix="Indent with spaces, close each bracket, and put single quotes round text that holds `: ` or `\\`.",
+            fix=spaces
+            + "Indent with spaces, close each bracket, and put single quotes round text that holds `: ` or `\\`.",
         ) from None
 
 
@@ -187,11 +198,17 @@ def read_text(path: str | Path, max_bytes: int = MAX_BYTES) -> str:
             content = file.read(max_bytes + 1)
         if len(content) > max_bytes:
             raise InputError(f"The file is over the limit of {max_bytes // 1024:,} kB.", place=str(path), fix=_WHICH)
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
+        content = content.removeprefix(codecs.BOM_UTF8)
+        return (without_fences(content) if content.startswith(b"```") else content).decode().replace("\r\n", "\n")
     except OSError as error:
         raise InputError(f"The file cannot be read: {error.strerror}.", place=str(path), fix=_WHICH) from None
     except UnicodeDecodeError:
         raise InputError("The file is not UTF-8 text.", place=str(path), fix="Save it as UTF-8.") from None
+
+
+def without_fences(text: bytes) -> bytes:
+    """Blank the lines that Markdown puts round a block of code, which come along when it is copied."""
+    return re.sub(rb"(?m)^```\w*(?=[ \r]*$)", b"", text)
 
 
 _WHICH = "Check that the path names the right file."

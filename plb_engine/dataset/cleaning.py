@@ -52,7 +52,8 @@ class Cleaner:
         ]
         self.stored_columns = [name for name in table.stored_columns if name in needed or name == table.unit]
 
-    def __call__(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+    def __call__(self, rows: pl.LazyFrame, carried: Collection[str] = ()) -> pl.LazyFrame:
+        """`carried` names other columns of `rows`, which pass through as they are."""
         types, decimal = rows.collect_schema(), self._table.csv.decimal
         declared = [self._table.columns[name] for name in self.stored_columns if name in self._table.columns]
         rows = rows.with_columns(without_codes(spec, types[spec.name], decimal) for spec in declared if spec.missing)
@@ -67,7 +68,8 @@ class Cleaner:
             rows = rows.filter(pl.col(UNIT).is_not_null())
         if self._per:
             rows = rows.with_columns(self._per.expr.alias(PERIOD)).filter(self._in_period(self._per))
-        return rows.select(map(column, self._output)) if self._output else rows.drop(pl.selectors.all())
+        output = [*self._output, *carried]
+        return rows.select(map(column, output)) if output else rows.drop(pl.selectors.all())
 
     def _unit(self, types: Mapping[str, pl.DataType]) -> list[pl.Expr]:
         if (name := self._table.unit) is None:

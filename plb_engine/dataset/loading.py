@@ -68,14 +68,17 @@ def _name(node: Node) -> str:
     return node.text().strip()
 
 
+def is_reserved(name: str) -> bool:
+    return name.startswith("__") or not name.strip() or name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
 def _check_names(named: Iterable[tuple[str, Node]]) -> None:
     """SQL and headers ignore case, so names must differ by more than that."""
     seen: dict[str, str] = {}
     for name, node in named:
-        if name.startswith("__") or not name.strip():
-            raise node.error(f"`{name}` is blank or starts with two underscores, which is reserved.", "Rename it.")
-        if name == "*" or (name.startswith("^") and name.endswith("$")):
-            raise node.error(f"`{name}` would be read as a pattern for several columns.", "Rename it.")
+        if is_reserved(name):
+            reason = f"`{name}` is reserved: it is blank, starts with two underscores or reads as a pattern of columns."
+            raise node.error(reason, "Rename it.")
         if header_key(name) in seen:
             raise node.error(f"The name `{name}` is already taken by `{seen[header_key(name)]}`.", "Rename one.")
         seen[header_key(name)] = name

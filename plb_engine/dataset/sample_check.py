@@ -4,7 +4,7 @@ It runs for the operator before any charge, on every declared column, so it neve
 A refusal names a cause and a fix, and never a cell. One odd value among ordinary ones refuses nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from plb_engine.dataset.cells.text import is_blank, is_calendar, spelt
 from plb_engine.dataset.cleaning import PARSED_KINDS, column, is_always_readable, parsed, without_codes
 from plb_engine.dataset.parts import Part
 from plb_engine.dataset.spec import ColumnSpec, TableSpec
+from plb_engine.dataset.stray_rows import stray_rows
 from plb_engine.errors import InputError
 from plb_sql.facts import Kind
 
@@ -22,36 +23,43 @@ _USUAL_BLANKS = r"(?i)^(?:#?n/?a|<na>|nat|null|none|\\N|[-.?])$"
 _SPACES = "\\s'\N{RIGHT SINGLE QUOTATION MARK}"
 _COMMA_THOUSANDS = grouped_pattern("," + _SPACES, ".")
 _POINT_THOUSANDS = grouped_pattern("." + _SPACES, ",")
-_DAY_AND_MONTH = r"^[0-9]{1,2}([-/. ])[0-9]{1,2}[-/. ]([0-9]{4}|[0-9]{2})\b"
+DAY_AND_MONTH = r"^[0-9]{1,2}([-/. ])[0-9]{1,2}[-/. ]([0-9]{4}|[0-9]{2})\b"
+_NUMBER_WITH_A_SIGN = r"^-?\p{Sc}\s*-?[0-9][0-9.,]*$|^-?[0-9][0-9.,]*\s*(?:[\p{Sc}%]|\p{L}{1,5})$"
 _SAY_COMMA = '`csv: {decimal: ","}`'
 _SAY_POINT = '`csv: {decimal: "."}`'
 
 
 def check_sample(table: TableSpec, parts: Sequence[Part]) -> None:
+    for problem in sample_problems(table, parts):
+        raise problem
+
+
+def sample_problems(table: TableSpec, parts: Sequence[Part]) -> Iterator[InputError]:
     step = max((len(parts) - 1) / (MAX_SAMPLED_FILES - 1), 1)
     sampled = [parts[round(i * step)] for i in range(min(len(parts), MAX_SAMPLED_FILES))]
     pooled: dict[str, list[pl.DataFrame]] = {}
     for part in sampled:
+        yield from stray_rows(table, part)
         specs = [spec for spec in table.columns.values() if _needs_check(spec, part.dtype(spec.name))]
         unit = [table.unit] if table.unit and part.dtype(table.unit) == pl.String else []
         names = list(dict.fromkeys([*unit, *(spec.name for spec in specs)]))
         rows = part.sample(names) if names else pl.DataFrame()
         for name in unit:
-            _check_ids(rows[name], part.reader.place)
+            yield from _check_ids(rows[name], part.reader.place)
         for spec in specs:
-            cells = _filled_cells(rows, spec, table.csv.decimal)
+            cells = filled_cells(rows, spec, table.csv.decimal)
             pooled.setdefault(spec.name, []).append(cells)
             # A file of a few rows is too small a sample to be judged alone.
             if len(sampled) == 1 or cells.height >= _FEW:
-                _check_column(spec, cells, table.csv.decimal, part.reader.place)
+                yield from _check_column(spec, cells, table.csv.decimal, part.reader.place)
     for name, samples in pooled.items() if len(sampled) > 1 else ():
-        _check_column(table.columns[name], pl.concat(samples), table.csv.decimal, table.place)
+        yield from _check_column(table.columns[name], pl.concat(samples), table.csv.decimal, table.place)
 
 
-def _check_ids(ids: pl.Series, place: str) -> None:
+def _check_ids(ids: pl.Series, place: str) -> Iterator[InputError]:
     if 2 * len(_matching(ids, r"^\s*[1-9](?:[.,][0-9]{1,5})?E\+[12][0-9]\s*$")) > ids.count():
         reason = f"Column `{ids.name}` has ids that a spreadsheet rounded, as in 1.23457E+15, which merges people."
-        raise InputError(reason, place=place, fix="Export it again with the ids as text.", code="misread-column")
+        yield InputError(reason, place=place, fix="Export it again with the ids as text.", code="misread-column")
 
 
 def _needs_check(spec: ColumnSpec, dtype: pl.DataType) -> bool:
@@ -60,7 +68,7 @@ def _needs_check(spec: ColumnSpec, dtype: pl.DataType) -> bool:
     return kind in PARSED_KINDS and not is_always_readable(kind, dtype) and not stored_as_dates
 
 
-def _filled_cells(rows: pl.DataFrame, spec: ColumnSpec, decimal: str | None) -> pl.DataFrame:
+def filled_cells(rows: pl.DataFrame, spec: ColumnSpec, decimal: str | None) -> pl.DataFrame:
     """The `text` of each cell that says something, and whether it is `readable`."""
     dtype, text = rows.schema[spec.name], pl.col("text")
     rows = rows.select(without_codes(spec, dtype, decimal)) if spec.missing else rows
@@ -70,7 +78,13 @@ def _filled_cells(rows: pl.DataFrame, spec: ColumnSpec, decimal: str | None) -> 
     return cells.filter(~is_blank(text), ~text.str.contains(_USUAL_BLANKS))
 
 
-def _check_column(spec: ColumnSpec, cells: pl.DataFrame, decimal: str | None, place: str) -> None:
+def _check_column(spec: ColumnSpec, cells: pl.DataFrame, decimal: str | None, place: str) -> Iterator[InputError]:
+    if problem := column_problem(spec, cells, decimal):
+        yield InputError(f"Column `{spec.name}` {problem[0]}.", place=place, fix=problem[1], code="misread-column")
+
+
+def column_problem(spec: ColumnSpec, cells: pl.DataFrame, decimal: str | None) -> tuple[str, str] | None:
+    """Why some `filled_cells` would be misread, and the fix."""
     kind, text = spec.facts.kind, cells["text"]
     unread = text.filter(~cells["readable"])
     problem = None
@@ -80,9 +94,10 @@ def _check_column(spec: ColumnSpec, cells: pl.DataFrame, decimal: str | None, pl
         problem = _date_spelling(text, unread, spec.format)
     if problem is None and 2 * len(unread) > len(text):
         advice = "Correct its `type` or `format`" if kind in (Kind.DATE, Kind.TIMESTAMP) else "Correct its `type`"
+        if kind in (Kind.INT, Kind.FLOAT) and 2 * len(_matching(unread, _NUMBER_WITH_A_SIGN)) > len(text):
+            return "has units or currency signs beside its numbers", "Export it again with plain numbers."
         problem = f"is mostly not readable as {kind}", f"{advice}, or list the codes for no value under `missing`."
-    if problem:
-        raise InputError(f"Column `{spec.name}` {problem[0]}.", place=place, fix=problem[1], code="misread-column")
+    return problem
 
 
 def _matching(text: pl.Series, pattern: str) -> pl.Series:
@@ -129,8 +144,8 @@ def _date_spelling(text: pl.Series, unread: pl.Series, pattern: str | None) -> t
     def is_common(cells: pl.Series) -> bool:
         return 2 * len(cells) > len(text) or (cells.n_unique() > 1 and 5 * len(cells) > len(text))
 
-    if is_common(cells := _matching(unread, _DAY_AND_MONTH)):
-        mark, year = (cells.str.extract(_DAY_AND_MONTH, group).mode().sort()[0] for group in (1, 2))
+    if is_common(cells := _matching(unread, DAY_AND_MONTH)):
+        mark, year = (cells.str.extract(DAY_AND_MONTH, group).mode().sort()[0] for group in (1, 2))
         end = f"{mark}%{'Y' if len(year) == 4 else 'y'}"
         fix = f"Add `format: '%d{mark}%m{end}'` to it for day first, or `format: '%m{mark}%d{end}'` for month first."
         return (

@@ -1,12 +1,15 @@
 """What a job would cost and need, before it runs. No row is read and nothing is spent."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import polars as pl
 
 from plb_engine.accounting.exact import readable
 from plb_engine.accounting.filters import Balance
+from plb_engine.guidance.forecast import Forecast, forecast
+from plb_engine.guidance.stand_in import Population
 from plb_engine.jobs.plan import JobPlan
 from plb_engine.jobs.receipt import budget_facts
 from plb_engine.plain_text import format_table
@@ -24,6 +27,16 @@ class PlanSummary:
     """The best decision that a new draw could get from the gate."""
     rows: int | None = None
     """About how many rows the table has, if the user said."""
+    people: int | None = None
+    target_error: str | None = None
+
+    def assuming(self, *, people: int | None = None, target_error: str | None = None) -> Self:
+        """With a guess at the number of people, or an error such as "5%" to find the epsilon for."""
+        return replace(self, people=people, target_error=target_error)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return forecast(self.plan, Population.of(self.plan.spec, self.rows, self.people), self.target_error)
 
     @property
     def steps(self) -> list[dict[str, Any]]:
@@ -58,6 +71,7 @@ class PlanSummary:
             "rows": self.rows,
             "noise": self.plan.spend.family.value,
             "steps": self.steps,
+            **self.forecast.as_dict(),
             "privacy": self.plan.privacy.as_dict(),
             "gate": {
                 "can_export": self.outlook.is_allowed,
@@ -74,7 +88,13 @@ class PlanSummary:
         )
         unless = "" if self.plan.probe is None else ", unless a private probe finds that Laplace suits the data better"
         noise = f"The noise is {self.plan.spend.family.title()}{unless}."
-        paragraphs = ([format_table(table)], [noise, str(self.plan.privacy)], self._budget(), self.gate_needs)
+        paragraphs = (
+            [format_table(table)],
+            *self.forecast.paragraphs(self.balance.epsilon_remaining),
+            [noise, str(self.plan.privacy)],
+            self._budget(),
+            self.gate_needs,
+        )
         return "\n\n".join(map("\n".join, paragraphs))
 
     def _budget(self) -> list[str]:

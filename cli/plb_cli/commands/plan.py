@@ -16,16 +16,26 @@ def register(app: typer.Typer) -> None:
 def plan(
     job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.", show_default=False)],
     rows: Annotated[int | None, typer.Option(metavar="N", help="About how many rows the table has.")] = None,
+    people: Annotated[int | None, typer.Option(metavar="N", help="About how many people they are from.")] = None,
+    target_error: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ERROR", help="Find the epsilon for an error such as 5%, 20 or, for one output, mean=0.5."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what a job would cost and what the gate will need. Reads no row and spends nothing.
+    """Show a job's cost and expected errors before it runs.
+
+    It also says what the release gate will need. It reads no row and spends nothing.
 
     \b
-    Example:
+    Examples:
       plb plan job.yaml --rows 100000
+      plb plan job.yaml --rows 100000 --people 20000 --target-error 5%
     """
     from plb_engine.jobs.job import Job
     from plb_engine.plain_text import harmless
 
-    summary = Job.from_yaml(job).plan(rows)
+    summary = Job.from_yaml(job).plan(rows).assuming(people=people, target_error=target_error)
     print(json.dumps(summary.as_dict(), indent=2) if as_json else harmless(repr(summary)))

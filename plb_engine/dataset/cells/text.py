@@ -71,8 +71,8 @@ def tidied(text: pl.Expr) -> pl.Expr:
 
 
 def folded(text: pl.Expr) -> pl.Expr:
-    """Tidied and without case. Going by way of capitals joins the forms of sharp s and of sigma."""
-    return tidied(text.str.to_uppercase().str.to_lowercase())
+    """Tidied and without case or letter width. Going by way of capitals joins the forms of sharp s and of sigma."""
+    return tidied(text.str.normalize("NFKC").str.to_uppercase().str.to_lowercase())
 
 
 def is_blank(text: pl.Expr) -> pl.Expr:

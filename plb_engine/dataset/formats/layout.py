@@ -38,7 +38,7 @@ def open_delimited(path: str, wanted: Collection[str], options: CsvOptions) -> D
         top = lines[skipped : skipped + MAX_TITLE_LINES] or [b"\n"]
         dialect, names, depth = _header(top, dialects, tuple(wanted), path, search=options.header is True)
         skipped += depth
-    _check_widths(dialect.widths(b"".join(lines[skipped : skipped + MAX_TITLE_LINES]) or b"\n"), names, options, path)
+    _check_widths(lines[skipped : skipped + MAX_TITLE_LINES], dialect, names, options, path)
     columns = [(name.strip(), pl.String()) for name in names]
     rows = max(file.estimated_lines(head) - skipped, 0)
     return DelimitedReader(file, dialect, columns, rows, skipped, trust_quotes=options.multiline is not None)
@@ -90,8 +90,14 @@ def _best_header(block: bytes, dialects: Sequence[Dialect], wanted: Sequence[str
     return None if found is None else candidates[found]
 
 
-def _check_widths(widths: pl.DataFrame, names: Sequence[str], options: CsvOptions, path: str) -> None:
+def _check_widths(
+    lines: Sequence[bytes], dialect: Dialect, names: Sequence[str], options: CsvOptions, path: str
+) -> None:
     """A ragged row is cut or padded. If most are, the cells are under the wrong names."""
+    block, separator = b"".join(lines), dialect.separator.encode()
+    if b'"' not in block and all(line.count(separator) == len(names) - 1 for line in lines):
+        return  # The usual case, and ten times as quick to tell.
+    widths = dialect.widths(block)
     too_few = widths["fields"] < (len(names) if options.header is False else min(len(names), 2))
     if 2 * ((widths["used"] > len(names)) | too_few).sum() > widths.height:
         raise InputError(

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from plb_engine.documents import without_fences
 from plb_engine.errors import InputError
 
 PACKED = (".gz", ".zst", ".zip")
@@ -89,6 +90,7 @@ class TextFile:
         """Blocks of lines that end in LF or CRLF. `start` and `end` need a file that `is_seekable`."""
         with ExitStack() as stack:
             packed = stack.enter_context(open(self.path, "rb"))
+            is_fenced = packed.read(6).removeprefix(codecs.BOM_UTF8).startswith(b"```")
             packed.seek(start)
             stream, offset = self._unpacked(packed, stack), start
             decoder = codecs.getincrementaldecoder(self.encoding or "utf-8")("backslashreplace")
@@ -102,9 +104,9 @@ class TextFile:
                 if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
                     raise long_line(self.path)
                 if block:
-                    yield self._checked(block)
+                    yield self._checked(block, is_fenced)
             if rest:
-                yield self._checked(rest + b"\n")
+                yield self._checked(rest + b"\n", is_fenced)
 
     def _refuse_bomb(self) -> None:
         """Unpack, keeping nothing, while the archive swells faster than its limit. `blocks` checks the rest."""
@@ -134,14 +136,15 @@ class TextFile:
         except UnicodeError:
             raise InputError(f"The file is not {self.encoding} text.", place=self.path, fix=_ENCODINGS) from None
 
-    def _checked(self, block: bytes) -> bytes:
+    def _checked(self, block: bytes, is_fenced: bool) -> bytes:
         """Every block is checked whole, so that a refusal never depends on which columns a query reads."""
         try:
             if not block.isascii():
                 block.decode()
         except UnicodeDecodeError:
             raise InputError("The file is not UTF-8 text.", place=self.path, fix=_ENCODINGS, code="encoding") from None
-        return with_line_feeds(block) if _has_lone_return(block) else block
+        block = with_line_feeds(block) if _has_lone_return(block) else block
+        return without_fences(block) if is_fenced else block
 
 
 def with_line_feeds(block: bytes) -> bytes:

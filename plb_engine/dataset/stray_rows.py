@@ -1,0 +1,66 @@
+"""Rows that a spreadsheet puts round a table, and that would be counted as someone's: units above, totals below.
+
+They are refused, not dropped: a real row might look the same, and whether a row counts must not depend on its place.
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from plb_engine.dataset.cells.text import is_blank
+from plb_engine.dataset.parts import Part
+from plb_engine.dataset.spec import TableSpec
+from plb_engine.errors import InputError
+from plb_sql.facts import Kind
+
+_LAST_ROWS = 3
+"""Notes may follow the totals."""
+_TOTAL = r"(?i)^(?:(?:grand |overall )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?$"
+_FIGURE = r"^[^\p{L}]*$"
+_MEASURE = (
+    r"(?i)^(?:[(\[][^\d)\]][^)\]]*[)\]]|[\p{Sc}%]|°[cf]|[kmµ]?[gl]|[kcm]?m|m?s|min|h|lbs?|kwh|mmhg|usd|eur|gbp"
+    r"|(?:year|yr|month|day|hour)s?)$"
+)
+
+
+def stray_rows(table: TableSpec, part: Part) -> Iterator[InputError]:
+    if any(dtype != pl.String for _, dtype in part.reader.columns):
+        return
+    rows = part.reader.sample({str(position): position for position in range(len(part.reader.columns))})
+    if rows.height < 2:
+        return
+    if _starts_with_measures(table, part, rows):
+        reason, fix = "The row under the header holds units of measure.", "Delete that row."
+        yield InputError(reason, place=part.reader.place, fix=fix, code="stray-row")
+    if any(_is_total(table, part, rows, row) for row in range(max(rows.height - _LAST_ROWS, 1), rows.height)):
+        reason, fix = "The table ends with a row of totals.", "Delete that row. If it is a real one, move it up."
+        yield InputError(reason, place=part.reader.place, fix=fix, code="stray-row")
+
+
+def _cells(table: TableSpec, part: Part, rows: pl.DataFrame, row: int) -> pl.Series:
+    """A row's cells, null where empty. They all are if it has no unit, as it is then left out anyway."""
+    cells = pl.Series(rows.row(row), dtype=pl.String).str.strip_chars()
+    cells = cells.set(pl.select(is_blank(pl.lit(cells))).to_series(), None)
+    is_left_out = table.unit in part.positions and cells[part.positions[str(table.unit)]] is None
+    return cells.clear(len(cells)) if is_left_out else cells
+
+
+def _starts_with_measures(table: TableSpec, part: Part, rows: pl.DataFrame) -> bool:
+    numeric = [spec for spec in table.columns.values() if spec.facts.kind in (Kind.INT, Kind.FLOAT)]
+    codes = [str(code).lower() for spec in numeric for code in spec.missing]
+    cells = _cells(table, part, rows, 0).gather([part.positions[s.name] for s in numeric if s.name in part.positions])
+    cells = cells.filter(~cells.str.to_lowercase().is_in(codes))
+    return cells.str.contains(_MEASURE).any() and not cells.str.contains("^[^(\\[]*[0-9]").any()
+
+
+def _is_total(table: TableSpec, part: Part, rows: pl.DataFrame, row: int) -> bool:
+    """The word, which its column neither declares nor has further up, and then only figures."""
+    cells = _cells(table, part, rows, row)
+    filled = cells.drop_nulls()
+    if len(filled) < 2 or not filled.str.contains(_TOTAL)[0] or not filled.slice(1).str.contains(_FIGURE).all():
+        return False
+    position = cells.is_not_null().arg_true()[0]
+    specs = [spec for spec in table.columns.values() if part.positions.get(spec.name) == position]
+    declared = pl.Series([label for spec in specs for label in spec.facts.labels], dtype=pl.String)
+    others = pl.concat([declared, rows.to_series(position).head(row).str.strip_chars()])
+    return filled[0].lower() not in others.str.to_lowercase()

@@ -1,0 +1,99 @@
+"""Count, exactly and a batch at a time, what cleaning would do to a dataset's rows. For the data's owner only."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from plb_engine.dataset.batches import gathered
+from plb_engine.dataset.cells.numbers import clean_float
+from plb_engine.dataset.cells.text import spelt
+from plb_engine.dataset.cleaning import Cleaner, column
+from plb_engine.dataset.failures import reading
+from plb_engine.dataset.parts import Part, open_parts
+from plb_engine.dataset.sample_check import sample_problems
+from plb_engine.dataset.sources import Source
+from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
+from plb_engine.execution.grid import Ints
+from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.placement import Placement
+from plb_engine.execution.process import private_polars, unwinding_on_sigterm
+from plb_engine.guidance.check_report import CheckReport, ColumnCheck, TableCheck
+from plb_engine.jobs.health import dirt
+from plb_engine.jobs.options import no_progress
+from plb_sql.facts import Kind
+
+_BATCH_CELLS = 2_000_000
+_MEMORY = 500 * 10**6
+_EXAMPLES = 3
+_EXAMPLE_LENGTH = 40
+
+
+def check(spec: DatasetSpec) -> CheckReport:
+    """Reads every row, even of a source that a run would refuse. It spends nothing and opens no ledger."""
+    with unwinding_on_sigterm(), private_polars:
+        return CheckReport([_check_table(table) for table in spec.tables.values()])
+
+
+def _check_table(table: TableSpec) -> TableCheck:
+    parts = open_parts(table, table.stored_columns)
+    found = TableCheck(table.name, {name: ColumnCheck() for name in table.columns}, table.max_rows)
+    # Rows with no period stay in the columns' counts, which then show why they have none.
+    clean = Cleaner(replace(table, per=None), table.columns, integer_units=False, period=None, flags=True)
+    with_period = Cleaner(table, (), integer_units=False, period=None, flags=False)
+    with reading(table.place):
+        problems = {problem.reason: problem for problem in reversed(list(sample_problems(table, parts)))}
+        found.refusals = [f"{each.place}: {each.reason} {each.fix}" for each in reversed(problems.values())]
+        for stored in gathered(_batches(table, parts)):
+            copies = {_as_stored(name): column(name) for name in table.columns}
+            rows = clean(stored.lazy().with_columns(**copies), carried=list(copies)).collect()
+            found.rows += stored.height
+            found.rows_without_unit += stored.height - rows.height
+            if table.per:
+                found.rows_without_period += rows.height - with_period(stored.lazy()).collect().height
+            for name, spec in table.columns.items():
+                _add_column(found.columns[name], spec, rows, table.csv.decimal)
+    if table.unit:
+        found.people, found.people_over_max_rows = _count_people(Source(table, parts))
+    return found
+
+
+def _as_stored(name: str) -> str:
+    return f"__stored_{name}"
+
+
+def _batches(table: TableSpec, parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
+    names = table.stored_columns
+    for part in parts:
+        for piece in part.split(max(_BATCH_CELLS // len(names), 1)):
+            yield from (rows.collect() for rows in piece.read(names, {}))
+
+
+def _add_column(found: ColumnCheck, spec: ColumnSpec, rows: pl.DataFrame, decimal: str | None) -> None:
+    stored, dtype = pl.col(_as_stored(spec.name)), rows.schema[_as_stored(spec.name)]
+    flags = dict(dirt(spec.name, spec.facts))
+    if spec.facts.kind is Kind.INT and not dtype.is_integer():
+        flags["rounded_down"] = pl.col(spec.name).is_not_null() & (clean_float(stored, dtype, decimal) % 1 > 0)
+    found.counts["null"] += rows[spec.name].null_count()
+    for problem, flag in flags.items():
+        cells = rows.lazy().filter(flag).select(stored).collect()
+        found.counts[problem] += cells.height
+        if cells.height and len(known := found.examples.setdefault(problem, [])) < _EXAMPLES:
+            texts = cells.select(spelt(stored, dtype).str.head(_EXAMPLE_LENGTH)).to_series().drop_nulls()
+            commonest = texts.alias("text").value_counts().sort("count", "text", descending=[True, False])["text"]
+            known[:] = list(dict.fromkeys([*known, *commonest.head(_EXAMPLES)]))[:_EXAMPLES]
+
+
+def _count_people(source: Source) -> tuple[int, int]:
+    """By way of the engine's own partitions, which spill, as there may be too many people to hold."""
+    name = source.table.name
+    with load(Reading({name: source}, {name: frozenset()}), no_progress, Placement(_MEMORY)) as data:
+        people, over = data.total(_people, name, source.table.max_rows).tolist()
+    return people, over
+
+
+def _people(partition: Partition, table: str, max_rows: int | None) -> Ints:
+    people = partition.tables[table]
+    return np.array([people.count, np.count_nonzero(people.row_counts > max_rows) if max_rows else 0])

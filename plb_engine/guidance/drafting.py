@@ -1,0 +1,139 @@
+"""A commented dataset file to review. It takes names and types from the source, and no value or extreme."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from plb_engine.dataset.files import is_url
+from plb_engine.dataset.headers import header_key, match_columns
+from plb_engine.dataset.loading import is_reserved
+from plb_engine.dataset.spec import CsvOptions
+from plb_engine.documents import as_yaml
+from plb_engine.errors import InputError
+from plb_engine.guidance.new_files import refuse_existing
+from plb_engine.guidance.sniffing import Guess, sniff
+from plb_engine.output_files import check_writable, write_text
+from plb_sql.compiler import compile_query
+from plb_sql.errors import SqlError
+from plb_sql.facts import Table
+
+_PREFACE = """\
+# A draft: confirm `unit` and `budget`, review the types, then run `plb check` on this file.
+# Everything here is treated as public. Take bounds and values from what you know of the subject, never from the data.
+"""
+_UNIT = "# Who is protected: the column that names a person, or `row` if each person has exactly one row."
+_BUDGET = """\
+# The total that all releases may ever spend. A smaller epsilon protects people more. The first release fixes it.
+# Keep delta well under one over the number of people.
+budget: {epsilon: 10, delta: 1e-5}
+"""
+_COLUMNS = """\
+# Delete the columns that you do not need, above all names and other identifiers.
+# An `int` drops fractions: write `float` if a column can have any. For better answers:
+#   give numbers and dates their bounds, as in {type: int, bounds: [LOW, HIGH]}; finding them privately costs budget;
+#   list a category's values, as in {values: [FIRST, SECOND]}; rare values of a `text` column are withheld;
+#   list any codes for no answer, as in {type: int, missing: [CODE]}."""
+
+
+def draft_dataset(
+    source: str | Path | None,
+    unit: str | None = None,
+    *,
+    out: str | Path | None = None,
+    from_dpsynth: str | Path | None = None,
+) -> str:
+    """The draft's text, also written to `out` if that is a new file. Without `unit`, it runs only once one is added.
+
+    `from_dpsynth` is a DPSynth domain file to convert, in place of looking at the source.
+    """
+    if out is not None:
+        refuse_existing(Path(out))
+        check_writable(Path(out))
+    location = None if source is None else _seen_from(out, str(source))
+    if from_dpsynth is not None:
+        from plb_engine.synthesis.dpsynth_domain import dataset_text
+
+        text = dataset_text(Path(from_dpsynth), source=location)
+        if unit is not None:
+            text = text.replace("\nunit: row ", f"\nunit: {as_yaml(unit)} ", 1)
+    elif location is None:
+        raise InputError("There is nothing to draft from.", fix="Name a data file, or give --from-dpsynth.")
+    else:
+        text = _drafted(str(source), location, unit)
+    if out is not None:
+        write_text(Path(out), text)
+    return text
+
+
+def _seen_from(out: str | Path | None, source: str) -> str:
+    """`source` is relative to the dataset file."""
+    if out is None or is_url(source) or os.path.isabs(os.path.expanduser(source)):
+        return source
+    return os.path.relpath(source, Path(out).parent.resolve())
+
+
+def _drafted(source: str, location: str, unit: str | None) -> str:
+    csv, columns = sniff(source)
+    names = [name for name, _ in columns]
+    unit_column = None if unit in (None, "row") else names[match_columns([str(unit)], names, source)[str(unit)]]
+    lines = list(_column_lines([(name, guess) for name, guess in columns if name and name != unit_column]))
+    is_empty = all(line.startswith("  #") for line in lines)
+    return "\n".join(
+        [
+            _PREFACE,
+            f"name: {as_yaml(_table_name(source))}   # the table's name in SQL, and its budget's name in the ledger",
+            f"source: {as_yaml(location)}   # relative to this file",
+            *_csv_lines(csv),
+            "",
+            _UNIT,
+            f"unit: {as_yaml(unit_column or unit)}" if unit else f"unit:{_likely_units(names)}",
+            "",
+            _BUDGET,
+            _COLUMNS,
+            "columns: {}" if is_empty else "columns:",
+            *lines,
+            "",
+        ]
+    )
+
+
+def _table_name(source: str) -> str:
+    """A name that SQL takes without quotes."""
+    stems = (re.sub(r"\W+", "_", part.partition(".")[0]).strip("_").lower() for part in reversed(Path(source).parts))
+    name = next(filter(None, stems), "data")
+    try:
+        compile_query(f"SELECT COUNT(*) FROM {name}", {name: Table(name, {})})
+    except SqlError:
+        return f"table_{name}"
+    return name
+
+
+def _likely_units(names: Sequence[str]) -> str:
+    likely = [name for name in names if re.search(r"(^|_)(id|person|user|patient|customer)(_|$)", header_key(name))]
+    return f"   # perhaps {' or '.join(map(as_yaml, likely[:3]))}" if likely else ""
+
+
+def _csv_lines(csv: CsvOptions) -> Iterator[str]:
+    stated = {"encoding": csv.encoding, "decimal": csv.decimal, "separator": csv.separator}
+    settings = [f"{key}: {as_yaml(value)}" for key, value in stated.items() if value]
+    if isinstance(csv.header, tuple):
+        settings.append(f"header: [{', '.join(csv.header)}]")
+    if settings:
+        yield f"csv: {{{', '.join(settings)}}}   # guessed from the file: confirm it"
+
+
+def _column_lines(columns: Sequence[tuple[str, Guess]]) -> Iterator[str]:
+    uses = Counter(header_key(name) for name, _ in columns)
+    for name, guess in columns:
+        settings = f"type: {guess.kind}" + (f", format: '{guess.format}'" if guess.format else "")
+        line = f"{as_yaml(name)}: {{{settings}}}"
+        if guess.kind is None:
+            yield f"  # {as_yaml(name)} is stored as a type that is not read."
+        elif uses[header_key(name)] > 1 or is_reserved(name):
+            yield f"  # {as_yaml(name)} must be renamed in the source: its name is repeated or reserved."
+        elif guess.doubt:
+            yield f"  # {guess.doubt}. Then remove the # below.\n  # {line}"
+        else:
+            yield f"  {line}"

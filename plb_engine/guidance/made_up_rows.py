@@ -1,0 +1,101 @@
+"""Tables drawn from a dataset file alone. No private source is opened, so they say nothing about anyone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from plb_engine.dataset.catalog import sql_tables
+from plb_engine.dataset.spec import ColumnSpec, CsvOptions, DatasetSpec, TableSpec
+from plb_sql.facts import Facts, Kind, Scalar
+
+_USUAL_ROWS_EACH = 5
+_KEEPS_OWN_VALUE = 0.5
+_ROWS_AN_OPEN_KEY = 20
+_NUMBERS = (0, 100)
+
+
+def usual_people(spec: DatasetSpec, rows: int) -> int:
+    """How many people to assume behind so many rows, if nobody says."""
+    if spec.main.unit is None:
+        return rows
+    limit = spec.main.max_rows
+    return max(round(rows / (_USUAL_ROWS_EACH if limit is None else min(_USUAL_ROWS_EACH, (limit + 1) / 2))), 1)
+
+
+def with_made_up_rows(
+    spec: DatasetSpec, rows: int, *, people: int | None = None, year: int | None = None, seed: int = 0
+) -> DatasetSpec:
+    """The same dataset, with a frame of about `rows` made-up rows as each private table's source.
+
+    The tables are about the same `people`, some of whom have many more rows than others. Values are spread evenly
+    over their bounds or lists, and a person keeps to one value in about half of their rows. Open keys have a long
+    tail. Numbers without bounds lie between 0 and 100, and dates without bounds in `year`, by default this one.
+    """
+    maker = _Maker(np.random.default_rng(seed), _public_values(spec), year or date.today().year)
+    people = people or usual_people(spec, rows)
+    tables = {name: each if each.public else maker.table(each, rows, people) for name, each in spec.tables.items()}
+    return replace(spec, tables=tables)
+
+
+def _public_values(spec: DatasetSpec) -> dict[tuple[str, Kind], pl.Series]:
+    """A column named like one of a lookup table takes its values, so that a join finds rows."""
+    return {
+        (column.name, table.columns[column.name].kind): column.drop_nulls().unique(maintain_order=True)
+        for table in sql_tables(spec).values()
+        if table.public_rows is not None
+        for column in table.public_rows
+        if column.count()
+    }
+
+
+class _Maker:
+    def __init__(self, random: np.random.Generator, lookups: Mapping[tuple[str, Kind], pl.Series], year: int) -> None:
+        self._random, self._lookups, self._year = random, lookups, year
+
+    def table(self, table: TableSpec, rows: int, people: int) -> TableSpec:
+        counts = self._row_counts(rows, people, table.max_rows) if table.unit else np.ones(rows, np.int64)
+        person = np.repeat(np.arange(len(counts)), counts)
+        first_row = (np.cumsum(counts) - counts)[person]
+        cells = {}
+        for name, column in table.columns.items():
+            keeps = self._random.random(len(person)) < _KEEPS_OWN_VALUE
+            cells[name] = self._values(column, len(person)).gather(np.where(keeps, first_row, np.arange(len(person))))
+        if table.unit:
+            cells[table.unit] = pl.Series(person + 1)
+        return replace(table, source=pl.DataFrame(cells), csv=CsvOptions())
+
+    def _row_counts(self, rows: int, people: int, limit: int | None) -> NDArray[np.int64]:
+        """Everyone has a row, and the other rows go to people by geometric luck, up to the limit."""
+        counts, limit = np.ones(min(people, rows), np.int64), limit or rows
+        luck = self._random.exponential(size=len(counts))
+        while (spare := rows - counts.sum()) and (room := luck * (counts < limit)).any():
+            counts = np.minimum(counts + self._random.multinomial(spare, room / room.sum()), limit)
+        return counts
+
+    def _values(self, column: ColumnSpec, size: int) -> pl.Series:
+        facts = column.facts
+        if facts.kind is Kind.CATEGORY:
+            return self._among(pl.Series(facts.labels, dtype=facts.dtype), size)
+        if facts.bounds is None and (column.name, facts.kind) in self._lookups:
+            return self._among(self._lookups[column.name, facts.kind], size)
+        if facts.kind is Kind.BOOL:
+            return self._among(pl.Series([False, True]), size)
+        if facts.kind is Kind.TEXT:
+            ranks = (size / _ROWS_AN_OPEN_KEY + 2) ** self._random.random(size)
+            return "made-up " + pl.Series(ranks.astype(np.int64)).cast(pl.String)
+        low, high = pl.Series(self._bounds(facts), dtype=facts.dtype).to_physical()
+        if facts.kind is Kind.FLOAT:
+            return pl.Series(self._random.uniform(low, high, size))
+        return pl.Series(self._random.integers(low, high, size, endpoint=True)).cast(facts.dtype)
+
+    def _among(self, values: pl.Series, size: int) -> pl.Series:
+        return values.gather(self._random.integers(len(values), size=size))
+
+    def _bounds(self, facts: Facts) -> tuple[Scalar, Scalar]:
+        start, end = datetime(self._year, 1, 1), datetime(self._year, 12, 31)
+        calendar = {Kind.DATE: (start.date(), end.date()), Kind.TIMESTAMP: (start, end)}
+        return facts.bounds or calendar.get(facts.kind, _NUMBERS)

@@ -1,0 +1,129 @@
+"""Guess a source's column types and spellings from a sample. Only a draft, which its owner reviews, may do this."""
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from plb_engine.dataset.cells.text import is_calendar
+from plb_engine.dataset.failures import reading
+from plb_engine.dataset.formats.delimited import DelimitedReader
+from plb_engine.dataset.formats.reader import Reader
+from plb_engine.dataset.parts import open_readers
+from plb_engine.dataset.sample_check import DAY_AND_MONTH, column_problem, filled_cells
+from plb_engine.dataset.spec import ColumnSpec, CsvOptions, TableSpec
+from plb_engine.errors import InputError
+from plb_sql.facts import Facts, Kind
+
+_CELL = "cell"
+_MOSTLY = 0.9
+
+
+@dataclass(frozen=True)
+class Guess:
+    kind: Kind | None
+    """None for a column that cannot be read."""
+    format: str | None = None
+    doubt: str | None = None
+    """What the owner must settle before the column can be used."""
+
+
+def sniff(source: str) -> tuple[CsvOptions, list[tuple[str, Guess]]]:
+    """The options that the first file needs, and its columns in order."""
+    reader, folders, csv = _open(source)
+    with reading(reader.place):
+        sample = reader.sample({str(position): position for position in range(len(reader.columns))})
+        cells = [*sample, *(pl.Series([value], dtype=pl.String) for value in folders.values())]
+        marks = _decimal_marks(cells)
+        csv = replace(csv, decimal=marks[0] if len(marks) == 1 else None)
+        guesses = [_guess(each, marks) for each in cells]
+        names = [name for name, _ in reader.columns]
+        if _is_a_row(names, sample, guesses, csv.decimal):
+            if not isinstance(reader, DelimitedReader):
+                raise InputError("The table seems to have no header.", place=reader.place, fix="Add a row of names.")
+            names = [f"column_{position}" for position in range(1, len(names) + 1)]
+            csv = replace(csv, header=tuple(names), separator=reader.dialect.separator)
+    return csv, list(zip([*names, *folders], guesses, strict=True))
+
+
+def _open(source: str) -> tuple[Reader, Mapping[str, str | None], CsvOptions]:
+    table = TableSpec("", (source,), {}, place=source)
+    try:
+        return *open_readers(table, ())[0], table.csv
+    except InputError as error:
+        if error.code != "encoding":
+            raise
+        with open(error.place, "rb") as file:
+            is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    csv = CsvOptions(encoding="utf-16" if is_wide else "cp1252")
+    return *open_readers(replace(table, csv=csv), ())[0], csv
+
+
+def _filled(cells: pl.Series, kind: Kind, decimal: str | None = None, pattern: str | None = None) -> pl.DataFrame:
+    return filled_cells(cells.to_frame(_CELL), ColumnSpec(_CELL, Facts(kind), format=pattern), decimal)
+
+
+def _fits(cells: pl.Series, kind: Kind, decimal: str | None = None, pattern: str | None = None) -> bool:
+    filled = _filled(cells, kind, decimal, pattern)
+    needed = filled.height * (1 if kind is Kind.BOOL else _MOSTLY)
+    spec = ColumnSpec(_CELL, Facts(kind), format=pattern)
+    return 0 < needed <= filled["readable"].sum() and column_problem(spec, filled, decimal) is None
+
+
+def _decimal_marks(columns: list[pl.Series]) -> list[str | None]:
+    """The marks under which most columns are numbers: just None if none need be stated, and two if it is unclear."""
+    texts = [cells for cells in columns if cells.dtype == pl.String]
+    scores = {mark: sum(_fits(cells, Kind.FLOAT, mark) for cells in texts) for mark in (None, ".", ",")}
+    best = [mark for mark, score in scores.items() if score == max(scores.values())]
+    return [None] if None in best else best
+
+
+def _guess(cells: pl.Series, marks: list[str | None]) -> Guess:
+    dtype = cells.dtype
+    if dtype.is_nested() or isinstance(dtype, pl.Duration | pl.Object):
+        return Guess(None)
+    if is_calendar(dtype):
+        return Guess(Kind.DATE if dtype == pl.Date else Kind.TIMESTAMP)
+    if dtype.is_numeric():
+        return Guess(Kind.INT if dtype.is_integer() else Kind.FLOAT)
+    if dtype == pl.Boolean or _fits(cells, Kind.BOOL):
+        return Guess(Kind.BOOL)
+    text = _filled(cells, Kind.TEXT)["text"]
+    if text.str.contains(r"^(?:0[0-9]+|[0-9]{19,})$").any():
+        return Guess(Kind.TEXT)  # Codes, such as postcodes.
+    if any(_fits(cells, Kind.FLOAT, mark) for mark in marks):
+        if len(marks) > 1 and not _fits(cells, Kind.FLOAT):
+            doubt = 'Add `csv: {decimal: "."}` if a comma marks thousands, or `csv: {decimal: ","}` if it is decimal'
+            return Guess(Kind.FLOAT, doubt=doubt)
+        has_fractions = text.str.contains(rf"[{marks[0] or '.'}][0-9]|[0-9][eE]-").any()
+        return Guess(Kind.FLOAT if has_fractions else Kind.INT)
+    return _calendar_guess(cells, text) or Guess(Kind.TEXT)
+
+
+def _calendar_guess(cells: pl.Series, text: pl.Series) -> Guess | None:
+    kind = Kind.TIMESTAMP if text.str.contains("[0-9]:[0-9]").any() else Kind.DATE
+    if _fits(cells, kind):
+        return Guess(kind)
+    shapes = text.str.extract_groups(DAY_AND_MONTH).struct.unnest().drop_nulls()
+    if shapes.is_empty():
+        return None
+    mark, year = shapes.row(0)
+    patterns = [f"%{a}{mark}%{b}{mark}%{'Y' if len(year) == 4 else 'y'}" for a, b in ("dm", "md")]
+    read = [_filled(cells, kind, pattern=pattern)["readable"].sum() for pattern in patterns]
+    best = patterns[read.index(max(read))]
+    if not _fits(cells, kind, pattern=best):
+        return None
+    doubt = f"Keep this if the day comes first, or write '{patterns[1]}' if the month does"
+    return Guess(kind, best, doubt if read[0] == read[1] else None)
+
+
+def _is_a_row(names: list[str], sample: pl.DataFrame, guesses: list[Guess], decimal: str | None) -> bool:
+    """Whether the line taken for a header is someone's row, whose cells must not be copied as names."""
+    columns = [each for each in zip(names, sample, guesses, strict=False) if each[0] and each[1].dtype == pl.String]
+    typed = [
+        _filled(pl.Series([name]), guess.kind, decimal, guess.format)["readable"].all()
+        for name, _, guess in columns
+        if guess.kind not in (None, Kind.TEXT)
+    ]
+    return all(typed) if typed else any(name in cells for name, cells, _ in columns)

@@ -1,0 +1,86 @@
+"""A made-up table of any size, on which a plan runs as it would on the real one, with no ledger."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+from plb_engine.dataset.sources import open_source
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.errors import InputError
+from plb_engine.execution.grid import MAX_ROWS
+from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.merging import merge
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.runner import Data
+from plb_engine.guidance.made_up_rows import usual_people, with_made_up_rows
+from plb_engine.jobs.options import no_progress
+from plb_engine.jobs.plan import JobPlan
+from plb_engine.queries.batch import QueryBatch
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+USUAL_ROWS = 100_000
+_ROWS_DRAWN = (200_000, 2_000_000)
+"""The most rows that are drawn for a grouping of few cells, and for one of many."""
+_ROWS_A_CELL = 40
+_FEWEST_PEOPLE_DRAWN = 100
+
+
+@dataclass(frozen=True)
+class Population:
+    rows: int
+    people: int
+
+    @classmethod
+    def of(cls, spec: DatasetSpec, rows: int | None, people: int | None = None) -> Self:
+        """What the user said of the table's size, checked, and a guess at the rest."""
+        for option, count in (("--rows", rows), ("--people", people)):
+            if count is not None and not 1 <= count <= MAX_ROWS:
+                reason = f"{option} must be at least 1, and at most {MAX_ROWS:,}."
+                raise InputError(reason, fix="Give the table's rough size.", code="bad-option")
+        if rows is None:
+            rows = USUAL_ROWS if people is None else people * USUAL_ROWS // usual_people(spec, USUAL_ROWS)
+        limit = spec.main.max_rows if spec.main.unit else 1
+        if people is not None and not people <= rows <= people * (limit or rows):
+            fix = "Each person has at least one row, and at most what `unit` and `contribution` allow."
+            raise InputError(f"{people:,} people cannot have {rows:,} rows.", fix=fix, code="bad-option")
+        return cls(rows, people or usual_people(spec, rows))
+
+    def __str__(self) -> str:
+        people = "one for each person" if self.people == self.rows else f"from {self.people:,} people"
+        return f"{self.rows:,} made-up rows, {people}"
+
+
+@contextmanager
+def stand_in(plan: JobPlan, population: Population) -> Iterator[Data]:
+    """A large table is a small one in which everyone has many twins."""
+    most_rows = min(max(_ROWS_A_CELL * _most_cells(plan), _ROWS_DRAWN[0]), _ROWS_DRAWN[1])
+    doublings = max(math.ceil(math.log2(population.rows / most_rows)), 0)
+    rows, people = population.rows >> doublings, population.people >> doublings
+    if doublings and people < _FEWEST_PEOPLE_DRAWN:
+        fix = "Give more --people or fewer --rows."
+        raise InputError("These people have too many rows each to be made up.", fix=fix, code="bad-option")
+    spec = with_made_up_rows(plan.spec, rows, people=people, year=plan.period.year if plan.period else None)
+    sources = {name: open_source(spec.tables[name]) for name in plan.reads}
+    with load(Reading(sources, plan.reads, plan.period), no_progress) as data:
+        yield _Twins(data, doublings)
+
+
+def _most_cells(plan: JobPlan) -> int:
+    grids = [each.shape.grid for part in plan.parts if isinstance(part, QueryBatch) for each in part.plans]
+    return max((grid.size for grid in grids if grid is not None), default=1)
+
+
+@dataclass(frozen=True)
+class _Twins:
+    data: Data
+    doublings: int
+
+    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        total = self.data.total(task, *args, **kwargs)
+        for _ in range(self.doublings):
+            total = merge([total, total])
+        return total
