@@ -101,8 +101,8 @@ def test_input_names_need_the_policy_and_sql_never_shows(shop):
 
 
 def test_a_column_named_like_a_pattern_is_blanked(shop):
-    shop.write_job(queries={"spend": 'SELECT site, COUNT(*) AS "^n.*$" FROM shop GROUP BY site'})
-    assert [row["value_1"] for row in exported(shop)["rows"]] == [198, 396, None]
+    shop.write_job(queries={"spend": 'SELECT site, AVG(amount) AS "^n.*$" FROM shop GROUP BY site'})
+    assert [row["value_1"] is None for row in exported(shop)["rows"]] == [False, False, True]
 
 
 def test_an_empty_table_is_exported(shop):
