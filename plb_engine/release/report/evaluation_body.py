@@ -6,7 +6,7 @@ from itertools import islice
 
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import cells, dots
-from plb_engine.release.report.content import Body, Cell, Estimate, Section, Table
+from plb_engine.release.report.content import Body, Cell, Dots, Estimate, Section, Table
 from plb_engine.release.report.numbers import label, number
 
 _MOST_LABELS = 30
@@ -23,6 +23,7 @@ _METRICS = {
     "r2": "R²",
     "spearman": "Spearman",
 }
+_IN_TARGET_UNITS = ("mae", "rmse")
 _TASKS = {"classification": "Binary classification", "multiclass": "Multiclass classification"}
 _COUNTS = {"n_samples": "rows", "n_units": "units", "n_clients": "sites"}
 _INTERVALS = {
@@ -47,7 +48,9 @@ def evaluation_body(receipt: Receipt, export: Receipt | None = None) -> Body:
     mode = privacy["mechanism"]["mode"]
     is_perturbed = mode == "metric_perturbation"
     overall = _estimates(evaluation, has_intervals=not is_perturbed)
-    sections = [Section("Overall", _lead(evaluation, mode), _figures(overall), notes=_baseline(local))]
+    sections = [
+        Section("Overall", _lead(evaluation, mode), _figures(overall), list(_charts(overall)), notes=_baseline(local))
+    ]
     for column, labels in evaluation["slices"].items():
         is_withheld = export is not None and column not in export["shareable"]["evaluation"]["slices"]
         sections.append(replace(_slices(column, labels, overall, mode), notes=[_WITHHELD] * is_withheld))
@@ -71,6 +74,13 @@ def _estimates(cell: Receipt, *, has_intervals: bool = True) -> dict[str, Estima
 
 def _figures(estimates: Mapping[str, Estimate]) -> list[tuple[str, Cell]]:
     return [(_name(metric), cells([estimate])[0]) for metric, estimate in estimates.items()]
+
+
+def _charts(estimates: Mapping[str, Estimate]) -> Iterator[Dots]:
+    """Errors have the target's units, so they get an axis of their own."""
+    for title, is_error in (("Errors", True), ("Scores", False)):
+        if metrics := [metric for metric in estimates if (metric in _IN_TARGET_UNITS) == is_error]:
+            yield dots(title, list(map(_name, metrics)), [estimates[metric] for metric in metrics])
 
 
 def _reading(uncertainty: Receipt) -> str:
@@ -103,13 +113,15 @@ def _slices(column: str, labels: Receipt, overall: Mapping[str, Estimate], mode:
         list(zip(map(Cell, names), sizes, *map(cells, columns.values()), strict=True)),
         caption=f"The first {len(shown)} of {len(labels):,} labels." * (len(shown) < len(labels)),
     )
-    charts = [dots(name, names, estimates, from_zero=False) for name, estimates in columns.items() if any(rows)]
+    # Without intervals, a fitted axis would make chance differences look large.
+    is_fitted = any(table.has_intervals)
+    charts = [dots(name, names, estimates, from_zero=not is_fitted) for name, estimates in columns.items() if any(rows)]
     small = sum(not cell.get("metrics") for cell in labels.values())
     return Section(
         f"By {label(column)}",
         "These figures are exact: the noise is on the overall metrics only." * (mode == "metric_perturbation"),
         charts=charts,
-        chart_note="Axes fit the values, and need not start at zero.",
+        chart_note="Axes fit the values, and need not start at zero." if is_fitted else "These have no intervals.",
         table=table,
         left_out=[f"Suppressed: {small:,} of {len(labels):,} labels, for being too small."] * bool(small),
     )
@@ -123,8 +135,8 @@ def _audit_figures(audit: Receipt) -> Iterator[tuple[str, Cell]]:
     """Only the built-in attack's other fields are known."""
     yield "Risk found", Cell(label(audit.get("risk_level")))
     if audit["baseline"]:
-        chance = f"chance reaches {number(audit['chance_advantage'], 3)}"
-        yield "Attacker's advantage", Cell(number(audit["member_advantage"], 3), chance)
-        yield "Attack AUC", Cell(number(audit["attack_auc"], 3), "guessing gives 0.5")
+        chance = f"by chance: {number(audit['chance_advantage'], 3)}"
+        yield "Advantage", Cell(number(audit["member_advantage"], 3), chance)
+        yield "Attack AUC", Cell(number(audit["attack_auc"], 3), "by guessing: 0.5")
         held_out = Estimate(*(audit[f"held_out_accuracy{end}"] for end in ("", "_lower", "_upper")))
         yield "Held-out accuracy", cells([held_out])[0]
