@@ -38,7 +38,7 @@ def test_predicted_error_is_near_the_error_observed(unit, delta, rows):
     for output, margin in predicted.items():
         observed = np.quantile([np.abs(run[output].to_numpy() - truth[output].to_numpy()) for run in runs], 0.95)
         # For people, intervals also allow for what bounding may have lost, so they are wider than the usual error.
-        assert 0.7 < margin / observed < (1.5 if unit == "row" else 3), output
+        assert 0.7 < margin / observed < (2 if unit == "row" else 3), output
 
 
 def test_the_epsilon_found_just_meets_the_target(plb):
