@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from plb_engine.release.policy import Policy as Policy
     from plb_engine.release.receipts import verify_receipt as verify_receipt
     from plb_engine.result import Result as Result
+    from plb_engine.synthesis.config import SynthesisConfig as SynthesisConfig
+    from plb_engine.synthesis.result import Synthetic as Synthetic
 
 __version__ = "0.1.0"
 
@@ -80,6 +82,8 @@ _MODULES = {
     "RunFailure": "errors",
     "SparseVectorConfig": "mechanisms.standalone.sparse_vector",
     "SumConfig": "mechanisms.standalone.row_totals",
+    "SynthesisConfig": "synthesis.config",
+    "Synthetic": "synthesis.result",
     "TopKConfig": "mechanisms.standalone.exponential",
     "UnsupportedEventError": "accounting.events",
     "budget": "ledger.budgets",
