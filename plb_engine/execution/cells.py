@@ -29,8 +29,11 @@ class GridCells:
         return math.prod(self.shape)
 
     def locate(self, people: People) -> Ints:
-        cell = np.zeros(people.frame.height, np.int64)
-        for index, size in zip(people.evaluate(*self.indexes), self.shape, strict=True):
+        if not self.indexes:
+            return np.zeros(people.frame.height, np.int64)
+        first, *others = people.evaluate(*self.indexes)
+        cell = first.to_numpy().astype(np.int64)
+        for index, size in zip(others, self.shape[1:], strict=True):
             cell *= size
             cell += index.to_numpy()
         return cell

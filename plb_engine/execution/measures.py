@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from plb_engine.execution import bernstein
 from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, run_totals
 from plb_engine.execution.partition import Partition
@@ -24,6 +25,14 @@ class Group:
     is_signed: bool = False
     counts_rows: bool = False
     """Whether a row adds either nothing or exactly ONE to one part."""
+    ratios: tuple[pl.Expr, ...] = ()
+    """Never-null values in [0, ONE] by which the first part is split, into Bernstein polynomials of `degrees`."""
+    degrees: tuple[int, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """How many totals it has in each cell."""
+        return len(bernstein.indexes(self.degrees)) + len(self.parts) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +80,10 @@ def count_lengths(partition: Partition, measure: Measure, norm: Norm) -> Ints:
     return np.array([length_histogram(vectors.lengths(group, norm)) for group in range(len(measure.groups))])
 
 
+def total_units(partition: Partition, rows: Rows) -> Ints:
+    return np.array([partition.people(rows).count * ONE])
+
+
 def count_spread_people(partition: Partition, rows: Rows, cells: Cells, ratio: float) -> Ints:
     """How many people's row counts have an L1 length of at most `ratio` times their L2 length, and how many more."""
     pairs = partition.remember("pairs", (rows.identity, cells.token), lambda: _pairs(partition, rows, cells))
@@ -116,22 +129,23 @@ def _capped_losses(mass: Ints, factors: Floats) -> Ints:
 
 def total_rows(partition: Partition, measure: Measure) -> Ints:
     """The totals, as [part, cell], where each row is a unit and so needs no scaling."""
-    cell = locate(partition, measure.rows, measure.cells) + 1  # Rows with no cell land in the first, which is cut off.
+    cell = measure.cells.locate(partition.people(measure.rows))  # NO_CELL lands in a spare last cell.
     parts = [part for group in _row_values(partition, measure) for part in group]
-    base = [add_up(cell, part, measure.cells.size + 1)[1:] for part in parts]
+    base = [add_up(cell, part, measure.cells.size + 1)[:-1] for part in parts]
     if all(level.of_base is None for level in measure.levels):
         return np.tile(base, len(measure.levels))
     stacked = stack_levels(measure.levels, np.arange(measure.cells.size))
     return np.array([add_up(stacked, np.tile(part, len(measure.levels)), measure.size) for part in base])
 
 
-def locate(partition: Partition, rows: Rows, cells: Cells) -> Ints:
-    return partition.remember("cells", (rows.identity, cells.token), lambda: cells.locate(partition.people(rows)))
-
-
 def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
-    columns = iter(partition.people(measure.rows).evaluate(*(part for g in measure.groups for part in g.parts)))
-    return [[next(columns).to_numpy() for _ in group.parts] for group in measure.groups]
+    exprs = [expr for group in measure.groups for expr in (*group.ratios, *group.parts)]
+    columns = (column.to_numpy() for column in partition.people(measure.rows).evaluate(*exprs))
+    values = []
+    for group in measure.groups:
+        ratios, (first, *others) = [next(columns) for _ in group.ratios], [next(columns) for _ in group.parts]
+        values.append([*bernstein.split(first, ratios, group.degrees), *others])
+    return values
 
 
 def _pairs(partition: Partition, rows: Rows, cells: Cells) -> Pairs:

@@ -13,6 +13,7 @@ from plb_sql.facts import PERIOD, UNIT
 from plb_sql.query import Rows
 
 T = TypeVar("T")
+_NUMBER = "__unit_number"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ def arrange_by_person(frame: pl.DataFrame) -> People:
     """Bring each unit's rows together. Rows that are already arranged cost only a check."""
     if UNIT not in frame.columns:
         return People(frame, None)
-    ids = frame.select(name for name in (UNIT, PERIOD) if name in frame.columns)
+    ids = _ids(frame)
     is_exact = ids.dtypes == [pl.Int64]
     order_by = (ids.to_series() if is_exact else ids.hash_rows()).to_numpy().view(np.int64)
     if np.any(order_by[1:] < order_by[:-1]):
@@ -54,6 +55,13 @@ def arrange_by_person(frame: pl.DataFrame) -> People:
         frame = frame.sort(ids.columns)  # Two units share a hash, and must not be bounded as one.
         edges = _unit_edges(frame, ids.columns)
     return People(frame, edges)
+
+
+def _ids(frame: pl.DataFrame) -> pl.DataFrame:
+    """The columns that tell units apart."""
+    if _NUMBER in frame.columns and not frame[_NUMBER].has_nulls():
+        return frame.select(_NUMBER)
+    return frame.select(name for name in (UNIT, PERIOD) if name in frame.columns)
 
 
 def _unit_edges(frame: pl.DataFrame, ids: list[str]) -> Ints:
@@ -76,11 +84,17 @@ class Partition:
         result: T = held[1]
         return result
 
+    def _numbered(self, table: People) -> pl.DataFrame:
+        """Numbers spare text ids a second hashing. Tables would number people apart, so only a lone one gets them."""
+        if len(self.tables) > 1 or table.edges is None or _ids(table.frame).dtypes == [pl.Int64]:
+            return table.frame
+        return table.frame.with_columns(pl.Series(_NUMBER, table.person_of_rows()))
+
     def people(self, rows: Rows) -> People:
         def build() -> People:
             # Other slots hold row numbers, and rows that are built again may come in another order.
             self._slots.clear()
-            frames = {name: table.frame.lazy() for name, table in self.tables.items()}
+            frames = {name: self._numbered(table).lazy() for name, table in self.tables.items()}
             return arrange_by_person(rows.build(frames).collect(engine="in-memory"))
 
         return self.remember("people", rows.identity, build)

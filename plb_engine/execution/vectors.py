@@ -75,7 +75,8 @@ def lengths(parts: Sequence[Ints], person_edges: Ints, norm: Norm) -> Ints:
         size >>= pair_shift  # An arithmetic shift of the negative rounds the magnitude up.
         size *= size
         squares += run_totals(size, person_edges)
-    return np.minimum(_ceil_sqrt(squares) << shift, total, out=total)
+    length: Ints = np.minimum(_ceil_sqrt(squares) << shift, total)
+    return length
 
 
 def _ceil_sqrt(squares: Ints) -> Ints:

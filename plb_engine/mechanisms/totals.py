@@ -6,12 +6,13 @@ from fractions import Fraction
 import numpy as np
 
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints
-from plb_engine.execution.measures import Bound, Measure, count_lengths, total_bounded, total_rows
+from plb_engine.execution.measures import Bound, Measure, count_lengths, total_bounded, total_rows, total_units
 from plb_engine.execution.runner import Data
 from plb_engine.execution.vectors import Norm
 from plb_engine.mechanisms.contribution_bound import Lengths, Loss, learn_lengths
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend, ceil_sqrt
+from plb_sql.query import Rows
 
 LOSS_SHARE = Fraction(1, 25)
 _MAX_FIXED_ROWS = 1 << 20
@@ -40,6 +41,11 @@ def fixed_sensitivity(measure_rows: int, levels: int, norm: Norm, *, once_per_ce
     if norm is Norm.L1:
         return measure_rows * levels * ONE
     return ceil_sqrt((measure_rows if once_per_cell else measure_rows**2) * levels * ONE**2)
+
+
+def count_units(data: Data, curator: Curator, rows: Rows, spend: Spend) -> float:
+    """Claim: this costs `spend`. Why: a unit adds ONE, or nothing if it has no row."""
+    return float(_add_noise(curator, data.total(total_units, rows), ONE, spend)[0][0])
 
 
 def release_fixed(
@@ -122,7 +128,7 @@ class _GroupPlan:
 
 
 def _by_group(measure: Measure, totals: Ints) -> list[Ints]:
-    return np.split(totals, np.cumsum([len(group.parts) for group in measure.groups])[:-1])
+    return np.split(totals, np.cumsum([group.width for group in measure.groups])[:-1])
 
 
 def _add_noise(curator: Curator, totals: Ints, sensitivity: int, spend: Spend) -> tuple[Floats, float]:

@@ -10,7 +10,7 @@ from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Measure
 from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.spread_probe import Grouping
-from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
+from plb_engine.mechanisms.totals import NoisyGroup, count_units, release_bounded, release_fixed
 from plb_engine.queries.encodings import Encoding, Powers, encode_separately, encode_together
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.margins import Margins
@@ -29,6 +29,10 @@ from plb_engine.queries.uncertain_totals import stands_clear, uncertain_totals, 
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Argument, Condition, Function
 
+_CENSUS_SHARE = Fraction(1, 50)
+_POPULOUS = 4_000
+"""People, in deviations of a count's noise."""
+
 
 @dataclass(eq=False)
 class Block:
@@ -44,9 +48,9 @@ class Block:
     def has_count(self) -> bool:
         return (0,) * len(self.arguments) in self.powers
 
-    def is_one_group(self, shape: Shape) -> bool:
-        """Where bounds adapt, a sum gains from one of its own; higher powers, which live in the tails, do not."""
-        return shape.rows.max_rows is not None or any(sum(power) > 1 for power in self.powers)
+    def size(self, shape: Shape) -> int:
+        """A sum gains from a bound of its own, and so needs its own budget, only where bounds adapt."""
+        return 1 if shape.rows.max_rows is not None else min(len(self.powers), 3)
 
     def is_same_rows(self, count: Aggregate) -> bool:
         return subject_id(count)[0] == (self.filter and self.filter.identity)
@@ -87,7 +91,7 @@ class Sums(Measurement):
 
     @property
     def size(self) -> Fraction:
-        return Fraction(sum(1 if block.is_one_group(self.shape) else len(block.powers) for block in self.blocks))
+        return Fraction(sum(block.size(self.shape) for block in self.blocks))
 
     @property
     def shows_occupancy(self) -> bool:
@@ -103,18 +107,25 @@ class Sums(Measurement):
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         max_rows = self.shape.rows.max_rows
-        encodings = [
-            (encode_together if block.is_one_group(self.shape) else encode_separately)(
+        is_populous = False
+        if max_rows is None and any(len(block.arguments) > 1 for block in self.blocks):
+            counting, spend = spend.share(_CENSUS_SHARE), spend.share(1 - _CENSUS_SHARE)
+            people = count_units(setting.data, setting.curator, self.shape.rows, counting)
+            is_populous = people > _POPULOUS * spend.share(1 / self.size).multiplier
+        encodings, spends = [], []
+        for block in self.blocks:
+            # Two variables need up to six bounds, which together clip too much unless many people make them clear.
+            is_apart = max_rows is None and (is_populous or len(block.arguments) < 2)
+            encoding = (encode_separately if is_apart else encode_together)(
                 [setting.variable(argument) for argument in block.arguments],
                 block.powers,
                 None if block.filter is None else block.filter.expr,
                 counts_absent=block.counts_absent,
             )
-            for block in self.blocks
-        ]
+            encodings.append(encoding)
+            spends += [spend.share(block.size(self.shape) / self.size / len(encoding.groups))] * len(encoding.groups)
         levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
-        spends = [spend.share(Fraction(1, len(measure.groups)))] * len(measure.groups)
         if max_rows is None:
             noisy = release_bounded(setting.data, setting.curator, measure, spends)
         else:
