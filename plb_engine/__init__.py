@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from plb_engine.errors import InputError as InputError
     from plb_engine.errors import PlbError as PlbError
     from plb_engine.errors import RunFailure as RunFailure
+    from plb_engine.evaluation.comparing import compare as compare
+    from plb_engine.evaluation.running import run_evaluation as run_evaluation
     from plb_engine.jobs.job import Job as Job
     from plb_engine.jobs.job import JobResult as JobResult
     from plb_engine.jobs.statement import LedgerTarget as LedgerTarget
@@ -88,11 +90,13 @@ _MODULES = {
     "UnsupportedEventError": "accounting.events",
     "budget": "ledger.budgets",
     "calibrate": "mechanisms.standalone.base",
+    "compare": "evaluation.comparing",
     "from_yaml": "mechanisms.standalone.config_files",
     "mechanism": "mechanisms.standalone.by_type",
     "release_bounded_mean": "mechanisms.standalone.bounded_mean",
     "release_bounded_means": "mechanisms.standalone.bounded_mean",
     "release_check": "release.gate",
+    "run_evaluation": "evaluation.running",
     "to_dp_accounting": "accounting.events",
     "to_yaml": "mechanisms.standalone.config_files",
     "verify_receipt": "release.receipts",

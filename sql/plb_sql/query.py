@@ -98,7 +98,7 @@ class Aggregate:
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """A result column: a total expression over the columns named by `key_column`, `aggregate_column`, `grouping_column`.
+    """A result column: a total expression over columns named by `key_column`, `aggregate_column`, `grouping_column`.
 
     Keys have their `facts.dtype`, aggregates are Float64 (dates as in Argument), grouping flags are Int64 0 or 1.
     """

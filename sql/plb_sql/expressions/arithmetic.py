@@ -2,7 +2,9 @@
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 from sqlglot import exp
@@ -36,7 +38,7 @@ def _on_floats(build: Build, left: Term, right: Term, span: Span, scale: int | N
     return replace(exact, scale=scale)
 
 
-def combine(operation: Build, left: Term, right: Term) -> Term:
+def combine(operation: Callable[[Any, Any], Any], left: Term, right: Term) -> Term:
     """Add, subtract or multiply."""
     left, right = number(left), number(right)
     span = spans.corners(operation, _tame(left.span), _tame(right.span))

@@ -126,7 +126,9 @@ def _bound(build: Build, exprs: Sequence[pl.Expr]) -> pl.Expr:
     """Name the operands as struct fields, so that using them twice does not double the tree at each level."""
     fields = {f"operand_{position}": expr for position, expr in enumerate(exprs)}
     result = build(*map(pl.field, fields)).alias("result")
-    return pl.struct([expr.alias(name) for name, expr in fields.items()]).struct.with_fields(result).struct.field("result")
+    return (
+        pl.struct([expr.alias(name) for name, expr in fields.items()]).struct.with_fields(result).struct.field("result")
+    )
 
 
 def assemble(kind: Kind, expr: pl.Expr, operands: Sequence[Term], span: Span, domain: Domain) -> Term:
