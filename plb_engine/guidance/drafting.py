@@ -119,6 +119,7 @@ def _csv_lines(csv: CsvOptions) -> Iterator[str]:
     stated = {"encoding": csv.encoding, "decimal": csv.decimal, "separator": csv.separator}
     settings = [f"{key}: {as_yaml(value)}" for key, value in stated.items() if value]
     if isinstance(csv.header, tuple):
+        yield "# The first line looks like a row. If it holds the names, remove `header` and use them under `columns`."
         settings.append(f"header: [{', '.join(csv.header)}]")
     if settings:
         yield f"csv: {{{', '.join(settings)}}}   # guessed from the file: confirm it"

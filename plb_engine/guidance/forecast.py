@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -54,7 +55,7 @@ class Target:
         output, _, amount = text.rpartition("=")
         number, percents = re.subn(r"%\s*$", "", amount)
         limit = float(positive(number.strip(), "--target-error")) / (100 if percents else 1)
-        return cls(text, output.strip() or None, limit, bool(percents))
+        return cls(text, output.strip() or None, max(limit, sys.float_info.min), bool(percents))
 
     def covered(self, errors: Sequence[ExpectedError]) -> list[ExpectedError]:
         if found := [each for each in errors if self.output in (None, each.output, f"{each.query}.{each.output}")]:

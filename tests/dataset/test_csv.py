@@ -183,3 +183,10 @@ def test_files_that_are_not_the_declared_table(tmp_path, name):
         read(write(tmp_path, content, name), COLUMNS)
     assert name in refusal.value.place
     assert "café" not in str(refusal.value)
+
+
+def test_a_zip_that_swells_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "FREE_EXPANSION", 0)
+    monkeypatch.setattr(zipfile.ZipExtFile, "read", None)
+    with pytest.raises(InputError, match="unpacks past the limit"):
+        read(write(tmp_path, zipped(a=PLAIN + "\n" * 10**6), "t.zip"), {"x": {"type": "int"}})

@@ -45,6 +45,7 @@ def zip_member(archive: zipfile.ZipFile, place: str) -> str:
     entry = archive.getinfo(names[0])
     if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError("The zip file has a password or an unusual compression.", place=place, fix="Unpack it.")
+    check_expansion(entry.file_size, entry.compress_size, place)
     return names[0]
 
 
