@@ -19,6 +19,7 @@ from plb_engine.evaluation.private.releasing import evaluate_privately, history_
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.tasks import PRIMARY_METRICS
 from plb_engine.jobs.options import RunArguments, RunOptions
+from plb_engine.jobs.receipt import budget_after
 from plb_engine.jobs.releasing import after_release
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
@@ -30,24 +31,25 @@ def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options
     """`options` apply to `mode: dp`, which raises ExportBlocked, having spent nothing, if no draw could be exported."""
     config, settings = load_config(path, None if out is None else Path(out)), RunOptions(**options)
     spec = load_dataset(config.privacy.dataset) if isinstance(config.privacy, PrivateMode) else None
-    files = config.outputs.files + release_files(config.outputs.receipt)
+    report = config.outputs.receipt.with_name(f"{config.path.stem}_report.html")
+    files = config.outputs.files + release_files(config.outputs.receipt, report)
     sources = [] if config.source is None else source_files(config.source)
     check_outputs(files, [config.path, *sources, *(protected_files(spec) if spec else [])])
-    withdraw(config.outputs.receipt)
+    withdraw(config.outputs.receipt, report)
     if spec is None:
         findings, made = evaluate_exactly(config), None
     else:
         findings, made = evaluate_privately(config, spec, settings)
     secret = signing_secret(config.signing_secret)
     with after_release(is_repeat=made.is_repeat) if made else nullcontext():
-        receipt = _receipt(config, findings, secret)
+        receipt = _receipt(config, findings, budget_after(made) if made else None, secret)
         _write_reports(config, receipt, secret)
         history = history_of(spec) if spec else History(Ledger.default())
-        decision = publish(receipt, config.policy, config.outputs.receipt, history, secret=secret)
+        decision = publish(receipt, config.policy, config.outputs.receipt, history, secret=secret, report=report)
     return Outcome(receipt, decision, [file for file in files if file.exists()])
 
 
-def _receipt(config: Config, findings: Findings, secret: str | None) -> Receipt:
+def _receipt(config: Config, findings: Findings, budget: Json | None, secret: str | None) -> Receipt:
     gates = {"risk": risk_gate(config.risk_policy, findings.audit)}
     if config.aggregate_policy is not None:
         gates["aggregate"] = aggregate_gate(config.aggregate_policy, findings.site_sizes)
@@ -76,6 +78,7 @@ def _receipt(config: Config, findings: Findings, secret: str | None) -> Receipt:
         **findings.local,
         "uncertainty": findings.uncertainty,
         "release_evidence": {"gates": gates, "audit": findings.audit},
+        "budget": budget,
         "notes": findings.notes,
         "warnings": findings.warnings,
     }

@@ -16,9 +16,11 @@ BY_SITE = {"input": {"slice_columns": ["site"]}, "release": POLICY | {"slices": 
 
 def test_the_files_keep_the_formats_names(tmp_path):
     outcome = evaluate(tmp_path, table("regression"), project="demo", release=POLICY)
-    receipt = ["json", "md", "shareable.json", "shareable.release-audit.json"]
+    receipt = ["json", "md", "shareable.html", "shareable.json", "shareable.release-audit.json"]
     ends = ["audit.jsonl", "prediction_eval.json", "prediction_eval.md", "predictions_manifest.json"]
-    names = {f"demo_{end}" for end in [*ends, *(f"predictions_receipt.{each}" for each in receipt)]}
+    names = {f"demo_{end}" for end in [*ends, *(f"predictions_receipt.{each}" for each in receipt)]} | {
+        "study_report.html"
+    }
     assert {file.name for file in (tmp_path / "reports").iterdir()} == {file.name for file in outcome.files} == names
     assert exported(outcome)["evaluation"]["metrics"] == found(outcome)["metrics"]
     assert exported(outcome)["privacy"]["mechanism"] == {"mode": "none", "formal_dp": False, "guarantee_level": "none"}
