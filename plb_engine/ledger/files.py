@@ -67,12 +67,12 @@ class LedgerFiles:
             return None
 
     def write_head(self, head: Head) -> None:
-        _replace_durably(self.head, json.dumps(asdict(head)).encode(), Path(f"{self.head}.draft"))
+        replace_durably(self.head, json.dumps(asdict(head)).encode(), Path(f"{self.head}.draft"))
 
     def write_release(self, payload: bytes) -> str:
         digest = hashlib.sha256(payload).hexdigest()
         self.releases.mkdir(mode=0o700, exist_ok=True)
-        _replace_durably(self.releases / digest, payload, self.releases / "draft")
+        replace_durably(self.releases / digest, payload, self.releases / "draft")
         return digest
 
     def read_release(self, digest: str) -> bytes | None:
@@ -116,7 +116,7 @@ def owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _replace_durably(path: Path, content: bytes, draft: Path) -> None:
+def replace_durably(path: Path, content: bytes, draft: Path) -> None:
     """The caller holds the ledger's lock, so one name for the draft is enough, and kills leave no pile of them."""
     try:
         with open(draft, "wb", opener=owner_only) as file:

@@ -10,13 +10,13 @@ from filelock import BaseFileLock, FileLock
 
 from plb_engine.ledger.access import access_to
 from plb_engine.ledger.charges import as_charge
-from plb_engine.ledger.files import LedgerFiles, _replace_durably
+from plb_engine.ledger.files import LedgerFiles, replace_durably
 from plb_engine.ledger.ledger import Charge, Ledger, Scope
 
 
 def write_durably(path: Path, content: bytes) -> None:
     """Owner-only, and whole or not at all. The caller holds a lock on the path."""
-    _replace_durably(path, content, path.with_suffix(".draft"))
+    replace_durably(path, content, path.with_suffix(".draft"))
 
 
 @dataclass(frozen=True)

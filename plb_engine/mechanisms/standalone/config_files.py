@@ -16,7 +16,11 @@ from plb_engine.mechanisms.standalone.base import MechanismConfig
 from plb_engine.output_files import write_text
 
 # Importing a config's module is what makes its type known.
-_BUILT_IN = ("plb_engine.mechanisms.standalone.by_type", "plb_engine.mechanisms.standalone.row_totals")
+_BUILT_IN = (
+    "plb_engine.mechanisms.standalone.by_type",
+    "plb_engine.mechanisms.standalone.row_totals",
+    "plb_engine.synthesis.config",
+)
 
 
 def to_yaml(config: MechanismConfig, filepath: str | Path | None = None) -> str:
