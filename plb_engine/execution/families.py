@@ -62,7 +62,8 @@ def _parents(parent: Member, children: Sequence[Member], frames: Frames) -> pl.L
     rows = _own(parent, frames)
     ids, fields = _ids(rows), [field_name(parent.table, name) for name in parent.columns]
     if fields:
-        rows = rows.sort(pl.struct(fields).hash(), *fields)
+        # With the id in the hash, no value is favoured across people.
+        rows = rows.sort(pl.struct(pl.col(UNIT).cast(pl.String), *fields).hash(), *fields)
     people = rows.group_by(ids).agg(*map(pl.first, fields), pl.len().alias(field_name(parent.table, None)))
     for child in children:
         if child.table != parent.table:

@@ -41,6 +41,16 @@ def total_marginals(partition: Partition, coded: CodedRows, cliques: Sequence[Cl
     return totals * min(ROW, coded.bound) if weights is None else totals
 
 
+def count_varying_people(partition: Partition, rows: Rows, values: Sequence[pl.Expr]) -> Ints:
+    """How many people have several rows, and then for each value, how many have rows that differ in it."""
+    people = partition.people(rows)
+    person = people.person_of_rows()
+    follows = np.diff(person, prepend=-1) == 0
+    changes = (each.to_numpy() for each in people.evaluate(*(value.ne_missing(value.shift()) for value in values)))
+    varying = (np.count_nonzero(np.bincount(person[follows & each])) for each in changes)
+    return np.array([np.count_nonzero(people.row_counts > 1), *varying], np.int64)
+
+
 def count_marginals(
     codes: Sequence[np.ndarray], sizes: Sequence[int], cliques: Sequence[Clique], weights: Floats | None = None
 ) -> Iterator[np.ndarray]:

@@ -66,30 +66,48 @@ def _families(models: Sequence[TableModel], first: int, people: int, rng: np.ran
     for child in children:
         position = len(parent.columns) + list(parent.counts).index(child.table.name)
         counts = parent.counts[child.table.name].draw(codes[position], rng).fill_null(0).to_numpy()
-        given = dict(enumerate(codes.repeat(counts, axis=1), len(child.columns)))
-        _, frame = _valid_rows(child, int(counts.sum()), given, rng)
+        frame = _children(child, codes[:, counts > 0], counts[counts > 0], rng)
         batch[child.table.name] = _finished(child, frame, ids.repeat(counts))
     return batch
 
 
+def _children(model: TableModel, parents: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> pl.DataFrame:
+    """So many rows for each parent. Steady columns are drawn once a person, and the other columns given them."""
+    given, owner = dict(enumerate(parents, len(model.columns))), np.arange(len(counts)).repeat(counts)
+    patterns = None
+    if model.steady:
+        codes, frame = _valid_rows(model, len(counts), given, rng)
+        given |= {at: codes[at] for at, name in enumerate(model.columns) if name in model.steady}
+        patterns = frame[owner]
+    return _valid_rows(model, len(owner), {at: each[owner] for at, each in given.items()}, rng, patterns)[1]
+
+
 def _valid_rows(
-    model: TableModel, rows: int, given: Mapping[int, np.ndarray], rng: np.random.Generator
+    model: TableModel,
+    rows: int,
+    given: Mapping[int, np.ndarray],
+    rng: np.random.Generator,
+    patterns: pl.DataFrame | None = None,
 ) -> tuple[np.ndarray, pl.DataFrame]:
-    """Codes and values that break no constraint.
+    """Codes and values that break no constraint. `patterns` has a valid row for each, whose steady columns it keeps.
 
     A broken row gets new values within its bins, which keeps the fitted marginals; then new bins; and in the end
-    values that were found, before the charge, to obey every rule.
+    values that are known to obey every rule: its pattern's, or ones that were found before the charge.
     """
     codes, constraints = sample(model.graph, rows, rng, given), model.constraints
+
+    def drawn(at: np.ndarray | slice) -> pl.DataFrame:
+        frame = _values(model, codes[:, at], rng)
+        return frame if patterns is None else frame.with_columns(patterns[list(model.steady)][at])
+
     if not constraints.rules:
-        return codes, _values(model, codes, rng)
+        return codes, drawn(slice(None))
     pending, frames, places = np.arange(rows), [], []
     for attempt in itertools.count(1):
-        frame = constraints.mended(_values(model, codes[:, pending], rng))
+        frame = constraints.mended(drawn(pending))
         if attempt == _ATTEMPTS:
-            frame = frame.with_columns(
-                constraints.witnesses[rng.integers(constraints.witnesses.height, size=len(pending))]
-            )
+            valid = constraints.witnesses[rng.integers(constraints.witnesses.height, size=len(pending))]
+            frame = frame.with_columns(valid if patterns is None else patterns[constraints.columns][pending])
         broken = constraints.broken(frame)
         frames.append(frame.filter(~broken))
         places.append(pending[~broken])

@@ -44,6 +44,11 @@ class Stage:
         return frozenset(range(len(self.columns) + len(self.counted), len(self.fields)))
 
     @property
+    def has_several_rows(self) -> bool:
+        """Whether one synthetic person may get several rows with columns in them."""
+        return self.rows.max_rows != 1 and bool(self.columns)
+
+    @property
     def weight(self) -> Fraction:
         return len(self.columns) + Fraction(len(self.counted) + len(self.given), 2)
 

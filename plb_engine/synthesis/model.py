@@ -27,6 +27,8 @@ class TableModel:
     """For each table, how many of its rows a person has."""
     graph: GraphicalModel
     measurements: Sequence[Measurement]
+    steady: Sequence[str]
+    """The columns that have one value in all of a person's rows."""
     rows: int
     """The noisy number of real rows."""
     has_parent: bool
@@ -62,6 +64,7 @@ def _model_json(model: TableModel) -> Json:
         "sizes": model.graph.sizes,
         "potentials": [[clique, values.tolist()] for clique, values in model.graph.potentials.items()],
         "measurements": [[m.clique, m.counts.tolist(), m.deviations.tolist()] for m in model.measurements],
+        "steady": model.steady,
         "rows": model.rows,
         "has_parent": model.has_parent,
         "is_written": model.is_written,
@@ -76,6 +79,7 @@ def _model(saved: Json) -> TableModel:
         {name: _column(column, Facts(Kind.INT)) for name, column in saved["counts"].items()},
         GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]}),
         [Measurement(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]],
+        saved["steady"],
         saved["rows"],
         saved["has_parent"],
         saved["is_written"],

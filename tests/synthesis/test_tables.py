@@ -151,3 +151,26 @@ def test_empty_linked_tables_run(epsilon):
     parents, visits = families(10)
     tables = linked(parents.clear(), visits.clear()).synthesize(epsilon, 1e-6, seed=1).tables
     assert [each.columns for each in tables.values()] == [parents.columns, visits.columns]
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+@pytest.mark.parametrize("constraints", [[], ["fee <= age"]])
+def test_columns_that_no_real_person_varies_in_stay_the_same_for_a_synthetic_one(constraints, delta):
+    parents, visits = families(8000)
+    rows = visits.join(parents, on="person").with_columns(
+        fee=pl.min_horizontal("fee", "age"), is_rare=pl.int_range(pl.len()) % 50 == 0
+    )
+    columns = {"site": CLINIC["site"], "age": CLINIC["age"], "kind": {"values": ["dental", "eye"]}}
+    columns |= {"fee": {"type": "float", "bounds": [0, 50]}, "is_rare": CLINIC["member"]}
+    table = made(rows, columns, 2, delta, unit="person", constraints=constraints).table
+    most = table.group_by("person").agg(pl.all().n_unique()).drop("person").max().row(0, named=True)
+    assert [name for name, values in most.items() if values == 1] == ["site", "age"]
+    assert distance(rows, table, ["site", "kind"]) < 0.05
+    assert not constraints or (table["fee"] <= table["age"]).all()
+
+
+def test_no_value_is_favoured_when_a_parent_has_several_rows():
+    parents, visits = families(3000)
+    twice = pl.concat(parents.with_columns(site=pl.lit(site), age=30) for site in ("north", "south"))
+    table = linked(twice, visits).synthesize(5, 1e-6, mechanism="mst", seed=1).table
+    assert (table["site"] == "north").mean() == pytest.approx(0.5, abs=0.06)

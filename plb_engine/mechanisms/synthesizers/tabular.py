@@ -1,5 +1,6 @@
 """Model a table: bound its people, initialise its columns, and give the rest of the budget to a synthesiser."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,9 +18,10 @@ from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.row_weights import WeightBound, bound_weights
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.synthesizers.columns import Histograms, choose_bounds, choose_keys, declared_cells
 from plb_engine.mechanisms.synthesizers.marginals import Goal, Marginals, Synthesizer
+from plb_engine.mechanisms.synthesizers.steady_columns import find_steady
 from plb_engine.synthesis.binning import Column, binned
 from plb_engine.synthesis.cells import Cells, Ranges, has_ranges
 from plb_engine.synthesis.denoising import plausible_histogram, stands_clear
@@ -30,6 +32,7 @@ from plb_engine.synthesis.weighting import lighter_weight
 from plb_sql.facts import Kind
 
 _TOTAL_SHARE = Fraction(1, 200)
+_STEADY_SHARE = {Family.GAUSSIAN: Fraction(1, 50), Family.LAPLACE: Fraction(1, 20)}
 _KEYS_WEIGHT, _BOUNDS_WEIGHT = Fraction(3, 5), Fraction(3, 10)
 """What finding every column's keys, or bounds, would get, if all the rest got 1."""
 _TYPICAL_CELLS = 100
@@ -47,6 +50,8 @@ class Split:
     given: Spend
     """For all of the parent's columns together."""
     marginals: Spend
+    steady: Spend
+    """For finding the columns that do not vary within a person."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,18 +126,25 @@ class Tabular:
             rows = min(rows, _ROWS_OF_NOISE)
             warnings += [f"{stage.table.name} has too few rows for this budget: its synthetic rows are only noise."]
         counted = dict(zip(stage.counted, own[len(columns) :], strict=True))
-        fitted = estimator.model, estimator.measurements
+        fitted = estimator.model, estimator.measurements, self._steady(data, curator, columns, split.steady)
         return TableModel(constraints, columns, counted, *fitted, rows, bool(parent), stage.is_written), warnings
 
     def _split(self, spend: Spend, units: float) -> Split:
         """The fewer the units, the more the columns get: no relation survives if they are wrong."""
-        left = spend.share(1 - _TOTAL_SHARE - sum(self.domain_shares.values()))
+        steady = _STEADY_SHARE[spend.family] * self.stage.has_several_rows
+        left = spend.share(1 - _TOTAL_SHARE - steady - sum(self.domain_shares.values()))
         fields, given = len(self.stage.fields), len(self.stage.given)
         signal = max(units / left.share(Fraction(1, fields)).multiplier, 1)
         wanted = Fraction(min(8 / math.sqrt(signal), 2 / 3)).limit_denominator(100)
         share = max(self.synthesizer.column_share(self.goal), wanted) if fields > max(given, 1) else Fraction(1)
         each = share / (fields - Fraction(given, 2))
-        return Split(left.share(each), left.share(each * given / 2), left.share(1 - share))
+        return Split(left.share(each), left.share(each * given / 2), left.share(1 - share), spend.share(steady))
+
+    def _steady(self, data: Data, curator: Curator, columns: Mapping[str, Column], spend: Spend) -> list[str]:
+        if not spend.amount:
+            return []
+        fields = {field_name(self.stage.table.name, name): column for name, column in columns.items()}
+        return list(itertools.compress(columns, find_steady(data, curator, self.stage.rows, fields, spend)))
 
     def _domains(self, data: Data, curator: Curator, spend: Spend) -> tuple[dict[str, Cells], list[str]]:
         table, rows, warnings = self.stage.table.name, self.stage.rows, []
