@@ -15,6 +15,7 @@ _EDGES = LENGTH_EDGES / ONE
 _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.
 _KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
 _EXCESS = _TYPICAL[:, None] - _KEPT
+_FARTHEST_DOUBT = 25
 _ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
 
 
@@ -54,8 +55,9 @@ class Lengths:
         return lowest + int(np.argmin(error[lowest:]))
 
     def loss(self, edge: int) -> Loss:
-        ratio = self.counts @ _EXCESS[:, edge] / np.maximum(self.counts @ _KEPT[:, edge], _EDGES[edge])
-        return Loss(*map(float, np.quantile(ratio, [0.5, 0.9])))
+        kept = np.maximum(self.counts @ _KEPT[:, edge], _EDGES[edge])
+        estimate = float(np.median(self.counts @ _EXCESS[:, edge] / kept))
+        return Loss(estimate, max(estimate, float(np.quantile(self.counts @ _near_excess(edge) / kept, 0.9))))
 
     def kept(self, edge: int) -> float:
         """The sum of the bounded lengths, in rows."""
@@ -63,7 +65,7 @@ class Lengths:
 
     def scatter(self, edge: int) -> float:
         """The root of the sum of the squared lengths that clipping removes, in rows."""
-        return math.sqrt(np.quantile(self.counts @ _EXCESS[:, edge] ** 2, 0.75))
+        return math.sqrt(np.quantile(self.counts @ _near_excess(edge) ** 2, 0.75))
 
     def excess_of_top(self, edge: int, people: float) -> float:
         """How far past this edge one must go, in rows, to leave only so many people above."""
@@ -73,6 +75,11 @@ class Lengths:
     def _edge_above(self, share: float) -> np.ndarray:
         running = np.cumsum(self.counts, axis=1)
         return np.where(running[:, -1] > 0, np.argmax(running >= share * running[:, -1:], axis=1), _ONE_ROW)
+
+
+def _near_excess(edge: int) -> Floats:
+    """Far out, a doubtful bin is nearly always noise, and allowing for it would make every interval useless."""
+    return np.where(_FARTHEST_DOUBT * _EDGES[edge] >= _EDGES, _EXCESS[:, edge], 0)
 
 
 def learn_lengths(curator: Curator, histogram: Ints, spend: Spend, *, whole_rows: bool) -> Lengths:

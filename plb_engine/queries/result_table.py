@@ -32,7 +32,7 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, In
             [column.name for column in by], descending=descending, nulls_last=nulls_last, maintain_order=True
         )
     if query.distinct:
-        printed = pl.DataFrame([_column(frame, output.expr).alias(output.name) for output in query.outputs])
+        printed = pl.DataFrame([_column(frame, each.expr).alias(str(i)) for i, each in enumerate(query.outputs)])
         frame = frame.filter(printed.select(pl.struct(pl.all()).is_first_distinct()).to_series())
     frame = frame.slice(
         min(query.offset, frame.height), None if query.limit is None else min(query.limit, frame.height)
@@ -90,7 +90,7 @@ def _columns(output: Output, frame: pl.DataFrame, estimates: Sequence[Estimate])
     else:
         estimate = _through_formula(output, frame, {i: estimates[i] for i in output.aggregates})
     ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
-    return [_typed(_floats(output.name + suffix, values), output.kind) for suffix, values in ends.items()]
+    return [_typed(_floats("", values), output.kind).alias(output.name + suffix) for suffix, values in ends.items()]
 
 
 def _through_formula(output: Output, frame: pl.DataFrame, used: dict[int, Estimate]) -> Estimate:
@@ -128,5 +128,5 @@ def _typed(values: pl.Series, kind: Kind) -> pl.Series:
         case Kind.BOOL:
             return values > 0.5
         case Kind.DATE | Kind.TIMESTAMP:
-            return pl.select(from_number(pl.lit(values), kind).alias(values.name)).to_series()
+            return pl.select(from_number(pl.lit(values), kind)).to_series()
     return values
