@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from plb_engine.errors import RunFailure as RunFailure
     from plb_engine.evaluation.comparing import compare as compare
     from plb_engine.evaluation.running import run_evaluation as run_evaluation
+    from plb_engine.guidance.drafting import draft_dataset as draft_dataset
     from plb_engine.jobs.job import Job as Job
     from plb_engine.jobs.job import JobResult as JobResult
     from plb_engine.jobs.statement import LedgerTarget as LedgerTarget
@@ -91,6 +92,7 @@ _MODULES = {
     "budget": "ledger.budgets",
     "calibrate": "mechanisms.standalone.base",
     "compare": "evaluation.comparing",
+    "draft_dataset": "guidance.drafting",
     "from_yaml": "mechanisms.standalone.config_files",
     "mechanism": "mechanisms.standalone.by_type",
     "release_bounded_mean": "mechanisms.standalone.bounded_mean",

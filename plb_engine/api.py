@@ -16,6 +16,8 @@ from plb_engine.queries.batch import QueryBatch
 from plb_engine.result import Result, check_exportable
 
 if TYPE_CHECKING:
+    from plb_engine.guidance.check_report import CheckReport
+    from plb_engine.guidance.rehearsal import Rehearsal
     from plb_engine.synthesis.result import Synthetic
 
 
@@ -77,6 +79,20 @@ class Dataset:
         node = Node.of({key: value for key, value in settings.items() if value is not None}, "synthesis settings")
         part = SynthesisPart.from_settings(self.spec, node, one_period=False)
         return synthesize(plan_job(self.spec, [part], epsilon, delta), part, out, model, RunOptions(**options))
+
+    def rehearse(
+        self, sql: str, epsilon: Number = 1, delta: Number | None = None, *, rows: int | None = None
+    ) -> "Rehearsal":
+        """Run a query on made-up rows, for free."""
+        from plb_engine.guidance.rehearsal import rehearse
+
+        return rehearse(self.spec, sql, epsilon, delta, rows=rows)
+
+    def check(self) -> "CheckReport":
+        """Exact counts of what would be unreadable, clamped or out of domain. They are not private: keep them local."""
+        from plb_engine.guidance.checking import check
+
+        return check(self.spec)
 
     def balance(self, period: str | None = None) -> Balance:
         return ledger_of(self.spec).balance(scope_of(self.spec), period)

@@ -1,17 +1,15 @@
 """The commands."""
 
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Annotated
 
 import typer
 
 import plb_engine
-from plb_cli import commands
+from plb_cli.commands import audit, check, compare, init, ledger, plan, query, release_check, run, synth, verify
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in iter_modules(commands.__path__):
-    import_module(f"{commands.__name__}.{module.name}").register(app)
+for command in (init, check, plan, query, run, synth, compare, release_check, verify, audit, ledger):
+    command.register(app)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -26,4 +24,11 @@ def _plb(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Differentially private answers from plain SQL, charged to a durable budget."""
+    """Differentially private answers from plain SQL, charged to a durable budget.
+
+    \b
+    To start:
+      plb init visits.csv --unit patient --out visits.yaml
+      plb check visits.yaml
+      plb query visits.yaml "SELECT COUNT(*) FROM visits" --epsilon 0.5
+    """

@@ -8,6 +8,8 @@ import sys
 
 from plb_engine.errors import PlbError
 
+_CLOSED_PIPE = 141
+
 
 def main() -> None:
     # The matrices here are small, so BLAS threads only cost time; and imports make many objects but no garbage.
@@ -16,13 +18,17 @@ def main() -> None:
     atexit.register(gc.freeze)  # Spares the interpreter a last collection of everything.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     from plb_cli.app import app
 
     # SQL that opens with a comment is not an option.
     arguments = [f" {each}" if each.startswith("--") and "\n" in each else each for each in sys.argv[1:]]
     try:
         app(arguments, prog_name="plb")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):
+            sys.exit(_CLOSED_PIPE)  # Typer's 1 would mean that the gate blocked an export.
+        raise
     except PlbError as error:
         from plb_cli.terminal import say
 

@@ -28,24 +28,9 @@ _AFTER_ITEM = {
     TokenType.OFFSET,
     TokenType.UNION,
 }
+_GROUPINGS = {TokenType.ROLLUP, TokenType.CUBE, TokenType.GROUPING_SETS}
 _SPARE_NODES = 10_000  # sqlglot backtracks, and on some nestings would take exponential time
 _SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
-
-
-class _Parser(DuckDB.parser_class):  # type: ignore[misc, valid-type]
-    """DuckDB takes conditions, such as `age > 30`, as the keys of ROLLUP, CUBE and GROUPING SETS; sqlglot does not."""
-
-    def _parse_cube_or_rollup(self, with_prefix: bool = False) -> exp.Expr | None:
-        if not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
-            return None
-        kind = exp.Cube if self._prev.token_type is TokenType.CUBE else exp.Rollup
-        keys = [] if with_prefix else self._parse_wrapped_csv(self._parse_disjunction)
-        grouping: exp.Expr = self.expression(kind(expressions=keys))
-        return grouping
-
-    def _parse_grouping_set(self) -> exp.Expr | None:
-        keys: exp.Expr | None = self._parse_grouping_sets() or self._parse_cube_or_rollup() or self._parse_disjunction()
-        return keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +82,7 @@ def parse(sql: str, origin: str) -> Parsed:
     _check_shape(tokens, whole)
     try:
         with quiet_sqlglot():
-            tree = _Parser(dialect=DuckDB(), max_nodes=_SPARE_NODES + 4 * len(tokens)).parse(tokens, sql)[0]
+            tree = DuckDB().parser(max_nodes=_SPARE_NODES + 4 * len(tokens)).parse(_bracket_keys(tokens), sql)[0]
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError) or str(error).startswith("Maximum number of AST nodes"):
             raise too_deep(whole) from None
@@ -150,6 +135,38 @@ def _tokenize(whole: Span) -> list[Token]:
     if not tokens:
         raise SqlError("There is no SQL here.", fix="Write a query or an expression.", place=whole.underlined())
     return tokens
+
+
+def _bracket_keys(tokens: list[Token]) -> list[Token]:
+    """DuckDB takes conditions, such as `age > 30`, as keys of ROLLUP and its kin; sqlglot only does in brackets."""
+    opens, closes = set(), set()
+    for start, token in enumerate(tokens[:-1]):
+        if token.token_type in _GROUPINGS and tokens[start + 1].token_type is TokenType.L_PAREN:
+            for *key, end in _listed(tokens, start + 2):
+                # A key that is one bracket, or a nested grouping, is read rightly as it stands.
+                if len(key) > 1 and tokens[key[0]].token_type not in _GROUPINGS:
+                    opens.add(key[0])
+                    closes.add(end)
+    marked = []
+    for position, token in enumerate(tokens):
+        brackets = [(TokenType.R_PAREN, ")")] * (position in closes) + [(TokenType.L_PAREN, "(")] * (position in opens)
+        marked += [*(Token(*each, token.line, token.col, token.start, token.end) for each in brackets), token]
+    return marked
+
+
+def _listed(tokens: list[Token], start: int) -> Iterator[list[int]]:
+    """For each item of the list that starts here, the positions of its outermost tokens and then of what ends it."""
+    depth, item = 0, []
+    for position in range(start, len(tokens)):
+        kind = tokens[position].token_type
+        if depth == 0:
+            item.append(position)
+            if kind is TokenType.COMMA or kind in _CLOSING:
+                yield item
+                item = []
+        depth += (kind in _OPENING) - (kind in _CLOSING)
+        if depth < 0:
+            return
 
 
 def _check_shape(tokens: list[Token], whole: Span) -> None:

@@ -97,7 +97,7 @@ def reset(target: Target, reference: Reference, scope: ScopeName = None) -> None
 
 
 def recover(target: Target, reference: Reference) -> None:
-    """Go on after a ledger was lost, rolled back or damaged, and record that.
+    """Go on after loss or damage, and record that.
 
     \b
     Example:

@@ -22,7 +22,7 @@ def run(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: reports/ beside the job.")] = None,
     **options: Any,
 ) -> None:
-    """Run a job or an evaluation, and put its results to the release gate.
+    """Run a job or an evaluation, then the release gate.
 
     \b
     Example:

@@ -14,7 +14,9 @@ def verify(
     receipt: Annotated[Path, typer.Argument(metavar="RECEIPT", help="A receipt or an export.", show_default=False)],
     signing_secret: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: $PLB_SIGNING_SECRET.")] = None,
 ) -> None:
-    """Check a receipt's digest and, given the secret, its signature. Exits 1 if either is wrong.
+    """Check a receipt's digest and signature.
+
+    The signature needs its secret. Exits 1 if either is wrong.
 
     \b
     Example:
