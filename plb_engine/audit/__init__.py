@@ -1,0 +1,1 @@
+"""An empirical audit: how well an observer can tell made-up neighbouring tables apart."""

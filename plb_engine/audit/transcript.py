@@ -1,0 +1,122 @@
+"""Run a plan on one table, then on its neighbours with the same noisy outputs, and compare the steps."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import polars as pl
+
+from plb_engine.audit.contrasts import Contrast
+from plb_engine.audit.steps import AddNoise, Choose, Keep, Step
+from plb_engine.errors import PlbError
+from plb_engine.execution.grid import Floats, Ints
+from plb_engine.execution.runner import Data
+from plb_engine.jobs.families import part_spends
+from plb_engine.jobs.plan import JobPlan
+from plb_engine.mechanisms.curator import Choices, Curator, Draws
+from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.spread_probe import is_spread
+from plb_engine.parts import Answer
+
+T = TypeVar("T")
+
+
+class Diverged(Exception):
+    """The table made a difference that no noise covers."""
+
+
+class _Enough(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Transcript:
+    last_threshold: int | None = None
+    """If set, the run ends after so many thresholds."""
+    steps: list[Step] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)
+    answers: dict[str, Answer] = field(default_factory=dict)
+
+    @property
+    def thresholds(self) -> int:
+        return sum(isinstance(step, Keep) for step in self.steps)
+
+
+def record(plan: JobPlan, whole: Spend, data: Data, draws: Draws, last_threshold: int | None = None) -> Transcript:
+    """`whole` is the budget after any probe, so the caller picks the branch that the probe would."""
+    return _Run(draws, Transcript(last_threshold), None).take(plan, whole, data)
+
+
+def replay(plan: JobPlan, whole: Spend, data: Data, draws: Draws, recorded: Transcript) -> list[list[Contrast]]:
+    """For each step, what this table's one more unit moves. Raises Diverged."""
+    try:
+        again = _Run(draws, Transcript(recorded.last_threshold), recorded).take(plan, whole, data)
+    except PlbError as error:
+        raise Diverged(f"the run failed on one table only ({error.reason})") from None
+    if len(again.steps) != len(recorded.steps):
+        raise Diverged("the number of private steps changed")
+    for name in recorded.answers.keys() | again.answers.keys():
+        if _shown(recorded.answers.get(name)) != _shown(again.answers.get(name)):
+            raise Diverged(f"`{name}` changed though every noisy value was the same")
+    pairs: list[tuple[Any, Any]] = list(zip(recorded.steps, again.steps, strict=True))
+    return [[contrast for contrast in ours.against(theirs) if contrast.cells] for ours, theirs in pairs]
+
+
+def _shown(answer: Answer | None) -> object:
+    if answer is None:
+        return None
+    units = None if answer.units is None else answer.units.to_list()
+    return answer.table.write_json(), repr((answer.notes, answer.warnings, answer.details, units))
+
+
+class _Run:
+    def __init__(self, draws: Draws, blank: Transcript, recorded: Transcript | None) -> None:
+        self.draws, self._recorded, self._transcript = draws, recorded, blank
+
+    def take(self, plan: JobPlan, whole: Spend, data: Data) -> Transcript:
+        if probe := plan.probe:
+            is_spread(data, _Watched(self, probe.spend), probe.groupings, probe.break_even, probe.spend)
+        curator = _Watched(self, whole)
+        with suppress(_Enough):
+            for part, spend in part_spends(plan.parts, whole):
+                self._transcript.answers |= part.run(data, curator, spend)
+        return self._transcript
+
+    def step(self, step: Step, draw: Callable[[], T]) -> T:
+        """Copies are kept, as mechanisms may work on their arrays in place."""
+        own, recorded, position = self._transcript, self._recorded, len(self._transcript.steps)
+        own.steps.append(copy.deepcopy(step))
+        own.names.append(f"{position + 1} {_mechanism()}")
+        if recorded is not None and [step.public] != [each.public for each in recorded.steps[position : position + 1]]:
+            raise Diverged(f"step {own.names[-1]} changed its parameters")
+        output: T = draw() if recorded is None else recorded.outputs[position]
+        own.outputs.append(output)
+        if own.last_threshold and own.thresholds == own.last_threshold:
+            raise _Enough
+        return copy.deepcopy(output)
+
+
+def _mechanism() -> str:
+    """The module that called the curator."""
+    modules = (each.frame.f_globals["__name__"] for each in inspect.stack(0))
+    return str(next(name for name in modules if name != __name__).rpartition(".")[2].replace("_", " "))
+
+
+class _Watched(Curator):
+    def __init__(self, run: _Run, charged: Spend) -> None:
+        self._run, self._real = run, Curator(run.draws, charged)
+
+    def add_noise(self, totals: Ints, sensitivity: int, spend: Spend) -> tuple[Floats, float]:
+        step = AddNoise(totals, sensitivity, spend)
+        return self._run.step(step, lambda: self._real.add_noise(totals, sensitivity, spend))
+
+    def keep(self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend) -> pl.DataFrame:
+        step = Keep(keys, totals, sensitivity, threshold, spend)
+        return self._run.step(step, lambda: self._real.keep(keys, totals, sensitivity, threshold, spend))
+
+    def choose(self, choices: Choices, spend: Spend) -> Ints:
+        return self._run.step(Choose(choices, spend), lambda: self._real.choose(choices, spend))
