@@ -13,6 +13,7 @@ from plb_sql.facts import PERIOD, UNIT
 from plb_sql.query import Rows
 
 T = TypeVar("T")
+_LARGEST_REUSED_BYTES = 31 << 20
 _NUMBER = "__unit_number"
 
 
@@ -73,6 +74,8 @@ class Partition:
     """Cleaned tables, and the work that the next stage is likely to want again."""
 
     def __init__(self, tables: Mapping[str, pl.DataFrame]) -> None:
+        # Once a block this large is freed, glibc reuses smaller ones, rather than take fresh pages for each array.
+        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self.tables = {name: arrange_by_person(frame.rechunk()) for name, frame in tables.items()}
         self._slots: dict[str, tuple[Hashable, Any]] = {}
 
