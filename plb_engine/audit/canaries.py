@@ -14,7 +14,9 @@ from plb_engine.jobs.plan import JobPlan
 from plb_sql.facts import Facts, Kind, Value
 
 ROWS = 20_000
-_CANARY_ROWS = 2_000
+_MANY_ROWS, _MOST_ROWS = 300, 4_000
+_JOINED_ROWS = 100_000
+"""A join multiplies a person's rows, so a canary in more tables has fewer in each."""
 _CANARY_ID = 0
 """Made-up people are numbered from 1."""
 _FAR = 10**15
@@ -61,12 +63,13 @@ def _unheard_of(cell: pl.Expr, facts: Facts) -> pl.Expr:
 class _Canary:
     name: str
     change: Change
-    rows: int = _CANARY_ROWS
+    has_one_row: bool = False
     is_spread: bool = False
     """Whether its rows start as copies of many made-up rows, and not of one."""
 
-    def rows_like(self, frame: pl.DataFrame, table: TableSpec, first: int) -> pl.DataFrame:
-        count = self.rows if table.unit else 1
+    def rows_like(self, frame: pl.DataFrame, table: TableSpec, first: int, many: int) -> pl.DataFrame:
+        past_limit = min(2 * (table.max_rows or 0), _MOST_ROWS)
+        count = 1 if self.has_one_row or table.unit is None else max(many, past_limit)
         starts = pl.int_range(first, first + count) if self.is_spread else pl.repeat(first, count)
         rows = frame.select(pl.all().gather(starts))
         cells = {name: self.change(column(name), each.facts) for name, each in table.columns.items()}
@@ -80,14 +83,14 @@ _EXTREMES = (
     _Canary("lowest values", _lowest),
     _Canary("far past the bounds", _far),
     _Canary("missing values", _missing),
-    _Canary("one key of its own", _unheard_of, rows=1),
+    _Canary("one key of its own", _unheard_of, has_one_row=True),
 )
 _PEOPLE = (
     *_EXTREMES,
     _Canary("many keys of its own", _unheard_of, is_spread=True),
     _Canary("one cell", _unchanged),
     _Canary("many cells", _unchanged, is_spread=True),
-    _Canary("one row", _unchanged, rows=1),
+    _Canary("one row", _unchanged, has_one_row=True),
 )
 # A filter on rows may stop any one of them.
 _SINGLE_ROWS = (*_EXTREMES, *(_Canary(f"ordinary row {number}", _unchanged) for number in range(1, 5)))
@@ -100,9 +103,9 @@ def neighbours(plan: JobPlan, hints: Hints) -> tuple[DatasetSpec, dict[str, Data
     frames = {name: _hinted(frame, spec.tables[name], hints) for name, frame in frames.items()}
     moment = _moment(spec, frames, plan.period)
     frames = {name: _at(moment, frame, spec.tables[name]) for name, frame in frames.items()}
-    larger = {}
+    many, larger = min(_MANY_ROWS, round(_JOINED_ROWS ** (1 / len(frames)))), {}
     for position, canary in enumerate(_PEOPLE if spec.main.unit else _SINGLE_ROWS):
-        own = {name: canary.rows_like(frame, spec.tables[name], position) for name, frame in frames.items()}
+        own = {name: canary.rows_like(frame, spec.tables[name], position, many) for name, frame in frames.items()}
         added = _one_unit(spec, {name: _at(moment, rows, spec.tables[name]) for name, rows in own.items()}, position)
         larger[canary.name] = _holding(spec, frames | {name: frames[name].vstack(added[name]) for name in added})
     return _holding(spec, frames), larger

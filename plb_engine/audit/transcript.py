@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -102,7 +103,7 @@ class _Run:
 
 def _mechanism() -> str:
     """The module that called the curator."""
-    modules = (each.frame.f_globals["__name__"] for each in inspect.stack(0))
+    modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(inspect.currentframe()))
     return str(next(name for name in modules if name != __name__).rpartition(".")[2].replace("_", " "))
 
 
