@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints
 from plb_engine.execution.vectors import Norm
 from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.faint_model import plausible_faint_counts
+from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.tail_model import plausible_counts
 
 _EDGES = LENGTH_EDGES / ONE
 _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.
 _KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
 _EXCESS = _TYPICAL[:, None] - _KEPT
+_SECOND_LOOK = Fraction(1, 4)
 _FARTHEST_DOUBT = 25
 _ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
 
@@ -82,14 +85,35 @@ def _near_excess(edge: int) -> Floats:
     return np.where(_FARTHEST_DOUBT * _EDGES[edge] >= _EDGES, _EXCESS[:, edge], 0)
 
 
-def learn_lengths(curator: Curator, histogram: Ints, spend: Spend, *, whole_rows: bool) -> Lengths:
-    """Claim: this costs `spend`. Why: a person is in one bin at most, so moves the histogram by ONE in either norm.
+def learn_lengths(
+    curator: Curator, histogram: Ints, spend: Spend, cells: int, *, whole_rows: bool
+) -> tuple[Lengths, Spend]:
+    """The lengths, and what is left of `spend`. `whole_rows` says that no length can be below one row.
 
-    `whole_rows` says that no length can be below one row.
+    Claim: this costs the rest. Why: a person is in one bin at most, so moves the histogram by ONE in either norm.
     """
-    first = _ONE_ROW if whole_rows else 0
-    noisy, deviation = curator.add_noise(histogram[first:] * ONE, ONE, spend)
-    start_chance = np.full(len(noisy), 0.15 if whole_rows else 0.04)
-    start_chance[0], start_chance[-1] = 0.6 if whole_rows else 0.04, 1
-    counts = plausible_counts(noisy / ONE, deviation / ONE, spend.family, start_chance)
-    return Lengths(np.pad(counts, ((0, 0), (first, 0))), spend.family.norm)
+    first, looks = _ONE_ROW if whole_rows else 0, []
+
+    def look(share: Fraction) -> None:
+        noisy, deviation = curator.add_noise(histogram[first:] * ONE, ONE, spend.share(share))
+        looks.append((noisy / ONE, deviation / ONE))
+
+    # With few cells the best bound lies far out, and is harder to see.
+    used = Fraction(3, 20) if cells <= 20 else Fraction(1, 10)
+    look(used)
+    if _is_clear(*looks[0], spend.family, _EDGES[first:]):
+        start_chance = np.full(len(_EDGES) - first, 0.15 if whole_rows else 0.04)
+        start_chance[0], start_chance[-1] = 0.6 if whole_rows else 0.04, 1
+        counts = plausible_counts(*looks[0], spend.family, start_chance)
+    else:
+        # A blind guess could lose most of the data, which is far worse than the noise that a second look adds.
+        look(_SECOND_LOOK)
+        used += _SECOND_LOOK
+        counts = plausible_faint_counts(looks, spend.family, _EDGES[first:])
+    return Lengths(np.pad(counts, ((0, 0), (first, 0))), spend.family.norm), spend.share(1 - used)
+
+
+def _is_clear(noisy: Floats, deviation: float, family: Family, edges: Floats) -> bool:
+    if deviation < 0.5 or noisy.max() > 15 * deviation:
+        return True
+    return bool(np.median(plausible_faint_counts([(noisy, deviation)], family, edges).max(axis=1)) > 7 * deviation)

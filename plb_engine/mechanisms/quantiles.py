@@ -87,8 +87,10 @@ def release_quantiles(
     exponential mechanism whose sensitivity `Ranks.choices` states; and the draws' shares add up to at most one.
     """
     each, points = Fraction(1, len(quantiles)), grid.points
-    # Lost rows move a quantile's rank by less than half their number.
-    bounded = bound_weights(data, curator, tally, spend, 8 / float(spend.share(each).choice_epsilon))
+    # Lost rows move a quantile's rank by less than half their number, and an extreme hardly at all.
+    only_extremes = all(quantile.share in (0, 1) for quantile in quantiles)
+    tolerance = (400 if only_extremes else 8) / float(spend.share(each).choice_epsilon)
+    bounded = bound_weights(data, curator, tally, spend, tolerance)
     coarse = CoarseRanks(data, tally, levels, points, bounded.length)
     aiming = _Aiming(coarse.totals, points, bounded.length * len(levels), bounded.loss)
 
@@ -119,7 +121,7 @@ def release_quantiles(
     values, lows, highs = results.transpose(1, 0, 2)
     lows, highs = np.minimum(lows, values), np.maximum(highs, values)
     trimmed = aiming.margin(share.share(ESTIMATE_SHARE)) / ONE
-    return NoisyQuantiles(values, lows, highs, bounded.length / ONE, bounded.loss, trimmed)
+    return NoisyQuantiles(values, lows, highs, bounded.length / ONE, Loss() if only_extremes else bounded.loss, trimmed)
 
 
 def _place(quantile: Quantile, rows: Floats) -> Floats:

@@ -9,7 +9,6 @@ from plb_engine.execution.vectors import Norm
 from plb_engine.mechanisms.contribution_bound import Lengths, Loss, learn_lengths
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.totals import bound_share
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,8 @@ def bound_weights(data: Data, curator: Curator, tally: Tally, spend: Spend, tole
     """
     if tally.rows.max_rows is not None:
         return WeightBound(min(tally.rows.max_rows * ONE, int(LENGTH_EDGES[-1])), Loss(), spend)
-    choosing = bound_share(tally.cells.size)
     histogram = data.total(count_tallied_rows, tally)
-    lengths = Lengths(learn_lengths(curator, histogram, spend.share(choosing), whole_rows=True).counts, Norm.L1)
+    learnt, left = learn_lengths(curator, histogram, spend, tally.cells.size, whole_rows=True)
+    lengths = Lengths(learnt.counts, Norm.L1)
     edge = lengths.best_edge(tally.cells.size, tolerance)
-    return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), spend.share(1 - choosing))
+    return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), left)

@@ -32,7 +32,8 @@ def plausible_counts(noisy: Floats, deviation: float, family: Family, start_chan
     log_rates = np.arange(max(np.log(0.1), top - _MAX_LEVELS * _LOG_STEP), top, _LOG_STEP)
     rates = np.append(np.zeros(_EMPTY_STATES), np.tile(np.exp(log_rates), 1 + len(_PACES)))
     spread = rates + (rates * _LOG_STEP / 2) ** 2
-    likelihood = _likelihood(noisy[:, None] - rates, np.sqrt(spread + deviation**2), family)
+    evidence = log_likelihood(noisy[:, None] - rates, np.sqrt(spread + deviation**2), family)
+    likelihood = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -200))
     chance = _transitions(log_rates, np.exp(log_rates) > _VISIBLE * deviation)
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
     states = _sample_paths(likelihood, chance, start_chance, len(log_rates), rng)
@@ -42,11 +43,10 @@ def plausible_counts(noisy: Floats, deviation: float, family: Family, start_chan
     return np.where(is_seen, np.round(expected), rng.poisson(np.where(is_seen, 0, expected)))
 
 
-def _likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
+def log_likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
+    """Up to a constant."""
     z = np.abs(gap) / deviation
-    log_density = (-np.sqrt(2) * z if family is Family.LAPLACE else -z * z / 2) - np.log(deviation)
-    density: Floats = np.exp(np.maximum(log_density - log_density.max(axis=1, keepdims=True), -200))
-    return density
+    return (-np.sqrt(2) * z if family is Family.LAPLACE else -z * z / 2) - np.log(deviation)
 
 
 def _transitions(log_rates: Floats, is_visible: Flags) -> Floats:

@@ -31,11 +31,6 @@ class NoisyGroup:
     scatter: float = 0.0
 
 
-def bound_share(cells: int) -> Fraction:
-    """The share that goes to choosing a bound. With few cells the best one lies far out, and is hard to see."""
-    return Fraction(3, 20) if cells <= 20 else Fraction(1, 10)
-
-
 def fixed_sensitivity(measure_rows: int, levels: int, norm: Norm, *, once_per_cell: bool = False) -> int:
     """The longest vector of a unit with so many rows, over all levels."""
     if norm is Norm.L1:
@@ -76,13 +71,10 @@ def release_bounded(data: Data, curator: Curator, measure: Measure, spends: list
     Claim: group i costs spends[i]. Why: its histogram of lengths, its totals and its loss take shares that add up to
     one. Bounds and caps follow from noisy values, and `total_bounded` holds each person to them.
     """
-    norm, choosing = spends[0].family.norm, bound_share(measure.size)
+    norm = spends[0].family.norm
     histograms = data.total(count_lengths, measure, norm)
     plans = [
-        _GroupPlan(
-            learn_lengths(curator, histogram, spend.share(choosing), whole_rows=group.counts_rows),
-            spend.share(1 - choosing),
-        )
+        _GroupPlan(*learn_lengths(curator, histogram, spend, measure.size, whole_rows=group.counts_rows))
         for histogram, spend, group in zip(histograms, spends, measure.groups, strict=True)
     ]
     for plan, group in zip(plans, measure.groups, strict=True):
