@@ -12,6 +12,8 @@ from plb_engine.synthesis.grids import Number, just_below
 from plb_sql.facts import OOD, Facts, Kind
 
 _MICROSECONDS = 1_000_000
+_LARGEST = 1e301
+"""Scaling to whole steps must not overflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,8 @@ class Ranges:
     facts: Facts
     starts: Sequence[Number]
     high: Number
+    decimals: int | None = None
+    """For floats that are known to have no more decimal places than this."""
 
     @property
     def size(self) -> int:
@@ -69,13 +73,25 @@ class Ranges:
     def draw(self, cells: np.ndarray, rng: np.random.Generator) -> pl.Series:
         first, last = (np.array([*ends, self.high])[cells] for ends in (self.starts, self.lasts))
         if self.facts.kind is Kind.FLOAT:
-            numbers = np.minimum(rng.uniform(first, last), last)
+            numbers = self._floats(first, last, rng)
         else:
             numbers = first if self.starts == self.lasts else rng.integers(first, last, endpoint=True)
         values = pl.Series(numbers * _MICROSECONDS if self.facts.kind is Kind.TIMESTAMP else numbers)
         values = values.cast(self.facts.dtype).scatter(np.flatnonzero(cells == self.size - 1), None)
         is_rounded = self.facts.kind is Kind.TIMESTAMP and self.facts.bounds
         return values.clip(*self.facts.bounds or ()) if is_rounded else values
+
+    def _floats(self, first: Floats, last: Floats, rng: np.random.Generator) -> Floats:
+        """Evenly among the round numbers in each run, or the nearest one if it has none."""
+        if self.decimals is None:
+            return np.minimum(rng.uniform(first, last), last)
+        scale = 10.0**self.decimals
+        low, high = (np.rint(np.clip(end, -_LARGEST, _LARGEST) * scale) for end in (first, last))
+        low, high = low + (low / scale < first), high - (high / scale > last)
+        nearest = np.round(np.clip(first / 2 + last / 2, -_LARGEST, _LARGEST), self.decimals)
+        steps = np.minimum(low + np.floor(rng.random(len(low)) * (high - low + 1)), high)
+        numbers: Floats = np.where(low <= high, steps / scale, nearest).clip(self.starts[0], self.high) + 0.0
+        return numbers
 
 
 Cells = Labels | Ranges

@@ -12,7 +12,7 @@ from plb_engine.execution.grid import Floats
 
 Number = int | float
 
-_FEW_VALUES = 32
+_FEW_VALUES = _MOST_SHRINKS = 32
 _SPIKE = 0.05
 """A cell with this share of the rows may hold them at its first value."""
 
@@ -28,7 +28,7 @@ def first_grid(low: Number, high: Number, cells: int) -> list[Number]:
         return [low]
     steps = _round_steps(Fraction(high) - Fraction(low), cells // 2)
     cuts = _multiples(next(steps), low, high)
-    for step in itertools.islice(steps, cells // 4):
+    for step in itertools.islice(steps, min(cells // 4, _MOST_SHRINKS)):
         cuts += [type(low)(step), type(low)(-step)]
     for value in (low, type(low)(0), high):
         cuts += [value, just_above(value)]

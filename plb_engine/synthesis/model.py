@@ -15,6 +15,7 @@ from plb_engine.synthesis.estimation import GraphicalModel, Measurement
 from plb_sql.facts import Facts, Kind, Table
 
 Json = dict[str, Any]
+_RANGE_KEYS = ("starts", "high", "decimals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +89,12 @@ def _model(saved: Json) -> TableModel:
 
 def _column_json(column: Column) -> Json:
     cells = column.cells
-    where = {"keys": cells.keys} if isinstance(cells, Labels) else {"starts": cells.starts, "high": cells.high}
+    where = {name: getattr(cells, name) for name in (["keys"] if isinstance(cells, Labels) else _RANGE_KEYS)}
     return {**where, "bins": column.bins.tolist(), "counts": column.counts.tolist()}
 
 
 def _column(saved: Json, facts: Facts) -> Column:
-    cells = Labels(facts, saved["keys"]) if "keys" in saved else Ranges(facts, saved["starts"], saved["high"])
+    cells = Labels(facts, saved["keys"]) if "keys" in saved else Ranges(facts, *(saved[key] for key in _RANGE_KEYS))
     return Column(cells, np.array(saved["bins"]), np.array(saved["counts"]))
 
 

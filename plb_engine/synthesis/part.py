@@ -38,6 +38,7 @@ SYNTHESIZERS: Mapping[str, Synthesizer] = {"aim": AIM(), "mst": MST(), "direct":
 _BOUNDS_PAST = 16
 """A person's rows are counted up to so many times the bound that was chosen for them."""
 _MOST_COUNTED = 100_000
+_MOST_WEIGHT = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +56,8 @@ class SynthesisPart:
         keys = {} if node.is_null else node.mapping(("mechanism", "workload", "rows", "weight", "format"))
         mechanism = keys["mechanism"].choice(SYNTHESIZERS) if "mechanism" in keys else "aim"
         weight = keys["weight"].fraction() if "weight" in keys else Fraction(1)
-        if weight <= 0:
-            raise keys["weight"].must_be("above 0")
+        if not Fraction(1, _MOST_WEIGHT) <= weight <= _MOST_WEIGHT:
+            raise keys["weight"].must_be("from 1e-6 to 1e6")
         suffix = keys["format"].choice(("csv", "parquet")) if "format" in keys else "csv"
         rows = row_count(keys["rows"]) if "rows" in keys else None
         notes = ["Each synthetic id stands for one person in one period."] * bool(spec.main.per and not one_period)

@@ -1,5 +1,6 @@
 """Synthetic data in Python: a private model, and the rows drawn from it."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -93,15 +94,17 @@ class Synthetic:
         """Write the model, its noisy measurements and its guarantee as JSON."""
         check_exportable(is_private=self.privacy.guarantee == FORMAL_DP)
         check_writable(Path(path))
-        facts = {"format": FORMAT, "privacy": self.privacy.as_dict(), "notes": self.notes, "warnings": self.warnings}
-        write_text(Path(path), f'{json.dumps(facts)[:-1]}, "tables": {to_json(self.models)}}}\n')
+        saved = {"format": FORMAT, "privacy": self.privacy.as_dict(), "notes": self.notes, "warnings": self.warnings}
+        saved["tables"] = json.loads(to_json(self.models))
+        write_text(Path(path), json.dumps({**saved, "sha256": _digest(saved)}) + "\n")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """The file's digest rules out accidents, but not forgery."""
         text = read_text(path, _MAX_BYTES)
         try:
             saved = json.loads(text)
-            if saved["format"] == FORMAT:
+            if saved.pop("sha256") == _digest(saved) and saved["format"] == FORMAT:
                 models, privacy = from_json(json.dumps(saved["tables"])), PrivacyReport.from_dict(saved["privacy"])
                 loaded = cls(models, privacy, saved["notes"], saved["warnings"])
                 loaded.sample_tables(1)
@@ -116,6 +119,10 @@ class Synthetic:
     @property
     def _names(self) -> list[str]:
         return [model.table.name for model in self.models if model.is_written]
+
+
+def _digest(saved: Mapping[str, object]) -> str:
+    return hashlib.sha256(json.dumps(saved).encode()).hexdigest()
 
 
 def synthesize(

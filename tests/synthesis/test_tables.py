@@ -47,8 +47,9 @@ def test_a_number_and_its_copy_stay_correlated(mechanism, shape, bounds):
     values = getattr(np.random.default_rng(0), shape)(size=REAL.height)
     number = {"type": "float", **({"bounds": bounds} if bounds else {})}
     columns = {"x": number, "y": number, "site": CLINIC["site"], "age": CLINIC["age"], "member": CLINIC["member"]}
-    table = made(REAL.with_columns(x=values, y=values), columns, mechanism=mechanism).table
-    assert table.select(pl.corr("x", "y")).item() > 0.85
+    real = dataset(REAL.with_columns(x=values, y=values), columns)
+    tables = [real.synthesize(1, 1e-6, mechanism=mechanism, seed=seed).table for seed in range(3)]
+    assert np.median([table.select(pl.corr("x", "y")).item() for table in tables]) > 0.85
 
 
 def test_aim_finds_a_relation_that_no_pair_shows():
@@ -174,3 +175,17 @@ def test_no_value_is_favoured_when_a_parent_has_several_rows():
     twice = pl.concat(parents.with_columns(site=pl.lit(site), age=30) for site in ("north", "south"))
     table = linked(twice, visits).synthesize(5, 1e-6, mechanism="mst", seed=1).table
     assert (table["site"] == "north").mean() == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_floats_keep_their_decimal_places(delta):
+    rng = np.random.default_rng(0)
+    values = {"whole": rng.poisson(40, 20_000) * 1.0, "price": rng.lognormal(2, 1, 20_000).round(2)}
+    frame = pl.DataFrame({**values, "tiny": rng.random(20_000) / 1000})
+    table = made(frame, {name: {"type": "float"} for name in frame.columns}, 1, delta).table
+    assert (table["whole"] % 1 == 0).all()
+    assert table["whole"].mean() == pytest.approx(40, abs=0.3)
+    assert distance(frame, table, ["whole"]) < 0.1
+    assert table["price"].round(2).equals(table["price"])
+    assert not table["price"].round(1).equals(table["price"])
+    assert table["tiny"].n_unique() > 10_000

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from fractions import Fraction
 
@@ -27,8 +27,11 @@ from plb_sql.query import Rows
 _SURVEYS, _SURVEY_SHARE = 3, Fraction(1, 5)
 _CROWDED = 0.25
 """A cell with this share of the rows is surveyed again once it is split."""
-_CELLS = (8, 128)
-_ROWS_A_DEVIATION = 5
+_CELLS, _MOST_CELLS = (8, 128), 1024
+_ROWS_A_DEVIATION, _AMPLE_ROWS_A_DEVIATION = 5, 100
+_MOST_DECIMALS, _DECIMALS_SHARE = 4, Fraction(1, 20)
+_UNROUNDED = 0.01
+"""A column counts as rounded if no more than this share of its values have further decimals."""
 _EXTREMES: dict[Kind, Sequence[object]] = {
     Kind.INT: (-(2**63), 2**63 - 1),
     Kind.DATE: (date.min, date.max),
@@ -81,10 +84,11 @@ class Histograms:
     ) -> tuple[dict[str, Cells], dict[str, Measurement]]:
         """Each field's final cells and their noisy histogram. Ranges are surveyed first, and split where rows crowd.
 
-        Claim: each field costs `spend`. Why: its last histogram gets what its surveys left.
+        Claim: each field costs `spend`. Why: its last histogram gets what the other steps left.
         """
         deviation = spend.noise(self.bound).deviation / ROW
         wanted = int(np.clip(total / deviation / _ROWS_A_DEVIATION, *_CELLS))
+        wanted = int(np.clip(total / deviation / _AMPLE_ROWS_A_DEVIATION, wanted, _MOST_CELLS))
         cells, left = dict(domains), dict.fromkeys(domains, Fraction(1))
         for field, domain in domains.items():
             if isinstance(domain, Ranges):
@@ -107,8 +111,22 @@ class Histograms:
                 )
                 if finer.starts != finer.lasts and np.any(shares[np.not_equal(grid.starts, grid.lasts)] > _CROWDED):
                     pending[field] = finer
+        floats = {
+            name: each for name, each in cells.items() if isinstance(each, Ranges) and each.facts.kind is Kind.FLOAT
+        }
+        for field, decimals in self._decimals(list(floats), spend.share(_DECIMALS_SHARE)).items():
+            left[field] -= _DECIMALS_SHARE
+            cells[field] = replace(floats[field], decimals=decimals)
         last = self._measure(cells, {field: spend.share(share) for field, share in left.items()})
         return cells, {field: with_surveys(cells[field], last[field], surveyed[field]) for field in cells}
+
+    def _decimals(self, fields: Sequence[str], spend: Spend) -> dict[str, int | None]:
+        """The decimal places of each float, as in prices and whole numbers. Claim: each field costs `spend`."""
+        codes = [_decimal_places(pl.col(field)) for field in fields]
+        coded = CodedRows(self.rows, self.bound, codes, [_MOST_DECIMALS + 3] * len(fields))
+        cliques = [(position,) for position in range(len(fields))]
+        measured = Marginals(self.data, self.curator, coded).measure(cliques, [spend] * len(fields))
+        return {field: _enough_decimals(each) for field, each in zip(fields, measured, strict=True)}
 
     def _measure(self, cells: Mapping[str, Cells], spends: Mapping[str, Spend]) -> dict[str, Measurement]:
         codes = [each.locate(pl.col(field)) for field, each in cells.items()]
@@ -116,3 +134,21 @@ class Histograms:
         cliques = [(position,) for position in range(len(cells))]
         measured = Marginals(self.data, self.curator, coded).measure(cliques, [spends[field] for field in cells])
         return dict(zip(cells, measured, strict=True))
+
+
+def _decimal_places(value: pl.Expr) -> pl.Expr:
+    """Up to one past _MOST_DECIMALS. Zero and NULL tell nothing, and come after that."""
+    has_more = [
+        (value * 10**places - (value * 10**places).round()).abs() > value.abs() * 10**places * 1e-12
+        for places in range(_MOST_DECIMALS + 1)
+    ]
+    return pl.when(value != 0).then(pl.sum_horizontal(has_more)).otherwise(_MOST_DECIMALS + 2)
+
+
+def _enough_decimals(noisy: Measurement) -> int | None:
+    """None unless the counts stand well clear of noise: rounding too far would change the values."""
+    counts, deviation = noisy.counts[:-1], noisy.deviations[0]
+    if counts.max() < 20 * deviation:
+        return None
+    places = int(np.flatnonzero(counts >= max(3 * deviation, _UNROUNDED * counts.max()))[-1])
+    return places if places <= _MOST_DECIMALS else None
