@@ -63,6 +63,7 @@ def compare(
 
     from plb_cli.terminal import say
     from plb_engine.evaluation.comparing import compare as compare_models
+    from plb_engine.plain_text import harmless
 
     given |= {
         "prediction_columns": _listed(prediction_columns) or [prediction_column],
@@ -71,7 +72,7 @@ def compare(
         "slices": dict(map(_named, slices or [])),
     }
     outcome = compare_models(**given, **options)
-    print(outcome.summary)
+    print(harmless(outcome.summary))
     for warning in outcome.warnings:
         say(warning, label="Warning")
     say("\n  ".join(["Wrote:", *map(str, outcome.files)]))

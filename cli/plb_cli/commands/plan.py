@@ -14,7 +14,7 @@ def register(app: typer.Typer) -> None:
 
 
 def plan(
-    job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.", show_default=False)],
+    job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file or a private evaluation.", show_default=False)],
     rows: Annotated[int | None, typer.Option(metavar="N", help="About how many rows the table has.")] = None,
     people: Annotated[int | None, typer.Option(metavar="N", help="About how many people they are from.")] = None,
     target_error: Annotated[
@@ -34,8 +34,16 @@ def plan(
       plb plan job.yaml --rows 100000
       plb plan job.yaml --rows 100000 --people 20000 --target-error 5%
     """
+    from plb_engine.documents import read_document
     from plb_engine.jobs.job import Job
+    from plb_engine.jobs.job_file import is_evaluation
     from plb_engine.plain_text import harmless
 
-    summary = Job.from_yaml(job).plan(rows).assuming(people=people, target_error=target_error)
+    if is_evaluation(read_document(job)):
+        from plb_engine.evaluation.private.planning import evaluation_plan
+
+        summary = evaluation_plan(job, rows)
+    else:
+        summary = Job.from_yaml(job).plan(rows)
+    summary = summary.assuming(people=people, target_error=target_error)
     print(json.dumps(summary.as_dict(), indent=2) if as_json else harmless(repr(summary)))

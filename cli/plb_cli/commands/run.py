@@ -43,23 +43,29 @@ def run(
         files, decision = evaluation.files, evaluation.decision
     else:
         from plb_engine.jobs.job import Job
+        from plb_engine.jobs.receipt import min_cell_size
 
-        result = Job.from_yaml(job).run(out, **options)
-        _show(result)
+        loaded = Job.from_yaml(job)
+        result = loaded.run(out, **options)
+        _show(result, min_cell_size(loaded.file))
         files, decision = result.files, result.decision
     say("\n  ".join(["Wrote:", *map(str, files)]))
     say(str(decision))
     raise typer.Exit(decision.exit_code)
 
 
-def _show(result: "JobResult") -> None:
+def _show(result: "JobResult", min_cell_size: int | None) -> None:
+    """Small cells are blank here as in the files, because terminal output gets pasted and logged."""
     from plb_cli.terminal import say, say_cost
     from plb_engine.plain_text import format_table
+    from plb_engine.release.suppression import table_for_file
 
     release = result.release
     for name, answer in release.answers.items():
         if name in result.results:
-            print(f"{name}\n{format_table(answer.table, _ROWS_SHOWN)}\n", flush=True)
+            stored = result.receipt["shareable"]["results"][name]
+            table = answer.table if min_cell_size is None else table_for_file(answer.table, stored, min_cell_size)
+            print(f"{name}\n{format_table(table, _ROWS_SHOWN)}\n", flush=True)
         for label, remarks in (("Note", answer.notes), ("Warning", answer.warnings)):
             for remark in remarks:
                 say(f"{name}: {remark}", label=label)
