@@ -11,15 +11,17 @@ from plb_engine.execution.vectors import Norm
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.faint_model import plausible_faint_counts
 from plb_engine.mechanisms.spend import Family, Spend
-from plb_engine.mechanisms.tail_model import plausible_counts
+from plb_engine.mechanisms.tail_model import RESTART, plausible_counts
 
 _EDGES = LENGTH_EDGES / ONE
 _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.
 _KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
 _EXCESS = _TYPICAL[:, None] - _KEPT
 _SECOND_LOOK = Fraction(1, 4)
-_FARTHEST_DOUBT = 25
+_FARTHEST_DOUBT = 6
 _ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
+_RESTART_CHANCE = np.select([_EDGES < 1, _EDGES < 1.5], [0.02, 0.4], RESTART)
+"""Most values may be tiny and a few at their bound, as with insurance claims: a group at about one row."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Lengths:
 
 def _near_excess(edge: int) -> Floats:
     """Far out, a doubtful bin is nearly always noise, and allowing for it would make every interval useless."""
-    return np.where(_FARTHEST_DOUBT * _EDGES[edge] >= _EDGES, _EXCESS[:, edge], 0)
+    return np.where(max(_FARTHEST_DOUBT * _EDGES[edge], 2) >= _EDGES, _EXCESS[:, edge], 0)
 
 
 def learn_lengths(
@@ -104,7 +106,7 @@ def learn_lengths(
     if _is_clear(*looks[0], spend.family, _EDGES[first:]):
         start_chance = np.full(len(_EDGES) - first, 0.15 if whole_rows else 0.04)
         start_chance[0], start_chance[-1] = 0.6 if whole_rows else 0.04, 1
-        counts = plausible_counts(*looks[0], spend.family, start_chance)
+        counts = plausible_counts(*looks[0], spend.family, start_chance, _RESTART_CHANCE[first:])
     else:
         # A blind guess could lose most of the data, which is far worse than the noise that a second look adds.
         look(_SECOND_LOOK)

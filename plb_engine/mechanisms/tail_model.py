@@ -6,6 +6,8 @@ chain over the bins. They start somewhere and roam; then they either stop dead, 
 quicken; and they may start again. The visible bins thereby set the pace of the hidden ones.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from plb_engine.execution.grid import Flags, Floats
@@ -14,17 +16,21 @@ from plb_engine.mechanisms.spend import Family
 SAMPLES = 128
 _LOG_STEP = 0.3
 _MAX_LEVELS = 80
-_VISIBLE = 2.5  # deviations
+_VISIBLE = 2  # deviations
 _PACES = (-0.4, -0.75, -1.4)  # the change in the log count from bin to bin
 _ROAM, _WANDER = 0.4, 0.17  # the spread of that change, while roaming and while thinning out
-_QUICKEN, _STOP, _PAUSE, _RESUME, _RESTART = 0.12, 0.18, 0.02, 0.25, 1e-4
+_QUICKEN, _STOP, _PAUSE = 0.12, 0.18, 0.02
+_RESUME, RESTART = 0.25, 1e-4
 _NOT_STARTED, _PAUSED, _STOPPED, _EMPTY_STATES = 0, 1, 2, 3
 
 
-def plausible_counts(noisy: Floats, deviation: float, family: Family, start_chance: Floats) -> Floats:
+def plausible_counts(
+    noisy: Floats, deviation: float, family: Family, start_chance: Floats, restart_chance: Floats | float = RESTART
+) -> Floats:
     """Histograms drawn from the posterior, as [sample, bin].
 
     `start_chance` is the prior chance that the counts start at each bin, if they have not yet; a 1 rules out emptiness.
+    `restart_chance` is that of a separate group, behind a gap.
     """
     if deviation < 0.02:
         return noisy.clip(0).round()[None]
@@ -34,9 +40,22 @@ def plausible_counts(noisy: Floats, deviation: float, family: Family, start_chan
     spread = rates + (rates * _LOG_STEP / 2) ** 2
     evidence = log_likelihood(noisy[:, None] - rates, np.sqrt(spread + deviation**2), family)
     likelihood = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -200))
-    chance = _transitions(log_rates, np.exp(log_rates) > _VISIBLE * deviation)
+    is_visible = np.exp(log_rates) > _VISIBLE * deviation
+    chance, roaming = _transitions(log_rates, is_visible), slice(_EMPTY_STATES, _EMPTY_STATES + len(log_rates))
+
+    def into(position: int) -> Floats:
+        restart = np.broadcast_to(restart_chance, noisy.shape)[position]
+        starts = (
+            (_NOT_STARTED, start_chance[position], np.ones(len(log_rates))),
+            (_PAUSED, _RESUME, is_visible),
+            (_STOPPED, restart, is_visible),
+        )
+        for state, start, levels in starts:
+            chance[state, state], chance[state, roaming] = 1 - start, start * levels / levels.sum()
+        return chance
+
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
-    states = _sample_paths(likelihood, chance, start_chance, len(log_rates), rng)
+    states = _sample_paths(likelihood, into, rng)
     trust = spread[states] / (spread[states] + deviation**2)
     expected = np.maximum(rates[states] + trust * (noisy - rates[states]), 0)
     is_seen = (trust > 0.5) | (expected > 1e6)
@@ -69,22 +88,12 @@ def _transitions(log_rates: Floats, is_visible: Flags) -> Floats:
             chance[blocks[phase - 1], blocks[phase]] = _QUICKEN * thinning
     chance[_EMPTY_STATES:, _PAUSED] = _PAUSE
     chance[_EMPTY_STATES:, _STOPPED] = np.maximum(1 - chance[_EMPTY_STATES:].sum(axis=1), 1e-9)
-    for state, resume in ((_PAUSED, _RESUME), (_STOPPED, _RESTART)):
-        chance[state, state], chance[state, blocks[0]] = 1 - resume, resume * is_visible / is_visible.sum()
     return chance
 
 
-def _sample_paths(
-    likelihood: Floats, chance: Floats, start_chance: Floats, levels: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Forward filtering, then backward sampling."""
+def _sample_paths(likelihood: Floats, into: Callable[[int], Floats], rng: np.random.Generator) -> np.ndarray:
+    """Forward filtering, then backward sampling. `into` gives the transitions into a bin."""
     bins, size = likelihood.shape
-
-    def into(position: int) -> Floats:
-        chance[_NOT_STARTED, _NOT_STARTED] = 1 - start_chance[position]
-        chance[_NOT_STARTED, _EMPTY_STATES : _EMPTY_STATES + levels] = start_chance[position] / levels
-        return chance
-
     beliefs, belief = np.empty((bins, size)), np.eye(size)[_NOT_STARTED]
     for position in range(bins):
         belief = belief @ into(position) * likelihood[position]
