@@ -273,6 +273,8 @@ class _Builder:
         elif isinstance(event, events.SequenceStartEvent):
             value = [self._node(item, here.key, depth + 1) for item in self._until(events.SequenceEndEvent)]
         else:
+            if re.search("[\0\ud800-\udfff]", event.value):
+                raise here.error("This text has a NUL or half a character.", "Remove the escape.")
             written = None if event.style else event.value
             value = event.value if written is None else _resolve(written)
         return Node(value, here.origin, here.line, here.key, written)
