@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from plb_sql.facts import PERIOD, UNIT
+from plb_sql.limits import MAX_JOINED_ROWS
 
 Frames = Mapping[str, pl.LazyFrame]
 Step = Callable[[Frames], pl.LazyFrame]
@@ -91,12 +92,29 @@ class Join:
         left = self.left(frames).with_columns(**{name: pair[0] for name, pair in keys.items()})
         right = self.right(frames).with_columns(**{name: pair[1] for name, pair in keys.items()})
         on = [*self.shared, *keys]
+        if self.shared and not any(_has_one_row_each(side, self.shared) for side in (self.left, self.right)):
+            left = left.join(_explosive_units(left, right, on, self.shared), on=self.shared, how="anti")
         if self.test is None:
             return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
         rows = left.join(right, on=on).filter(self.test)
         if self.keep_unmatched:
             rows = pl.concat([rows, _unmatched(left, rows, {*on, *self.tested_columns})], how="diagonal")
         return rows.drop(*keys)
+
+
+def _has_one_row_each(step: Step, unit: tuple[str, ...]) -> bool:
+    if isinstance(step, Filter | Mark):
+        return _has_one_row_each(step.source, unit)
+    return isinstance(step, Group) and set(step.keys) <= set(unit)
+
+
+def _explosive_units(left: pl.LazyFrame, right: pl.LazyFrame, on: list[str], unit: tuple[str, ...]) -> pl.LazyFrame:
+    """The units whose rows would multiply past the limit. They are left out, so that no one person can end a run."""
+    sizes = [
+        side.group_by(on).agg(pl.len().cast(pl.Int64).alias(name)) for side, name in ((left, "__l"), (right, "__r"))
+    ]
+    added = pl.col("__l") * pl.col("__r") - pl.max_horizontal("__l", "__r")
+    return sizes[0].join(sizes[1], on=on).group_by(unit).agg(added.sum()).filter(pl.col("__l") > MAX_JOINED_ROWS)
 
 
 def _unmatched(left: pl.LazyFrame, matched: pl.LazyFrame, deciding: set[str]) -> pl.LazyFrame:
