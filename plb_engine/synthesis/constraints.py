@@ -20,7 +20,7 @@ from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_numbers, has_ranges
 from plb_engine.synthesis.grids import Number, first_grid, just_above, just_below
 from plb_engine.synthesis.junction_tree import model_cells
-from plb_sql.facts import OOD, Facts, Kind, Table, Value
+from plb_sql.facts import OOD, UNIT, Facts, Kind, Table, Value
 
 _PLACE = "constraints"
 _PROBES = 50_000
@@ -70,7 +70,7 @@ class Constraints:
     def check(self) -> None:
         """Refuse constraints that rows could not be made for."""
         for rule in self.rules:
-            if self.table.unit in rule.condition.columns or not rule.condition.columns:
+            if {self.table.unit, UNIT} & set(rule.condition.columns) or not rule.condition.columns:
                 fix = "Constrain other columns: synthetic people get fresh ids."
                 raise InputError(f"`{rule.sql}` must use a column, and not the unit.", place=_PLACE, fix=fix)
         fix = "Check it against the columns' values and bounds."

@@ -14,7 +14,7 @@ from plb_sql.facts import OOD, Kind
 FIRST_ID = 900_000_000_001
 """Far from the ids that real tables tend to use, so that the two are not joined by mistake."""
 _BATCH_ROWS = 1 << 17
-_ATTEMPTS, _TRIES_WITHIN_BINS = 48, 4
+_ATTEMPTS, _TRIES_WITHIN_BINS, _TRIES_FOR_PERIOD = 48, 4, 8
 
 Batch = dict[str, pl.DataFrame]
 
@@ -75,9 +75,9 @@ def _children(model: TableModel, parents: np.ndarray, counts: np.ndarray, rng: n
     """So many rows for each parent. Steady columns are drawn once a person, and the other columns given them."""
     given, owner = dict(enumerate(parents, len(model.columns))), np.arange(len(counts)).repeat(counts)
     patterns = None
-    if model.steady:
+    if shared := {*model.steady, *(model.period.columns if model.period else ())}:
         codes, frame = _valid_rows(model, len(counts), given, rng)
-        given |= {at: codes[at] for at, name in enumerate(model.columns) if name in model.steady}
+        given |= {at: codes[at] for at, name in enumerate(model.columns) if name in shared}
         patterns = frame[owner]
     return _valid_rows(model, len(owner), {at: each[owner] for at, each in given.items()}, rng, patterns)[1]
 
@@ -89,7 +89,7 @@ def _valid_rows(
     rng: np.random.Generator,
     patterns: pl.DataFrame | None = None,
 ) -> tuple[np.ndarray, pl.DataFrame]:
-    """Codes and values that break no constraint. `patterns` has a valid row for each, whose steady columns it keeps.
+    """Codes and values that break no constraint. `patterns` has a valid row for each, which is of the same person.
 
     A broken row gets new values within its bins, which keeps the fitted marginals; then new bins; and in the end
     values that are known to obey every rule: its pattern's, or ones that were found before the charge.
@@ -98,7 +98,7 @@ def _valid_rows(
 
     def drawn(at: np.ndarray | slice) -> pl.DataFrame:
         frame = _values(model, codes[:, at], rng)
-        return frame if patterns is None else frame.with_columns(patterns[list(model.steady)][at])
+        return frame if patterns is None else _like(patterns[at], frame, model, codes[:, at], rng)
 
     if not constraints.rules:
         return codes, drawn(slice(None))
@@ -107,7 +107,7 @@ def _valid_rows(
         frame = constraints.mended(drawn(pending))
         if attempt == _ATTEMPTS:
             valid = constraints.witnesses[rng.integers(constraints.witnesses.height, size=len(pending))]
-            frame = frame.with_columns(valid if patterns is None else patterns[constraints.columns][pending])
+            frame = frame.with_columns(valid if patterns is None else patterns[pending])
         broken = constraints.broken(frame)
         frames.append(frame.filter(~broken))
         places.append(pending[~broken])
@@ -118,6 +118,25 @@ def _valid_rows(
                 model.graph, len(pending), rng, {at: each[pending] for at, each in given.items()}
             )
     return codes, pl.concat(frames)[np.argsort(np.concatenate(places))]
+
+
+def _like(
+    patterns: pl.DataFrame, frame: pl.DataFrame, model: TableModel, codes: np.ndarray, rng: np.random.Generator
+) -> pl.DataFrame:
+    """With each pattern's steady columns and period. A row in another period is drawn again, or takes its date."""
+    frame = frame.with_columns(patterns[name] for name in model.steady)
+    if model.period is None:
+        return frame
+    dates = {name: at for at, name in enumerate(model.columns) if name in model.period.columns}
+    wanted = patterns.select(model.period.expr).to_series()
+    for tries_left in reversed(range(_TRIES_FOR_PERIOD)):
+        other = {
+            name: model.columns[name].draw(codes[at], rng) if tries_left else patterns[name]
+            for name, at in dates.items()
+        }
+        is_stray = frame.select(model.period.expr).to_series().ne_missing(wanted)
+        frame = frame.with_columns(other[name].zip_with(is_stray, frame[name]).alias(name) for name in dates)
+    return frame
 
 
 def _values(model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> pl.DataFrame:

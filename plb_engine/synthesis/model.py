@@ -4,15 +4,17 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from plb_engine.dataset.expressions import compile_setting
 from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Labels, Ranges
 from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.estimation import GraphicalModel, Measurement
-from plb_sql.facts import Facts, Kind, Table
+from plb_sql.facts import Facts, Kind, Table, Value
 
 Json = dict[str, Any]
 _RANGE_KEYS = ("starts", "high", "decimals")
@@ -43,6 +45,12 @@ class TableModel:
     def table(self) -> Table:
         return self.constraints.table
 
+    @cached_property
+    def period(self) -> Value | None:
+        """A row's period, if the unit has one and the modelled columns decide it."""
+        value = compile_setting(self.table.per, self.table, "per") if self.table.per else None
+        return value if value and set(value.columns) <= set(self.columns) else None
+
 
 def to_json(models: Sequence[TableModel]) -> str:
     return json.dumps(list(map(_model_json, models)), allow_nan=False, default=str)
@@ -57,6 +65,7 @@ def _model_json(model: TableModel) -> Json:
     return {
         "name": table.name,
         "unit": table.unit,
+        "per": table.per,
         "declared": {name: _facts_json(facts) for name, facts in table.columns.items()},
         "slices": dict(table.slices),
         "constraints": model.constraints.sqls,
@@ -74,8 +83,9 @@ def _model_json(model: TableModel) -> Json:
 
 def _model(saved: Json) -> TableModel:
     declared = {name: _facts(facts) for name, facts in saved["declared"].items()}
+    table = Table(saved["name"], declared, saved["slices"], saved["unit"], per=saved["per"])
     return TableModel(
-        Constraints(Table(saved["name"], declared, saved["slices"], saved["unit"]), saved["constraints"]),
+        Constraints(table, saved["constraints"]),
         {name: _column(column, declared[name]) for name, column in saved["columns"].items()},
         {name: _column(column, Facts(Kind.INT)) for name, column in saved["counts"].items()},
         GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]}),

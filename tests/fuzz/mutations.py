@@ -5,7 +5,7 @@ import json
 import os
 import random
 import re
-from contextlib import suppress
+from contextlib import contextmanager
 
 from plb_engine.errors import BudgetExhausted, InputError, VerificationFailed
 from plb_engine.release.decision import ExportBlocked
@@ -43,8 +43,14 @@ def rounds(usual):
         yield random.Random(f"{SEED}{number}")
 
 
+@contextmanager
 def result_or_refusal():
-    return suppress(InputError, BudgetExhausted, VerificationFailed, ExportBlocked)
+    """A refusal must come before the charge."""
+    try:
+        yield
+    except (InputError, BudgetExhausted, VerificationFailed, ExportBlocked) as error:
+        if error.spent:
+            raise
 
 
 def mutated(document, rng):

@@ -1,4 +1,4 @@
-"""Each mangled query gives an answer, or a refusal that spends nothing."""
+"""Each mangled query or constraint gives a result, or a refusal that spends nothing."""
 
 from pathlib import Path
 
@@ -28,25 +28,41 @@ COLUMNS = {
 }
 
 
-def test_mangled_queries():
-    rows = pl.DataFrame({"user_id": range(60)}).with_columns(
-        site=pl.lit("north"),
-        product=pl.lit("p"),
-        age=pl.col("user_id"),
-        amount=1.5,
-        day=pl.date(2026, 1, 2),
-        member=True,
-    )
+CONSTRAINTS = [
+    "age >= 21 OR NOT member",
+    "amount = age * 2",
+    "member = (amount > 100)",
+    "product = CASE WHEN big THEN 'p' ELSE site END",
+    "site = 'north' AND day < DATE '2026-02-01' + age",
+    "age = day - DATE '2025-12-01'",
+    "product LIKE 'p%' OR band IN ('young')",
+]
+ROWS = pl.DataFrame({"user_id": list(range(60)) * 2}).with_columns(
+    site=pl.lit("north"), product=pl.lit("p"), age=pl.col("user_id"), amount=1.5, day=pl.date(2026, 1, 2), member=True
+)
+
+
+def shop(**settings):
     budget = {"epsilon": 1e12, "delta": 0.1}
-    shop = plb.Dataset(rows, name="shop", unit="user_id", budget=budget, columns=COLUMNS, slices=SLICES)
-    answered = 0
+    return plb.Dataset(ROWS, name="shop", unit="user_id", budget=budget, columns=COLUMNS, slices=SLICES, **settings)
+
+
+def test_mangled_queries():
+    dataset, answered = shop(), 0
     for rng in rounds(300):
         sql = spliced(QUERIES, WORDS, rng)
         print(repr(sql))
         with result_or_refusal():
-            try:
-                answered += bool(repr(shop.query(sql, rng.choice([1, 1e6]), 1e-9)))
-            except plb.PlbError as error:
-                assert not error.spent
-                raise
+            answered += bool(repr(dataset.query(sql, rng.choice([1, 1e6]), 1e-9)))
     assert answered
+
+
+def test_mangled_constraints():
+    made = 0
+    for rng in rounds(60):
+        sql = spliced(CONSTRAINTS, WORDS, rng)
+        print(repr(sql))
+        with result_or_refusal():
+            dataset = shop(constraints=[sql, *rng.sample(CONSTRAINTS, rng.choice([0, 1]))])
+            made += dataset.synthesize(rng.choice([1, 1e3]), 1e-9, mechanism="independent", rows=50).table.height
+    assert made

@@ -53,3 +53,11 @@ def test_constraints_that_no_row_can_meet_are_refused_before_the_charge(constrai
     with pytest.raises(InputError, match="constraints"):
         real.synthesize(1, 1e-6)
     assert not real.history()
+
+
+def test_a_constraint_on_an_undeclared_unit_is_refused():
+    real = dataset(
+        clinic(5).with_row_index("person"), {"age": CLINIC["age"]}, unit="person", constraints=["person = '1'"]
+    )
+    with pytest.raises(InputError, match="not the unit"):
+        real.synthesize(1)

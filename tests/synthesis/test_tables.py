@@ -189,3 +189,14 @@ def test_floats_keep_their_decimal_places(delta):
     assert table["price"].round(2).equals(table["price"])
     assert not table["price"].round(1).equals(table["price"])
     assert table["tiny"].n_unique() > 10_000
+
+
+@pytest.mark.parametrize("period", ["month", "day"])
+def test_a_synthetic_person_stays_in_one_period(period):
+    rows = REAL.with_columns(person=pl.int_range(pl.len()) % 300, day=pl.col("day").dt.month_start())
+    unit = {"column": "person", "per": f"date_trunc('{period}', day)"}
+    spread = rows.with_columns(pl.col("day") + pl.duration(days=pl.col("age") % 28)) if period == "month" else rows
+    table = made(spread, {name: CLINIC[name] for name in ("day", "site")}, 5, unit=unit).table
+    people = table.group_by("person").agg(days=pl.n_unique("day"), months=pl.col("day").dt.month_start().n_unique())
+    assert people["months"].max() == 1
+    assert people["days"].mean() > 5 if period == "month" else people["days"].max() == 1
