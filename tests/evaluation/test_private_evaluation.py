@@ -162,3 +162,23 @@ def test_labels_must_be_public(tmp_path, columns, given, message):
     privacy = private(tmp_path, "classification", 1, columns=columns)
     with pytest.raises(InputError, match=message):
         evaluate(tmp_path, table("classification"), privacy=privacy, input=given)
+
+
+def test_a_constant_slice_is_refused(tmp_path):
+    with pytest.raises(InputError, match="same for every row"):
+        evaluate(
+            tmp_path,
+            table("classification"),
+            privacy=private(tmp_path, "classification", 1),
+            input={"slices": {"all": "1 + 1"}},
+        )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_metric_whose_interval_rules_nothing_out_is_withheld(tmp_path, seed):
+    rows = table("classification", 3000).with_columns(target=0, prediction=0.1)
+    privacy, wanted = private(tmp_path, "classification", 1), {"metrics": ["f1", "accuracy"]}
+    result = found(evaluate(tmp_path, rows, {"seed": seed}, privacy=privacy, evaluation=wanted))
+    f1 = result["uncertainty"]["metrics"]["f1"]
+    assert (f1["estimate"] is None) == (f1["upper"] - f1["lower"] == 1)
+    assert result["metrics"]["accuracy"] > 0.9

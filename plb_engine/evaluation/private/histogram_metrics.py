@@ -71,10 +71,14 @@ def _with_noise(
 
 
 def _estimate(value: Floats, radius: Floats, sources: Sequence[NoisyGroup]) -> Estimate:
-    """Rows that bounding took away may have had anything from no errors to twice as many as the rest."""
-    value, lost = value.clip(0, 1), max(noisy.loss.high / (1 + noisy.loss.high) for noisy in sources)
+    """Rows that bounding took away may have had anything from no errors to twice as many as the rest.
+
+    A value whose interval rules nothing out is withheld.
+    """
+    value, lost = value.clip(0, 1) + 0.0, max(noisy.loss.high / (1 + noisy.loss.high) for noisy in sources)
     radius = radius + lost * np.maximum(1 - value, _LEAST_LOST_GAP)
-    return Estimate(value, np.fmax(value - radius, 0), np.fmin(value + radius, 1))
+    low, high = np.fmax(value - radius, 0), np.fmin(value + radius, 1)
+    return Estimate(np.where(high - low < 1, value, np.nan), low, high)
 
 
 def attack_findings(noisy: NoisyGroup, thresholds: Floats, units: float) -> dict[str, Any]:

@@ -144,7 +144,9 @@ class PrivateEvaluation:
         """The slices together get as much budget as the whole table does."""
         views = [_View(EVALUATION, None, (pl.lit(0), 1), [""], Fraction(1, 2 if self._slices else 1))]
         for name, sql in self._slices.items():
-            key = self._compile(f"slice {name}", [sql, "COUNT(*)"]).keys[0]
+            key = next(iter(self._compile(f"slice {name}", [sql, "COUNT(*)"]).keys), None)
+            if key is None:
+                raise InputError(f"The slice `{name}` is the same for every row.", fix="Make it depend on a column.")
             if key.public is None or key.index is None or len(key.public) > MAX_PRIVATE_LABELS:
                 fix = "Declare its `values` or narrow `bounds`, or slice by a CASE expression."
                 raise InputError(f"The slice `{name}` needs public labels, at most {MAX_PRIVATE_LABELS}.", fix=fix)
@@ -229,6 +231,8 @@ class PrivateEvaluation:
 def _finished(metric: str, estimate: Estimate) -> Estimate:
     """RMSE is measured as its square, whose interval stays sound near zero. A value with no bound on it is withheld."""
     is_known = np.isfinite(estimate.low) & np.isfinite(estimate.high)
+    if metric == "log_loss":
+        is_known &= (estimate.low > 0) | (estimate.high < -math.log(LEAST_PROBABILITY))
     estimate = replace(estimate, value=np.where(is_known, estimate.value, np.nan))
     if metric == "rmse":
         return estimate.within(0, np.inf).through(np.sqrt)
