@@ -73,7 +73,7 @@ def read_table(path: str, settings: TableSettings) -> Table:
     rows = table.rows if table.rows["filled"].all() else table.rows.filter("filled")
     known = rows.select(column(f"text {name}").cast(pl.String).alias(name) for name in mentioned)
     labels = [
-        expression_labels(name, sql, known, stored, rows.height, decimal).alias(slice_column(name))
+        expression_labels(name, sql, known, stored, decimal).alias(slice_column(name))
         for name, sql in settings.slice_expressions.items()
     ]
     return Table(path, rows.drop(pl.selectors.boolean() | pl.selectors.starts_with("text ")).with_columns(labels))

@@ -9,6 +9,7 @@ from plb_engine.dataset.cells.text import spelt
 from plb_engine.dataset.cleaning import parsed
 from plb_engine.dataset.expressions import compile_setting
 from plb_engine.dataset.spec import ColumnSpec
+from plb_engine.errors import InputError
 from plb_sql.facts import Facts, Kind, Table
 
 _NO_VALUE = r"(?i)^(?:#?n/?a|<na>|nan|null)$"
@@ -19,14 +20,20 @@ def columns_mentioned(expressions: Iterable[str], stored: Iterable[str]) -> list
     return [name for name in stored if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE)]
 
 
+def constant_slice(name: str) -> InputError:
+    return InputError(f"The slice `{name}` is the same for every row.", fix="Make it depend on a column.")
+
+
 def expression_labels(
-    name: str, sql: str, cells: pl.DataFrame, stored: Iterable[str], height: int, decimal: str | None
+    name: str, sql: str, cells: pl.DataFrame, stored: Iterable[str], decimal: str | None
 ) -> pl.Series:
     """`cells` has the columns that are mentioned. The other stored ones serve only to suggest a misspelt name."""
     typed = [_typed(each, decimal) for each in cells]
     facts = dict.fromkeys(stored, Facts(Kind.TEXT)) | {values.name: Facts(kind) for values, kind in typed}
     value = compile_setting(sql, Table("predictions", facts), f"slice {name}")
-    rows = pl.DataFrame([values for values, _ in typed], height=height)
+    if not value.columns:
+        raise constant_slice(name)
+    rows = pl.DataFrame([values for values, _ in typed])
     return rows.with_columns(__label=spelt(value.expr, value.facts.dtype))["__label"].cast(pl.Categorical)
 
 

@@ -164,14 +164,11 @@ def test_labels_must_be_public(tmp_path, columns, given, message):
         evaluate(tmp_path, table("classification"), privacy=privacy, input=given)
 
 
-def test_a_constant_slice_is_refused(tmp_path):
+@pytest.mark.parametrize("is_private", [False, True])
+def test_a_constant_slice_is_refused(tmp_path, is_private):
+    privacy = private(tmp_path, "classification", 1) if is_private else {"mode": "none"}
     with pytest.raises(InputError, match="same for every row"):
-        evaluate(
-            tmp_path,
-            table("classification"),
-            privacy=private(tmp_path, "classification", 1),
-            input={"slices": {"all": "1 + 1"}},
-        )
+        evaluate(tmp_path, table("classification"), privacy=privacy, input={"slices": {"all": "1 + 1"}})
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -18,6 +18,7 @@ from plb_engine.evaluation.predictions import NO_LABEL
 from plb_engine.evaluation.private.histogram_metrics import Metric, attack_findings, auroc_estimate, confusion_estimate
 from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql, quoted
 from plb_engine.evaluation.private.source import declared_name
+from plb_engine.evaluation.slice_expressions import constant_slice
 from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Floats
@@ -146,7 +147,7 @@ class PrivateEvaluation:
         for name, sql in self._slices.items():
             key = next(iter(self._compile(f"slice {name}", [sql, "COUNT(*)"]).keys), None)
             if key is None:
-                raise InputError(f"The slice `{name}` is the same for every row.", fix="Make it depend on a column.")
+                raise constant_slice(name)
             if key.public is None or key.index is None or len(key.public) > MAX_PRIVATE_LABELS:
                 fix = "Declare its `values` or narrow `bounds`, or slice by a CASE expression."
                 raise InputError(f"The slice `{name}` needs public labels, at most {MAX_PRIVATE_LABELS}.", fix=fix)
