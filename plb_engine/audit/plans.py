@@ -24,7 +24,7 @@ def plan_of(path: str | Path) -> tuple[JobPlan, Hints]:
         return _of_evaluation(path)
     job = Job.from_yaml(path)
     slices = [sql for table in job.file.spec.tables.values() for sql in table.slices.values()]
-    return job._plan, _compared_values([*(query.sql for query in job.file.queries.values()), *slices])
+    return job.job_plan, _compared_values([*(query.sql for query in job.file.queries.values()), *slices])
 
 
 def _compared_values(texts: Iterable[str]) -> Hints:

@@ -115,7 +115,7 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
         public=public,
         max_rows=_max_rows(keys["contribution"], unit) if "contribution" in keys else None,
         slices={label: sql.text() for label, sql in slices.items()},
-        csv=_csv(keys["csv"]) if "csv" in keys else CsvOptions(),
+        csv=csv_options(keys["csv"]) if "csv" in keys else CsvOptions(),
         sheet=keys["sheet"].text() if "sheet" in keys else None,
         folder=folder,
         place=keys["source"].place,
@@ -169,7 +169,7 @@ def _period_form(table: TableSpec) -> str | None:
     return table.per and form_of(table.per)
 
 
-def _csv(node: Node) -> CsvOptions:
+def csv_options(node: Node) -> CsvOptions:
     keys = node.mapping(("separator", "decimal", "encoding", "header", "multiline"))
     return CsvOptions(
         separator=_separator(keys["separator"]) if "separator" in keys else None,

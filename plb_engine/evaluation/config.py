@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from plb_engine.dataset.loading import _csv
+from plb_engine.dataset.loading import csv_options
 from plb_engine.dataset.spec import CsvOptions
 from plb_engine.documents import Node, read_document
 from plb_engine.errors import InputError
@@ -186,7 +186,7 @@ def _table(node: Node, keys: Keys) -> TableSettings:
             metadata=_texts(keys, "metadata_columns"),
             slice_columns=_texts(keys, "slice_columns"),
             slice_expressions={name: sql.text() for name, sql in expressions.items()},
-            csv=_csv(keys["csv"]) if "csv" in keys else CsvOptions(),
+            csv=csv_options(keys["csv"]) if "csv" in keys else CsvOptions(),
         )
     except InputError as error:
         error.place = error.place or node.place

@@ -68,7 +68,7 @@ class Job:
         self.file = file
         self._synthesis = _synthesis(file)
         self._batch = _queries(file, counts_units=file.policy is not None)
-        self._plan = self._planned(self._batch, counts_units=file.policy is not None)
+        self.job_plan = self._planned(self._batch, counts_units=file.policy is not None)
 
     @classmethod
     def from_yaml(cls, path: str | Path) -> Self:
@@ -78,7 +78,7 @@ class Job:
         """Reads no private row and spends nothing. `rows` is a public guess at the table's size."""
         if rows is not None and rows < 1:
             raise InputError("--rows must be at least 1.", fix="Give the table's rough size.", code="bad-option")
-        plan, history, policy = self._plan, self._history(), self.file.policy
+        plan, history, policy = self.job_plan, self._history(), self.file.policy
         scope = scope_of(plan.spec)
         balance = history.ledger.balance(scope, plan.period_name)
         runs = history.ledger.runs_that_fit(scope, plan.cost, plan.period_name)
@@ -106,7 +106,7 @@ class Job:
         return JobResult(made, {name: Result.of(made, name) for name in self.file.queries}, receipt, decision, files)
 
     def _history(self) -> History:
-        return History(ledger_of(self.file.spec), self.file.spec.scope, self._plan.period_name)
+        return History(ledger_of(self.file.spec), self.file.spec.scope, self.job_plan.period_name)
 
     def _planned(self, batch: QueryBatch | None, *, counts_units: bool) -> JobPlan:
         file = self.file
@@ -118,11 +118,11 @@ class Job:
     def _plan_to_run(self, options: RunOptions) -> JobPlan:
         """Only a job with a policy pays for the gate's counts. Removing the policy still repeats its release."""
         if self.file.policy is not None or options.fresh:
-            return self._plan
+            return self.job_plan
         gated = self._planned(_queries(self.file, counts_units=True), counts_units=True)
         ledger, scope = ledger_of(gated.spec), scope_of(gated.spec)
-        is_latest = ledger.latest_request(scope, (self._plan.request, gated.request)) == gated.request
-        return gated if is_latest else self._plan
+        is_latest = ledger.latest_request(scope, (self.job_plan.request, gated.request)) == gated.request
+        return gated if is_latest else self.job_plan
 
     def _write_local(self, made: Release, outputs: JobOutputs) -> dict[str, Any]:
         """The tables and their receipt appear together, or not at all."""

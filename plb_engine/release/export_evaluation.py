@@ -7,7 +7,7 @@ from typing import Any
 from plb_engine.evaluation.findings import EVALUATED, EXACT_MECHANISM, PERTURBED_MECHANISM, UNCERTAINTY_SCHEMA, Json
 from plb_engine.evaluation.tasks import ALL_METRICS, Task
 from plb_engine.release.decision import InsufficientCounts, InvalidCandidate, SeededResult
-from plb_engine.release.export_job import _privacy as export_guarantee
+from plb_engine.release.export_job import export_guarantee
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import COMPARISON, Receipt
 

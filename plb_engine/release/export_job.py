@@ -32,7 +32,7 @@ def export_job(receipt: Receipt, policy: Policy) -> dict[str, Any]:
     return {
         "run": {"task": "job", "report_type": "private_job"},
         "benchmark": dict(policy.public_benchmark),
-        "privacy": _privacy(candidate, policy),
+        "privacy": export_guarantee(candidate, policy),
         "min_cell_size": policy.min_cell_size,
         "results": {
             names.public(name, f"query_{position}"): _table(result, names, policy)
@@ -104,7 +104,7 @@ def _quality(synthesis: Receipt, policy: Policy) -> Iterator[dict[str, Any]]:
         }
 
 
-def _privacy(candidate: Receipt, policy: Policy) -> dict[str, Any]:
+def export_guarantee(candidate: Receipt, policy: Policy) -> dict[str, Any]:
     stated, protects = candidate["privacy"]["report"], candidate["protects"]
     period = protects["period"] and date.fromisoformat(protects["period"]).isoformat()
     unit = "row" if protects["unit"] is None else str(protects["unit"]) if policy.include_input_schema else _AN_ID
