@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from plb_engine.accounting.mechanism import Mechanism as Mechanism
     from plb_engine.accounting.report import PrivacyReport as PrivacyReport
     from plb_engine.api import Dataset as Dataset
+    from plb_engine.audit.auditing import audit_job as audit_job
     from plb_engine.errors import BudgetExhausted as BudgetExhausted
     from plb_engine.errors import InputError as InputError
     from plb_engine.errors import PlbError as PlbError
     from plb_engine.errors import RunFailure as RunFailure
     from plb_engine.evaluation.comparing import compare as compare
+    from plb_engine.evaluation.private.planning import evaluation_plan as evaluation_plan
     from plb_engine.evaluation.running import run_evaluation as run_evaluation
     from plb_engine.guidance.drafting import draft_dataset as draft_dataset
     from plb_engine.jobs.job import Job as Job
@@ -89,10 +91,12 @@ _MODULES = {
     "Synthetic": "synthesis.result",
     "TopKConfig": "mechanisms.standalone.exponential",
     "UnsupportedEventError": "accounting.events",
+    "audit_job": "audit.auditing",
     "budget": "ledger.budgets",
     "calibrate": "mechanisms.standalone.base",
     "compare": "evaluation.comparing",
     "draft_dataset": "guidance.drafting",
+    "evaluation_plan": "evaluation.private.planning",
     "from_yaml": "mechanisms.standalone.config_files",
     "mechanism": "mechanisms.standalone.by_type",
     "release_bounded_mean": "mechanisms.standalone.bounded_mean",

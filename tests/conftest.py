@@ -1,7 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("plb", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "plb", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("plb")
 
 

@@ -32,7 +32,7 @@ _RUNS = (1_000, 20_000_000)
 _VISIBLE_AMOUNT, _VISIBLE_DELTA = 2, Fraction(1, 5)
 
 
-def audit(job: str | Path, runs: int | None = None, *, progress: Progress = no_progress) -> Audit:
+def audit_job(job: str | Path, runs: int | None = None, *, progress: Progress = no_progress) -> Audit:
     """Lower bounds on the privacy loss of a job file or a private evaluation. It reads no private row."""
     runs = USUAL_RUNS if runs is None else runs
     if not isinstance(runs, int) or not _RUNS[0] <= runs <= _RUNS[1]:

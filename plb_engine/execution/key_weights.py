@@ -31,6 +31,8 @@ def total_support(partition: Partition, keys: OpenKeys, found: pl.DataFrame | No
         lookup = ListedCells([pl.col(name) for name in distinct.columns], found)
         is_new = (lookup.locate(People(distinct, None)) == NO_CELL)[key]
         person, key = person[is_new], key[is_new]
+    else:
+        partition.shelve("keys")
     held = np.bincount(person)
     if held.max(initial=0) > len(weights):
         kept = _within_cap(person, distinct.hash_rows().to_numpy()[key], held, len(weights))
@@ -48,7 +50,7 @@ def _held_keys(partition: Partition, keys: OpenKeys) -> tuple[pl.DataFrame, Ints
     first_row = values.with_row_index().select(pl.first("index").over(values.columns)).to_series().to_numpy()
     is_first = first_row == np.arange(values.height)
     pairs = Pairs.of(people.person_of_rows(), (np.cumsum(is_first) - 1)[first_row], values.height)
-    return values.filter(is_first), pairs.person_of_pairs(), pairs.cell
+    return values.filter(is_first), pairs.person_of_pairs().astype(pairs.cell.dtype), pairs.cell
 
 
 def _within_cap(person: Ints, key_hash: np.ndarray, held: Ints, cap: int) -> np.ndarray:

@@ -14,7 +14,8 @@ from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data, Progress, reporting
 from plb_engine.execution.scanning import Reading, rows_in
 from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
-from plb_engine.execution.spilling import Spill, SpillFile, private_spill
+from plb_engine.execution.spilled_partition import Spilled
+from plb_engine.execution.spilling import Spill, private_spill
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -32,18 +33,6 @@ class _Held:
         if self._is_crowded():
             self._partition = Partition(frames_of(self._partition))
         return result
-
-
-class _Spilled:
-    """A partition on disk, already arranged by person."""
-
-    def __init__(self, partition: Partition, rows: int, file: SpillFile) -> None:
-        self.rows, self._file = rows, file
-        for batch in frames_of(partition).items():
-            file.append(batch)
-
-    def run(self, task: Callable[[Partition], T]) -> T:
-        return task(Partition(dict(self._file.batches())))
 
 
 class _Threads:
@@ -72,11 +61,11 @@ class _Threads:
 
 
 class LocalData:
-    def __init__(self, partitions: Sequence[_Held | _Spilled], threads: _Threads) -> None:
+    def __init__(self, partitions: Sequence[_Held | Spilled], threads: _Threads) -> None:
         self._partitions, self._threads = partitions, threads
 
     def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        def run(stored: _Held | _Spilled) -> T:
+        def run(stored: _Held | Spilled) -> T:
             return stored.run(lambda partition: task(partition, *args, **kwargs))
 
         return merge(self._threads.map("Measuring", run, self._partitions, (each.rows for each in self._partitions)))
@@ -97,18 +86,18 @@ def load_locally(wanted: Reading, memory: int, progress: Progress) -> Iterator[D
 
 def _partitions(
     wanted: Reading, threads: _Threads, sizes: Sizes, spill: Spill, is_crowded: Callable[[], bool]
-) -> list[_Held | _Spilled]:
+) -> list[_Held | Spilled]:
     scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
     first = Buckets.for_rows(sum(map(rows_in, shards)), 0, sizes.partition_rows, spill, sizes.room)
     list(threads.map("Reading", lambda s: first.add(scanner.batches(s, sizes.shard_rows)), shards, [0] * len(shards)))
 
-    def store(bucket: Bucket) -> _Held | _Spilled:
+    def store(bucket: Bucket) -> _Held | Spilled:
         partition = partition_of(bucket.drain(), scanner.empty)
         if first.overflowed:
-            return _Spilled(partition, bucket.rows, bucket.file or spill.new_file())
+            return Spilled(partition, bucket.rows, bucket.file or spill.new_file(), spill.new_file())
         return _Held(partition, bucket.rows, is_crowded)
 
-    def arrange(bucket: Bucket) -> list[_Held | _Spilled]:
+    def arrange(bucket: Bucket) -> list[_Held | Spilled]:
         overflow = spill if first.overflowed else None
         return list(map(store, refined(bucket, 1, sizes.partition_rows, overflow, sizes.room // 2 // sizes.threads)))
 

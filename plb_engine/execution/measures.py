@@ -65,7 +65,9 @@ class _Vectors:
     """The vectors of a partition's people: for each group, for each part, a value for each (person, cell) pair."""
 
     def __init__(self, cell: Ints, person_edges: Ints, groups: list[list[Ints]]) -> None:
-        self.cell, self.person_edges, self.groups = cell, person_edges, groups
+        self.cell, self.person_edges = cell, person_edges
+        # Most columns have no NULLs, so the part that counts them is all zeros, and is left empty.
+        self.groups = [[part if part.any() else np.zeros(0, np.int64) for part in group] for group in groups]
         self._lengths: dict[tuple[int, Norm], Ints] = {}
 
     def lengths(self, group: int, norm: Norm) -> Ints:
@@ -77,7 +79,9 @@ class _Vectors:
 def count_lengths(partition: Partition, measure: Measure, norm: Norm) -> Ints:
     """For each group, how many people have a length in each bin of LENGTH_EDGES."""
     vectors = _vectors(partition, measure)
-    return np.array([length_histogram(vectors.lengths(group, norm)) for group in range(len(measure.groups))])
+    counts = np.array([length_histogram(vectors.lengths(group, norm)) for group in range(len(measure.groups))])
+    partition.shelve("vectors")
+    return counts
 
 
 def total_units(partition: Partition, rows: Rows) -> Ints:
@@ -109,9 +113,7 @@ def total_bounded(partition: Partition, measure: Measure, bounds: Sequence[Bound
     factors = np.min([scale_factors(vectors.lengths(b.group, b.norm), b.length) for b in bounds], axis=0)
     pair_factors = np.repeat(factors, np.diff(vectors.person_edges))
     totals = [
-        add_up(vectors.cell, scale(part, pair_factors), measure.size)
-        if part.any()
-        else np.zeros(measure.size, np.int64)
+        add_up(vectors.cell, scale(part, pair_factors), measure.size) if part.size else np.zeros(measure.size, np.int64)
         for group in vectors.groups
         for part in group
     ]

@@ -76,8 +76,15 @@ class Partition:
     def __init__(self, tables: Mapping[str, pl.DataFrame]) -> None:
         # Once a block this large is freed, glibc reuses smaller ones, rather than take fresh pages for each array.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
-        self.tables = {name: arrange_by_person(frame.rechunk()) for name, frame in tables.items()}
+        self._tables = {name: arrange_by_person(frame.rechunk()) for name, frame in tables.items()}
         self._slots: dict[str, tuple[Hashable, Any]] = {}
+
+    @property
+    def tables(self) -> Mapping[str, People]:
+        return self._tables
+
+    def shelve(self, slot: str) -> None:
+        """Say that the next task will want this slot, and that it holds no row numbers. In memory it is kept anyway."""
 
     def remember(self, slot: str, token: Hashable, compute: Callable[[], T]) -> T:
         """Keep the latest result in each slot, so that memory does not grow with the number of queries."""

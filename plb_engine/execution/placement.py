@@ -51,7 +51,7 @@ class Placement:
 
     def _require_dask(self) -> None:
         if not (find_spec("distributed") and find_spec("cryptography")):
-            raise _refusal("Running on a cluster needs Dask.", "Run: pip install 'plb-engine[cluster]'")
+            raise _refusal("Running on a cluster needs Dask.", "In a clone, run: pip install '.[cluster]'")
         if self.client is not None:
             from distributed import Client
 

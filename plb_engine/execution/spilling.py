@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 from filelock import FileLock, Timeout
@@ -35,15 +36,21 @@ class SpillFile:
     def append(self, batch: Batch) -> None:
         table, frame = batch
         content = frame.write_ipc_stream(None).getbuffer()
-        with self._lock, _explained(), self._path.open("r+b") as file:
+        with self._lock, self.opened() as file:
             file.seek(self._end)
             self._end += file.write(content)
             self._lengths.append((table, len(content)))
 
     def batches(self) -> Iterator[Batch]:
-        with _explained(), self._path.open("rb") as file:
+        with self.opened() as file:
             for table, length in self._lengths:
                 yield table, pl.read_ipc_stream(file.read(length))
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """From the start, to read or to write over."""
+        with _explained(), self._path.open("r+b") as file:
+            yield file
 
     def rewind(self) -> None:
         """Forget the batches. Writing over their space is several times as fast as taking new space."""

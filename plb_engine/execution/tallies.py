@@ -42,6 +42,7 @@ def value_column(position: int = 0) -> str:
 def count_tallied_rows(partition: Partition, tally: Tally) -> Ints:
     """How many people have a number of tallied rows in each bin of LENGTH_EDGES."""
     frame, counts = _tallied(partition, tally)
+    partition.shelve("tally")
     return length_histogram(np.full(frame.height, ONE) if counts is None else counts * ONE)
 
 

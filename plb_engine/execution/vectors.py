@@ -56,12 +56,12 @@ class Pairs:
 
 
 def lengths(parts: Sequence[Ints], person_edges: Ints, norm: Norm) -> Ints:
-    """Each person's length over all the parts together, rounded up.
+    """Each person's length over all the parts together, rounded up. An empty part counts as zeros.
 
     An L1 length is exact. For L2, a person's entries are first rounded up to 31 bits of their own L1 length, so that
     the squares add up exactly in 63 bits.
     """
-    sizes = [np.abs(part) for part in parts if part.any()]
+    sizes = [np.abs(part) for part in parts if part.size]
     total = np.zeros(len(person_edges) - 1, np.int64)
     for size in sizes:
         total += run_totals(size, person_edges)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from audit.audited_jobs import write_job
-from plb_engine.audit.auditing import audit
+from plb_engine.audit.auditing import audit_job
 from plb_engine.execution import measures
 from plb_engine.execution.grid import ONE
 from plb_engine.execution.vectors import Norm
@@ -48,7 +48,7 @@ def half_the_noise(real, *given):
 
 def test_half_the_noise_at_default_settings(tmp_path, plant):
     plant(Spend, "noise", half_the_noise)
-    report = audit(write_job(tmp_path, "total", unit="row"))
+    report = audit_job(write_job(tmp_path, "total", unit="row"))
     assert report.epsilon_lower_bound > 1.5 * report.epsilon
     assert ("totals", "epsilon") in failed(report)
 
@@ -56,25 +56,25 @@ def test_half_the_noise_at_default_settings(tmp_path, plant):
 @pytest.mark.parametrize("epsilon", [0.001, 1000])
 def test_half_the_noise_in_the_sampler_at_any_budget(tmp_path, plant, epsilon):
     plant(NoiseSource, "gaussian", lambda real, source, size, variance: real(source, size, variance / 4))
-    assert ("totals", "mu") in failed(audit(write_job(tmp_path, "total", accounting="gdp", epsilon=epsilon), FEW))
+    assert ("totals", "mu") in failed(audit_job(write_job(tmp_path, "total", accounting="gdp", epsilon=epsilon), FEW))
 
 
 def test_a_choice_that_is_twice_too_sharp(tmp_path, plant, accounting):
     plant(NoiseSource, "choose", lambda real, *given: real(*given[:-1], 2 * given[-1]))
-    report = audit(write_job(tmp_path, "median", unit="row", accounting=accounting), FEW)
+    report = audit_job(write_job(tmp_path, "median", unit="row", accounting=accounting), FEW)
     assert "quantiles" in {step for step, _ in failed(report)}
 
 
 def test_skipped_bounding(tmp_path, plant, accounting):
     plant(measures, "scale_factors", lambda real, lengths, bound: np.ones(len(lengths)))
-    report = audit(write_job(tmp_path, "total", accounting=accounting), FEW)
+    report = audit_job(write_job(tmp_path, "total", accounting=accounting), FEW)
     assert report.epsilon_lower_bound > 4 * report.epsilon
     assert "totals" in {step for step, _ in failed(report)}
 
 
 def test_bounding_in_the_wrong_norm(tmp_path, plant):
     plant(totals, "Bound", lambda real, group, norm, length: real(group, Norm.L2, length))
-    report = audit(write_job(tmp_path, "spread", budget={"epsilon": 1, "delta": 0}))
+    report = audit_job(write_job(tmp_path, "spread", budget={"epsilon": 1, "delta": 0}))
     assert ("totals", "epsilon") in failed(report)
 
 
@@ -83,7 +83,7 @@ def test_a_threshold_one_person_too_low(tmp_path, plant, unit, accounting):
     plant(
         key_selection, "_plan_round", lambda real, *given: replace(real(*given), threshold=real(*given).threshold - ONE)
     )
-    report = audit(write_job(tmp_path, "keys", unit=unit, accounting=accounting), FEW)
+    report = audit_job(write_job(tmp_path, "keys", unit=unit, accounting=accounting), FEW)
     assert failed(report) == {("key selection", "delta")}
 
 
@@ -91,13 +91,13 @@ def test_keys_that_pass_without_noise(tmp_path, plant):
     plant(
         Curator, "keep", lambda real, _, keys, weights, sensitivity, threshold, spend: keys.filter(weights >= threshold)
     )
-    assert ("key selection", "epsilon") in failed(audit(write_job(tmp_path, "keys", unit="row"), FEW))
+    assert ("key selection", "epsilon") in failed(audit_job(write_job(tmp_path, "keys", unit="row"), FEW))
 
 
 def test_steps_that_each_take_the_whole_budget(tmp_path, plant):
     plant(Spend, "share", lambda real, spend, part, **_: spend)
     plant(Curator, "_use", lambda *_: None)
-    report = audit(write_job(tmp_path, "total", "moments", unit="limited", accounting="gdp"), 10 * FEW)
+    report = audit_job(write_job(tmp_path, "total", "moments", unit="limited", accounting="gdp"), 10 * FEW)
     assert ("whole job", "mu") in failed(report)
     assert {step for step, _ in failed(report)} == {"whole job"}
 
@@ -108,7 +108,7 @@ def rows_in(data):
 
 def test_an_exact_count_in_a_note(tmp_path, plant):
     plant(HealthCheck, "run", lambda real, part, data, *rest: {"size": Answer(notes=[str(rows_in(data))])})
-    report = audit(write_job(tmp_path, "total"), FEW)
+    report = audit_job(write_job(tmp_path, "total"), FEW)
     assert not failed(report)
     assert "FAULT: With the canary `one row`, `size` changed" in repr(report)
 
@@ -119,6 +119,6 @@ def test_noise_that_is_scaled_to_the_data(tmp_path, plant):
         return {}
 
     plant(HealthCheck, "run", run)
-    report = audit(write_job(tmp_path, "total"), FEW)
+    report = audit_job(write_job(tmp_path, "total"), FEW)
     assert not report.passed
     assert "changed its parameters" in report.divergences[0]

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from audit.audited_jobs import write_evaluation, write_job
 from plb_cli.app import app
-from plb_engine.audit.auditing import audit
+from plb_engine.audit.auditing import audit_job
 from plb_engine.audit.canaries import neighbours
 from plb_engine.audit.plans import plan_of
 from plb_engine.errors import InputError
@@ -25,7 +25,7 @@ def mechanisms_that_pass(report):
 
 
 def test_the_bound_on_one_total_is_close_to_its_claim(tmp_path, private_home):
-    report = audit(write_job(tmp_path, "total", unit="row"), 100_000)
+    report = audit_job(write_job(tmp_path, "total", unit="row"), 100_000)
     assert report.passed
     assert 0.75 < report.epsilon_lower_bound <= report.epsilon == 1
     assert not list(private_home.iterdir())
@@ -35,36 +35,36 @@ def test_the_bound_on_one_total_is_close_to_its_claim(tmp_path, private_home):
 def test_queries_on_people(tmp_path):
     job = write_job(tmp_path, "keys", "median", "unbounded", "distinct", has_visits=True)
     expected = {"totals", "contribution bound", "key selection", "quantiles", "value bounds", "distinct counts"}
-    assert mechanisms_that_pass(audit(job, FEW)) >= expected
+    assert mechanisms_that_pass(audit_job(job, FEW)) >= expected
 
 
 def test_a_filter_on_values_that_no_dataset_file_lists(tmp_path):
-    assert "totals" in mechanisms_that_pass(audit(write_job(tmp_path, "filtered", unit="row"), FEW))
+    assert "totals" in mechanisms_that_pass(audit_job(write_job(tmp_path, "filtered", unit="row"), FEW))
 
 
 def test_both_branches_after_a_probe(tmp_path):
-    report = audit(write_job(tmp_path, "spread"), FEW)
+    report = audit_job(write_job(tmp_path, "spread"), FEW)
     assert "spread probe" in mechanisms_that_pass(report)
     assert {check.noise for check in report.checks if check.step == "whole job"} == {"laplace", "gaussian"}
 
 
 @pytest.mark.parametrize("settings", [{}, {"period": "2025-03-01", "has_visits": True}])
 def test_a_canary_keeps_to_one_period(tmp_path, settings):
-    assert "totals" in mechanisms_that_pass(audit(write_job(tmp_path, "total", unit="month", **settings), FEW))
+    assert "totals" in mechanisms_that_pass(audit_job(write_job(tmp_path, "total", unit="month", **settings), FEW))
 
 
 def test_synthesis(tmp_path):
     job = write_job(tmp_path, unit="limited", synth={"mechanism": "mst"})
-    assert "marginals" in mechanisms_that_pass(audit(job, FEW))
+    assert "marginals" in mechanisms_that_pass(audit_job(job, FEW))
 
 
 def test_a_private_evaluation(tmp_path):
-    assert "totals" in mechanisms_that_pass(audit(write_evaluation(tmp_path, "returned", "row"), FEW))
+    assert "totals" in mechanisms_that_pass(audit_job(write_evaluation(tmp_path, "returned", "row"), FEW))
 
 
 def test_a_step_that_no_canary_moves_is_named(tmp_path):
     job = write_job(tmp_path, unit="row", queries={"none": "SELECT COUNT(*) FROM shop WHERE length(product) > 99"})
-    assert "Not tested, as no canary moved them: 1 totals." in repr(audit(job, FEW))
+    assert "Not tested, as no canary moved them: 1 totals." in repr(audit_job(job, FEW))
 
 
 @pytest.mark.parametrize("unit", ["row", "person"])
@@ -95,9 +95,9 @@ def test_the_command_labels_its_result_and_fails_on_a_fault(monkeypatch):
 @pytest.mark.parametrize("runs", [0, 999, 10**12, 1e5])
 def test_runs_out_of_range_are_refused(runs):
     with pytest.raises(InputError, match="--runs must be"):
-        audit(DEMO, runs)
+        audit_job(DEMO, runs)
 
 
 def test_an_exact_evaluation_is_refused(tmp_path):
     with pytest.raises(InputError, match="nothing to audit"):
-        audit(write_evaluation(tmp_path, "returned", mode="none"))
+        audit_job(write_evaluation(tmp_path, "returned", mode="none"))

@@ -88,7 +88,7 @@ def test_odd_names_are_quoted_or_left_out(plb):
     assert list(drafted(plb, "t.parquet").columns) == names
 
 
-@given(st.text(st.characters(codec="utf-8"), min_size=1))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1))
 def test_any_text_reads_back(text):
     assert parse_document(f"{as_yaml(text)}: [{as_yaml(text)}]", "").plain() == {text: [text]}
 

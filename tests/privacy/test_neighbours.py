@@ -84,9 +84,9 @@ def test_generated_queries_on_generated_neighbours(case, epsilon, noise):
 
 @pytest.mark.parametrize("noise", [LAPLACE, GAUSSIAN])
 def test_a_measured_loss_is_paid_for(noise):
-    heavy = pl.concat([orders(3000), orders(150, seed=1, most_rows=300).with_columns(-pl.col("user_id"))])
+    heavy = pl.concat([orders(3000), orders(1500, seed=1, most_rows=100).with_columns(-pl.col("user_id"))])
     sql = "SELECT age, change, COUNT(*) FROM shop GROUP BY ALL"
-    run = check_neighbours(asking(sql, 2, noise), Shop(heavy).plus(one_unit(5000)), Shop(heavy))
+    run = check_neighbours(asking(sql, 0.5, noise), Shop(heavy).plus(one_unit(5000)), Shop(heavy))
     assert run.value.details["bounding"][0]["corrected"]
 
 

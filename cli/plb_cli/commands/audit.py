@@ -33,6 +33,6 @@ def audit(
     from plb_engine.plain_text import harmless
 
     with progress_bar() as progress:
-        report = auditing.audit(job, runs, progress=progress)
+        report = auditing.audit_job(job, runs, progress=progress)
     print(json.dumps(report.as_dict(), indent=2) if as_json else harmless(repr(report)))
     raise typer.Exit(report.exit_code)

@@ -46,7 +46,7 @@ class Session:
             # A worker without the package could not even unpickle a task.
             for address, found in self._client.run(metadata.version, "plb-engine", on_error="return").items():
                 if isinstance(found, metadata.PackageNotFoundError):
-                    fix = "Install plb-engine[cluster] on the scheduler and every worker."
+                    fix = "Install plb-engine and its extra `cluster` on the scheduler and every worker."
                     raise RunFailure("A worker lacks plb-engine.", place=address, fix=fix, code="cluster-versions")
             for outcome in self._client.run(tasks.require_versions, tasks.versions(), on_error="return").values():
                 if isinstance(outcome, PlbError):

@@ -1,0 +1,52 @@
+"""A partition that lives on disk, and comes into memory for one task at a time."""
+
+import pickle
+from collections.abc import Callable, Hashable, Mapping
+from typing import TypeVar
+
+from plb_engine.execution.buckets import frames_of
+from plb_engine.execution.partition import Partition, People
+from plb_engine.execution.spilling import SpillFile
+
+T = TypeVar("T")
+
+
+class Spilled:
+    """The rows, already arranged by person; and the one piece of work that the latest task shelved."""
+
+    def __init__(self, partition: Partition, rows: int, file: SpillFile, shelf: SpillFile) -> None:
+        self.rows, self.file, self.shelf = rows, file, shelf
+        self.shelved: tuple[str, Hashable] | None = None
+        for batch in frames_of(partition).items():
+            file.append(batch)
+
+    def run(self, task: Callable[[Partition], T]) -> T:
+        return task(_Loaded(self))
+
+
+class _Loaded(Partition):
+    """It reads the rows only if the shelf does not hold what the task needs."""
+
+    def __init__(self, spilled: Spilled) -> None:
+        super().__init__({})
+        self._spilled = spilled
+
+    @property
+    def tables(self) -> Mapping[str, People]:
+        self._tables = self._tables or dict(Partition(dict(self._spilled.file.batches())).tables)
+        return self._tables
+
+    def shelve(self, slot: str) -> None:
+        token, work = self._slots[slot]
+        if self._spilled.shelved != (slot, token):
+            with self._spilled.shelf.opened() as file:
+                pickle.dump(work, file, protocol=5)
+            self._spilled.shelved = slot, token
+
+    def remember(self, slot: str, token: Hashable, compute: Callable[[], T]) -> T:
+        def take_from_shelf() -> T:
+            with self._spilled.shelf.opened() as file:
+                work: T = pickle.load(file)  # Written by this job, in its owner-only folder.
+            return work
+
+        return super().remember(slot, token, take_from_shelf if self._spilled.shelved == (slot, token) else compute)
