@@ -1,0 +1,112 @@
+"""Run the benchmarks, and write docs/benchmarks.md. All of them take about half an hour on two cores."""
+
+import argparse
+import os
+import platform
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "benchmarks.md"
+OPENING = f"""# Benchmarks
+
+`python bench/report.py` writes this page; [bench/README.md](../bench/README.md) has the workloads and the options.
+Times are whole processes, start-up included, on {os.cpu_count()} {platform.machine()} cores with Python \
+{platform.python_version()}. They vary by a quarter from run to run on a shared machine, so compare them within a table.
+Everything private spends epsilon 1 and at most delta 1e-6.
+"""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    method: str
+    commands: tuple[str, ...]
+    is_markdown: bool = True
+
+
+SECTIONS = {
+    "peers": Section(
+        "Against the fastest peers",
+        "The peers are told limits on a person's rows and groups; `plb` is told none.",
+        ("compare.py --rows 1e7 --peers opendp smartnoise --repeats 3",),
+    ),
+    "slower-peers": Section(
+        "Against the other peers",
+        "These take minutes on 10 million rows, so they get a tenth of that.",
+        ("compare.py --rows 1e6 --peers pipelinedp tumult --workloads ROWS USERS MEDIAN --repeats 1",),
+    ),
+    "sweep": Section(
+        "Against DuckDB without privacy",
+        "People are protected unless the line says rows, and then DuckDB too totals each person first. The ratio is "
+        "that of `plb query` to DuckDB.",
+        ("sweep.py --repeats 1",),
+    ),
+    "bounds": Section(
+        "The automatic bound on people",
+        "The error of a count over 1, 12 or 600 cells, as a multiple of that under the best fixed bound and noise "
+        "family in hindsight, which is given the whole budget. People roam over the cells, stay in one, or cluster: "
+        "the heaviest keep to a tenth of them. The giant has 200,000 rows, which no private method can see.",
+        ("bounds.py",),
+    ),
+    "intervals": Section(
+        "Intervals",
+        "Each aggregate by insurance plan on the RAND panel of 5,912 people, with its limit of five rows declared and "
+        "without. Errors and half-widths are shares of the exact answer.",
+        ("intervals.py",),
+    ),
+    "scale": Section("Large tables", "Single runs. Each worker has one thread.", ("scale.py",)),
+    "kernels": Section("Noise", "Exact draws from the operating system's entropy.", ("kernels.py",)),
+    "synthesis": Section(
+        "Synthetic data",
+        "The mean total variation distance of all marginals, with numbers in ten equal bins, as the median of three "
+        "runs. `independent` keeps no relation between columns, and is the baseline. Tables other than the RAND panel "
+        "come from `--tables`: here UCI Adult and ggplot2's diamonds. The settings were chosen with all three in view.",
+        ("synthesis.py data/health/dataset.yaml {tables}",),
+    ),
+    "evaluation": Section(
+        "Model evaluation",
+        "First, 1M rows with 1,000 resamples, against a pandas and scikit-learn loop timed over 10 resamples. Then the "
+        "peak memory for a 10M-row CSV file. Last, private metrics for 50,000 people: the error that 9 runs in 10 stay "
+        "within, the interval's radius, and the share of intervals that hold the exact value.",
+        (
+            "evaluation.py speed",
+            "evaluation.py memory --tasks classification regression",
+            "evaluation.py private --runs 20 --tasks classification regression",
+        ),
+        is_markdown=False,
+    ),
+}
+
+
+def measured(section: Section, tables: list[str]) -> str:
+    blocks = [f"## {section.title}", section.method]
+    for command in section.commands:
+        script, *words = command.split()
+        words = [each for word in words for each in (tables if word == "{tables}" else [word])]
+        run = subprocess.run(
+            [sys.executable, ROOT / "bench" / script, *words], cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True
+        )
+        output = run.stdout.strip("\n")
+        blocks.append(re.sub("^## ", "### ", output, flags=re.M) if section.is_markdown else f"```text\n{output}\n```")
+    return "\n\n".join(blocks) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="keep the other sections")
+    parser.add_argument("--tables", nargs="+", default=[], help="dataset files of public tables to synthesise")
+    options = parser.parse_args()
+    for name in options.only:
+        section = measured(SECTIONS[name], options.tables)
+        written = re.split("^(?=## )", PAGE.read_text() if PAGE.exists() else "", flags=re.M)[1:]
+        by_title = {text.partition("\n")[0][3:]: text.rstrip() + "\n" for text in (*written, section)}
+        ordered = (by_title[each.title] for each in SECTIONS.values() if each.title in by_title)
+        PAGE.write_text("\n".join([OPENING, *ordered]))
+
+
+if __name__ == "__main__":
+    main()
