@@ -1,5 +1,6 @@
 """Differentially private SQL, model evaluation and synthetic data, with a durable budget."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -115,7 +116,14 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        # Imports make many objects but no garbage, and looking for some takes a fifth of their time.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def __dir__() -> list[str]:
         return __all__

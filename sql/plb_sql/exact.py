@@ -1,10 +1,11 @@
 """Exact aggregates over one unit's rows, for GROUP BY inside a subquery.
 
 Claim: each result is the same whatever the order or partitioning of the rows, and no value makes one raise or wrap.
-Why: sums are taken in Int128 on a fixed grid, and everything else is a count, an order statistic or a row-by-row
+Why: sums are taken in integers on a fixed grid, and everything else is a count, an order statistic or a row-by-row
 function of those.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,7 @@ from plb_sql.trees import all_hold, evaluate
 _Kept = Callable[[pl.Expr], pl.Expr]
 
 _LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
+_NARROW_LIMB = 2**30  # leaves room in Int64 for the 2^32 rows that a frame can hold
 _INT_LIMIT = 2**63 - 1
 
 
@@ -67,7 +69,11 @@ def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
     columns = [kept(_clamped(number)) for number in numbers]
     if call.function in (Function.AVG, Function.QUANTILE_CONT):
         level = call.quantile
-        centre = _mean(columns[0]) if level is None else columns[0].quantile(float(level), "linear").fill_nan(None)
+        centre = (
+            _mean(columns[0], numbers[0].facts)
+            if level is None
+            else columns[0].quantile(float(level), "linear").fill_nan(None)
+        )
         if first.facts.kind in TEMPORAL:
             return Value(from_number(centre, first.facts.kind), replace(first.facts, values=None))
         return Value(_clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
@@ -115,7 +121,7 @@ def _bounded_sum(value: Value, call: Call, kept: _Kept, max_rows: int | None) ->
     if kind is Kind.INT:
         total = column.cast(pl.Int128).sum().clip(-_INT_LIMIT, _INT_LIMIT).cast(pl.Int64)
     else:
-        total = _sum(column)
+        total = _sum(column, value.facts)
     return Value(pl.when(column.count() > 0).then(total), Facts(kind, _sum_bounds(value.facts, kind, max_rows)))
 
 
@@ -128,16 +134,26 @@ def _sum_bounds(facts: Facts, kind: Kind, max_rows: int | None) -> tuple[float, 
     return None
 
 
-def _sum(column: pl.Expr) -> pl.Expr:
+def _sum(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:
     """Whole parts and fractions are added apart, as integers. Terms saturate at 2^90; the grid is 2^-90."""
+    match facts and facts.bounds:
+        case (int() | float() as low, int() | float() as high) if 2**-20 < max(-low, high) < 2**20:
+            return _narrow_sum(column, math.frexp(max(-low, high))[1])
     term = column.clip(-_LIMB, _LIMB)
     whole = term.cast(pl.Int128, strict=False)
     fraction = ((term - whole.cast(pl.Float64)) * _LIMB).cast(pl.Int128, strict=False)
     return whole.sum().cast(pl.Float64) + fraction.sum().cast(pl.Float64) / _LIMB
 
 
-def _mean(column: pl.Expr) -> pl.Expr:
-    return (_sum(column) / column.count()).fill_nan(None)
+def _narrow_sum(column: pl.Expr, exponent: int) -> pl.Expr:
+    """For terms within 2^exponent, on a grid 2^60 times finer: two limbs of Int64, which is far faster than Int128."""
+    steps = (column * 2.0 ** (60 - exponent)).cast(pl.Int64, strict=False)
+    high, low = (steps // _NARROW_LIMB).sum().cast(pl.Float64), (steps % _NARROW_LIMB).sum().cast(pl.Float64)
+    return (high * _NARROW_LIMB + low) * 2.0 ** (exponent - 60)
+
+
+def _mean(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:
+    return (_sum(column, facts) / column.count()).fill_nan(None)
 
 
 def _moment(function: Function, y: pl.Expr, x: pl.Expr, stage: Stage) -> Value:
