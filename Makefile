@@ -19,10 +19,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
-# For example: make bench ARGS="--rows 1e6 --peers opendp"
-bench: $(VENV)/.installed
-	$(BIN)/python bench/kernels.py
-	$(BIN)/python bench/compare.py $(ARGS)
+# For example: make bench ARGS="--only peers"
+bench: $(VENV)/.installed-dev
+	$(BIN)/python bench/report.py $(ARGS)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed. Try: make PYTHON=python3.11")'

@@ -42,4 +42,5 @@ def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family
     chance = np.exp(evidence - evidence.max()).ravel()
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
     drawn = expected.reshape(-1, len(edges))[rng.choice(len(chance), SAMPLES, p=chance / chance.sum())]
-    return np.where(drawn > 1e6, drawn, rng.poisson(np.minimum(drawn, 1e6)))
+    counts: Floats = np.where(drawn > 1e6, drawn, rng.poisson(np.minimum(drawn, 1e6)))
+    return counts

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -63,7 +65,9 @@ class Ranks:
     point: Ints
     edges: Ints
     before: Ints
-    """The total weight of all earlier entries, of any cell; one longer than `point`."""
+    """The total weight of all earlier entries, of any cell; one longer than `point`. It may wrap between levels."""
+    level_starts: Ints
+    """Each level's first cell, and then the number of cells."""
 
     @classmethod
     def of(cls, tally: pl.DataFrame, levels: Sequence[Level], points: int) -> "Ranks":
@@ -73,8 +77,9 @@ class Ranks:
         runs = run_edges(place)
         weights = run_totals(np.tile(tally[weight_column()].to_numpy(), len(levels)).take(order), runs)
         place = place.take(runs[:-1])
-        edges = np.searchsorted(place, np.arange(sum(level.size for level in levels) + 1) * points)
-        return cls(points, place % points, edges, np.append(0, np.cumsum(weights)))
+        level_starts = np.cumsum([0, *(level.size for level in levels)])
+        edges = np.searchsorted(place, np.arange(level_starts[-1] + 1) * points)
+        return cls(points, place % points, edges, np.append(0, np.cumsum(weights)), level_starts)
 
     @property
     def totals(self) -> Ints:
@@ -92,8 +97,8 @@ class Ranks:
         """
         base, cells = self.before[self.edges[:-1]], len(targets)
         reach = np.clip(targets + np.array([[-cap], [cap]]), -1, self.totals + 1) + base
-        first = np.clip(np.searchsorted(self.before, reach[0], side="left") - 1, self.edges[:-1], self.edges[1:])
-        stop = np.clip(np.searchsorted(self.before, reach[1], side="right"), first, self.edges[1:])
+        first = np.clip(self._search(reach[0], "left") - 1, self.edges[:-1], self.edges[1:])
+        stop = np.clip(self._search(reach[1], "right"), first, self.edges[1:])
         # Near each target, list the gap before each entry and the entry itself; one more entry closes the last gap.
         counts = stop - first + 1
         starts = np.cumsum(counts) - counts
@@ -112,6 +117,14 @@ class Ranks:
         lengths[2::3] *= 1 + copies[1]
         sensitivity = 2 * (-(-slope * weight // RANK_GRID) + min(cells, weight))
         return Choices(np.minimum(penalties, cap), lengths, starts * 6, sensitivity)
+
+    def _search(self, ranks: Ints, side: Literal["left", "right"]) -> Ints:
+        """Where each cell's rank falls in `before`. Within one level the differences fit, so they are exact."""
+        found = []
+        for start, stop in pairwise(self.level_starts):
+            own = self.before[self.edges[start] : self.edges[stop] + 1]
+            found.append(np.searchsorted(own - own[:1], ranks[start:stop] - own[:1], side=side) + self.edges[start])
+        return np.concatenate(found)
 
     def _with_open_ends(self, starts: Ints, stops: Ints, over: Ints, under: Ints) -> tuple[Ints, Ints]:
         """Split each run into the grid's first point, its inner points and the grid's last point."""

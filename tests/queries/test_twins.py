@@ -142,3 +142,10 @@ def test_refining_coarse_blocks_gives_the_penalties_of_the_whole_grid(tally, tar
 @given(sizes(61).filter(bool), st.integers(0, RANK_GRID))
 def test_a_share_of_a_total_never_overflows(total, share):
     assert share_of(ints([total]), share).tolist() == [total * share // RANK_GRID]
+
+
+def test_ranks_hold_when_the_weight_of_all_levels_together_passes_64_bits():
+    tally = pl.DataFrame({"cell": [0, 0, 0], "value_0": [1, 4, 7], "weight_0": [1 << 60] * 3})
+    ranks = Ranks.of(tally, [Level(1)] * 5, 9)
+    choices = ranks.choices(share_of(ranks.totals, RANK_GRID // 2), RANK_GRID, ONE, 10)
+    assert np.repeat(choices.penalties, choices.lengths).tolist() == [10, 10, 10, 10, 0, 10, 10, 10, 10] * 5
