@@ -33,10 +33,16 @@ def on_grid(fraction: pl.Expr) -> pl.Expr:
     return (fraction.clip(-1.0, 1.0) * float(ONE)).round().cast(pl.Int64, strict=False)
 
 
+def constant_of(values: Ints) -> int | None:
+    """The one value of a broadcast array."""
+    return int(values[0]) if len(values) and values.strides == (0,) else None
+
+
 def add_up(cell: Ints, values: Ints, size: int) -> Ints:
     """The exact total of `values` in each cell."""
     totals = np.zeros(size, np.int64)
-    np.add.at(totals, cell, values)
+    if constant_of(values) != 0:
+        np.add.at(totals, cell, values)
     return totals
 
 

@@ -18,7 +18,7 @@ from plb_sql.query import Rows
 class Group:
     """Totals that are bounded and noised as one vector.
 
-    Each part is a never-null Int64 expression, and one row's parts have an L1 length of at most ONE.
+    Each part is a never-null Int64, or a Boolean that stands for ONE. A row's parts have an L1 length of at most ONE.
     """
 
     parts: tuple[pl.Expr, ...]
@@ -142,12 +142,21 @@ def total_rows(partition: Partition, measure: Measure) -> Ints:
 
 def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
     exprs = [expr for group in measure.groups for expr in (*group.ratios, *group.parts)]
-    columns = (column.to_numpy() for column in partition.people(measure.rows).evaluate(*exprs))
+    columns = (_integers(column) for column in partition.people(measure.rows).evaluate(*exprs))
     values = []
     for group in measure.groups:
         ratios, (first, *others) = [next(columns) for _ in group.ratios], [next(columns) for _ in group.parts]
         values.append([*bernstein.split(first, ratios, group.degrees), *others])
     return values
+
+
+def _integers(column: pl.Series) -> Ints:
+    """Most flags are the same in every row, and then take no memory."""
+    if column.dtype != pl.Boolean:
+        return column.to_numpy()
+    if column.all() or not column.any():
+        return np.broadcast_to(np.int64(ONE * column.any()), len(column))
+    return column.to_numpy() * np.int64(ONE)
 
 
 def _pairs(partition: Partition, rows: Rows, cells: Cells) -> Pairs:

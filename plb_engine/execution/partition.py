@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import Ints, run_edges
+from plb_engine.execution.grid import Ints, run_edges, sort_with_positions
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.query import Rows
 
@@ -49,8 +49,13 @@ def arrange_by_person(frame: pl.DataFrame) -> People:
     is_exact = ids.dtypes == [pl.Int64]
     order_by = (ids.to_series() if is_exact else ids.hash_rows()).to_numpy().view(np.int64)
     if np.any(order_by[1:] < order_by[:-1]):
-        order = np.argsort(order_by)
-        frame, order_by = frame[order], order_by[order]
+        least = int(order_by.min())
+        if int(order_by.max()) - least < 1 << 63:
+            order_by, order = sort_with_positions(order_by - least, np.arange(frame.height))
+        else:
+            order = np.argsort(order_by)
+            order_by = order_by.take(order)
+        frame = frame[order]
     edges = run_edges(order_by)
     if not is_exact and len(_unit_edges(frame, ids.columns)) != len(edges):
         frame = frame.sort(ids.columns)  # Two units share a hash, and must not be bounded as one.

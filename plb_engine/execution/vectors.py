@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from plb_engine.execution.grid import Floats, Ints, run_edges, run_totals, sort_with_positions
+from plb_engine.execution.grid import Floats, Ints, constant_of, run_edges, run_totals, sort_with_positions
 
 
 class Norm(IntEnum):
@@ -28,11 +28,10 @@ class Pairs:
     @classmethod
     def of(cls, person: Ints, cell: Ints, cells: int) -> "Pairs":
         """Group rows; those with a negative cell are dropped."""
-        rows = np.flatnonzero(cell >= 0)
-        if len(rows) < len(cell):
+        rows, kept_cell = np.arange(len(cell)), cell
+        if cell.min(initial=0) < 0:
+            rows = np.flatnonzero(cell >= 0)
             person, kept_cell = person[rows], cell[rows]
-        else:
-            kept_cell = cell
         cell_bits, row_bits = cells.bit_length(), len(cell).bit_length()
         key, rows = sort_with_positions((person << cell_bits) | kept_cell, rows)
         row_edges = run_edges(key)
@@ -44,8 +43,8 @@ class Pairs:
 
     def totals(self, values: Ints) -> Ints:
         """Each pair's total of a value that every row has."""
-        if len(values) and values.min() == values.max():
-            return self.row_counts() * int(values[0])
+        if (constant := constant_of(values)) is not None:
+            return self.row_counts() * constant if constant else np.zeros(len(self.cell), np.int64)
         return run_totals(values.take(self.rows), self.row_edges)
 
     def row_counts(self) -> Ints:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import ONE, Flags
+from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.distinct_counts import release_distinct
@@ -35,7 +35,7 @@ class People(Measurement):
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         condition = self.aggregates[0].filter if self.aggregates else None
-        part = pl.lit(ONE, pl.Int64) if condition is None else condition.expr.cast(pl.Int64) * ONE
+        part = pl.lit(True) if condition is None else condition.expr
         layout, groups = setting.layout, (Group((part,), counts_rows=True),)
         measure = Measure(self.shape.rows, layout.cells, tuple(layout.levels), groups, once_per_cell=True)
         max_cells = 1 if layout.cells.size <= 1 or not self.aggregates else self.shape.rows.max_rows

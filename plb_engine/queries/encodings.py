@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution import bernstein
-from plb_engine.execution.grid import ONE, Floats, on_grid
+from plb_engine.execution.grid import Floats, on_grid
 from plb_engine.execution.measures import Group
 
 Powers = tuple[int, ...]
@@ -45,7 +45,7 @@ def encode_together(
     origins, spans = [v.low for v in variables], [v.high - v.low or 1.0 for v in variables]
     degrees = tuple(max(each) for each in zip(*powers, strict=True))
     ratios = tuple(on_grid(u).fill_null(0) for u in map(_unit_value, variables, origins, spans))
-    parts = tuple(_masked(part, passes) for part in _counts(variables, with_absent=counts_absent))
+    parts = tuple(_counts(variables, passes, with_absent=counts_absent))
     group = Group(parts, ratios=ratios, degrees=degrees, counts_rows=not variables)
     sums = {
         each: np.array(bernstein.weights(degrees, each) + [0] * counts_absent) for each in bernstein.indexes(degrees)
@@ -66,11 +66,11 @@ def encode_separately(
         # A power of zero still makes the product NULL where that variable is.
         factors = [factor for u, p in zip(units, power, strict=True) for factor in ([u] * p or [u * 0.0 + 1.0])]
         if any(power):
-            parts = [on_grid(functools.reduce(operator.mul, factors))]
+            parts = [_masked(on_grid(functools.reduce(operator.mul, factors)), passes)]
         else:
-            parts = _counts(variables, with_absent=counts_absent)
+            parts = _counts(variables, passes, with_absent=counts_absent)
         is_signed = any(p % 2 and v.low < 0 < v.high for v, p in zip(variables, power, strict=True))
-        groups.append(Group(tuple(_masked(part, passes) for part in parts), is_signed, counts_rows=not any(power)))
+        groups.append(Group(tuple(parts), is_signed, counts_rows=not any(power)))
     firsts = np.cumsum([0, *(group.width for group in groups)])
     sums = {power: np.eye(firsts[-1])[first] for power, first in zip(ordered, firsts, strict=False)}
     return Encoding(groups, origins, spans, sums, 1 if counts_absent else None)
@@ -85,10 +85,10 @@ def _unit_value(variable: Variable, origin: float, span: float) -> pl.Expr:
     return (variable.expr.clip(variable.low, variable.high) - origin) * (1 / span)
 
 
-def _counts(variables: Sequence[Variable], *, with_absent: bool) -> list[pl.Expr]:
-    """ONE in a row that has every variable; and, if asked for, ONE in a row that does not."""
+def _counts(variables: Sequence[Variable], passes: pl.Expr | None, *, with_absent: bool) -> list[pl.Expr]:
+    """The rows that pass and have every variable; and, if asked for, those that pass and do not."""
     is_present = pl.all_horizontal(pl.lit(True), *(variable.expr.is_not_null() for variable in variables))
-    return [flag.cast(pl.Int64) * ONE for flag in (is_present, ~is_present)[: 1 + with_absent]]
+    return [flag if passes is None else flag & passes for flag in (is_present, ~is_present)[: 1 + with_absent]]
 
 
 def _masked(part: pl.Expr, passes: pl.Expr | None) -> pl.Expr:
