@@ -156,7 +156,7 @@ def _integers(column: pl.Series) -> Ints:
         return column.to_numpy()
     if column.all() or not column.any():
         return np.broadcast_to(np.int64(ONE * column.any()), len(column))
-    return column.to_numpy() * np.int64(ONE)
+    return column.to_numpy().astype(np.int64) * ONE
 
 
 def _pairs(partition: Partition, rows: Rows, cells: Cells) -> Pairs:

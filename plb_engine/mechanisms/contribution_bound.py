@@ -20,7 +20,7 @@ _EXCESS = _TYPICAL[:, None] - _KEPT
 _SECOND_LOOK = Fraction(1, 4)
 _FARTHEST_DOUBT = 6
 _ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
-_RESTART_CHANCE = np.select([_EDGES < 1, _EDGES < 1.5], [0.02, 0.4], RESTART)
+_RESTART_CHANCE = np.select([_EDGES < 1, _EDGES < 1.5], [0.02, 0.4], RESTART * np.minimum(100 / _EDGES, 1))
 """Most values may be tiny and a few at their bound, as with insurance claims: a group at about one row."""
 
 
