@@ -1,6 +1,7 @@
 """Choose the bound on a person's length from a noisy histogram of lengths."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -103,15 +104,16 @@ def learn_lengths(
     # With few cells the best bound lies far out, and is harder to see.
     used = Fraction(3, 20) if cells <= 20 else Fraction(1, 10)
     look(used)
-    if _is_clear(*looks[0], spend.family, _EDGES[first:]):
-        start_chance = np.full(len(_EDGES) - first, 0.15 if whole_rows else 0.04)
-        start_chance[0], start_chance[-1] = 0.6 if whole_rows else 0.04, 1
-        counts = plausible_counts(*looks[0], spend.family, start_chance, _RESTART_CHANCE[first:])
-    else:
-        # A blind guess could lose most of the data, which is far worse than the noise that a second look adds.
+    is_clear = _is_clear(*looks[0], spend.family, _EDGES[first:])
+    counts = _by_tail_model(looks, spend.family, first) if is_clear else None
+    if counts is None or _has_doubtful_group(counts, *looks[0]):
+        # A blind guess could lose much of the data, or multiply the noise: far worse than what a second look adds.
         look(_SECOND_LOOK)
         used += _SECOND_LOOK
-        counts = plausible_faint_counts(looks, spend.family, _EDGES[first:])
+        if is_clear:
+            counts = _by_tail_model(looks, spend.family, first)
+        else:
+            counts = plausible_faint_counts(looks, spend.family, _EDGES[first:])
     return Lengths(np.pad(counts, ((0, 0), (first, 0))), spend.family.norm), spend.share(1 - used)
 
 
@@ -119,3 +121,18 @@ def _is_clear(noisy: Floats, deviation: float, family: Family, edges: Floats) ->
     if deviation < 0.5 or noisy.max() > 15 * deviation:
         return True
     return bool(np.median(plausible_faint_counts([(noisy, deviation)], family, edges).max(axis=1)) > 7 * deviation)
+
+
+def _by_tail_model(looks: Sequence[tuple[Floats, float]], family: Family, first: int) -> Floats:
+    start_chance = np.full(len(_EDGES) - first, 0.15 if first else 0.04)
+    start_chance[0], start_chance[-1] = 0.6 if first else 0.04, 1
+    precisions = [deviation**-2 for _, deviation in looks]
+    noisy = np.average([noisy for noisy, _ in looks], axis=0, weights=precisions)
+    return plausible_counts(noisy, sum(precisions) ** -0.5, family, start_chance, _RESTART_CHANCE[first:])
+
+
+def _has_doubtful_group(counts: Floats, noisy: Floats, deviation: float) -> bool:
+    """Whether a faint group may lie behind the gap after the last solid bin. It is as often a spike of noise as real."""
+    last_solid = np.flatnonzero(noisy > 10 * deviation).max(initial=np.argmax(noisy))
+    gap = last_solid + np.argmax(noisy[last_solid:] < 2 * deviation)
+    return bool(np.mean((counts[:, gap + 3 :] > max(2 * deviation, 1)).any(axis=1)) > 0.25)
