@@ -132,7 +132,7 @@ def _by_tail_model(looks: Sequence[tuple[Floats, float]], family: Family, first:
 
 
 def _has_doubtful_group(counts: Floats, noisy: Floats, deviation: float) -> bool:
-    """Whether a faint group may lie behind the gap after the last solid bin. It is as often a spike of noise as real."""
+    """Whether a faint group may lie behind the gap after the last solid bin. It is as often noise as real."""
     last_solid = np.flatnonzero(noisy > 10 * deviation).max(initial=np.argmax(noisy))
     gap = last_solid + np.argmax(noisy[last_solid:] < 2 * deviation)
     return bool(np.mean((counts[:, gap + 3 :] > max(2 * deviation, 1)).any(axis=1)) > 0.25)
