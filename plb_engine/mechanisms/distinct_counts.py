@@ -12,9 +12,9 @@ from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import CELL, Tally, at_level, total_weights, weight_column
 from plb_engine.mechanisms.contribution_bound import Loss
 from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.row_weights import bound_weights
+from plb_engine.mechanisms.row_weights import bound_weights, weight_sensitivity
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.totals import NoisyGroup, fixed_sensitivity
+from plb_engine.mechanisms.totals import NoisyGroup
 
 _PROBE_SHARE = Fraction(1, 4)
 
@@ -30,7 +30,7 @@ def release_distinct(data: Data, curator: Curator, tally: Tally, levels: Sequenc
     bounds = sorted({round((widest.length / ONE) ** (step / 3)) * ONE for step in range(3)} | {widest.length})
     weights = data.total(total_weights, tally, bounds)
     counts = np.hstack([_count(at_level(weights, level), len(bounds), level.size) for level in levels])
-    sensitivities = [-(-bound * fixed_sensitivity(1, len(levels), spend.family.norm) // ONE) for bound in bounds]
+    sensitivities = [weight_sensitivity(bound, len(levels), spend.family.norm) for bound in bounds]
     rung, loss, left = 0, widest.loss, widest.left
     if len(bounds) > 1:
         probing, left = left.share(_PROBE_SHARE / len(bounds)), left.share(1 - _PROBE_SHARE)

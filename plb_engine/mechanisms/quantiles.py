@@ -15,9 +15,8 @@ from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.contribution_bound import Loss
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.ranks import RANK_GRID, CoarseRanks, share_of
-from plb_engine.mechanisms.row_weights import bound_weights
+from plb_engine.mechanisms.row_weights import bound_weights, weight_sensitivity
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.totals import fixed_sensitivity
 
 ESTIMATE_SHARE = Fraction(3, 4)
 _COUNT_SHARE = Fraction(1, 5)
@@ -105,7 +104,7 @@ def release_quantiles(
         return [list(map(choose, own)) for own in aims]
 
     counting = bounded.left.share(_COUNT_SHARE)
-    sensitivity = -(-bounded.length * fixed_sensitivity(1, len(levels), spend.family.norm) // ONE)
+    sensitivity = weight_sensitivity(bounded.length, len(levels), spend.family.norm)
     if counting.multiplier * sensitivity * len(quantiles) < ONE / 200:
         # The noise is far below one row, so the very rows that SQL would take can be found, from noisy row counts.
         rows = np.round(curator.add_noise(coarse.totals, sensitivity, counting)[0] / ONE)

@@ -9,6 +9,7 @@ from plb_engine.execution.vectors import Norm
 from plb_engine.mechanisms.contribution_bound import Lengths, Loss, learn_lengths
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
+from plb_engine.mechanisms.totals import fixed_sensitivity
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,8 @@ def bound_weights(data: Data, curator: Curator, tally: Tally, spend: Spend, tole
     lengths = Lengths(learnt.counts, Norm.L1)
     edge = lengths.best_edge(tally.cells.size, tolerance)
     return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), left)
+
+
+def weight_sensitivity(bound: int, levels: int, norm: Norm) -> int:
+    """How far a person moves the totals of all levels, if their weights add up to at most `bound` in each."""
+    return -(-bound * fixed_sensitivity(1, levels, norm) // ONE)
