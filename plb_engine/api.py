@@ -8,9 +8,10 @@ from plb_engine.accounting.exact import Number
 from plb_engine.accounting.filters import Balance
 from plb_engine.dataset.loading import build_dataset, load_dataset
 from plb_engine.documents import Node
+from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.jobs.plan import ledger_of, plan_job, scope_of
-from plb_engine.jobs.releasing import after_release, input_files, release
+from plb_engine.jobs.releasing import after_release, release
 from plb_engine.output_files import check_table_path
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.result import Result, check_exportable
@@ -49,7 +50,7 @@ class Dataset:
         plan = plan_job(self.spec, [QueryBatch.compile(self.spec, {"query": sql})], epsilon, delta)
         if out is not None:
             check_exportable(is_private=options.get("seed") is None)
-            check_table_path(out, inputs=input_files(self.spec))
+            check_outputs([check_table_path(out)], self.spec)
         result = Result.of(release(plan, RunOptions(**options)), "query")
         if out is not None:
             with after_release(is_repeat=result.is_repeat):

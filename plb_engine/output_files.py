@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,27 +12,28 @@ import polars.selectors as cs
 from plb_engine.errors import InputError, RunFailure
 
 TABLE_SUFFIXES = (".csv", ".parquet", ".json")
+_LONGEST_NAME = 255
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
-def check_table_path(path: str | Path, suffixes: Collection[str] = TABLE_SUFFIXES, inputs: Iterable[Path] = ()) -> Path:
-    """Refuse, before any spend, an output file that could not be written or would replace an input."""
+def check_table_path(path: str | Path, suffixes: Collection[str] = TABLE_SUFFIXES) -> Path:
+    """Refuse, before any spend, an output file that could not be written."""
     path = Path(path)
     if path.suffix.lower() not in suffixes:
         raise InputError(
             "This is not a format that can be written.", place=str(path), fix=f"Use {', '.join(suffixes)}."
         )
-    check_writable(path, inputs)
+    check_writable(path)
     return path
 
 
-def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_writable(path: Path) -> None:
+    if any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in path.parts):
+        raise InputError("This file name is too long.", place=str(path), fix="Shorten it.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise InputError("A file cannot be written here.", place=str(path), fix="Choose another path.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError("This output would overwrite an input.", place=str(path), fix="Choose another path.")
 
 
 @contextmanager

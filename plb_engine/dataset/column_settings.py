@@ -25,8 +25,10 @@ def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
             raise keys[key].error(f"`{name}` is of type {kind}, which takes no `{key}`.", f"Remove `{key}`.")
     missing = _missing(keys["missing"]) if "missing" in keys else ()
     if kind is Kind.CATEGORY:
-        values, numbers = _categories(keys["values"], folder)
-        return ColumnSpec(name, Facts(kind, values=values), missing, numbers=numbers)
+        listed = keys["values"]
+        file = folder / listed.mapping((), required=("file",))["file"].text() if listed.is_mapping else None
+        values, numbers = _categories(listed, _code_list(file, listed.key) if file else listed.items())
+        return ColumnSpec(name, Facts(kind, values=values), missing, numbers=numbers, code_list=file)
     bounds = _bounds(keys["bounds"], kind) if "bounds" in keys else None
     return ColumnSpec(name, Facts(kind, bounds), missing, _format(keys["format"]) if "format" in keys else None)
 
@@ -59,11 +61,11 @@ def _missing(node: Node) -> tuple[str | Number, ...]:
     return tuple(_number(code) if code.is_number else _label(code.written or code.text()) for code in codes)
 
 
-def _categories(node: Node, folder: Path) -> tuple[tuple[Scalar, ...], tuple[tuple[Number, str], ...]]:
+def _categories(node: Node, items: list[Node]) -> tuple[tuple[Scalar, ...], tuple[tuple[Number, str], ...]]:
     """The distinct values in order, and those that match as numbers. NULL is a group without being listed."""
     values: dict[str, Scalar] = {}
     numbers: dict[Number, str] = {}
-    for item in _code_list(node, folder) if node.is_mapping else node.items():
+    for item in items:
         if item.is_null or not _label(item.text()):
             continue
         value = item.value if item.is_number else item.text()
@@ -76,12 +78,11 @@ def _categories(node: Node, folder: Path) -> tuple[tuple[Scalar, ...], tuple[tup
     return tuple(values.values()), tuple(numbers.items())
 
 
-def _code_list(node: Node, folder: Path) -> list[Node]:
+def _code_list(path: Path, key: str) -> list[Node]:
     """One code a line. They are numbers if all are plain whole numbers, and otherwise text."""
-    path = folder / node.mapping((), required=("file",))["file"].text()
     codes = [line.strip() for line in read_text(path, MAX_CODE_LIST_BYTES).splitlines() if line.strip()]
     numeric = all(code.isdecimal() and len(code) < 19 and str(int(code)) == code for code in codes)
-    return [Node.of(int(code) if numeric else code, str(path), node.key) for code in codes]
+    return [Node.of(int(code) if numeric else code, str(path), key) for code in codes]
 
 
 def _bounds(node: Node, kind: Kind) -> tuple[Scalar, Scalar]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -45,6 +45,8 @@ class ColumnSpec:
     format: str | None = None
     numbers: tuple[tuple[Number, str], ...] = ()
     """The declared categories that match as numbers, each with its label."""
+    code_list: Path | None = None
+    """The file that `values` were read from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,12 +89,18 @@ class DatasetSpec:
     def main(self) -> TableSpec:
         return self.tables[self.name]
 
+    @property
+    def files(self) -> list[Path]:
+        """The dataset file and its code lists."""
+        code_lists = [column.code_list for table in self.tables.values() for column in table.columns.values()]
+        return [path for path in (self.path, *code_lists) if path]
+
     def identity(self) -> str:
         """A canonical text of all that affects answers. Paths, the budget and the ledger do not."""
         tables = [
             {
                 "name": table.name,
-                "columns": [asdict(column) for column in table.columns.values()],
+                "columns": [asdict(replace(column, code_list=None)) for column in table.columns.values()],
                 "unit": [table.unit, table.per, table.public, table.max_rows],
                 "slices": dict(table.slices),
                 "reading": [asdict(table.csv), table.sheet],

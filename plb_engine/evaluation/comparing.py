@@ -12,14 +12,12 @@ from plb_engine.documents import Node
 from plb_engine.errors import InputError
 from plb_engine.evaluation.checking import load_pair
 from plb_engine.evaluation.config import PrivateMode
-from plb_engine.evaluation.exact import source_files
 from plb_engine.evaluation.findings import EXACT_MECHANISM, Json
-from plb_engine.evaluation.outcome import Outcome, check_outputs
+from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.paired import Question, compare_exactly
 from plb_engine.evaluation.private.paired import plan_comparison, private_comparison
 from plb_engine.evaluation.private.releasing import (
     history_of,
-    protected_files,
     release_notes,
     release_unless_doomed,
     release_warnings,
@@ -28,6 +26,7 @@ from plb_engine.evaluation.resampling import Bootstrap
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import Task
+from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.jobs.releasing import after_release
 from plb_engine.ledger.ledger import Ledger
@@ -109,8 +108,7 @@ class _Comparison:
     ) -> Outcome:
         spec = load_dataset(self.mode.dataset) if self.mode else None
         files = [self.markdown, *release_files(self.artifact)]
-        inputs = [*source_files(self.tables[0]), *source_files(self.tables[1]), Path(policy_file or self.tables[0])]
-        check_outputs(files, [*inputs, *(protected_files(spec) if spec else [])])
+        check_outputs(files, spec, [Path(policy_file)] if policy_file else [], self.tables)
         withdraw(self.artifact)
         policy, made = load_policy(policy_file), None
         if spec is None or self.mode is None:

@@ -30,10 +30,6 @@ from plb_engine.execution.grid import Floats
 from plb_engine.mechanisms.metric_perturbation import Perturbation
 
 
-def source_files(source: Path | str) -> list[Path]:
-    return list(map(Path, find_files([str(source)], Path(), str(source))))
-
-
 def evaluate_exactly(config: Config) -> Findings:
     loaded = _load(config)
     rows = loaded.predictions
@@ -118,8 +114,8 @@ def _load(config: Config) -> Loaded:
     assert config.source is not None
     if not config.is_multi_site:
         return load_predictions(str(config.source), config.table)
-    files = source_files(config.source)
-    sites = {file.stem: str(file) for file in files}
+    files = find_files([str(config.source)], Path(), str(config.source))
+    sites = {Path(file).stem: file for file in files}
     if len(sites) < len(files):
         raise InputError("Two sites' files have the same name.", place=str(config.source), fix="Rename one.")
     return load_sites(sites, config.table)

@@ -11,13 +11,14 @@ import plb_engine
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import RunFailure
 from plb_engine.evaluation.config import Config, PrivateMode, load_config
-from plb_engine.evaluation.exact import evaluate_exactly, source_files
+from plb_engine.evaluation.exact import evaluate_exactly
 from plb_engine.evaluation.findings import Findings, Json
 from plb_engine.evaluation.gates import aggregate_gate, risk_gate
-from plb_engine.evaluation.outcome import Outcome, check_outputs
-from plb_engine.evaluation.private.releasing import evaluate_privately, history_of, protected_files
+from plb_engine.evaluation.outcome import Outcome
+from plb_engine.evaluation.private.releasing import evaluate_privately, history_of
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.tasks import PRIMARY_METRICS
+from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.jobs.receipt import budget_after
 from plb_engine.jobs.releasing import after_release
@@ -33,8 +34,7 @@ def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options
     spec = load_dataset(config.privacy.dataset) if isinstance(config.privacy, PrivateMode) else None
     report = config.outputs.receipt.with_name(f"{config.path.stem}_report.html")
     files = config.outputs.files + release_files(config.outputs.receipt, report)
-    sources = [] if config.source is None else source_files(config.source)
-    check_outputs(files, [config.path, *sources, *(protected_files(spec) if spec else [])])
+    check_outputs(files, spec, [config.path], [config.source] if config.source else [])
     withdraw(config.outputs.receipt, report)
     if spec is None:
         findings, made = evaluate_exactly(config), None

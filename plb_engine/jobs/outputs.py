@@ -1,24 +1,18 @@
 """Where a job's files go. They are checked before any spend, and put in place together."""
 
-import glob
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from plb_engine.dataset.files import is_url
-from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError, RunFailure
+from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.job_file import JobFile
-from plb_engine.jobs.releasing import input_files
-from plb_engine.output_files import check_writable
 from plb_engine.release.publishing import release_files
 
 if TYPE_CHECKING:
     from plb_engine.synthesis.part import SynthesisPart
-
-_LONGEST_NAME = 255
 
 
 class JobOutputs:
@@ -30,15 +24,7 @@ class JobOutputs:
         self.receipt = self.folder / f"{job.path.stem}_receipt.json"
         self.report = self.folder / f"{job.path.stem}_report.html"
         self.results = [*self.tables.values(), *(synthesis.paths(self.folder).values() if synthesis else ())]
-        inputs = [*job.files, *input_files(job.spec)]
-        for path in (*self.results, *release_files(self.receipt, self.report)):
-            if any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in path.parts):
-                raise InputError("This file name is too long.", place=str(path), fix="Shorten it.")
-            check_writable(path, inputs)
-        for path in self.results:
-            if any(_would_read(table, path.resolve()) for table in job.spec.tables.values()):
-                fix = "Choose an --out that `source` does not cover."
-                raise InputError("The next run would read this output as data.", place=str(path), fix=fix)
+        check_outputs([*self.results, *release_files(self.receipt, self.report)], job.spec, job.files)
         _try_writing(self.folder)
 
 
@@ -50,17 +36,6 @@ def _try_writing(folder: Path) -> None:
     except OSError as error:
         reason = f"Files cannot be written here ({error.strerror})."
         raise InputError(reason, place=str(folder), fix="Make room or choose another --out.") from None
-
-
-def _would_read(table: TableSpec, path: Path) -> bool:
-    if not isinstance(table.source, tuple):
-        return False
-    folder = table.folder.resolve()
-    locations = [Path(location).expanduser() for location in table.source if not is_url(location)]
-    return any(
-        path.is_relative_to((folder / location).resolve()) or path.match(str(glob.escape(str(folder)) / location))
-        for location in locations
-    )
 
 
 @contextmanager

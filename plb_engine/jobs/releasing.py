@@ -9,8 +9,6 @@ from pathlib import Path
 from plb_engine.accounting.exact import readable
 from plb_engine.accounting.filters import Balance
 from plb_engine.accounting.report import PrivacyReport
-from plb_engine.dataset.files import find_files
-from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import PlbError, RunFailure
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.grid import ONE
@@ -161,15 +159,6 @@ def after_release(*, is_repeat: bool) -> Iterator[None]:
     except KeyboardInterrupt as stop:
         stop.add_note("Nothing was spent." if is_repeat else "The budget was spent. Repeating the job costs nothing.")
         raise
-
-
-def input_files(spec: DatasetSpec) -> Iterator[Path]:
-    """The files that no output may replace."""
-    if spec.path is not None:
-        yield spec.path
-    for table in spec.tables.values():
-        if isinstance(table.source, tuple):
-            yield from map(Path, find_files(table.source, table.folder, table.place))
 
 
 def _release(plan: JobPlan, payload: bytes, balance: Balance, fingerprint: str) -> Release:

@@ -13,14 +13,14 @@ from plb_engine.output_files import check_table_path, replacing, safe_for_spread
 SUFFIXES = (".csv", ".parquet")
 
 
-def output_paths(out: str | Path, tables: Sequence[str], inputs: Sequence[Path] = ()) -> dict[str, Path]:
+def output_paths(out: str | Path, tables: Sequence[str]) -> dict[str, Path]:
     """A file for each table: `out` itself, or CSV files in it if it is a folder. Unusable paths are refused."""
     out = Path(out)
     if len(tables) > 1 and out.suffix.lower() in SUFFIXES and not out.is_dir():
         raise InputError("Several tables cannot share one file.", place=str(out), fix="Give a folder.")
     if len(tables) == 1 and out.suffix and not out.is_dir():
-        return {tables[0]: check_table_path(out, SUFFIXES, inputs)}
-    return {table: check_table_path(out / f"{file_stem(table)}.csv", SUFFIXES, inputs) for table in tables}
+        return {tables[0]: check_table_path(out, SUFFIXES)}
+    return {table: check_table_path(out / f"{file_stem(table)}.csv", SUFFIXES) for table in tables}
 
 
 def file_stem(table: str) -> str:

@@ -14,9 +14,10 @@ from plb_engine.accounting.filters import Balance
 from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
 from plb_engine.documents import Node, read_text
 from plb_engine.errors import InputError
+from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunOptions
 from plb_engine.jobs.plan import JobPlan
-from plb_engine.jobs.releasing import Release, after_release, input_files, release
+from plb_engine.jobs.releasing import Release, after_release, release
 from plb_engine.output_files import check_table_path, check_writable, write_text
 from plb_engine.result import check_exportable
 from plb_engine.synthesis.comparison import compare_locally
@@ -131,11 +132,8 @@ def synthesize(
     """Release a model, and write any files. Their paths are checked before anything is spent."""
     if out is not None or model is not None:
         check_exportable(is_private=options.seed is None)
-        inputs = list(input_files(plan.spec))
-        if out is not None:
-            output_paths(out, part.tables, inputs)
-        if model is not None:
-            check_table_path(model, (".json",), inputs)
+        tables = [] if out is None else list(output_paths(out, part.tables).values())
+        check_outputs(tables if model is None else [*tables, check_table_path(model, (".json",))], plan.spec)
     made = Synthetic.of(release(plan, options), part.rows)
     with after_release(is_repeat=made.is_repeat):
         if model is not None:

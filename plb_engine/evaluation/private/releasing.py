@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from plb_engine.accounting.exact import readable
 from plb_engine.accounting.report import FORMAL_DP
 from plb_engine.dataset.spec import DatasetSpec
-from plb_engine.errors import InputError
 from plb_engine.evaluation.attacks import LOSS_THRESHOLD, labelled
 from plb_engine.evaluation.config import Config, PrivateMode
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, UNCERTAINTY_SCHEMA, Findings, Json
@@ -19,7 +17,7 @@ from plb_engine.evaluation.private.source import on_predictions
 from plb_engine.evaluation.tasks import chosen_metrics
 from plb_engine.jobs.options import RunOptions
 from plb_engine.jobs.plan import JobPlan, ledger_of, plan_job
-from plb_engine.jobs.releasing import Release, input_files, release
+from plb_engine.jobs.releasing import Release, release
 from plb_engine.release.decision import ExportBlocked
 from plb_engine.release.policy import StatedPolicy
 from plb_engine.release.publishing import History, audit_path, export_if_allowed, refuse_if_doomed
@@ -29,14 +27,6 @@ NOISE_METHOD = "noise_and_bounding"
 
 def history_of(spec: DatasetSpec) -> History:
     return History(ledger_of(spec), spec.scope)
-
-
-def protected_files(spec: DatasetSpec) -> list[Path]:
-    """The dataset file, its ledger and its sources, which need not exist when predictions are named apart."""
-    files = [ledger_of(spec).path]
-    with suppress(InputError):
-        files.extend(input_files(spec))
-    return files
 
 
 def plan_evaluation(config: Config, spec: DatasetSpec) -> tuple[JobPlan, ModelSql]:
