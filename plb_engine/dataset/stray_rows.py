@@ -3,19 +3,25 @@
 They are refused, not dropped: a real row might look the same, and whether a row counts must not depend on its place.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from plb_engine.dataset.cells.text import is_blank
+from plb_engine.dataset.formats.delimited import DelimitedReader
+from plb_engine.dataset.formats.json_lines import JsonLinesReader
 from plb_engine.dataset.parts import Part
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
 from plb_sql.facts import Kind
 
+Report = Callable[[InputError], None]
 _LAST_ROWS = 3
 """Notes may follow the totals."""
-_TOTAL = r"(?i)^(?:(?:grand |overall )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?$"
+_TOTAL = r"(?:(?:grand |overall )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?"
 _FIGURE = r"^[^\p{L}]*$"
 _MEASURE = (
     r"(?i)^(?:[(\[][^\d)\]][^)\]]*[)\]]|[\p{Sc}%]|°[cf]|[kmµ]?[gl]|[kcm]?m|m?s|min|h|lbs?|kwh|mmhg|usd|eur|gbp"
@@ -26,12 +32,41 @@ _MEASURE = (
 def stray_rows(table: TableSpec, part: Part) -> Iterator[InputError]:
     if any(dtype != pl.String for _, dtype in part.reader.columns):
         return
-    rows = part.reader.sample({str(position): position for position in range(len(part.reader.columns))})
+    rows = part.reader.sample(_every_column(part))
     if rows.height < 2:
         return
     if _starts_with_measures(table, part, rows):
         reason, fix = "The row under the header holds units of measure.", "Delete that row."
         yield InputError(reason, place=part.reader.place, fix=fix, code="stray-row")
+    yield from _totals(table, part, rows)
+
+
+def _refuse(problem: InputError) -> None:
+    raise problem
+
+
+def checked_to_the_end(table: TableSpec, part: Part, report: Report = _refuse) -> Part:
+    """A text file's last rows may be out of the sample's reach, so every reading checks them as it gets there."""
+    if not isinstance(part.reader, DelimitedReader | JsonLinesReader):
+        return part
+    file = replace(part.reader.file, check_end=partial(_check_end, table, part, part.reader, report))
+    return replace(part, reader=replace(part.reader, file=file))
+
+
+def _check_end(
+    table: TableSpec, part: Part, reader: DelimitedReader | JsonLinesReader, report: Report, lines: bytes
+) -> None:
+    last = b"\n".join(lines.rstrip(b'\r\n\t ",;|').rsplit(b"\n", _LAST_ROWS)[-_LAST_ROWS:])
+    if re.search(_TOTAL, last.decode().lower()):  # Spares a thousand small files a second parse.
+        for problem in _totals(table, part, reader.rows_in(lines, _every_column(part))):
+            report(problem)
+
+
+def _every_column(part: Part) -> dict[str, int]:
+    return {str(position): position for position in range(len(part.reader.columns))}
+
+
+def _totals(table: TableSpec, part: Part, rows: pl.DataFrame) -> Iterator[InputError]:
     if any(_is_total(table, part, rows, row) for row in range(max(rows.height - _LAST_ROWS, 1), rows.height)):
         reason, fix = "The table ends with a row of totals.", "Delete that row. If it is a real one, move it up."
         yield InputError(reason, place=part.reader.place, fix=fix, code="stray-row")
@@ -57,7 +92,9 @@ def _is_total(table: TableSpec, part: Part, rows: pl.DataFrame, row: int) -> boo
     """The word, which its column neither declares nor has further up, and then only figures."""
     cells = _cells(table, part, rows, row)
     filled = cells.drop_nulls()
-    if len(filled) < 2 or not filled.str.contains(_TOTAL)[0] or not filled.slice(1).str.contains(_FIGURE).all():
+    if len(filled) < 2 or not filled.str.contains(f"(?i)^{_TOTAL}$")[0]:
+        return False
+    if not filled.slice(1).str.contains(_FIGURE).all():
         return False
     position = cells.is_not_null().arg_true()[0]
     specs = [spec for spec in table.columns.values() if part.positions.get(spec.name) == position]

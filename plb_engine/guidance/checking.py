@@ -15,6 +15,7 @@ from plb_engine.dataset.parts import Part, open_parts
 from plb_engine.dataset.sample_check import sample_problems
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
+from plb_engine.dataset.stray_rows import checked_to_the_end
 from plb_engine.execution.grid import Ints
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.partition import Partition
@@ -44,9 +45,8 @@ def _check_table(table: TableSpec) -> TableCheck:
     clean = Cleaner(replace(table, per=None), table.columns, integer_units=False, period=None, flags=True)
     with_period = Cleaner(table, (), integer_units=False, period=None, flags=False)
     with reading(table.place):
-        problems = {problem.reason: problem for problem in reversed(list(sample_problems(table, parts)))}
-        found.refusals = [f"{each.place}: {each.reason} {each.fix}" for each in reversed(problems.values())]
-        for stored in gathered(_batches(table, parts)):
+        problems = list(sample_problems(table, parts))
+        for stored in gathered(_batches(table, [checked_to_the_end(table, part, problems.append) for part in parts])):
             copies = {_as_stored(name): column(name) for name in table.columns}
             rows = clean(stored.lazy().with_columns(**copies), carried=list(copies)).collect()
             found.rows += stored.height
@@ -55,6 +55,8 @@ def _check_table(table: TableSpec) -> TableCheck:
                 found.rows_without_period += rows.height - with_period(stored.lazy()).collect().height
             for name, spec in table.columns.items():
                 _add_column(found.columns[name], spec, rows, table.csv.decimal)
+    distinct = {problem.reason: problem for problem in reversed(problems)}
+    found.refusals = [f"{each.place}: {each.reason} {each.fix}" for each in reversed(distinct.values())]
     if table.unit:
         found.people, found.people_over_max_rows = _count_people(Source(table, parts))
     return found

@@ -31,6 +31,7 @@ def clean(cells, column, **more):
     [
         ({"type": "int"}, {" 7 ": 7, "9.0": 9, "-1.5": -2, "1e3": 1000, "(4)": -4, "1e99": BIG, "-inf": -BIG - 1}),
         ({"type": "int"}, {"9007199254740993.0": 9007199254740993, "NaN": None, "": None, "x": None, "1,234": None}),
+        ({"type": "float"}, {"1,234.5": 1234.5, "-1,234,567": -1234567, "1,234": None, "1,2.5": None}),
         ({"type": "float"}, {"\xa0.5": 0.5, "\N{MINUS SIGN}2": -2, "2.5-": -2.5, "inf": math.inf, "nan": None}),
         ({"type": "bool"}, {"Yes": True, " no": False, "TRUE": True, "0": False, "1.0": True, "2": None}),
         ({"type": "text"}, {" cafe\u0301 ": "café", "A": "A", " ": None}),

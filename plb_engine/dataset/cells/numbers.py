@@ -20,7 +20,9 @@ def _plain(text: pl.Expr, decimal: str | None) -> pl.Expr:
     """A number's text in ASCII, with its sign first, a decimal point and no other marks."""
     text = text.str.strip_chars().str.replace_many(_LOOK_ALIKES).str.replace(_ACCOUNTING_NEGATIVE, "-${1}${2}")
     if decimal is None:
-        return text
+        # 1,234.5 and 1,234,567 have one reading. 1,234 has two, a thousandfold apart, and so is unreadable.
+        is_clear = text.str.contains(grouped_pattern(",", ".")) & text.str.contains(",.*[,.]")
+        return pl.when(is_clear).then(text.str.replace_all(",", "", literal=True)).otherwise(text)
     marks = "\\s'\N{RIGHT SINGLE QUOTATION MARK}" + ("," if decimal == "." else ".")
     grouped = text.str.contains(grouped_pattern(marks, decimal))
     text = pl.when(grouped).then(text.str.replace_all(f"[{marks}]", "")).otherwise(text)

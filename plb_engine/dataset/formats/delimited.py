@@ -43,6 +43,10 @@ class DelimitedReader:
         last = self._regular(lines, positions, {}) if self.dialect.is_regular(lines) else empty
         return pl.concat([first.head(SAMPLE_ROWS), last])
 
+    def rows_in(self, lines: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
+        """Any stretch of the file's lines."""
+        return replace(self, trust_quotes=True)._irregular(self.dialect.records(lines), positions)
+
     def split(self, max_rows: int) -> list[Self]:
         if self.rows <= max_rows or not self.file.is_seekable:
             return [self]

@@ -26,17 +26,17 @@ class JsonLinesReader:
         return self.file.path
 
     def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
-        return (self._rows(block, positions).lazy() for block in self.file.blocks())
+        return (self.rows_in(block, positions).lazy() for block in self.file.blocks())
 
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
-        return self._rows(self.file.head(), positions).head(SAMPLE_ROWS)
+        return self.rows_in(self.file.head(), positions).head(SAMPLE_ROWS)
 
     def split(self, max_rows: int) -> list[Self]:
         return [self]
 
-    def _rows(self, block: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
+    def rows_in(self, lines: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
         names = {self.columns[position][0]: name for name, position in positions.items()}
-        rows = _parsed(block, names or ["__none"])
+        rows = _parsed(lines, names or ["__none"])
         return rows.rename(names) if names else rows.drop("__none")
 
 

@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import zipfile
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -53,6 +53,8 @@ def zip_member(archive: zipfile.ZipFile, place: str) -> str:
 class TextFile:
     path: str
     encoding: str | None = None
+    check_end: Callable[[bytes], None] | None = None
+    """Is given the last lines, and may raise, whenever reading gets to them."""
 
     @property
     def packing(self) -> str | None:
@@ -63,7 +65,7 @@ class TextFile:
         """The first lines."""
         if self.packing:
             self._refuse_bomb()
-        with closing(self.blocks(HEAD_BYTES)) as blocks:
+        with closing(self._blocks(HEAD_BYTES, 0, None)) as blocks:
             return with_line_feeds(next(blocks, b""))
 
     @property
@@ -89,6 +91,14 @@ class TextFile:
 
     def blocks(self, size: int = 0, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
         """Blocks of lines that end in LF or CRLF. `start` and `end` need a file that `is_seekable`."""
+        tail = b""
+        for block in self._blocks(size, start, end):
+            tail = (tail + block[-HEAD_BYTES:])[-HEAD_BYTES:]
+            yield block
+        if self.check_end and end in (None, self.size):
+            self.check_end(tail if len(tail) < HEAD_BYTES else tail.partition(b"\n")[2])
+
+    def _blocks(self, size: int, start: int, end: int | None) -> Generator[bytes, None, None]:
         with ExitStack() as stack:
             packed = stack.enter_context(open(self.path, "rb"))
             is_fenced = packed.read(6).removeprefix(codecs.BOM_UTF8).startswith(b"```")
