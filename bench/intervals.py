@@ -9,7 +9,7 @@ import numpy as np
 
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.dataset.sources import open_source
-from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.loading import load
 from plb_engine.jobs.plan import plan_job
 from plb_engine.mechanisms.curator import Draws
 from plb_engine.noise.source import NoiseSource
@@ -41,7 +41,7 @@ AGGREGATES = [
 def measure(spec, sql: str, truth: np.ndarray, epsilon: float, runs: int) -> str:
     plan = plan_job(spec, [QueryBatch.compile(spec, {"q": sql})], epsilon, 1e-6)
     sources = {name: open_source(table) for name, table in spec.tables.items()}
-    with load(Reading(sources, plan.reads), lambda *_: None) as data:
+    with load(plan.reading(sources), lambda *_: None) as data:
         tables = [plan.run(data, Draws(NoiseSource()))["q"].table.head(len(truth)) for _ in range(runs)]
     value, low, high = np.stack([table.to_numpy().astype(float).T for table in tables], axis=1)
     low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)

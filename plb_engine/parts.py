@@ -1,16 +1,20 @@
 """What a private job is made of. Queries, synthesis and evaluation are all parts: a public plan, and a run."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from fractions import Fraction
 from typing import Any, Protocol
 
 import polars as pl
 
+from plb_engine.dataset.selection import Selection
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.spread_probe import Grouping
+from plb_sql.query import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +53,8 @@ class Part(Protocol):
     def weight(self) -> Fraction: ...
 
     @property
-    def reads(self) -> Mapping[str, frozenset[str]]:
-        """The declared columns that it needs, for each private table."""
+    def measured_rows(self) -> Sequence[Rows]:
+        """What must be read follows from these."""
         ...
 
     @property
@@ -61,6 +65,18 @@ class Part(Protocol):
     def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]: ...
 
 
-def joint_reads(reads: Sequence[Mapping[str, frozenset[str]]]) -> dict[str, frozenset[str]]:
-    tables = dict.fromkeys(table for each in reads for table in each)
-    return {table: frozenset().union(*(each.get(table, ()) for each in reads)) for table in tables}
+def joint_reads(parts: Sequence[Part]) -> dict[str, frozenset[str]]:
+    """The declared columns that are needed, for each private table."""
+    reads: dict[str, frozenset[str]] = {}
+    for rows in (rows for part in parts for rows in part.measured_rows):
+        reads |= {table: reads.get(table, frozenset()) | columns for table, columns in rows.reads.items()}
+    return reads
+
+
+def joint_selections(parts: Sequence[Part], period: date | None = None) -> dict[str, Selection]:
+    """The rows that are needed, for each private table."""
+    uses = defaultdict(list)
+    for rows in (rows for part in parts for rows in part.measured_rows):
+        for table, tests in rows.scans or [(table, ()) for table in rows.reads]:
+            uses[table].append(tests)
+    return {table: Selection(alternatives, period) for table, alternatives in uses.items()}

@@ -1,6 +1,6 @@
-"""Audit a job: run its plan on made-up neighbours, then draw its steps many times. No ledger is opened."""
+"""Audit a job, or the standalone mechanisms, by drawing many times on made-up neighbours. No ledger is opened."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -12,12 +12,13 @@ from plb_engine.audit.canaries import Hints, neighbours
 from plb_engine.audit.contrasts import Contrast
 from plb_engine.audit.experiments import Experiment
 from plb_engine.audit.plans import plan_of
-from plb_engine.audit.report import Audit, Check
+from plb_engine.audit.report import Audit, Check, JobAudit
+from plb_engine.audit.standalone import Trial, trials
 from plb_engine.audit.transcript import Diverged, Transcript, record, replay
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
-from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.loading import load
 from plb_engine.execution.runner import Data, Progress, reporting
 from plb_engine.jobs.families import step_spends
 from plb_engine.jobs.options import no_progress
@@ -32,20 +33,28 @@ _RUNS = (1_000, 20_000_000)
 _VISIBLE_AMOUNT, _VISIBLE_DELTA = 2, Fraction(1, 5)
 
 
-def audit_job(job: str | Path, runs: int | None = None, *, progress: Progress = no_progress) -> Audit:
+def audit_job(job: str | Path, runs: int | None = None, *, progress: Progress = no_progress) -> JobAudit:
     """Lower bounds on the privacy loss of a job file or a private evaluation. It reads no private row."""
+    runs = _checked_runs(runs)
+    (plan, hints), draws = plan_of(job), Draws(NoiseSource())
+    branches, divergences = _traced(plan, hints, draws, progress)
+    planned = [each for branch in branches for each in branch.experiments(plan)]
+    checks = _all_checks(planned, draws, runs, progress)
+    untested = dict.fromkeys(name for branch in branches for name in branch.untested())
+    return JobAudit(RISK, checks, divergences, float(plan.cost.epsilon), float(plan.cost.delta), list(untested))
+
+
+def audit_mechanisms(runs: int | None = None, *, progress: Progress = no_progress) -> Audit:
+    """Lower bounds on the privacy loss of each standalone mechanism, and of OpenDP's samplers."""
+    return Audit(RISK, _all_checks(trials(), Draws(NoiseSource()), _checked_runs(runs), progress), [])
+
+
+def _checked_runs(runs: int | None) -> int:
     runs = USUAL_RUNS if runs is None else runs
     if not isinstance(runs, int) or not _RUNS[0] <= runs <= _RUNS[1]:
         reason = f"--runs must be a whole number from {_RUNS[0]:,} to {_RUNS[1]:,}."
         raise InputError(reason, fix=f"The default is {USUAL_RUNS:,}.", code="bad-option")
-    (plan, hints), draws = plan_of(job), Draws(NoiseSource())
-    branches, divergences = _traced(plan, hints, draws, progress)
-    planned = [each for branch in branches for each in branch.experiments(plan)]
-    risk = RISK / max(sum(len(each.claims) for each in planned), 1)
-    results = (_checks(each, draws, each.runs(runs), risk) for each in planned)
-    checks = [check for some in reporting(results, "Drawing", len(planned), progress) for check in some]
-    untested = dict.fromkeys(name for branch in branches for name in branch.untested())
-    return Audit(float(plan.cost.epsilon), float(plan.cost.delta), RISK, checks, divergences, list(untested))
+    return runs
 
 
 @dataclass(eq=False)
@@ -97,10 +106,16 @@ def _recorded(plan: JobPlan, data: Data, draws: Draws) -> Iterator[_Branch]:
 
 def _loaded(plan: JobPlan, spec: DatasetSpec) -> AbstractContextManager[Data]:
     sources = {name: open_source(spec.tables[name]) for name in plan.reads}
-    return load(Reading(sources, plan.reads, plan.period), no_progress)
+    return load(plan.reading(sources), no_progress)
 
 
-def _checks(each: Experiment, draws: Draws, runs: int, risk: float) -> list[Check]:
+def _all_checks(planned: Sequence[Experiment | Trial], draws: Draws, runs: int, progress: Progress) -> list[Check]:
+    risk = RISK / max(sum(len(each.claims) for each in planned), 1)
+    results = (_checks(each, draws, each.runs(runs), risk) for each in planned)
+    return [check for some in reporting(results, "Drawing", len(planned), progress) for check in some]
+
+
+def _checks(each: Experiment | Trial, draws: Draws, runs: int, risk: float) -> list[Check]:
     without, with_canary = (each.scores(draws, table, runs) for table in range(2))
     bounds = [(claim, lower_bound(claim.parameter, without, with_canary, claim.delta, risk)) for claim in each.claims]
     return [

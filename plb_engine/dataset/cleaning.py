@@ -1,7 +1,7 @@
 """Stored rows become cleaned rows. A row's values depend on that row alone, and no cell can raise."""
 
 from collections.abc import Collection, Mapping
-from datetime import date, datetime, time
+from datetime import datetime, time
 
 import polars as pl
 
@@ -11,9 +11,11 @@ from plb_engine.dataset.cells.numbers import clean_bool, clean_float, clean_int,
 from plb_engine.dataset.cells.shortcuts import apply, by_distinct
 from plb_engine.dataset.cells.text import clean_text, is_blank, only, spelt
 from plb_engine.dataset.expressions import compile_setting, sql_table
+from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.spec import ColumnSpec, TableSpec
 from plb_engine.errors import InputError
-from plb_sql.facts import PERIOD, UNIT, Kind, Value
+from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
+from plb_sql.query import RowTest
 
 PARSED_KINDS = (Kind.BOOL, Kind.INT, Kind.FLOAT, Kind.DATE, Kind.TIMESTAMP)
 """The kinds whose cells can be unreadable."""
@@ -34,21 +36,28 @@ def column(name: str) -> pl.Expr:
 
 
 class Cleaner:
-    """Cleans some of a table's columns, with its unit and period."""
+    """Cleans some of a table's columns, with its unit and period, and keeps the selected rows."""
 
     def __init__(
-        self, table: TableSpec, columns: Collection[str], *, integer_units: bool, period: date | None, flags: bool
+        self,
+        table: TableSpec,
+        columns: Collection[str],
+        *,
+        integer_units: bool,
+        selection: Selection = EVERYTHING,
+        flags: bool,
     ) -> None:
-        self._table, self._integer_units, self._period = table, integer_units, period
+        self._table, self._integer_units = table, integer_units
+        self._selection, self._period = selection, selection.period
         self._per = compile_setting(table.per, sql_table(table), table.place) if table.per else None
-        needed = {*columns, *(self._per.columns if self._per else ())}
+        needed = {*columns, *selection.columns, *(self._per.columns if self._per else ())}
         self._columns = [spec for name, spec in table.columns.items() if name in needed]
-        self._flagged = [spec for spec in self._columns if flags and spec.name in columns and _is_parsed(spec)]
+        self._flagged = [spec for spec in self._columns if _is_parsed(spec)]
         self._output = [
             *(spec.name for spec in self._columns if spec.name in columns),
             *([UNIT] if table.unit else []),
-            *([PERIOD] if self._per and period is None else []),
-            *(unreadable_column(spec.name) for spec in self._flagged),
+            *([PERIOD] if self._per and self._period is None else []),
+            *(unreadable_column(spec.name) for spec in self._flagged if flags and spec.name in columns),
         ]
         self.stored_columns = [name for name in table.stored_columns if name in needed or name == table.unit]
 
@@ -68,8 +77,20 @@ class Cleaner:
             rows = rows.filter(pl.col(UNIT).is_not_null())
         if self._per:
             rows = rows.with_columns(self._per.expr.alias(PERIOD)).filter(self._in_period(self._per))
+        if self._selection.tests:
+            rows = self._selected(rows)
         output = [*self._output, *carried]
         return rows.select(map(column, output)) if output else rows.drop(pl.selectors.all())
+
+    def _selected(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """A misread cell rules nothing out, so that the check for dirty columns sees what a filter may have lost."""
+
+        def may_hold(test: RowTest) -> pl.Expr:
+            return pl.any_horizontal(test.holds, *(_misread(self._table.columns[name]) for name in test.columns))
+
+        aliases = {test.prefix + name: column(name) for test in self._selection.tests for name in test.columns}
+        alternatives = (pl.all_horizontal(map(may_hold, tests)) for tests in self._selection.alternatives)
+        return rows.with_columns(**aliases).filter(pl.any_horizontal(alternatives))
 
     def _unit(self, types: Mapping[str, pl.DataType]) -> list[pl.Expr]:
         if (name := self._table.unit) is None:
@@ -90,6 +111,12 @@ class Cleaner:
 
 def _is_parsed(spec: ColumnSpec) -> bool:
     return spec.facts.kind in PARSED_KINDS
+
+
+def _misread(spec: ColumnSpec) -> pl.Expr:
+    if spec.facts.kind is Kind.CATEGORY:
+        return column(spec.name).eq_missing(OOD)
+    return pl.col(unreadable_column(spec.name)) if _is_parsed(spec) else pl.lit(False)
 
 
 def without_codes(spec: ColumnSpec, dtype: pl.DataType, decimal: str | None) -> pl.Expr:

@@ -1,60 +1,57 @@
-"""A job's period, brought down to the readers. Only rows that cleaning would drop are left unread."""
+"""A job's filters and period, brought down to the readers. Only rows that cleaning would drop are left unread."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
-from datetime import date
 
 import polars as pl
 
 from plb_engine.dataset.cleaning import Cleaner
-from plb_engine.dataset.formats.columnar import ParquetReader
+from plb_engine.dataset.formats.columnar import ColumnarReader, LazyReader
 from plb_engine.dataset.parts import Part
-from plb_engine.dataset.sources import Shard, Source
+from plb_engine.dataset.selection import Selection
+from plb_engine.dataset.sources import Shard, Source, scan
 from plb_engine.dataset.spec import TableSpec
-from plb_sql.facts import Kind
 
-_WORTH_A_SEARCH = 3_000_000
-"""The rows from which skipping some repays trying every date."""
+_POSITION = "__position"
 
 
-def shards_within(source: Source, period: date, max_rows: int) -> list[Shard]:
-    """Hive folders of other periods are left out, and Parquet is told which dates to look for."""
-    table = replace(source.table, unit=None)
-    names = _cleaner(table, (), period).stored_columns
-    kept = replace(source, parts=_in_period_folders(source.parts, table, names, period))
-    shards = kept.shards(max_rows)
-    is_by_date = len(names) == 1 and table.columns[names[0]].facts.kind is Kind.DATE
-    if not is_by_date or kept.size.rows < _WORTH_A_SEARCH or not (days := _first_and_last(table, names[0], period)):
-        return shards
-    return [replace(shard, parts=[_between(part, names[0], *days) for part in shard.parts]) for shard in shards]
+def without_other_folders(source: Source, selection: Selection) -> Source:
+    """Leave out the files whose Hive folders rule out all their rows."""
+    alike: dict[tuple[str, ...], list[Part]] = defaultdict(list)
+    for part in source.parts:
+        alike[tuple(part.constants)].append(part)
+    kept = []
+    for names, parts in alike.items():
+        clean = _judge(*_judged_by(source.table, selection, names))
+        if clean.stored_columns:
+            folders = pl.LazyFrame([dict(part.constants) for part in parts], dict.fromkeys(names, pl.String))
+            passing = clean(folders.with_row_index(_POSITION), carried=[_POSITION]).collect()[_POSITION]
+            parts = [parts[position] for position in passing]
+        kept += parts
+    return replace(source, parts=kept)
 
 
-def _cleaner(table: TableSpec, columns: Sequence[str], period: date) -> Cleaner:
-    return Cleaner(table, columns, integer_units=False, period=period, flags=False)
+def is_ruled_out(shard: Shard, selection: Selection) -> bool:
+    """Where columns are stored apart, those that decide are read alone, and only until a row passes."""
+    table, selection = _judged_by(shard.table, selection, shard.table.columns)
+    readers = [part.reader for part in shard.parts]
+    if not readers or not all(
+        isinstance(each, ColumnarReader) and not isinstance(each, LazyReader) for each in readers
+    ):
+        return False
+    if not selection.tests and not table.per:
+        return False
+    (rows,) = scan(replace(shard, table=table), (), integer_units=False, selection=selection, flags=False)
+    return rows.head(1).collect(engine="streaming").height == 0
 
 
-def _in_period_folders(parts: Sequence[Part], table: TableSpec, names: list[str], period: date) -> list[Part]:
-    clean = _cleaner(table, (), period)
-
-    def may_hold_rows(values: tuple[str | None, ...]) -> bool:
-        row = pl.LazyFrame([values], schema=dict.fromkeys(names, pl.String), orient="row")
-        return clean(row).collect().height > 0
-
-    folders = [tuple(part.constants[name] for name in names if name in part.constants) for part in parts]
-    skipped = {values for values in set(folders) if 0 < len(values) == len(names) and not may_hold_rows(values)}
-    return [part for part, values in zip(parts, folders, strict=True) if values not in skipped]
+def _judged_by(table: TableSpec, selection: Selection, names: Collection[str]) -> tuple[TableSpec, Selection]:
+    """The table without its unit, and what can be told of the selection from some of its columns."""
+    table = replace(table, unit=None)
+    has_period = selection.period is not None and set(_judge(table, Selection()).stored_columns).issubset(names)
+    return table if has_period else replace(table, per=None), selection.judged_by(names)
 
 
-def _first_and_last(table: TableSpec, name: str, period: date) -> tuple[date, date] | None:
-    """`per` may be any expression, so every readable date is tried. None if unreadable ones belong to the period."""
-    every_day = pl.date_range(date.min, date.max, eager=True).extend_constant(None, 1).alias(name)
-    days = _cleaner(table, [name], period)(every_day.to_frame().lazy()).collect().to_series().sort()
-    return None if days.is_empty() or days.has_nulls() else (days[0], days[-1])
-
-
-def _between(part: Part, name: str, first: date, last: date) -> Part:
-    reader = part.reader
-    if not isinstance(reader, ParquetReader) or part.dtype(name) != pl.Date:
-        return part
-    rows = reader.frame.filter(pl.nth(part.positions[name]).is_between(first, last))
-    return replace(part, reader=replace(reader, frame=rows, length=reader.rows))
+def _judge(table: TableSpec, selection: Selection) -> Cleaner:
+    return Cleaner(table, (), integer_units=False, selection=selection, flags=False)

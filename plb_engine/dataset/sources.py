@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import cached_property
 from itertools import groupby
 
@@ -16,7 +15,9 @@ from plb_engine.dataset.fingerprint import fingerprint
 from plb_engine.dataset.formats.columnar import ColumnarReader
 from plb_engine.dataset.parts import Part, open_parts
 from plb_engine.dataset.sample_check import check_sample
+from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.spec import TableSpec
+from plb_engine.dataset.stray_rows import checked_to_the_end
 from plb_sql.facts import Kind
 
 __all__ = ["Shard", "Size", "Source", "open_source", "reading", "scan", "unreadable_column"]
@@ -87,18 +88,23 @@ def open_source(table: TableSpec) -> Source:
     parts = open_parts(table, table.stored_columns)
     with reading(table.place):
         check_sample(table, parts)
-    return Source(table, parts)
+    return Source(table, [checked_to_the_end(table, part) for part in parts])
 
 
 def scan(
-    shard: Shard, columns: Collection[str], *, integer_units: bool, period: date | None = None, flags: bool = True
+    shard: Shard,
+    columns: Collection[str],
+    *,
+    integer_units: bool,
+    selection: Selection = EVERYTHING,
+    flags: bool = True,
 ) -> Iterator[pl.LazyFrame]:
     """A shard's cleaned rows, in at least one frame. Collect each inside `reading`.
 
-    The frames hold `columns`, UNIT if the table has one, PERIOD if it has `per` and `period` is not given, and with
+    The frames hold `columns`, UNIT if the table has one, PERIOD if it has `per` and no period is selected, and with
     `flags` an `unreadable_column` for each number, date and boolean column. Rows with no unit or period are left out.
     """
-    clean = Cleaner(shard.table, columns, integer_units=integer_units, period=period, flags=flags)
+    clean = Cleaner(shard.table, columns, integer_units=integer_units, selection=selection, flags=flags)
     names, hints = clean.stored_columns, _hints(shard.table)
     lazy = [part for part in shard.parts if isinstance(part.reader, ColumnarReader)]
     with reading(shard.table.place):

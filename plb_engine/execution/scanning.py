@@ -1,14 +1,14 @@
 """The map step: a shard becomes batches of cleaned rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
 
 from plb_engine.dataset.cleaning import Cleaner
-from plb_engine.dataset.pruning import shards_within
+from plb_engine.dataset.pruning import is_ruled_out, without_other_folders
+from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.sources import Shard, Source, reading, scan
 from plb_engine.dataset.spec import TableSpec
 
@@ -25,13 +25,16 @@ class Scanner:
     tables: Mapping[str, TableSpec]
     columns: Mapping[str, frozenset[str]]
     integer_units: bool
-    period: date | None
+    selections: Mapping[str, Selection]
 
     def batches(self, shard: Shard, max_rows: int) -> Iterator[Batch]:
         name = shard.table.name
+        columns, selection = sorted(self.columns[name]), self.selections[name]
         is_oversized = rows_in(shard) > 2 * max_rows
         with reading(shard.table.place):
-            for rows in scan(shard, sorted(self.columns[name]), integer_units=self.integer_units, period=self.period):
+            if is_ruled_out(shard, selection):
+                return
+            for rows in scan(shard, columns, integer_units=self.integer_units, selection=selection):
                 if is_oversized:
                     yield from ((name, batch) for batch in rows.collect_batches(chunk_size=max_rows))
                 else:
@@ -42,7 +45,8 @@ class Scanner:
         """Each table with no rows."""
         frames = {}
         for name, table in self.tables.items():
-            clean = Cleaner(table, self.columns[name], integer_units=self.integer_units, period=self.period, flags=True)
+            columns, selection = self.columns[name], self.selections[name]
+            clean = Cleaner(table, columns, integer_units=self.integer_units, selection=selection, flags=True)
             stored = pl.LazyFrame(schema=dict.fromkeys(clean.stored_columns, pl.String))
             frames[name] = pl.DataFrame(schema=clean(stored).collect_schema())
         return frames
@@ -56,11 +60,11 @@ class Scanner:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """Which columns of which tables a job needs."""
+    """Which columns and rows of which tables a job needs."""
 
     sources: Mapping[str, Source]
     columns: Mapping[str, frozenset[str]]
-    period: date | None = None
+    selections: Mapping[str, Selection] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -70,13 +74,12 @@ class Reading:
     def scanner(self) -> Scanner:
         tables = {name: replace(self.sources[name].table, source=()) for name in self.columns}
         integer_units = all(self.sources[name].integer_units for name in self.columns)
-        return Scanner(tables, self.columns, integer_units, self.period)
+        selections = {name: self.selections.get(name, EVERYTHING) for name in self.columns}
+        return Scanner(tables, self.columns, integer_units, selections)
 
     def shards(self, max_rows: int) -> list[Shard]:
-        sources = [self.sources[table] for table in self.columns]
-        if self.period is None:
-            return [shard for source in sources for shard in source.shards(max_rows)]
-        return [shard for source in sources for shard in shards_within(source, self.period, max_rows)]
+        sources = [without_other_folders(self.sources[name], each) for name, each in self.scanner.selections.items()]
+        return [shard for source in sources for shard in source.shards(max_rows)]
 
 
 def rows_in(shard: Shard) -> int:

@@ -42,8 +42,8 @@ def _check_table(table: TableSpec) -> TableCheck:
     parts = open_parts(table, table.stored_columns)
     found = TableCheck(table.name, {name: ColumnCheck() for name in table.columns}, table.max_rows)
     # Rows with no period stay in the columns' counts, which then show why they have none.
-    clean = Cleaner(replace(table, per=None), table.columns, integer_units=False, period=None, flags=True)
-    with_period = Cleaner(table, (), integer_units=False, period=None, flags=False)
+    clean = Cleaner(replace(table, per=None), table.columns, integer_units=False, flags=True)
+    with_period = Cleaner(table, (), integer_units=False, flags=False)
     with reading(table.place):
         problems = list(sample_problems(table, parts))
         for stored in gathered(_batches(table, [checked_to_the_end(table, part, problems.append) for part in parts])):

@@ -10,7 +10,7 @@ from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import MAX_ROWS
-from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.loading import load
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data
@@ -65,7 +65,7 @@ def stand_in(plan: JobPlan, population: Population) -> Iterator[Data]:
         raise InputError("These people have too many rows each to be made up.", fix=fix, code="bad-option")
     spec = with_made_up_rows(plan.spec, rows, people=people, year=plan.period.year if plan.period else None)
     sources = {name: open_source(spec.tables[name]) for name in plan.reads}
-    with load(Reading(sources, plan.reads, plan.period), no_progress) as data:
+    with load(plan.reading(sources), no_progress) as data:
         yield _Twins(data, doublings)
 
 

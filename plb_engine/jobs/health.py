@@ -1,6 +1,6 @@
 """The part that every job has: noisy warnings about dirty columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import polars as pl
@@ -11,7 +11,7 @@ from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.column_health import release_health
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.parts import Answer, Step
+from plb_engine.parts import Answer, Part, Step, joint_reads, joint_selections
 from plb_sql.facts import OOD, Facts, Kind
 
 HEALTH = "__health"
@@ -25,34 +25,33 @@ _PROBLEMS = {
 
 
 class HealthCheck:
-    identity = HEALTH
+    """It looks at the rows and columns that the other parts need, and asks for no more."""
 
-    def __init__(self, spec: DatasetSpec, reads: Mapping[str, frozenset[str]], weight: Fraction) -> None:
-        self.spec, self.reads, self.weight = spec, reads, weight
+    identity, measured_rows = HEALTH, ()
+
+    def __init__(self, spec: DatasetSpec, parts: Sequence[Part], weight: Fraction) -> None:
+        self.spec, self.reads, self.selections, self.weight = spec, joint_reads(parts), joint_selections(parts), weight
         self.steps = [Step("check for dirty columns", Fraction(1), lambda spend: spend.multiplier)]
 
     def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
-        units, findings, warnings = {}, [], []
+        findings, warnings = [], []
         for table, names in self.reads.items():
             columns = self.spec.tables[table].columns
             flags = {
                 (name, problem): flag for name in sorted(names) for problem, flag in dirt(name, columns[name].facts)
             }
-            health = release_health(
+            shares = release_health(
                 data, curator, table, list(flags.values()), spend.share(Fraction(1, len(self.reads)))
             )
-            units[table] = round(health.units)
-            for (name, problem), share in zip(flags, health.shares.round(2).tolist(), strict=True):
+            among = ", in the rows that WHERE does not rule out," if self.selections[table].tests else ""
+            for (name, problem), share in zip(flags, shares.round(2).tolist(), strict=True):
                 if share >= _WORTH_A_WARNING:
                     findings.append({"table": table, "column": name, "problem": problem, "share": share})
                     warnings.append(
-                        f"About {share:.0%} of {table}.{name} {_PROBLEMS[problem]}. `plb check` gives exact figures."
+                        f"About {share:.0%} of {table}.{name}{among} {_PROBLEMS[problem]}. "
+                        "`plb check` gives exact figures."
                     )
-        return {
-            HEALTH: Answer(
-                warnings=warnings, details={"noise": spend.family, "units": units, "dirty_columns": findings}
-            )
-        }
+        return {HEALTH: Answer(warnings=warnings, details={"noise": spend.family, "dirty_columns": findings})}
 
 
 def dirt(name: str, facts: Facts) -> Iterator[tuple[str, pl.Expr]]:

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from fractions import Fraction
 
@@ -11,15 +11,18 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.exact import Number, positive, probability
 from plb_engine.accounting.filters import Limit
 from plb_engine.accounting.report import PrivacyReport
+from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.execution.runner import Data
+from plb_engine.execution.scanning import Reading
 from plb_engine.jobs import health
 from plb_engine.jobs.families import Probe, choose_family, part_spends, step_spends
 from plb_engine.ledger.ledger import Ledger, Scope
 from plb_engine.mechanisms.curator import Curator, Draws
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.parts import Answer, Part, Step, joint_reads
+from plb_engine.mechanisms.spread_probe import is_spread
+from plb_engine.parts import Answer, Part, Step, joint_reads, joint_selections
 
 _MIN_EPSILON = Fraction(1, 10**18)
 
@@ -37,7 +40,10 @@ class JobPlan:
 
     @property
     def reads(self) -> Mapping[str, frozenset[str]]:
-        return joint_reads([part.reads for part in self.parts])
+        return joint_reads(self.parts)
+
+    def reading(self, sources: Mapping[str, Source]) -> Reading:
+        return Reading(sources, self.reads, joint_selections(self.parts, self.period))
 
     @property
     def period_name(self) -> str | None:
@@ -58,15 +64,26 @@ class JobPlan:
         return PrivacyReport.from_cost(self.cost, unit=scope_of(self.spec).unit, notes=notes)
 
     def spends(self) -> list[tuple[Step, Spend]]:
-        return step_spends(self.parts, self.spend)
+        """Labels are for a reader, so they drop the underscores that keep the engine's names apart from a user's."""
+        spends = step_spends(self.parts, self.spend)
+        return [(replace(step, label=step.label.replace(": __", ": ")), spend) for step, spend in spends]
 
-    def run(self, data: Data, draws: Draws) -> dict[str, Answer]:
-        """Take every private step. The cost must already be charged."""
-        whole = self.spend if self.probe is None else self.probe.choose(data, draws)
-        curator = Curator(draws, whole)
+    def run(
+        self, data: Data, draws: Draws, *, curator_for: Callable[[Draws, Spend], Curator] = Curator, only: type = object
+    ) -> dict[str, Answer]:
+        """Take the private steps. On private data, the cost must already be charged.
+
+        An audit watches the steps through curators of its own, and a forecast runs `only` one kind of part.
+        """
+        whole = self.spend
+        if probe := self.probe:
+            spread = is_spread(data, curator_for(draws, probe.spend), probe.groupings, probe.break_even, probe.spend)
+            whole = probe.gaussian if spread else probe.laplace
+        curator = curator_for(draws, whole)
         answers: dict[str, Answer] = {}
         for part, spend in part_spends(self.parts, whole):
-            answers |= part.run(data, curator, spend)
+            if isinstance(part, only):
+                answers |= part.run(data, curator, spend)
         return answers
 
 
@@ -82,7 +99,7 @@ def plan_job(
     share = min(total / spec.budget.epsilon, Fraction(1))
     allowed = spec.budget.delta * share if delta is None else probability(delta, "delta")
     weight = sum(part.weight for part in parts) * health.SHARE / (1 - health.SHARE)
-    parts = [*parts, health.HealthCheck(spec, joint_reads([part.reads for part in parts]), weight)]
+    parts = [*parts, health.HealthCheck(spec, parts, weight)]
     if not allowed and any(step.has_threshold for part in parts for step in part.steps):
         raise InputError(
             "Choosing open keys needs a delta above 0.",

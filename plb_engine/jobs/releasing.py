@@ -12,7 +12,7 @@ from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import PlbError, RunFailure
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.grid import ONE
-from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.loading import load
 from plb_engine.execution.process import Terminated, private_polars, unwinding_on_sigterm
 from plb_engine.execution.runner import Data
 from plb_engine.execution.spilling import remove_abandoned
@@ -65,7 +65,7 @@ def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[str], N
             return repeat
         if before_charge is not None and attempt.charge is None:
             before_charge(state.fingerprint)
-        reading = load(Reading(state.sources, plan.reads, plan.period), options.progress, options.placement)
+        reading = load(plan.reading(state.sources), options.progress, options.placement)
         return without_cells(lambda: attempt.run(held.enter_context(reading), state))
 
 

@@ -14,7 +14,7 @@ _SHARE = Fraction(1, 20)
 
 
 def unit_total(spec: DatasetSpec, parts: Sequence[Part], *, one_period: bool) -> QueryBatch:
-    reads = joint_reads([part.reads for part in parts])
+    reads = joint_reads(parts)
     table = next(table for name, table in spec.tables.items() if name in reads)
     counted = "*" if table.unit is None else f"DISTINCT {_quoted(table.unit)}"
     sql = f"SELECT COUNT({counted}) AS units FROM {_quoted(table.name)}"

@@ -1,7 +1,6 @@
 """Noisy shares of rows that were unreadable, clamped or out of domain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -16,18 +15,13 @@ from plb_engine.mechanisms.spend import Spend
 _FALSE_ALARM = Fraction(1, 100_000)
 
 
-@dataclass(frozen=True, eq=False)
-class Health:
-    units: float
-    """A rough, noisy count of the table's units."""
-    shares: Floats
-    """For each flag, the share of a unit's rows that have it, on average; 0 where noise could explain it."""
+def release_health(data: Data, curator: Curator, table: str, flags: Sequence[pl.Expr], spend: Spend) -> Floats:
+    """For each flag, the share of a unit's rows that have it, on average; 0 where noise could explain it.
 
-
-def release_health(data: Data, curator: Curator, table: str, flags: Sequence[pl.Expr], spend: Spend) -> Health:
-    """Claim: this costs `spend`. Why: `total_flags` gives a unit an L1 length of at most FLAGS_COUNTED * ONE."""
+    Claim: this costs `spend`. Why: `total_flags` gives a unit an L1 length of at most FLAGS_COUNTED * ONE.
+    """
     noisy, _ = curator.add_noise(data.total(total_flags, table, flags), FLAGS_COUNTED * ONE, spend)
     is_clear = noisy >= spend.noise(FLAGS_COUNTED * ONE).cutoff(_FALSE_ALARM / len(noisy))
     flagged = noisy[:-1] * is_clear[:-1]
-    units = max(float(flagged.sum() + noisy[-1]) / FLAGS_COUNTED, 0.0)
-    return Health(units / ONE, np.minimum(flagged / max(units, ONE), 1))
+    units = float(flagged.sum() + noisy[-1]) / FLAGS_COUNTED
+    return np.minimum(flagged / max(units, ONE), 1)

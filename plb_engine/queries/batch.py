@@ -16,14 +16,14 @@ from plb_engine.errors import InputError
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.parts import Answer, Step, joint_reads
+from plb_engine.parts import Answer, Step
 from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.result_table import result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
 from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
-from plb_sql.query import Query
+from plb_sql.query import Query, Rows
 
 _LOSS_WORTH_A_NOTE = 0.0005
 
@@ -71,8 +71,8 @@ class QueryBatch:
         return sum((plan.weight for plan in self.plans), Fraction(0))
 
     @property
-    def reads(self) -> Mapping[str, frozenset[str]]:
-        return joint_reads([named.query.rows.reads for named in self.queries])
+    def measured_rows(self) -> list[Rows]:
+        return [named.query.rows for named in self.queries]
 
     @property
     def steps(self) -> list[Step]:

@@ -23,7 +23,7 @@ from plb_engine.mechanisms.synthesizers.independent import Independent
 from plb_engine.mechanisms.synthesizers.marginals import Synthesizer
 from plb_engine.mechanisms.synthesizers.mst import MST
 from plb_engine.mechanisms.synthesizers.tabular import Tabular
-from plb_engine.parts import Answer, Step, joint_reads
+from plb_engine.parts import Answer, Step
 from plb_engine.synthesis.cells import Ranges
 from plb_engine.synthesis.files import file_stem, write_batches
 from plb_engine.synthesis.generation import generate
@@ -32,6 +32,7 @@ from plb_engine.synthesis.model import TableModel, from_json, to_json
 from plb_engine.synthesis.quality import model_warnings, quality_table
 from plb_engine.synthesis.workload import check_model_size, with_workload
 from plb_sql.facts import Facts, Kind
+from plb_sql.query import Rows
 
 ANSWER = "synth"
 SYNTHESIZERS: Mapping[str, Synthesizer] = {"aim": AIM(), "mst": MST(), "direct": Direct(), "independent": Independent()}
@@ -68,8 +69,8 @@ class SynthesisPart:
         return json.dumps([ANSWER, self.mechanism, [stage.workload for stage in self.stages]])
 
     @property
-    def reads(self) -> Mapping[str, frozenset[str]]:
-        return joint_reads([stage.rows.reads for stage in self.stages])
+    def measured_rows(self) -> list[Rows]:
+        return [stage.rows for stage in self.stages]
 
     @property
     def tables(self) -> list[str]:

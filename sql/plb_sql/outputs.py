@@ -30,6 +30,7 @@ from plb_sql.query import (
     grouping_column,
     key_column,
 )
+from plb_sql.steps import scans
 from plb_sql.trees import (
     UNIT_LEAF,
     all_hold,
@@ -60,7 +61,7 @@ def to_query(block: Block, text: str) -> Query:
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
     return Query(
         text=text,
-        rows=Rows(relation.identity, reads, relation.build, relation.max_rows),
+        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, tuple(scans(relation.build))),
         keys=cells.keys,
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),

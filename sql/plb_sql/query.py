@@ -1,6 +1,6 @@
 """A compiled query: everything that follows from its text and the public facts, before any row is read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
@@ -8,6 +8,15 @@ from fractions import Fraction
 import polars as pl
 
 from plb_sql.facts import Facts, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class RowTest:
+    """A condition on one cleaned row of a table. It is never null, and puts `prefix` before each column's name."""
+
+    holds: pl.Expr
+    columns: frozenset[str]
+    prefix: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +34,8 @@ class Rows:
     """From cleaned private tables to rows that keep UNIT and PERIOD. It can be pickled."""
     max_rows: int | None
     """A unit's rows here, at most. It is proved for `unit: row`; for people it may rest on declared limits."""
+    scans: Sequence[tuple[str, Sequence[RowTest]]] = ()
+    """Each use of a table, with tests that a row must pass to matter there. With no entry, every row matters."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,9 @@ from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
+from plb_sql.query import RowTest
 from plb_sql.steps import Filter, Scan, Step
-from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, identity, sources
+from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,18 @@ class Relation:
             return self
         return replace(
             self,
-            build=Filter(self.build, all_hold(tests)),
+            build=Filter(self.build, all_hold(tests), tuple(filter(None, map(_on_one_scan, tests)))),
             identity=f"filter({self.identity},{sorted(map(identity, tests))})",
             reads=self.reads | sources(tests),
         )
+
+
+def _on_one_scan(test: exp.Expr) -> RowTest | None:
+    declared, names = frozenset(column for _, column in sources([test])), frame_columns([test])
+    prefix = min(names).removesuffix(min(declared)) if names and declared else None
+    if prefix is None or names != {prefix + column for column in declared}:
+        return None
+    return RowTest(all_hold([test]), declared, prefix)
 
 
 def known(table: str, column: str, tree: exp.Expr) -> Name:

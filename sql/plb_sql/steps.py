@@ -5,13 +5,14 @@ Why: `Filter` and `Mark` work row by row, `Stack` changes no row, and `Group` an
 their keys whenever they bring two private rows together. No step looks at the order of rows.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.limits import MAX_JOINED_ROWS
+from plb_sql.query import RowTest
 
 Frames = Mapping[str, pl.LazyFrame]
 Step = Callable[[Frames], pl.LazyFrame]
@@ -36,6 +37,8 @@ class Scan:
 class Filter:
     source: Step
     test: pl.Expr
+    on_scans: tuple[RowTest, ...]
+    """The parts of the test that need only the declared columns of one scan."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         return self.source(frames).filter(self.test)
@@ -100,6 +103,24 @@ class Join:
         if self.keep_unmatched:
             rows = pl.concat([rows, _unmatched(left, rows, {*on, *self.tested_columns})], how="diagonal")
         return rows.drop(*keys)
+
+
+def scans(step: Step, tests: tuple[RowTest, ...] = ()) -> Iterator[tuple[str, tuple[RowTest, ...]]]:
+    """Each use of a private table, with tests that its rows must pass to have any part in the step's output."""
+    match step:
+        case Scan(public_rows=None):
+            yield step.table, tuple(test for test in tests if test.prefix == step.prefix)
+        case Filter():
+            yield from scans(step.source, (*tests, *step.on_scans))
+        case Mark():
+            yield from scans(step.source, tests)
+        case Group():
+            yield from scans(step.source)
+        case Stack():
+            yield from (*scans(step.first), *scans(step.second))
+        case Join():
+            # Without a right row that fails, a kept left row would be unmatched, and might then pass.
+            yield from (*scans(step.left, tests), *scans(step.right, () if step.keep_unmatched else tests))
 
 
 def _has_one_row_each(step: Step, unit: tuple[str, ...]) -> bool:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from dataset.tables import collect, table, write
 from plb_engine.dataset.parts import open_parts
+from plb_engine.dataset.selection import Selection
 from plb_engine.dataset.sources import Source, unreadable_column
 from plb_sql.facts import OOD, PERIOD, UNIT
 
@@ -104,7 +105,7 @@ def test_periods():
     rows = pl.DataFrame({"id": [1, 2, 3], "day": ["2026-01-05", "2026-02-05", None]})
     source = unchecked(rows, {"day": {"type": "date"}}, unit={"column": "id", "per": "date_trunc('month', day)"})
     assert collect(source, columns=[])[PERIOD].cast(pl.Date).to_list() == [date(2026, 1, 1), date(2026, 2, 1)]
-    assert collect(source, columns=[], period=date(2026, 2, 1)).to_dict(as_series=False) == {UNIT: [2]}
+    assert collect(source, columns=[], selection=Selection(period=date(2026, 2, 1))).rows() == [(2,)]
 
 
 COLUMNS = {

@@ -1,18 +1,14 @@
 """Totals before noise do not depend on where, or in what pieces, the rows are worked on."""
 
-from datetime import date
-
 import polars as pl
 import pytest
 
-from plb_engine.dataset import pruning
 from plb_engine.execution import buckets
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
 from plb_engine.jobs.options import no_progress
 from plb_engine.jobs.source_state import SourceState
 from scale.visits import (
-    COUNT,
     ON_ONE_TABLE,
     ON_PEOPLE,
     ROWS,
@@ -20,7 +16,6 @@ from scale.visits import (
     plan_of,
     totals_of,
     use_small_pieces,
-    write_tables,
 )
 
 MONTHLY = {"column": "person", "per": "date_trunc('month', day)"}
@@ -81,38 +76,6 @@ def test_each_person_is_in_one_partition(tables, monkeypatch, rows):
         Reading(SourceState(dataset({"visits": visits}).spec).sources, {"visits": {"site"}}), no_progress
     ) as data:
         assert data.total(people_and_rows) == (visits["person"].n_unique(), rows)
-
-
-@pytest.mark.parametrize(("period", "files_read"), [(date(2026, 2, 1), 2), (date(2025, 1, 1), 0)])
-def test_a_period_skips_other_hive_folders(tables, tmp_path, period, files_read):
-    tables["visits"].write_parquet(tmp_path / "whole.parquet")
-    for (day,), rows in tables["visits"].partition_by("day", as_dict=True, include_key=False).items():
-        rows.write_parquet(tmp_path / "hive" / f"day={day}" / "0.parquet", mkdir=True)
-    whole, hive = (
-        plan_of(dataset({"visits": str(tmp_path / name)}, MONTHLY), {"count": COUNT}, period)
-        for name in ("whole.parquet", "hive")
-    )
-    shards = Reading(SourceState(hive.spec).sources, hive.reads, period).shards(ROWS)
-    assert sum(len(shard.parts) for shard in shards) == files_read
-    assert totals_of(hive) == totals_of(whole)
-
-
-@pytest.mark.parametrize(
-    ("per", "is_pruned"),
-    [(MONTHLY["per"], True), ("date_trunc('month', coalesce(day, DATE '2026-02-05'))", False)],
-)
-def test_a_period_reaches_the_parquet_reader(tables, tmp_path, monkeypatch, per, is_pruned):
-    odd_days = pl.Series("day", [None, -(10**8), 10**8] * 20, pl.Int32).cast(pl.Date)
-    visits = pl.concat([tables["visits"].sort("day"), tables["visits"].head(60).with_columns(odd_days)])
-    data = dataset(write_tables({"visits": visits}, tmp_path), {"column": "person", "per": per})
-    plan = plan_of(data, {"count": COUNT}, date(2026, 2, 1))
-    whole = totals_of(plan)
-    monkeypatch.setattr(pruning, "_WORTH_A_SEARCH", 0)
-    shards = Reading(SourceState(data.spec).sources, plan.reads, plan.period).shards(1000)
-    read = sum(part.reader.frame.collect().height for shard in shards for part in shard.parts)
-    assert read == ((tables["visits"]["day"].dt.month() == 2).sum() if is_pruned else visits.height)
-    use_small_pieces(monkeypatch)
-    assert totals_of(plan) == whole
 
 
 @pytest.mark.parametrize("row_bytes", [8, 100, 1000])

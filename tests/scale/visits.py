@@ -10,7 +10,7 @@ import polars as pl
 
 from plb_engine import Dataset
 from plb_engine.documents import Node
-from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.loading import load
 from plb_engine.execution.sizing import Sizes
 from plb_engine.jobs.options import RunOptions
 from plb_engine.jobs.plan import plan_job
@@ -123,7 +123,7 @@ def synthesis_plan(sources):
 
 def totals_of(plan, **options):
     draws, run = ExactDraws(), RunOptions(**options)
-    with load(Reading(SourceState(plan.spec).sources, plan.reads, plan.period), run.progress, run.placement) as data:
+    with load(plan.reading(SourceState(plan.spec).sources), run.progress, run.placement) as data:
         plan.run(data, draws)
     return draws.seen
 

@@ -27,10 +27,10 @@ from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, find_spread
 from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.spread_probe import Grouping
-from plb_engine.parts import Answer, Step, joint_reads
+from plb_engine.parts import Answer, Step
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.estimates import Estimate
-from plb_sql.query import Query
+from plb_sql.query import Query, Rows
 
 EVALUATION = "evaluation"
 MAX_PRIVATE_LABELS = 500
@@ -81,8 +81,8 @@ class PrivateEvaluation:
         return json.dumps([EVALUATION, self._batch.identity, self._values.text, self._metrics, list(self._slices)])
 
     @property
-    def reads(self) -> Mapping[str, frozenset[str]]:
-        return joint_reads([self._batch.reads, self._values.rows.reads])
+    def measured_rows(self) -> list[Rows]:
+        return [*self._batch.measured_rows, self._values.rows]
 
     @property
     def steps(self) -> list[Step]:
