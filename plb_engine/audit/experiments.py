@@ -15,10 +15,10 @@ from plb_engine.mechanisms.curator import Draws
 from plb_engine.mechanisms.spend import Family, Spend
 
 WHOLE_JOB = "whole job"
+FEWEST_RUNS = 200
 
 _CELLS_A_STEP = 2
 """Steps that average more cells than this get fewer runs, for the same number of draws."""
-_FEWEST_RUNS = 200
 _CELLS_A_CALL = 500_000
 _VISIBLE_AMOUNT = Fraction(3, 2)
 _PRICE_OF_CELLS = 0.05
@@ -49,7 +49,7 @@ class Experiment:
 
     def runs(self, asked: int) -> int:
         affordable = asked * _CELLS_A_STEP * len(self.contrasts) // sum(each.cells for each in self.contrasts)
-        return min(asked, max(affordable, _FEWEST_RUNS))
+        return min(asked, max(affordable, FEWEST_RUNS))
 
     def scores(self, draws: Draws, table: int, runs: int) -> Floats:
         """Independent runs, in each of which every contrast is drawn once."""
@@ -60,11 +60,17 @@ class Experiment:
         return total
 
 
-def of_whole_job(moves: Moves, cost: Cost) -> Iterator[Experiment]:
-    """All steps together, on the canary that moves them furthest, and on the one whose own keys are likeliest."""
+def claims_of(cost: Cost) -> list[Claim]:
+    """The stated guarantee, and the mu that a ledger would charge."""
     claims = [Claim(Parameter.EPSILON, float(cost.epsilon), float(cost.delta))]
     if cost.mu_squared:
         claims.append(Claim(Parameter.MU, math.sqrt(cost.mu_squared), float(cost.threshold_delta)))
+    return claims
+
+
+def of_whole_job(moves: Moves, cost: Cost) -> Iterator[Experiment]:
+    """All steps together, on the canary that moves them furthest, and on the one whose own keys are likeliest."""
+    claims = claims_of(cost)
     every = {canary: [each for step in steps for each in step] for canary, steps in moves.items()}
     shared = {canary: [each for each in found if not isinstance(each, LoneKeys)] for canary, found in every.items()}
     if any(shared.values()):

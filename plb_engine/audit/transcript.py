@@ -5,7 +5,8 @@ import inspect
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import polars as pl
@@ -15,11 +16,9 @@ from plb_engine.audit.steps import AddNoise, Choose, Keep, Step
 from plb_engine.errors import PlbError
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.execution.runner import Data
-from plb_engine.jobs.families import part_spends
 from plb_engine.jobs.plan import JobPlan
 from plb_engine.mechanisms.curator import Choices, Curator, Draws
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.spread_probe import is_spread
 from plb_engine.parts import Answer
 
 T = TypeVar("T")
@@ -49,13 +48,13 @@ class Transcript:
 
 def record(plan: JobPlan, whole: Spend, data: Data, draws: Draws, last_threshold: int | None = None) -> Transcript:
     """`whole` is the budget after any probe, so the caller picks the branch that the probe would."""
-    return _Run(draws, Transcript(last_threshold), None).take(plan, whole, data)
+    return _Run(Transcript(last_threshold), None).take(plan, whole, data, draws)
 
 
 def replay(plan: JobPlan, whole: Spend, data: Data, draws: Draws, recorded: Transcript) -> list[list[Contrast]]:
     """For each step, what this table's one more unit moves. Raises Diverged."""
     try:
-        again = _Run(draws, Transcript(recorded.last_threshold), recorded).take(plan, whole, data)
+        again = _Run(Transcript(recorded.last_threshold), recorded).take(plan, whole, data, draws)
     except PlbError as error:
         raise Diverged(f"the run failed on one table only ({error.reason})") from None
     if len(again.steps) != len(recorded.steps):
@@ -75,16 +74,13 @@ def _shown(answer: Answer | None) -> object:
 
 
 class _Run:
-    def __init__(self, draws: Draws, blank: Transcript, recorded: Transcript | None) -> None:
-        self.draws, self._recorded, self._transcript = draws, recorded, blank
+    def __init__(self, blank: Transcript, recorded: Transcript | None) -> None:
+        self._recorded, self._transcript = recorded, blank
 
-    def take(self, plan: JobPlan, whole: Spend, data: Data) -> Transcript:
-        if probe := plan.probe:
-            is_spread(data, _Watched(self, probe.spend), probe.groupings, probe.break_even, probe.spend)
-        curator = _Watched(self, whole)
+    def take(self, plan: JobPlan, whole: Spend, data: Data, draws: Draws) -> Transcript:
+        steered = replace(plan, spend=whole, probe=plan.probe and replace(plan.probe, laplace=whole, gaussian=whole))
         with suppress(_Enough):
-            for part, spend in part_spends(plan.parts, whole):
-                self._transcript.answers |= part.run(data, curator, spend)
+            self._transcript.answers = steered.run(data, draws, curator_for=partial(_Watched, self))
         return self._transcript
 
     def step(self, step: Step, draw: Callable[[], T]) -> T:
@@ -108,8 +104,8 @@ def _mechanism() -> str:
 
 
 class _Watched(Curator):
-    def __init__(self, run: _Run, charged: Spend) -> None:
-        self._run, self._real = run, Curator(run.draws, charged)
+    def __init__(self, run: _Run, draws: Draws, charged: Spend) -> None:
+        self._run, self._real = run, Curator(draws, charged)
 
     def add_noise(self, totals: Ints, sensitivity: int, spend: Spend) -> tuple[Floats, float]:
         step = AddNoise(totals, sensitivity, spend)

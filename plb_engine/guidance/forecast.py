@@ -15,12 +15,10 @@ from plb_engine.accounting.exact import positive, readable
 from plb_engine.errors import InputError
 from plb_engine.execution.runner import Data
 from plb_engine.guidance.stand_in import Population, stand_in
-from plb_engine.jobs.families import part_spends
 from plb_engine.jobs.plan import JobPlan, plan_job
 from plb_engine.jobs.unit_total import UNIT_TOTAL
-from plb_engine.mechanisms.curator import Curator, Draws
+from plb_engine.mechanisms.curator import Draws
 from plb_engine.noise.source import noise_source
-from plb_engine.parts import Answer
 from plb_engine.plain_text import format_table
 from plb_engine.queries.batch import QueryBatch
 
@@ -155,22 +153,10 @@ def _least_epsilon(excess_at: Callable[[float], float], epsilon: float, excess: 
 
 
 def _expected_errors(plan: JobPlan, data: Data) -> list[ExpectedError]:
-    runs = [_answers(plan, data, seed) for seed in range(_RUNS)]
-    return [error for name in runs[0] for error in _errors(name, pl.concat(run[name].table for run in runs))]
-
-
-def _answers(plan: JobPlan, data: Data, seed: int) -> dict[str, Answer]:
-    """The queries' part of a run. Its noise is seeded, so that a plan reads the same each time."""
-    draws = Draws(noise_source(seed=seed))
-    whole = plan.spend if plan.probe is None else plan.probe.choose(data, draws)
-    curator = Curator(draws, whole)
-    return {
-        name: answer
-        for part, spend in part_spends(plan.parts, whole)
-        if isinstance(part, QueryBatch)
-        for name, answer in part.run(data, curator, spend).items()
-        if name != UNIT_TOTAL
-    }
+    """The noise is seeded, so that a plan reads the same each time."""
+    runs = [plan.run(data, Draws(noise_source(seed=seed)), only=QueryBatch) for seed in range(_RUNS)]
+    names = [name for name in runs[0] if name != UNIT_TOTAL]
+    return [error for name in names for error in _errors(name, pl.concat(run[name].table for run in runs))]
 
 
 def _errors(query: str, table: pl.DataFrame) -> Iterator[ExpectedError]:

@@ -64,7 +64,7 @@ def test_a_private_evaluation(tmp_path):
 
 def test_a_step_that_no_canary_moves_is_named(tmp_path):
     job = write_job(tmp_path, unit="row", queries={"none": "SELECT COUNT(*) FROM shop WHERE length(product) > 99"})
-    assert "Not tested, as no canary moved them: 1 totals." in repr(audit_job(job, FEW))
+    assert "Not tested, as no canary moved them: 1 totals" in repr(audit_job(job, FEW))
 
 
 @pytest.mark.parametrize("unit", ["row", "person"])
