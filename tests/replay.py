@@ -29,13 +29,22 @@ import polars as pl
 from plb_engine.errors import PlbError
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.mechanisms.curator import Draws
+from plb_engine.mechanisms.standalone import row_totals, snapping, sparse_vector
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource, OpenDPNoiseSource
 from private_steps import Choose, Keep, Perturb, PrivacyFault, Sample, check_cost, require
+from standalone.steps import FirstToReach, SamplePeople, Snap
 
 __all__ = ["PrivacyFault", "Run", "check_neighbours", "command_line", "files_in", "record", "replay"]
 
-_STEPS = {"perturb": Perturb, "keep": Keep, "choose": Choose}
+_STEPS = [
+    (Draws, "perturb", Perturb),
+    (Draws, "keep", Keep),
+    (Draws, "choose", Choose),
+    (snapping, "snap", Snap),
+    (sparse_vector, "first_to_reach", FirstToReach),
+    (row_totals, "sample_people", SamplePeople),
+]
 _SAMPLERS = ("laplace", "gaussian", "choose", "bernoulli", "signed_log_uniform")
 
 
@@ -86,7 +95,8 @@ def replay(run, recorded):
         require(ours == theirs, f"The {name} depends on the data:\n{ours!r:.600}\n{theirs!r:.600}")
     require(len(again.steps) == len(recorded.steps), "The number of private steps depends on the data.")
     losses = [ours.loss_against(theirs) for ours, theirs in zip(recorded.steps, again.steps, strict=True)]
-    check_cost(losses, recorded.charges)
+    is_sampled = recorded.steps and isinstance(recorded.steps[0], SamplePeople)
+    check_cost(losses, recorded.steps[0].allowances(recorded.charges) if is_sampled else recorded.charges)
     return again
 
 
@@ -131,7 +141,7 @@ class _Session:
     @contextmanager
     def _patches(self):
         replacements = [
-            *((Draws, name, self._step(name, getattr(Draws, name))) for name in _STEPS),
+            *((owner, name, self._step(name, kind, getattr(owner, name))) for owner, name, kind in _STEPS),
             *(
                 (source, name, self._sampler(name, getattr(NoiseSource, name)))
                 for source in (NoiseSource, OpenDPNoiseSource)
@@ -148,11 +158,11 @@ class _Session:
                 stack.enter_context(mock.patch.object(owner, name, replacement))
             yield
 
-    def _step(self, name, real):
+    def _step(self, name, kind, real):
         def take(draws, *arguments):
             try:
                 require(self.run.charges, "Noise was drawn before the charge.")
-                step, position = _STEPS[name](*arguments), len(self.run.steps)
+                step, position = kind(*arguments), len(self.run.steps)
                 self.run.steps.append(step)
                 if self.recorded is not None:
                     require(position < len(self.recorded.steps), "The number of private steps depends on the data.")

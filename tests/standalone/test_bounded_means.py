@@ -75,6 +75,11 @@ def test_replace_one_never_shares_a_budget_with_add_or_remove(make):
         OpenDPBoundedMean("score", 0, 1, 3, 1).release(VALUES, budget=account)
 
 
+def test_values_cannot_change_after_their_check():
+    with pytest.raises(ValueError, match="read-only"):
+        QUERY.values[0] = math.nan
+
+
 def test_bad_requests_spend_nothing():
     account, opendp = PrivacyBudget(1), OpenDPBoundedMean("score", 0, 1, 3, 0.5)
     for request in (
@@ -87,6 +92,8 @@ def test_bad_requests_spend_nothing():
         lambda: release_bounded_means([QUERY, QUERY], epsilon_total=1, budget=account),
         lambda: release_bounded_means([QUERY, OTHER], epsilon_total=1, weights=[1], budget=account),
         lambda: release_bounded_means([QUERY, OTHER], epsilon_total=1, weights=[1, 0], budget=account),
+        lambda: release_bounded_means([QUERY], epsilon_total=1, weights=1, budget=account),
+        lambda: release_bounded_means(QUERY, epsilon_total=1, budget=account),
         lambda: OpenDPBoundedMean("a", 0, 1, 10**6 + 1, 1),
         lambda: opendp.release([1, 2], budget=account),
         lambda: opendp.release([1, 2, math.inf], budget=account),

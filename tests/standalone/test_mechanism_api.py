@@ -84,7 +84,8 @@ def test_unknown_types(kind):
 def test_bad_values_are_refused_before_the_call_that_is_charged(kind):
     masked = np.ma.array([77, 1], mask=[0, 1])
     lists = ([77, bad] for bad in (math.nan, -math.inf, None, "1", [1], 1e200, 10**400, 1j, Decimal("NaN")))
-    for value in (math.nan, None, "77", {77: 1}, masked, pl.Series([77, None]), *lists):
+    series = pl.Series([77, None]), pl.Series([77], dtype=pl.Int128)
+    for value in (math.nan, None, "77", {77: 1}, masked, *series, *lists):
         with pytest.raises(InputError) as refusal:
             make(kind).prepare(value)
         assert refusal.value.code == "bad-value" and "77" not in str(refusal.value)

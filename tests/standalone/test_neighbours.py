@@ -5,20 +5,28 @@ import math
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy import stats
 
 from plb_engine.accounting.filters import Limit
 from plb_engine.ledger.budgets import budget
 from plb_engine.mechanisms.curator import Draws
+from plb_engine.mechanisms.standalone import row_totals, snapping, sparse_vector
+from plb_engine.mechanisms.standalone.base import calibrate
 from plb_engine.mechanisms.standalone.by_type import mechanism
+from plb_engine.mechanisms.standalone.row_totals import CountConfig, HistogramConfig, RowTotals
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource
 from replay import PrivacyFault, check_neighbours
 
 ADDITIVE = {"gaussian": {"delta": 1e-6}, "discrete_laplace": {}}
+PEOPLE = pl.DataFrame({"id": np.tile(np.arange(0, 60, 2), 3), "cell": np.arange(90) % 4})
+ONE_MORE = pl.concat([pl.DataFrame({"id": 7, "cell": [1] * 50}, PEOPLE.schema), PEOPLE])
 
 
 def consuming(made, cost=None):
@@ -66,7 +74,13 @@ def test_rounding_many_coordinates_the_wrong_way(kind, share):
         check_neighbours(consuming(made), value, value + 1.001 / share)
 
 
-@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x, 0.5], lambda x: np.array([x]), Decimal])
+def mixed(frame):
+    return lambda number: frame({"whole": [number], "real": [0.5]})
+
+
+@pytest.mark.parametrize(
+    "wrap", [int, lambda x: [x, 0.5], lambda x: np.array([x]), Decimal, mixed(pl.DataFrame), mixed(pd.DataFrame)]
+)
 def test_large_integers_are_not_rounded_apart(wrap):
     """As floats, these two are 1,024 apart."""
 
@@ -176,3 +190,92 @@ def test_snapping_pays_for_its_extra_term_in_every_coordinate(size):
 def test_snapping_clamps_its_input_and_has_no_last_output():
     made = mechanism("laplace", sensitivity=1, epsilon=0.5, bound=1000)
     assert made.run(made.check([1e9, 1]), Draws(Scripted([-10, 400]))).tolist() == [980, 800]
+
+
+def replay_sparse_vector(k=2, epsilon=1):
+    made = mechanism("sparse_vector", sensitivity=0.25, epsilon=epsilon, threshold=3, k=k)
+    answers = np.linspace(0, 5, 40)
+    return check_neighbours(consuming(made), answers, answers + np.resize([0.25, -0.25], 40))
+
+
+def replay_snapping(value=(0, 0.5, 1e20), neighbour=(0.25, 1.25, 2e20), epsilon=0.5, bound=1000):
+    return check_neighbours(
+        consuming(mechanism("laplace", sensitivity=1, epsilon=epsilon, bound=bound)), value, neighbour
+    )
+
+
+def replay_sampling(noise="laplace", tables=(PEOPLE, ONE_MORE), rate=0.3):
+    config = HistogramConfig("cell", range(4), unit="id", noise=noise)
+    made = calibrate(config, epsilon=1, delta=1e-6, group_size=3, poisson_sampling_prob=rate)
+    return check_neighbours(consuming(made), *tables)
+
+
+@pytest.mark.parametrize("k", [1, 3, 99])
+@pytest.mark.parametrize("epsilon", [1e-9, 1, 1e6])
+def test_the_sparse_vector_replays(k, epsilon):
+    replay_sparse_vector(k, epsilon)
+
+
+@pytest.mark.parametrize(("epsilon", "bound"), [(0.01, 1000), (0.5, 2.5), (0.5, 2**46), (1e6, 10)])
+def test_snapping_replays(epsilon, bound):
+    replay_snapping(epsilon=epsilon, bound=bound)
+    replay_snapping(np.zeros(64), np.full(64, 1 / 64), epsilon, min(bound, 1000))
+
+
+@pytest.mark.parametrize("noise", ["laplace", "gaussian"])
+@pytest.mark.parametrize("rate", [0.001, 0.3, 0.99])
+def test_sampling_replays(noise, rate):
+    for tables in ((PEOPLE, ONE_MORE), (ONE_MORE, PEOPLE), (PEOPLE.clear(), ONE_MORE.head(50))):
+        replay_sampling(noise, tables, rate)
+
+
+def test_sampled_rows_replay():
+    made = calibrate(CountConfig(unit="row"), epsilon=1, poisson_sampling_prob=0.5)
+    check_neighbours(consuming(made), PEOPLE.head(-1), PEOPLE)
+
+
+def noiseless_threshold(real, draws, answers, threshold, k, _, on_answers):
+    return np.flatnonzero(answers + draws.source.laplace(len(answers), Fraction(on_answers.scale)) >= threshold)[:k]
+
+
+def never_stops(real, draws, answers, threshold, k, *noises):
+    return real(draws, answers, threshold, len(answers), *noises)
+
+
+def pays_for_one_position(real, draws, answers, threshold, k, on_threshold, on_answers):
+    return real(draws, answers, threshold, k, on_threshold, replace(on_answers, scale=on_answers.scale // k))
+
+
+def unrounded(real, draws, values, scale, bound):
+    return (values.clip(-bound, bound) + scale * draws.source.signed_log_uniform(len(values))).clip(-bound, bound)
+
+
+def samples_rows(real, draws, people, rate):
+    return people.frame.filter(draws.source.bernoulli(people.frame.height, rate))
+
+
+def shows_the_size_of_the_sample(real, made, people, draws):
+    return row_totals.sample_people(draws, people, made.target.poisson_sampling_prob).height
+
+
+@pytest.mark.parametrize(
+    ("check", "owner", "name", "bug", "message"),
+    [
+        (replay_sparse_vector, sparse_vector, "first_to_reach", noiseless_threshold, "must each get their own draw"),
+        (replay_sparse_vector, sparse_vector, "first_to_reach", never_stops, "not the first"),
+        (replay_sparse_vector, sparse_vector, "first_to_reach", pays_for_one_position, "cost epsilon"),
+        (replay_snapping, snapping, "snap", unrounded, "not the snapped"),
+        (replay_snapping, snapping, "snap", lambda real, *given: real(*given[:-1], math.inf), "not the snapped"),
+        (replay_snapping, snapping.Snapping, "scale", lambda *_: 2.0, "cost epsilon"),
+        (replay_sampling, row_totals, "sample_people", samples_rows, "one flag for each person"),
+        (replay_sampling, row_totals, "sample_people", lambda real, d, p, rate: real(d, p, 2 * rate), "cost epsilon"),
+        (replay_sampling, row_totals, "epsilon_before_sampling", lambda _, epsilon, q: epsilon / q, "cost epsilon"),
+        (partial(replay_sampling, "gaussian"), row_totals, "largest_mu_squared", lambda r, e, d: r(e, 2 * d), "delta"),
+        (replay_sampling, RowTotals, "run", shows_the_size_of_the_sample, "returned value depends"),
+    ],
+)
+def test_a_planted_bug_fails_the_replay(monkeypatch, check, owner, name, bug, message):
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: bug(real, *arguments))
+    with pytest.raises(PrivacyFault, match=message):
+        check()

@@ -1,7 +1,6 @@
 """The engine, not the caller, bounds and samples people."""
 
 import math
-from fractions import Fraction
 
 import dp_accounting
 import numpy as np
@@ -12,12 +11,10 @@ import pytest
 from plb_engine.accounting.events import to_dp_accounting
 from plb_engine.errors import InputError
 from plb_engine.ledger.budgets import PrivacyBudget, budget
-from plb_engine.mechanisms.curator import Draws
 from plb_engine.mechanisms.standalone.additive import GaussianConfig
 from plb_engine.mechanisms.standalone.base import calibrate
 from plb_engine.mechanisms.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
-from plb_engine.noise.source import NoiseSource
-from replay import check_neighbours, record
+from replay import check_neighbours
 
 ROWS = pl.DataFrame({"id": ["1", "1", "2", "3", None], "x": [1, 2, None, 50, 4], "c": ["a", "B", "zz", None, "a"]})
 HOSTILE = pl.DataFrame({"id": ["7", "7.0", " 7"] * 300, "x": [10**12] * 900, "c": ["a", "a", "rare"] * 300})
@@ -66,22 +63,10 @@ def test_whole_people_are_sampled_afresh_for_each_release():
 
 @pytest.mark.parametrize("noise", ["laplace", "gaussian"])
 def test_the_noise_on_a_sample_meets_the_target_and_no_more(noise):
-    class TakesEveryone(NoiseSource):
-        def bernoulli(self, size, probability):
-            assert probability == Fraction(1, 100)
-            return np.ones(size, bool)
-
     config = CountConfig(unit="id", noise=noise)
     made = calibrate(config, epsilon=1, delta=1e-6, group_size=3, poisson_sampling_prob=0.01)
-
-    def step(rows):
-        def run():
-            budget(scope="test", epsilon=9, delta=0.1).charge(made.cost, label="test")
-            made.run(made.check(rows), Draws(TakesEveryone()))
-
-        return record(run).steps[0]
-
-    loss = step(ROWS).loss_against(step(pl.concat([ROWS, HOSTILE])))
+    _, noisy = check_neighbours(consuming(made), ROWS, pl.concat([ROWS, HOSTILE])).steps
+    loss = noisy.loss_against(noisy)
     if noise == "laplace":
         assert 0.9999 < math.log1p(0.01 * math.expm1(loss.epsilon)) <= 1
         return
@@ -112,6 +97,7 @@ def test_the_quieter_noise_is_the_default():
         (CountConfig(unit="row"), {"group_size": 2}, "bad-group-size"),
         (CountConfig(unit="id"), {"group_size": 0}, "bad-group-size"),
         (CountConfig(unit="id"), {"poisson_sampling_prob": 1.5}, "bad-poisson-sampling-prob"),
+        (CountConfig(unit="id"), {"poisson_sampling_prob": 1e-300}, "bad-poisson-sampling-prob"),
         ("gaussian", {}, "bad-mechanism"),
     ],
 )

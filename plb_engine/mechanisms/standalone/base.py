@@ -18,6 +18,7 @@ from plb_engine.noise.source import NoiseSource
 Checked = TypeVar("Checked")
 
 _SMALLEST_EPSILON, _LARGEST_EPSILON = Fraction(1, 10**18), Fraction(10**30)
+_SMALLEST_RATE = Fraction(1, 10**18)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Target:
             reason = "This epsilon is too small to calibrate noise for."
             raise InputError(reason, fix="Use 1e-18 or more.", code="bad-epsilon")
         size, rate = positive_whole(group_size, "group_size"), sampling_probability(poisson_sampling_prob)
+        if rate < _SMALLEST_RATE:
+            reason = "This sample is too small to scale up."
+            raise InputError(reason, fix="Use 1e-18 or more.", code="bad-poisson-sampling-prob")
         return cls(allowed, probability(delta, "delta"), size, rate)
 
     @property

@@ -36,8 +36,9 @@ class BoundedMeanQuery:
     def __post_init__(self) -> None:
         check_name(self.name)
         lower, upper = checked_bounds(self.lower, self.upper)
-        checked = {"values": checked_list(self.values).astype(np.float64), "lower": lower, "upper": upper}
-        for name, value in checked.items():
+        values = checked_list(self.values).astype(np.float64)
+        values.flags.writeable = False  # A NaN put in after the check would escape the clamp.
+        for name, value in {"values": values, "lower": lower, "upper": upper}.items():
             object.__setattr__(self, name, value)
 
     @property
@@ -82,7 +83,7 @@ def release_bounded_mean(
     query: BoundedMeanQuery, *, epsilon: Number, seed: int | None = None, budget: Budget | None = None
 ) -> BoundedMeanRelease:
     """The noisy mean, charged to `budget` first. A seed is for tests, and its result is labelled as not private."""
-    _check_queries([query])
+    _checked_queries([query])
     target, draws = Target.of(epsilon), _draws(seed)
     charge(budget, target.pure_cost, query.name)
     return _release(query, target, draws)
@@ -97,8 +98,7 @@ def release_bounded_means(
     budget: Budget | None = None,
 ) -> dict[str, Any]:
     """Several means, whose epsilons are in proportion to `weights` and add up exactly. `budget` pays all or nothing."""
-    queries, total = list(queries), Target.of(epsilon_total).epsilon
-    _check_queries(queries)
+    queries, total = _checked_queries(queries), Target.of(epsilon_total).epsilon
     targets, draws = [Target.of(total * share) for share in _shares(queries, weights)], _draws(seed)
     cost = Cost(total, pure_epsilons=tuple(target.epsilon for target in targets))
     charge(budget, cost, ", ".join(query.name for query in queries))
@@ -156,11 +156,13 @@ def check_name(name: object) -> None:
         raise InputError("A query needs a name.", fix="Say what is averaged. The name is public.", code="bad-name")
 
 
-def _check_queries(queries: Sequence[BoundedMeanQuery]) -> None:
+def _checked_queries(given: object) -> list[BoundedMeanQuery]:
+    queries = list(given) if isinstance(given, Iterable) else []
     if not queries or not all(isinstance(query, BoundedMeanQuery) for query in queries):
-        raise InputError("At least one query is needed, and each must be a BoundedMeanQuery.", code="bad-query")
+        raise InputError("A list of queries is needed, and each must be a BoundedMeanQuery.", code="bad-query")
     if len({query.name for query in queries}) < len(queries):
         raise InputError("Two queries have the same name.", fix="Rename one.", code="bad-name")
+    return queries
 
 
 def _shares(
@@ -169,7 +171,8 @@ def _shares(
     names = [query.name for query in queries]
     if isinstance(weights, Mapping):
         weights = [weights[name] for name in names] if set(weights) == set(names) else []
-    sizes = [positive(weight, "weights") for weight in ([1] * len(names) if weights is None else weights)]
+    weights = [1] * len(names) if weights is None else weights
+    sizes = [positive(weight, "weights") for weight in weights] if isinstance(weights, Iterable) else []
     if len(sizes) != len(names):
         raise InputError("weights must have one number for each query, in order or by name.", code="bad-weights")
     return [size / sum(sizes) for size in sizes]

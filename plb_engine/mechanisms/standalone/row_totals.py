@@ -167,14 +167,17 @@ class RowTotals(Standalone[People]):
         return read_people(value, self.config.unit, self.config.columns)
 
     def run(self, value: People, draws: Draws) -> Any:
-        rate, rows = self.target.poisson_sampling_prob, value.frame
-        if rate < 1:
-            rows = rows.filter(np.repeat(draws.source.bernoulli(value.count, rate), value.row_counts))
-        cells = self.config.cells
+        rate, cells = self.target.poisson_sampling_prob, self.config.cells
+        rows = value.frame if rate == 1 else sample_people(draws, value, rate)
         measure = Measure(ALL_ROWS, cells, (Level(cells.size),), (Group((self.config.addend,), is_signed=True),))
         max_rows = None if self.unit == ROW else self.target.group_size
         (noisy,) = release_fixed(OneTable(rows), Curator(draws, self.spend), measure, [self.spend], max_rows)
         return self.config.answer(noisy.values[0] / float(rate))
+
+
+def sample_people(draws: Draws, people: People, rate: Fraction) -> pl.DataFrame:
+    """Each person's rows, all or none. The sample must stay secret."""
+    return people.frame.filter(np.repeat(draws.source.bernoulli(people.count, rate), people.row_counts))
 
 
 def _spend_on_sample(family: Family, target: Target) -> Spend:

@@ -74,14 +74,14 @@ class Snapping(Standalone[Floats]):
 
     def run(self, value: Floats, draws: Draws) -> Any:
         bound, scale = self.config.bound, self.scale(value.size)
-        noisy = value.ravel().clip(-bound, bound) + scale * draws.source.signed_log_uniform(value.size)
-        return shaped_like(value, _snapped(noisy, scale).clip(-bound, bound))
+        return shaped_like(value, snap(draws, value.ravel(), scale, bound))
 
 
-def _snapped(values: Floats, scale: float) -> Floats:
-    """The nearest multiples of the least power of two that is at least the scale. Ties go up, and no zero is signed."""
+def snap(draws: Draws, values: Floats, scale: float, bound: float) -> Floats:
+    """The private step. Ties go up, and no zero is signed."""
     mantissa, exponent = math.frexp(scale)
     spacing = scale if mantissa == 0.5 else math.ldexp(1, exponent)
-    below = np.floor(values / spacing)
-    snapped: Floats = (below + (values / spacing >= below + 0.5)) * spacing
-    return snapped
+    steps = (values.clip(-bound, bound) + scale * draws.source.signed_log_uniform(len(values))) / spacing
+    below = np.floor(steps)
+    snapped: Floats = (below + (steps >= below + 0.5)) * spacing
+    return snapped.clip(-bound, bound)

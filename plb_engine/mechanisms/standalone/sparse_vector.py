@@ -9,9 +9,10 @@ import numpy as np
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.exact import positive_whole
 from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.mechanisms.spend import Family, Noise, Spend
 from plb_engine.mechanisms.standalone.base import MechanismConfig, Standalone, Target
 from plb_engine.mechanisms.standalone.values import Grid, Numbers, checked_float, checked_list, checked_sensitivity
+from plb_engine.noise.entropy import Integers
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class SparseVector(Standalone[Numbers]):
         on_threshold = whole.share(share).noise(grid.sensitivity)
         on_answers = whole.share(1 - share).noise(2 * k * grid.sensitivity)
         (threshold,) = grid.steps(np.array(self.config.threshold))
-        (shift,) = draws.source.laplace(1, Fraction(on_threshold.scale))
-        answers = grid.steps(value) + draws.source.laplace(len(value), Fraction(on_answers.scale))
-        return np.flatnonzero(answers >= int(threshold) + int(shift))[:k].tolist()
+        return first_to_reach(draws, grid.steps(value), int(threshold), k, on_threshold, on_answers).tolist()
+
+
+def first_to_reach(
+    draws: Draws, answers: Integers, threshold: int, k: int, on_threshold: Noise, on_answers: Noise
+) -> Integers:
+    """The private step."""
+    (shift,) = draws.source.laplace(1, Fraction(on_threshold.scale))
+    noisy = answers + draws.source.laplace(len(answers), Fraction(on_answers.scale))
+    return np.flatnonzero(noisy >= threshold + int(shift))[:k]

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from plb_engine.accounting.exact import exact, positive, printed_rounded_up
@@ -52,7 +53,7 @@ def checked_numbers(value: object) -> Numbers:
         array = _without_rounding(value)
         if np.all(np.abs(array) <= _LARGEST_VALUE):
             return array
-    except (ArithmeticError, TypeError, ValueError):
+    except (ArithmeticError, TypeError, ValueError, pl.exceptions.PolarsError):
         pass
     raise InputError(
         "The value must be a finite number between -1e150 and 1e150, or an array of them with none missing.",
@@ -68,7 +69,7 @@ def checked_list(value: object, at_least: int = 1) -> Numbers:
     return array
 
 
-def _without_rounding(value: object) -> Numbers:
+def _without_rounding(value: Any) -> Numbers:
     array = np.asarray(value)
     if array.dtype.kind not in "biufO" or np.ma.is_masked(value):
         raise TypeError
@@ -77,6 +78,8 @@ def _without_rounding(value: object) -> Numbers:
         is_stored_as_floats = array.dtype.kind == "f" and hasattr(value, "dtype")
         if is_stored_as_floats or not np.any(np.abs(floats) >= _EXACT_FLOATS):
             return floats
+    if hasattr(value, "columns"):  # As one array, a frame would round its integers to match its floats.
+        value = np.column_stack([np.asarray(value[name]).astype(object) for name in value.columns])
     return np.asarray(np.frompyfunc(_fraction, 1, 1)(np.asarray(value, dtype=object)), dtype=object)
 
 
