@@ -119,7 +119,7 @@ def files_in(folder):
 class _Session:
     def __init__(self, run, recorded):
         self.run, self.recorded = run, recorded
-        self.noise, self.salts = (NoiseSource(Entropy.seeded(2 * run.seed + i)) for i in (0, 1))
+        self.noise = NoiseSource(Entropy.seeded(2 * run.seed))
         self.samples = None
         self.faults = []
 
@@ -147,7 +147,6 @@ class _Session:
                 for source in (NoiseSource, OpenDPNoiseSource)
                 for name in _SAMPLERS
             ),
-            (NoiseSource, "salt", lambda _, salt=NoiseSource.salt: salt(self.salts)),
             (Ledger, "charge", self._charge(Ledger.charge)),
             (Ledger, "store_release", self._store(Ledger.store_release)),
         ]

@@ -59,10 +59,6 @@ class NoiseSource:
         """The snapping mechanism's noise at scale 1: a fair sign times the rounded log of a uniform double."""
         return snapping.signed_log_uniform(self._entropy, size)
 
-    def salt(self) -> int:
-        """63 fresh bits, to key a hash."""
-        return int(self._entropy.words(1)[0]) >> 1
-
 
 class OpenDPNoiseSource(NoiseSource):
     """Laplace and Gaussian noise from OpenDP, on its own entropy.

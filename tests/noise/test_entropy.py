@@ -41,17 +41,14 @@ def test_only_unseeded_sources_are_private():
     assert noise_source().is_private
     assert noise_source("opendp").is_private
     assert not noise_source(seed=0).is_private
-    assert noise_source(seed=0).salt() == noise_source(seed=0).salt() != noise_source(seed=-1).salt()
+    first, again, other = (noise_source(seed=seed).laplace(20, Fraction(1000)).tolist() for seed in (0, 0, -1))
+    assert first == again != other
 
 
 @pytest.mark.parametrize(("backend", "seed"), [("numpy", None), ("opendp", 0)])
 def test_bad_backends_are_refused(backend, seed):
     with pytest.raises(InputError):
         noise_source(backend, seed)
-
-
-def test_salt_has_63_bits(source):
-    assert max(source.salt() for _ in range(100)).bit_length() == 63
 
 
 @pytest.mark.parametrize("width", [1, 8, 9, 32, 33, 62, 63, 130])
