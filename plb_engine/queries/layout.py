@@ -1,7 +1,8 @@
 """The cells of a GROUP BY: its base cells, and a level for each grouping set."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -65,7 +66,7 @@ class Layout:
         return self._selected.to_series(position).unique().sort(nulls_last=True)
 
     def is_optional(self, level: int) -> Flags:
-        """Which cells have a NULL or OOD public key, and so are shown only if they stand clear of zero."""
+        """Cells that are shown only if clear of zero: a key is NULL or OOD, or keys rule each other out."""
         optional = np.zeros(self.levels[level].size, np.bool_)
         for position in self.sets[level] if self._selected is None else ():
             values = self.key_values(position)
@@ -73,7 +74,20 @@ class Layout:
             if self.keys[position].facts.kind in (Kind.CATEGORY, Kind.TEXT):
                 is_spare |= values.cast(pl.String).eq_missing(OOD)
             optional |= is_spare.to_numpy()[self.codes(level, position)]
-        return optional
+        return optional if self._selected is not None else optional | self._is_ruled_out(level)
+
+    def _is_ruled_out(self, level: int) -> Flags | bool:
+        linked: dict[Hashable, list[tuple[int, pl.Series]]] = defaultdict(list)
+        for position in self.sets[level]:
+            if link := self.keys[position].link:
+                linked[link[0]].append((position, link[1]))
+        is_ruled_out: Flags | bool = False
+        for members in linked.values():
+            shape = [len(self.key_values(position)) for position, _ in members]
+            possible = np.ravel_multi_index([indices.to_numpy() for _, indices in members], shape)
+            cells = np.ravel_multi_index([self.codes(level, position) for position, _ in members], shape)
+            is_ruled_out |= ~np.isin(cells, possible) if len(members) > 1 else False
+        return is_ruled_out
 
     def _level(self, positions: GroupingSet) -> Level:
         if len(positions) == len(self.keys):

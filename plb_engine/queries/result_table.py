@@ -1,7 +1,7 @@
 """One query's table from its tabulation: formulas, intervals, HAVING, ORDER BY and LIMIT, all on noisy values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,17 @@ from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.tabulation import Tabulation
 from plb_sql.exact import from_number
 from plb_sql.facts import Kind
-from plb_sql.query import Aggregate, Function, Output, Query, aggregate_column, grouping_column, key_column
+from plb_sql.query import (
+    Aggregate,
+    Function,
+    Output,
+    Query,
+    Window,
+    aggregate_column,
+    grouping_column,
+    key_column,
+    sort_arguments,
+)
 
 _COUNTS = (Function.COUNT, Function.COUNT_UNITS, Function.COUNT_DISTINCT)
 _CELL = "__cell"
@@ -20,14 +30,23 @@ _CELL = "__cell"
 
 def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, Ints]:
     """The table, and the stacked cell behind each of its rows."""
-    estimates = [_as_printed(each, tabulation.estimates[aggregate_id(each)]) for each in query.aggregates]
+    estimates = {
+        aggregate_column(position): _as_printed(each, tabulation.estimates[aggregate_id(each)])
+        for position, each in enumerate(query.aggregates)
+    }
     frame = _shown_cells(query, tabulation)
-    frame = frame.with_columns(_floats(aggregate_column(i), e.value[frame[_CELL]]) for i, e in enumerate(estimates))
+    frame = frame.with_columns(_floats(name, each.value[frame[_CELL]]) for name, each in estimates.items())
     if query.having is not None:
         frame = frame.filter(query.having)
+    for window in query.windows:
+        frame = frame.with_columns(window.of(window.argument.expr).alias(window.name))
+        if window.argument.aggregates:
+            estimates[window.name] = _through_window(window, frame, estimates, tabulation.layout.size)
+    if query.qualify is not None:
+        frame = frame.filter(query.qualify)
     if query.order:
-        descending, nulls_last = [each.descending for each in query.order], [each.nulls_last for each in query.order]
-        by = [_column(frame, each.expr).alias(f"__order_{i}") for i, each in enumerate(query.order)]
+        exprs, descending, nulls_last = sort_arguments(query.order)
+        by = [_column(frame, expr).alias(f"__order_{i}") for i, expr in enumerate(exprs)]
         frame = frame.with_columns(by).sort(
             [column.name for column in by], descending=descending, nulls_last=nulls_last, maintain_order=True
         )
@@ -38,7 +57,7 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, In
         min(query.offset, frame.height), None if query.limit is None else min(query.limit, frame.height)
     )
     cells = frame[_CELL].to_numpy()
-    estimates = [estimate.at(cells) for estimate in estimates]
+    estimates = {name: estimate.at(cells) for name, estimate in estimates.items()}
     return pl.DataFrame([column for output in query.outputs for column in _columns(output, frame, estimates)]), cells
 
 
@@ -81,33 +100,48 @@ def _without_noise_digits(estimate: Estimate) -> Estimate:
     return estimate.through(lambda values: np.round(values, digits) + 0.0)
 
 
-def _columns(output: Output, frame: pl.DataFrame, estimates: Sequence[Estimate]) -> list[pl.Series]:
+def _columns(output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate]) -> list[pl.Series]:
     value = _column(frame, output.expr)
     if not output.aggregates or not value.dtype.is_numeric():
         return [(value.cast(pl.String) if isinstance(value.dtype, pl.Enum) else value).alias(output.name)]
-    if output.expr.meta.is_column():
-        estimate = estimates[output.aggregates[0]]
-    else:
-        estimate = _through_formula(output, frame, {i: estimates[i] for i in output.aggregates})
+    estimate = _estimate(output, frame, estimates)
     ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
     return [_typed(_floats("", values), output.kind).alias(output.name + suffix) for suffix, values in ends.items()]
 
 
-def _through_formula(output: Output, frame: pl.DataFrame, used: dict[int, Estimate]) -> Estimate:
+def _estimate(output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate]) -> Estimate:
+    used = {name: estimates[name] for name in output.expr.meta.root_names() if name in estimates}
+    if not used:  # A rank by noisy values.
+        value = _column(frame, output.expr).cast(pl.Float64).to_numpy()
+        return Estimate(value, value - np.inf, value + np.inf)
+    return next(iter(used.values())) if output.expr.meta.is_column() else _through_formula(output, frame, used)
+
+
+def _through_window(window: Window, frame: pl.DataFrame, estimates: Mapping[str, Estimate], size: int) -> Estimate:
+    """The ends are taken together, as the share lost by bounding people moves all cells one way."""
+    cells = frame[_CELL].to_numpy()
+    argument = _estimate(window.argument, frame, {name: each.at(cells) for name, each in estimates.items()})
+    ends = np.full((3, size), np.nan)
+    for row, values in enumerate((argument.value, argument.low, argument.high)):
+        ends[row, cells] = _column(frame, window.of(pl.lit(pl.Series(values, nan_to_null=True)))).to_numpy()
+    return _without_noise_digits(Estimate(ends[0], ends[1], ends[2], {window.name: 1.0}))
+
+
+def _through_formula(output: Output, frame: pl.DataFrame, used: dict[str, Estimate]) -> Estimate:
     """Move the aggregates by each source of error in turn, as they move together."""
 
-    def evaluate(values: dict[int, Floats]) -> Floats:
-        moved = frame.with_columns(_floats(aggregate_column(i), each) for i, each in values.items())
+    def evaluate(values: dict[str, Floats]) -> Floats:
+        moved = frame.with_columns(_floats(name, each) for name, each in values.items())
         return _column(moved, output.expr).cast(pl.Float64).to_numpy()
 
     sources = dict.fromkeys(source for estimate in used.values() for source in estimate.loadings)
     value = evaluate({})
-    moves = ([evaluate({i: e.moved(source, sign) for i, e in used.items()}) for sign in (-1, 1)] for source in sources)
+    moves = ([evaluate({n: e.moved(source, sign) for n, e in used.items()}) for sign in (-1, 1)] for source in sources)
     down, up = combine(value, moves)
     # Where the ends of one aggregate's interval leave the formula undefined, as a zero divisor does, nothing is known.
-    for position, estimate in used.items():
+    for name, estimate in used.items():
         for end in (estimate.low, estimate.high, np.clip(0, estimate.low, estimate.high)):
-            is_undefined = ~np.isfinite(evaluate({position: end})) & np.isfinite(end)
+            is_undefined = ~np.isfinite(evaluate({name: end})) & np.isfinite(end)
             down, up = np.where(is_undefined, np.inf, down), np.where(is_undefined, np.inf, up)
     with np.errstate(invalid="ignore"):
         return _without_noise_digits(Estimate(value, value - down, value + up))

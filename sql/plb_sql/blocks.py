@@ -10,7 +10,7 @@ from plb_sql.calls import first_aggregate, is_aggregate, split_levels
 from plb_sql.errors import SPAN, SqlError, allow_only, suggestion
 from plb_sql.grouping import Grouping, plain_grouping, read_grouping
 from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup, require_table
-from plb_sql.trees import Binder, identity, is_unit, leaves, unwrapped
+from plb_sql.trees import Binder, Sort, identity, is_unit, leaves, read_sorts, unwrapped
 
 _MAX_ROW_COUNT = 2**31 - 1  # far more than a result can hold, and small enough for Polars to add two
 
@@ -19,13 +19,6 @@ _MAX_ROW_COUNT = 2**31 - 1  # far more than a result can hold, and small enough 
 class Item:
     name: str
     tree: exp.Expr
-
-
-@dataclass(frozen=True, eq=False)
-class Sort:
-    tree: exp.Expr
-    descending: bool
-    nulls_last: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +34,13 @@ class Block:
     distinct: bool = False
     limit: int | None = None
     offset: int = 0
+    qualify: tuple[exp.Expr, ...] = ()
+    """Tests that apply after the windows."""
+
+    @property
+    def has_windows(self) -> bool:
+        trees = [*(item.tree for item in self.items), *(sort.tree for sort in self.order), *self.qualify]
+        return any(tree.find(exp.Window) for tree in trees)
 
     @property
     def is_cut(self) -> bool:
@@ -77,13 +77,27 @@ class Clauses:
         keys = set(map(identity, grouping.keys)) if grouping else set()
         having = (self._bind_grouped(select.args["having"].this, keys),) if select.args.get("having") else ()
         order = tuple(self._order(keys))
-        trees = [part.tree for part in self._items] + [sort.tree for sort in order]
+        qualify = tuple(self._qualify(keys if grouping else None, order))
+        trees = [*(item.tree for item in self._items), *(sort.tree for sort in order), *qualify]
         if grouping is None and (having or any(map(first_aggregate, trees))):
             grouping = plain_grouping(())
-        if distinct := select.args.get("distinct"):
-            allow_only(distinct)
+        distinct = bool(select.args.get("distinct")) and not select.args["distinct"].args.get("on")
         limit, offset = _row_count(select.args.get("limit")), _row_count(select.args.get("offset")) or 0
-        return Block(select, relation, tuple(self._items), grouping, having, order, bool(distinct), limit, offset)
+        return Block(select, relation, tuple(self._items), grouping, having, order, distinct, limit, offset, qualify)
+
+    def _qualify(self, keys: set[str] | None, order: Sequence[Sort]) -> Iterator[exp.Expr]:
+        """DISTINCT ON keeps the first row of each partition, and so is a QUALIFY."""
+        bind = self.bind if keys is None else partial(self._bind_grouped, keys=keys)
+        clause, distinct = self._select.args.get("qualify"), self._select.args.get("distinct")
+        if clause:
+            yield bind(clause.this)
+        if distinct:
+            allow_only(distinct, *["on"] * (not clause))
+        if distinct and (on := distinct.args.get("on")):
+            sorts = [exp.Ordered(this=s.tree.copy(), desc=s.descending, nulls_first=not s.nulls_last) for s in order]
+            partition = [(self._ordinal(node) or bind(node)).copy() for node in on.expressions]
+            first = exp.Window(this=exp.RowNumber(), partition_by=partition, order=exp.Order(expressions=sorts))
+            yield first.eq(1)
 
     def _item(self, node: exp.Expr, default_name: Callable[[exp.Expr], str]) -> list[Item]:
         body = node.this if isinstance(node, exp.Alias) else node
@@ -168,17 +182,15 @@ class Clauses:
             return
         allow_only(order, "expressions")
         outputs = [known("", item.name, item.tree) for item in self._items]
-        for ordered in order.expressions:
-            allow_only(ordered, "this", "desc", "nulls_first")
-            node = unwrapped(ordered.this)
+        for sort in read_sorts(order):
+            node = unwrapped(sort.tree)
             if isinstance(node, exp.Var) and node.name.upper() == "ALL":
                 trees = [item.tree for item in self._items]
             elif isinstance(node, exp.Column) and (output := find_alias(outputs, node)):
                 trees = [output.tree()]
             else:
                 trees = [self._ordinal(node) or self._bind_grouped(node, keys)]
-            for tree in trees:
-                yield Sort(tree, bool(ordered.args.get("desc")), not ordered.args.get("nulls_first"))
+            yield from (replace(sort, tree=tree) for tree in trees)
 
 
 def distinct_as_grouping(block: Block) -> Block:
@@ -191,17 +203,27 @@ def distinct_as_grouping(block: Block) -> Block:
 
 def merged(outer: Block, tests: Sequence[exp.Expr], inner: Block) -> Block:
     """A SELECT over finished aggregates is post-processing, so it folds into the block that makes them."""
-    if inner.distinct or (inner.is_cut and (tests or outer.order or outer.distinct or outer.is_cut)):
+    adds_windows = bool(outer.qualify) or any(
+        part.find(exp.Window) for part in (*outer.node.expressions, outer.node.args.get("order")) if part
+    )
+    is_reshaped = tests or outer.order or outer.distinct or outer.is_cut or adds_windows
+    if inner.distinct or (inner.is_cut and is_reshaped):
         raise SqlError(
             "An aggregated subquery with DISTINCT, LIMIT or OFFSET cannot be processed further.",
             fix="Move that clause to the outermost query.",
             node=inner.node,
         )
+    early, late = ((), (*inner.qualify, *tests)) if inner.has_windows or inner.qualify else (tests, ())
+    if late and adds_windows:
+        raise SqlError(
+            "A window cannot follow a filter on another window.", fix="Filter last, with QUALIFY.", node=outer.node
+        )
     cut = inner if inner.is_cut else outer
     return replace(
         outer,
         grouping=inner.grouping,
-        having=(*inner.having, *tests),
+        having=(*inner.having, *early),
+        qualify=(*late, *outer.qualify),
         order=outer.order or inner.order,
         limit=cut.limit,
         offset=cut.offset,

@@ -9,7 +9,7 @@ from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.expressions.translate import as_number
 from plb_sql.facts import Kind, Value
 from plb_sql.query import Function
-from plb_sql.trees import conjuncts, evaluate, identity, is_unit, not_null, unwrapped
+from plb_sql.trees import conjuncts, evaluate, identity, is_unit, not_null, read_sorts, unwrapped
 
 _ONE_ARGUMENT: dict[type[exp.Expr], Function] = {
     exp.Sum: Function.SUM,
@@ -83,9 +83,18 @@ def is_grouping(node: exp.Expr) -> bool:
 
 
 def is_aggregate(node: exp.Expr) -> bool:
+    if _is_windowed(node):
+        return False
     if isinstance(node, exp.Anonymous):
         return node.name.lower() in ("mean", "count_star")
-    return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup) and not is_grouping(node)
+    return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup | exp.IgnoreNulls) and not is_grouping(node)
+
+
+def _is_windowed(node: exp.Expr) -> bool:
+    """Whether this is the function before OVER."""
+    parent = node.parent if node.arg_key == "this" else None
+    is_wrapped = isinstance(parent, exp.Filter | exp.WithinGroup | exp.IgnoreNulls) and _is_windowed(parent)
+    return isinstance(parent, exp.Window) or is_wrapped
 
 
 def first_aggregate(tree: exp.Expr) -> exp.Expr | None:
@@ -118,6 +127,8 @@ def _read(node: exp.Expr) -> Call:
     if isinstance(node, exp.Count):
         allow_only(node, "this", "big_int")
         return _count(node.this)
+    if isinstance(node, exp.ApproxDistinct):
+        return Call(Function.COUNT_DISTINCT, _arguments(node, "this"))
     if isinstance(node, exp.CountIf):
         return Call(Function.COUNT, tests=tuple(conjuncts(*_arguments(node, "this"))))
     if isinstance(node, exp.Median):
@@ -187,12 +198,10 @@ def _quantile(node: exp.Expr) -> Call:
 def _ordered_quantile(function: Function, level: exp.Expr, order: exp.Expr | None) -> Call:
     if order is None or len(order.expressions) != 1:
         raise SqlError("A quantile orders by one expression.", fix="Write ORDER BY x.", node=order or level)
-    ordered, quantile = order.expressions[0], _level(level)
-    allow_only(ordered, "this", "desc", "nulls_first")
-    descending = ordered.args.get("desc")
-    if descending and function is Function.QUANTILE_DISC:
-        raise SqlError("A discrete quantile cannot be DESC.", fix="Ask for 1 - q in ascending order.", node=ordered)
-    return Call(function, (ordered.this,), quantile=1 - quantile if descending else quantile)
+    (sort,), quantile = read_sorts(order), _level(level)
+    if sort.descending and function is Function.QUANTILE_DISC:
+        raise SqlError("A discrete quantile cannot be DESC.", fix="Ask for 1 - q in ascending order.", node=sort.tree)
+    return Call(function, (sort.tree,), quantile=1 - quantile if sort.descending else quantile)
 
 
 def _level(tree: exp.Expr) -> Fraction:

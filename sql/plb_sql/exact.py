@@ -13,11 +13,12 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.calls import SELECTIONS, TEMPORAL, Call, read_call
+from plb_sql.errors import allow_only
 from plb_sql.expressions.categories import is_numeric
 from plb_sql.facts import Facts, Kind, Value
-from plb_sql.keys import canonical
-from plb_sql.query import Function
-from plb_sql.trees import all_hold, evaluate
+from plb_sql.keys import canonical, sortable
+from plb_sql.query import Function, Ordering, sort_arguments
+from plb_sql.trees import Sort, all_hold, evaluate, not_null, read_sorts
 
 _Kept = Callable[[pl.Expr], pl.Expr]
 
@@ -48,6 +49,48 @@ def any_or_all(node: exp.Expr) -> Call | None:
         return None
     extreme = exp.Max if isinstance(node, exp.LogicalOr) else exp.Min
     return read_call(extreme(this=exp.cast(node.this, "boolean")))
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """A value from the first row in some order."""
+
+    tree: exp.Expr
+    order: list[Sort]
+    needed: list[exp.Expr]
+    """A row in which one of these is NULL is passed over."""
+
+
+def read_pick(node: exp.Expr) -> Pick | None:
+    """ARG_MIN, ARG_MAX, ANY_VALUE, and FIRST or LAST with ORDER BY."""
+    if isinstance(node, exp.ArgMin | exp.ArgMax) and node.this and node.expression:
+        allow_only(node, "this", "expression")
+        return Pick(
+            node.this, [Sort(node.expression, isinstance(node, exp.ArgMax), True)], [node.this, node.expression]
+        )
+    if isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue) and (tree := node.this.this):
+        return Pick(tree, [], [tree])
+    if not isinstance(node, exp.First | exp.Last) or not isinstance(node.this, exp.Order):
+        return None
+    allow_only(node, "this")
+    last = isinstance(node, exp.Last)
+    return Pick(
+        node.this.this, [Sort(s.tree, s.descending ^ last, s.nulls_last ^ last) for s in read_sorts(node.this)], []
+    )
+
+
+def picked(pick: Pick, stage: Stage) -> Value:
+    """Among rows that tie, the value itself decides."""
+    value = evaluate(pick.tree)
+    counts = all_hold(map(not_null, pick.needed)) if pick.needed else pl.lit(True)
+    cells = stage.of_rows(pl.when(counts).then(canonical(value)))
+    order = [Ordering(stage.of_rows(counts), True, True), *(ordering(sort, stage) for sort in pick.order)]
+    by, descending, nulls_last = sort_arguments([*order, Ordering(cells, False, True)])
+    return Value(cells.sort_by(by, descending=descending, nulls_last=nulls_last).first(), value.facts)
+
+
+def ordering(sort: Sort, stage: Stage) -> Ordering:
+    return Ordering(stage.of_rows(sortable(evaluate(sort.tree))), sort.descending, sort.nulls_last)
 
 
 def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:

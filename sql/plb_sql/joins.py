@@ -14,9 +14,9 @@ from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.conversions import alike
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
-from plb_sql.relations import Name, Relation, lookup, matching
-from plb_sql.steps import Group, Join, Mark
-from plb_sql.subqueries import PERIOD_FIX
+from plb_sql.relations import Name, Relation, find, lookup, matching
+from plb_sql.row_windows import PERIOD_FIX
+from plb_sql.steps import Join, Mark
 from plb_sql.trees import (
     Binder,
     Role,
@@ -45,8 +45,7 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
             fix="Use JOIN or LEFT JOIN, or WHERE unit [NOT] IN (SELECT unit ...).",
             node=node,
         )
-    if {name.table.lower() for name in left.names} & {name.table.lower() for name in right.names}:
-        raise SqlError("Two tables here have the same name.", fix="Give one an alias with AS.", node=node.this)
+    _require_own_names(left, right, node.this)
     swapped = node.side == "RIGHT" or (not node.side and not left.private_tables)
     kept, other = (right, left) if swapped else (left, right)
     if other.private_tables and not kept.private_tables:
@@ -63,50 +62,85 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
 
 
 def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
-    """`unit IN (SELECT unit ...)`: the relation with each row marked, and the test of that mark."""
-    if not (is_unit(tested) and len(members.names) == 1 and is_unit(members.names[0].tree())):
+    """`x IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
+    member = members.names[0].tree()
+    if len(members.names) != 1 or (members.private_tables and not (is_unit(tested) and is_unit(member))):
         raise SqlError(
             "A subquery after IN could mix people, unless it compares the unit with the unit.",
-            fix="Write unit IN (SELECT unit FROM ...). For a public list, join its lookup table.",
+            fix="Write unit IN (SELECT unit FROM ...), or select one column of a public table.",
             node=node,
         )
-    if PERIOD in (*relation.carried, *members.carried):
-        raise _across_periods(node)
-    name = f"member({relation.identity},{members.identity})"
-    column, matched = marker(name)
-    people = Mark(Group(members.build, {}, (UNIT,), {}), column)
-    marked = replace(
-        relation,
-        build=Join(relation.build, people, (UNIT,), (), keep_unmatched=True),
-        identity=name,
-        private_tables=relation.private_tables | members.private_tables,
-        reads=relation.reads | members.reads,
-    )
-    return marked, exp.Paren(this=not_null(matched))
+    marked, is_found = _marked(relation, members, [(tested, member)], [], node)
+    if members.private_tables:
+        return marked, is_found
+    listed = members.build({}).with_columns(__member=evaluate(member).expr).collect()["__member"]
+    # As in SQL, where there is no match a NULL on either side leaves the answer unknown.
+    is_known = exp.true() if listed.is_empty() else exp.false() if listed.has_nulls() else not_null(tested)
+    return marked, choice(is_found, exp.true(), choice(is_known, exp.false()))
+
+
+def exists(outer: Relation, inner: Relation, select: exp.Expr, binder: Binder) -> tuple[Relation, exp.Expr]:
+    """`EXISTS (SELECT ...)`: the outer relation with each row marked, and the test of that mark."""
+    _require_own_names(outer, inner, select.args["from_"])
+    own: list[exp.Expr] = []
+    shared: list[exp.Expr] = []
+    for test in conjuncts(select.args["where"].this.copy()) if select.args.get("where") else ():
+        found = [
+            (column, find(inner.names, column) if matching(inner.names, column) else None)
+            for column in test.find_all(exp.Column)
+        ]
+        for column, name in found:
+            if name:  # The inner tables' names hide the outer ones.
+                column.set("table", exp.to_identifier(name.table))
+        (own if all(name for _, name in found) else shared).append(test)
+    inner = inner.where([_bound(test, binder, inner) for test in own])
+    return _marked(outer, inner, *_split(outer, inner, shared, binder), select)
+
+
+def _marked(
+    kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Expr
+) -> tuple[Relation, exp.Expr]:
+    joined, step = _paired(kept, other, pairs, tests, node, "marked")
+    column, matched = marker(joined.identity)
+    return replace(joined, build=replace(step, mark=column)), exp.Paren(this=not_null(matched))
+
+
+def _require_own_names(left: Relation, right: Relation, node: exp.Expr) -> None:
+    if {name.table.lower() for name in left.names} & {name.table.lower() for name in right.names}:
+        raise SqlError("Two tables here have the same name.", fix="Give one an alias with AS.", node=node)
+
+
+def _bound(written: exp.Expr, binder: Binder, *sides: Relation) -> exp.Expr:
+    tree = binder.bind(written, partial(lookup, [name for side in sides for name in side.names]))
+    refuse_aggregates(tree, "a join's condition")
+    return tree
 
 
 def _conditions(
     kept: Relation, other: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder
 ) -> tuple[list[_Pair], list[exp.Expr]]:
-    """The equalities between one side and the other, and the remaining tests."""
-
-    def bind(written: exp.Expr, *sides: Relation) -> exp.Expr:
-        tree = binder.bind(written, partial(lookup, [name for side in sides for name in side.names]))
-        refuse_aggregates(tree, "a join's condition")
-        return tree
-
-    pairs, tests = [], []
-    for name in node.args.get("using") or ():
-        column = name if isinstance(name, exp.Column) else exp.Column(this=name.copy())
-        pairs.append((bind(column, kept), bind(column, other)))
-    on = node.args.get("on")
+    columns = [
+        name if isinstance(name, exp.Column) else exp.Column(this=name.copy()) for name in node.args.get("using") or ()
+    ]
+    if columns:
+        return [(_bound(column, binder, kept), _bound(column, binder, other)) for column in columns], []
+    if on := node.args.get("on"):
+        return _split(kept, other, conjuncts(on), binder)
     # `FROM a, b WHERE ...` has its equalities in WHERE, which is applied in full later.
-    condition = on or (where if not pairs and not node.side else None)
-    for written in conjuncts(condition) if condition else ():
+    equalities = [test for test in conjuncts(where) if _equated(test, kept, other)] if where and not node.side else []
+    return _split(kept, other, equalities, binder)
+
+
+def _split(
+    kept: Relation, other: Relation, conditions: Sequence[exp.Expr], binder: Binder
+) -> tuple[list[_Pair], list[exp.Expr]]:
+    """The equalities between one side and the other, and the remaining tests."""
+    pairs, tests = [], []
+    for written in conditions:
         if pair := _equated(written, kept, other):
-            pairs.append((bind(pair[0], kept), bind(pair[1], other)))
-        elif on:
-            tests.append(bind(written, kept, other))
+            pairs.append((_bound(pair[0], binder, kept), _bound(pair[1], binder, other)))
+        else:
+            tests.append(_bound(written, binder, kept, other))
     return pairs, tests
 
 
@@ -127,30 +161,35 @@ def _equated(written: exp.Expr, kept: Relation, other: Relation) -> _Pair | None
 def _joined(
     kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
 ) -> tuple[Relation, exp.Expr | None]:
+    joined, step = _paired(kept, other, pairs, tests, node, "left" if keep_unmatched else "inner")
+    matches = other.max_rows if other.private_tables else _most_matches(kept, other, step.keys, node)
+    joined = replace(joined, max_rows=kept.max_rows * matches if kept.max_rows and matches else None)
+    if not keep_unmatched:
+        return replace(joined, periods=kept.periods | other.periods), None
+    column, matched = marker(joined.identity)
+    return replace(joined, build=replace(step, right=Mark(other.build, column))), matched
+
+
+def _paired(
+    kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Expr, how: str
+) -> tuple[Relation, Join]:
+    """The joined relation, still with the kept side's names and limit on rows, and its step."""
     if other.private_tables:
         pairs, present = _without_unit(kept, other, pairs, node)
         tests = [*tests, *present]
-    keys = tuple(_comparable(*pair) for pair in pairs)
-    matches = other.max_rows if other.private_tables else _most_matches(kept, other, keys, node)
-    name = f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{keep_unmatched})"
-    column, matched = marker(name)
-    right = Mark(other.build, column) if keep_unmatched else other.build
-    test = all_hold(tests) if tests else None
-    relation = Relation(
-        build=Join(kept.build, right, other.carried, keys, keep_unmatched, test, frame_columns(tests)),
-        identity=name,
-        names=(),
+    keys, test = tuple(_comparable(*pair) for pair in pairs), all_hold(tests) if tests else None
+    step = Join(kept.build, other.build, other.carried, keys, how != "inner", test, frame_columns(tests))
+    return replace(
+        kept,
+        build=step,
+        identity=f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{how})",
         private_tables=kept.private_tables | other.private_tables,
-        carried=kept.carried,
-        max_rows=kept.max_rows * matches if kept.max_rows and matches else None,
-        periods=kept.periods if keep_unmatched else kept.periods | other.periods,
         reads=kept.reads | other.reads | sources([*tests, *(tree for pair in pairs for tree in pair)]),
-    )
-    return relation, matched if keep_unmatched else None
+    ), step
 
 
 def _without_unit(
-    kept: Relation, other: Relation, pairs: Sequence[_Pair], node: exp.Join
+    kept: Relation, other: Relation, pairs: Sequence[_Pair], node: exp.Expr
 ) -> tuple[list[_Pair], list[exp.Expr]]:
     """Require the equalities that UNIT and PERIOD stand for. Return the others, and the tests that ids are not NULL."""
     rest, present, found = [], [], set()
@@ -166,7 +205,7 @@ def _without_unit(
     if UNIT not in found:
         raise SqlError(
             "Private tables can be joined only on their unit; this join would pair different people.",
-            fix="Write JOIN ... ON a.unit = b.unit, with any more conditions after AND."
+            fix="Match them with a.unit = b.unit, and add any more conditions with AND."
             if kept.carried
             else "With `unit: row`, join only public lookup tables, or declare the person's column as `unit`.",
             node=node,

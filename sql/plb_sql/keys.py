@@ -7,7 +7,7 @@ import polars as pl
 from plb_sql.expressions.categories import is_numeric, look_up
 from plb_sql.expressions.conversions import without_negative_zero
 from plb_sql.expressions.term import Term, as_term, without_nan
-from plb_sql.expressions.translate import broadcast
+from plb_sql.expressions.translate import as_number, broadcast
 from plb_sql.facts import OOD, Kind, Value
 from plb_sql.query import Key
 
@@ -18,6 +18,13 @@ def canonical(value: Value) -> pl.Expr:
     """The value with one spelling for each group, so that no row decides how a group is shown."""
     expr = broadcast(as_term(value)).expr
     return without_negative_zero(without_nan(expr)) if value.facts.kind is Kind.FLOAT else expr
+
+
+def sortable(value: Value) -> pl.Expr:
+    """An Enum sorts in declared order, but SQL sorts words by their spelling and numbers by their size."""
+    if value.facts.kind is not Kind.CATEGORY:
+        return canonical(value)
+    return as_number(value).expr if is_numeric(value.facts) else value.expr.cast(pl.String)
 
 
 def make_key(value: Value, identity: str) -> Key:

@@ -1,6 +1,6 @@
 """The outermost block as a `Query`: the keys and aggregates to measure, and what is done with them after the noise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -10,12 +10,13 @@ from plb_sql.blocks import Block, Item
 from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import from_number
-from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.term import as_term
 from plb_sql.expressions.translate import as_number, broadcast, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import Grouping, ungrouped_refusal
-from plb_sql.keys import canonical, make_key
+from plb_sql.keys import canonical, make_key, sortable
+from plb_sql.linked_keys import linked
+from plb_sql.overall_totals import NEEDS_EVERY_GROUP
 from plb_sql.query import (
     Aggregate,
     Argument,
@@ -26,10 +27,12 @@ from plb_sql.query import (
     Output,
     Query,
     Rows,
+    Window,
     aggregate_column,
     grouping_column,
     key_column,
 )
+from plb_sql.result_windows import window_argument, window_kind, window_over
 from plb_sql.steps import scans
 from plb_sql.trees import (
     UNIT_LEAF,
@@ -51,9 +54,11 @@ def to_query(block: Block, text: str) -> Query:
     grouping = _released_grouping(block)
     cells = _Cells(grouping, by_period=PERIOD in block.relation.carried)
     outputs = [cells.output(item) for item in block.items]
-    having = [condition(test, cells.as_printed).expr for test in block.having]
+    having, qualify = cells.all_hold(block.having), cells.all_hold(block.qualify)
+    if any(test.find(exp.Window) for test in block.having):
+        raise SqlError("A window function cannot be used in HAVING.", fix="Use QUALIFY.", node=block.having[0])
     sorts = [(translate(sort.tree, cells.as_printed), sort) for sort in block.order]
-    order = [Ordering(_sortable(value), sort.descending, sort.nulls_last) for value, sort in sorts if value.columns]
+    order = [Ordering(sortable(value), sort.descending, sort.nulls_last) for value, sort in sorts if value.columns]
     if not cells.keys and not cells.aggregates:
         raise SqlError("This query asks nothing about the table.", fix="Select an aggregate.", node=block.node)
     relation = block.relation
@@ -66,7 +71,9 @@ def to_query(block: Block, text: str) -> Query:
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),
         outputs=tuple(_uniquely_named(outputs)),
-        having=pl.all_horizontal(having).fill_null(False) if having else None,
+        having=having,
+        windows=tuple(cells.windows.values()),
+        qualify=qualify,
         order=tuple(order),
         distinct=block.distinct,
         limit=block.limit,
@@ -97,21 +104,26 @@ class _Cells:
 
     def __init__(self, grouping: Grouping, *, by_period: bool) -> None:
         self._by_period = by_period
-        self.keys = tuple(map(_key, grouping.keys))
+        self.keys = linked(list(map(_key, grouping.keys)), grouping.keys)
         self._key_positions = {identity(tree): position for position, tree in enumerate(grouping.keys)}
         self.aggregates: list[Aggregate] = []
         self.measured: list[exp.Expr] = []
         """The trees that the aggregates evaluate on rows."""
+        self.windows: dict[str, Window] = {}
         self._positions: dict[str, int] = {}
 
     def output(self, item: Item) -> Output:
-        if is_aggregate(node := unwrapped(item.tree)):
-            position, kind = self._measure(node)
-            return Output(item.name, pl.col(aggregate_column(position)), kind, (position,))
-        value = broadcast(as_term(translate(item.tree, self._unrounded)))
-        used = sorted({self._measure(node)[0] for node in item.tree.walk(prune=is_aggregate) if is_aggregate(node)})
+        calls = filter(is_aggregate, item.tree.dfs(prune=is_aggregate))
+        used = sorted({self._measure(node)[0] for node in calls})
+        if used and (column := self._column(unwrapped(item.tree))):
+            return Output(item.name, pl.col(column[0]), column[1], tuple(used))
+        value = broadcast(as_term(translate(item.tree, self._unrounded if used else self.as_printed)))
         expr = as_number(value).expr if used and value.facts.kind in TEMPORAL else value.expr
         return Output(item.name, expr, value.facts.kind, tuple(used))
+
+    def all_hold(self, tests: Sequence[exp.Expr]) -> pl.Expr | None:
+        conditions = [condition(test, self.as_printed).expr for test in tests]
+        return pl.all_horizontal(conditions).fill_null(False) if tests else None
 
     def as_printed(self, node: exp.Expr) -> Value | None:
         """HAVING and ORDER BY see whole counts, so that they agree with the table that is shown."""
@@ -122,9 +134,8 @@ class _Cells:
         return self._resolve(node, whole=node.find_ancestor(exp.IntDiv, exp.DPipe) is not None)
 
     def _resolve(self, node: exp.Expr, *, whole: bool) -> Value | None:
-        if is_aggregate(node):
-            position, kind = self._measure(node)
-            name = aggregate_column(position)
+        if column := self._column(node):
+            name, kind = column
             if kind in TEMPORAL or (whole and kind is Kind.INT):
                 return Value(from_number(pl.col(name), kind), Facts(kind), frozenset({name}))
             return Value(pl.col(name), Facts(Kind.FLOAT), frozenset({name}))
@@ -135,6 +146,33 @@ class _Cells:
         if leaf_of(node):
             raise ungrouped_refusal(node)
         return None
+
+    def _column(self, node: exp.Expr) -> tuple[str, Kind] | None:
+        """The name and kind of an aggregate's or a window's column."""
+        if is_aggregate(node):
+            position, kind = self._measure(node)
+            return aggregate_column(position), kind
+        if not isinstance(node, exp.Window):
+            return None
+        if node.meta.get(NEEDS_EVERY_GROUP) and any(key.public is None for key in self.keys):
+            raise SqlError(
+                "Rare groups of an open key are withheld, so the groups do not add up to this total.",
+                fix="For a share of the groups shown, divide by SUM(COUNT(*)) OVER (). Or query the total first.",
+                node=node,
+            )
+        if identity(node) not in self.windows:
+            with blaming(node):
+                self.windows[identity(node)] = self._window(node)
+        window = self.windows[identity(node)]
+        return window.name, window_kind(node, window.argument.kind)
+
+    def _window(self, node: exp.Window) -> Window:
+        tree = window_argument(node) or exp.Literal.number(1)
+        argument, number = self.output(Item("", tree)), as_number(translate(tree, self._unrounded))
+        if not argument.expr.meta.is_column() or not argument.aggregates:
+            argument = replace(argument, expr=number.expr)
+        over = window_over(node, lambda key: sortable(translate(key, self.as_printed)))
+        return Window(f"window_{len(self.windows)}", argument, over)
 
     def _flags(self, node: exp.Expr) -> Value:
         positions = [self._key_positions.get(identity(argument)) for argument in node.expressions]
@@ -174,7 +212,12 @@ def _key(tree: exp.Expr) -> Key:
             node=tree,
         )
     with blaming(tree):
-        return make_key(evaluate(tree), identity(tree))
+        key = make_key(evaluate(tree), identity(tree))
+    for division in tree.find_all(exp.IntDiv) if key.public is None and key.facts.kind is Kind.FLOAT else ():
+        if evaluate(division).facts.kind is Kind.FLOAT:
+            reason = "On floats // does not round, so nearly every row would be a group of its own."
+            raise SqlError(reason, fix="Write floor(x / width), as in floor(amount / 20) * 20.", node=division)
+    return key
 
 
 def _argument(call: Call, tree: exp.Expr) -> Argument:
@@ -204,13 +247,6 @@ def _filter(call: Call) -> Condition | None:
         return None
     present = present_operand(call.tests[0]) if len(call.tests) == 1 else None
     return Condition(call.tests_identity, all_hold(call.tests), identity(present) if present else None)
-
-
-def _sortable(value: Value) -> pl.Expr:
-    """An Enum sorts in declared order, but SQL sorts words by their spelling and numbers by their size."""
-    if value.facts.kind is not Kind.CATEGORY:
-        return value.expr
-    return as_number(value).expr if is_numeric(value.facts) else value.expr.cast(pl.String)
 
 
 def _uniquely_named(outputs: list[Output]) -> Iterator[Output]:

@@ -1,6 +1,6 @@
 """A compiled query: everything that follows from its text and the public facts, before any row is read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
@@ -50,6 +50,8 @@ class Key:
     """For a public key, every value that it can take, in output order; then OOD if possible; then null."""
     index: pl.Expr | None
     """For a public key, each row's position in `public`: UInt32, never null, always in range."""
+    link: tuple[Hashable, pl.Series] | None = None
+    """What it shares with other keys, a column or a lookup table, and its `index` for each public value of that."""
 
 
 class Function(StrEnum):
@@ -111,7 +113,8 @@ class Aggregate:
 class Output:
     """A result column: a total expression over columns named by `key_column`, `aggregate_column`, `grouping_column`.
 
-    Keys have their `facts.dtype`, aggregates are Float64 (dates as in Argument), grouping flags are Int64 0 or 1.
+    Keys have their `facts.dtype`, aggregates and windows are Float64 (dates as in Argument), and grouping flags are
+    Int64 0 or 1.
     """
 
     name: str
@@ -128,6 +131,21 @@ class Ordering:
     nulls_last: bool
 
 
+def sort_arguments(order: Sequence[Ordering]) -> tuple[list[pl.Expr], list[bool], list[bool]]:
+    """Polars' `by`, `descending` and `nulls_last`."""
+    return [each.expr for each in order], [each.descending for each in order], [each.nulls_last for each in order]
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A Float64 column that is worked out from all the rows that HAVING leaves, and may use earlier windows."""
+
+    name: str
+    argument: Output
+    of: Callable[[pl.Expr], pl.Expr]
+    """From the argument to the result, no part of which falls when a part of the argument rises."""
+
+
 @dataclass(frozen=True, eq=False)
 class Query:
     text: str
@@ -140,6 +158,8 @@ class Query:
     """Each distinct aggregate of SELECT, HAVING and ORDER BY, once."""
     outputs: tuple[Output, ...]
     having: pl.Expr | None = None
+    windows: tuple[Window, ...] = ()
+    qualify: pl.Expr | None = None
     order: tuple[Ordering, ...] = ()
     distinct: bool = False
     limit: int | None = None

@@ -113,6 +113,7 @@ class TableScope:
 
     def __init__(self, table: Table, binder: Binder, prefix: str = "") -> None:
         self._table, self._binder, self._prefix = table, binder, prefix
+        self._scan = Scan(table.name, prefix, table.public_rows)
         self._slices: dict[str, exp.Expr] = {}
         self._expanding: list[str] = []
         columns = [table.unit] if table.unit and table.unit not in table.columns else []
@@ -126,7 +127,7 @@ class TableScope:
         private = table.public_rows is None
         carried = () if not table.unit else (UNIT, PERIOD) if table.per else (UNIT,)
         return Relation(
-            build=Scan(table.name, self._prefix, table.public_rows),
+            build=self._scan,
             identity=f"scan({table.name!r},{self._prefix!r})",
             names=self._names,
             private_tables=frozenset({table.name} if private else ()),
@@ -145,10 +146,9 @@ class TableScope:
         role = Role.UNIT if column == table.unit else Role.DATA
         if column not in table.columns:
             return UNIT_LEAF.tree(column)
-        source = (table.name, column) if table.public_rows is None else None
-        return Leaf(repr(f"{self._prefix}{table.name}.{column}"), partial(self._value, column), role, source).tree(
-            column
-        )
+        source, lookup = ((table.name, column), None) if table.public_rows is None else (None, self._scan)
+        name = repr(f"{self._prefix}{table.name}.{column}")
+        return Leaf(name, partial(self._value, column), role, source, lookup).tree(column)
 
     def _value(self, column: str) -> Value:
         facts, rows = self._table.columns[column], self._table.public_rows

@@ -10,12 +10,14 @@ from plb_sql.blocks import Block, Clauses, Item, distinct_as_grouping, merged
 from plb_sql.calls import first_aggregate, refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import Table
-from plb_sql.joins import join, membership
+from plb_sql.joins import exists, join, membership
 from plb_sql.limits import MAX_SOURCES
+from plb_sql.overall_totals import with_totals_as_windows
 from plb_sql.parsing import Parsed
 from plb_sql.relations import Relation, TableScope, known
+from plb_sql.row_windows import with_row_windows
 from plb_sql.subqueries import mixing_refusal, rows_of, union_all
-from plb_sql.trees import Binder, conjuncts
+from plb_sql.trees import Binder, conjuncts, unwrapped
 
 _CLAUSES = (
     "with_",
@@ -26,6 +28,7 @@ _CLAUSES = (
     "where",
     "group",
     "having",
+    "qualify",
     "order",
     "limit",
     "offset",
@@ -76,15 +79,17 @@ class StatementReader:
             raise SqlError("This SELECT has no FROM.", fix=f"Add FROM {next(iter(self._tables))}.", node=select)
         alias, source = self._source(select.args["from_"].this, ctes)
         if isinstance(source, Block) and source.mixes_people and not select.args.get("joins"):
-            return self._over_aggregates(select, alias, source)
+            return self._over_aggregates(with_totals_as_windows(select, is_over_aggregates=True), alias, source)
+        select = with_totals_as_windows(select, is_over_aggregates=False)
         relation = self._joined(_relation(alias, source), select, ctes)
         clauses = Clauses(select, relation.names, self._binder, self._default_name)
         if where := select.args.get("where"):
             relation = self._filtered(relation, where.this, clauses, ctes)
-        return distinct_as_grouping(clauses.block(relation))
+        block = clauses.block(relation)
+        return distinct_as_grouping(block if block.grouping else with_row_windows(block))
 
     def _over_aggregates(self, select: exp.Select, alias: str, inner: Block) -> Block:
-        written = [*select.expressions, *filter(None, [select.args.get("order")])]
+        written = [*select.expressions, *filter(None, map(select.args.get, ("order", "qualify")))]
         if select.args.get("group") or select.args.get("having") or any(map(first_aggregate, written)):
             raise mixing_refusal(inner)
         names = [known(alias, item.name, item.tree) for item in inner.items]
@@ -103,9 +108,21 @@ class StatementReader:
                 members = self._query(node.args["query"], ctes)
                 relation, test = membership(relation, clauses.bind(node.this), rows_of(members, ""), node)
                 node.replace(test)
+            elif isinstance(node, exp.Exists):
+                relation, test = self._exists(relation, unwrapped(node.this), ctes)
+                node.replace(test)
         tree = clauses.bind(holder)
         refuse_aggregates(tree, "WHERE")
         return relation.where(conjuncts(tree))
+
+    def _exists(self, outer: Relation, select: exp.Expr, ctes: _Ctes) -> tuple[Relation, exp.Expr]:
+        allow_only(select, "expressions", "from_", "joins", "where")
+        if not isinstance(select, exp.Select) or not select.args.get("from_"):
+            raise SqlError("EXISTS takes a SELECT with FROM.", fix="Write EXISTS (SELECT 1 FROM ...).", node=select)
+        for item in select.expressions:
+            refuse_aggregates(item, "the items of EXISTS")
+        inner = self._joined(_relation(*self._source(select.args["from_"].this, ctes)), select, ctes)
+        return exists(outer, inner, select, self._binder)
 
     def _joined(self, relation: Relation, select: exp.Select, ctes: _Ctes) -> Relation:
         where = select.args["where"].this if select.args.get("where") else None

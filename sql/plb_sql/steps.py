@@ -1,18 +1,19 @@
 """The picklable steps of `Rows.build`.
 
 Claim: if each row of a step's inputs depends on one unit's rows alone, so does each row of its output.
-Why: `Filter` and `Mark` work row by row, `Stack` changes no row, and `Group` and `Join` are given UNIT and PERIOD among
-their keys whenever they bring two private rows together. No step looks at the order of rows.
+Why: `Filter` and `Mark` work row by row, `Stack` changes no row, and `Group`, `Extend` and `Join` are given UNIT and
+PERIOD among their keys whenever they bring two private rows together. No step depends on the order that rows come in.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.limits import MAX_JOINED_ROWS
-from plb_sql.query import RowTest
+from plb_sql.query import Ordering, RowTest, sort_arguments
 
 Frames = Mapping[str, pl.LazyFrame]
 Step = Callable[[Frames], pl.LazyFrame]
@@ -71,10 +72,33 @@ class Group:
     totals: Mapping[str, pl.Expr]
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
+        return _with_inputs(self.source(frames), self.inputs).group_by(self.keys).agg(**self.totals)
+
+
+@dataclass(frozen=True, eq=False)
+class Extend:
+    """Adds a window's column. Rows that tie in `order` are sorted by all they hold, so only equal ones can swap."""
+
+    source: Step
+    inputs: Mapping[str, pl.Expr]
+    order: tuple[Ordering, ...]
+    name: str
+    value: pl.Expr
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
         rows = self.source(frames)
-        for name, expr in self.inputs.items():
-            rows = rows.with_columns(expr.alias(name))
-        return rows.group_by(self.keys).agg(**self.totals)
+        types = sorted(rows.collect_schema().items())
+        ties = [pl.col(name) for name, _ in types] + [1 / pl.col(name) for name, dtype in types if dtype.is_float()]
+        # The reciprocals tell 0.0 from -0.0.
+        by, descending, nulls_last = sort_arguments([*self.order, *(Ordering(tie, False, False) for tie in ties)])
+        rows = _with_inputs(rows, self.inputs).sort(by, descending=descending, nulls_last=nulls_last)
+        return rows.with_columns(self.value.alias(self.name)).drop(self.inputs)
+
+
+def _with_inputs(rows: pl.LazyFrame, inputs: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+    for name, expr in inputs.items():
+        rows = rows.with_columns(expr.alias(name))
+    return rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +111,8 @@ class Join:
     keep_unmatched: bool
     test: pl.Expr | None = None
     tested_columns: frozenset[str] = frozenset()
+    mark: str | None = None
+    """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         # With no key at all, a constant pairs each row with every row of a lookup table.
@@ -95,13 +121,18 @@ class Join:
         left = self.left(frames).with_columns(**{name: pair[0] for name, pair in keys.items()})
         right = self.right(frames).with_columns(**{name: pair[1] for name, pair in keys.items()})
         on = [*self.shared, *keys]
+        if self.mark and self.test is None:
+            found = right.select(on).unique().with_columns(pl.lit(True).alias(self.mark))
+            return left.join(found, on=on, how="left").drop(*keys)
         if self.shared and not any(_has_one_row_each(side, self.shared) for side in (self.left, self.right)):
             left = left.join(_explosive_units(left, right, on, self.shared), on=self.shared, how="anti")
         if self.test is None:
             return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
         rows = left.join(right, on=on).filter(self.test)
         if self.keep_unmatched:
-            rows = pl.concat([rows, _unmatched(left, rows, {*on, *self.tested_columns})], how="diagonal")
+            alike = partial(left.join, rows, on=_exactly(left, {*on, *self.tested_columns}), nulls_equal=True)
+            matched = alike(how="semi").with_columns(pl.lit(True).alias(self.mark)) if self.mark else rows
+            rows = pl.concat([matched, alike(how="anti")], how="diagonal")
         return rows.drop(*keys)
 
 
@@ -114,7 +145,7 @@ def scans(step: Step, tests: tuple[RowTest, ...] = ()) -> Iterator[tuple[str, tu
             yield from scans(step.source, (*tests, *step.on_scans))
         case Mark():
             yield from scans(step.source, tests)
-        case Group():
+        case Group() | Extend():
             yield from scans(step.source)
         case Stack():
             yield from (*scans(step.first), *scans(step.second))
@@ -124,7 +155,7 @@ def scans(step: Step, tests: tuple[RowTest, ...] = ()) -> Iterator[tuple[str, tu
 
 
 def _has_one_row_each(step: Step, unit: tuple[str, ...]) -> bool:
-    if isinstance(step, Filter | Mark):
+    if isinstance(step, Filter | Mark | Extend):
         return _has_one_row_each(step.source, unit)
     return isinstance(step, Group) and set(step.keys) <= set(unit)
 
@@ -138,11 +169,10 @@ def _explosive_units(left: pl.LazyFrame, right: pl.LazyFrame, on: list[str], uni
     return sizes[0].join(sizes[1], on=on).group_by(unit).agg(added.sum()).filter(pl.col("__l") > MAX_JOINED_ROWS)
 
 
-def _unmatched(left: pl.LazyFrame, matched: pl.LazyFrame, deciding: set[str]) -> pl.LazyFrame:
+def _exactly(left: pl.LazyFrame, deciding: set[str]) -> list[pl.Expr]:
     """Rows that agree on every deciding column match alike, so no row number, and no row order, is needed."""
-    exact = [
+    return [
         pl.col(name).cast(pl.String) if dtype.is_float() else pl.col(name)  # a join would equate 0.0 and -0.0
         for name, dtype in left.collect_schema().items()
         if name in deciding
     ]
-    return left.join(matched, on=exact, how="anti", nulls_equal=True)

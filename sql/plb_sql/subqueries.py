@@ -7,12 +7,13 @@ from sqlglot import exp
 
 from plb_sql.blocks import Block, Item
 from plb_sql.calls import COUNTS, is_aggregate, read_call
-from plb_sql.errors import SPAN, SqlError
-from plb_sql.exact import Stage, any_or_all, exact_total
+from plb_sql.errors import SqlError
+from plb_sql.exact import Stage, any_or_all, exact_total, picked, read_pick
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.grouping import Grouping, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
+from plb_sql.row_windows import PERIOD_FIX, with_row_windows
 from plb_sql.steps import Group, Mark, Stack
 from plb_sql.trees import (
     Role,
@@ -25,10 +26,9 @@ from plb_sql.trees import (
     leaves,
     marker,
     names_people,
+    placed_at,
     sources,
 )
-
-PERIOD_FIX = "or run one period at a time, with `period` in a job file."
 
 
 def rows_of(block: Block, alias: str) -> Relation:
@@ -42,7 +42,7 @@ def rows_of(block: Block, alias: str) -> Relation:
             node=block.node.args.get("limit") or block.node.args.get("offset") or block.node,
         )
     if block.grouping:
-        block = _Grouper(block, block.grouping).rows()
+        block = with_row_windows(_Grouper(block, block.grouping).rows())
     for item in block.items:
         if not leaf_of(item.tree):
             evaluate(item.tree)  # even if unused, it must be on the allow-list: UNNEST would change the rows
@@ -71,7 +71,8 @@ class _Grouper:
         self._columns: dict[str, exp.Expr] = {}
         self._periods: set[str] = set()
         self._one_row = True
-        self._reads = self._source.reads | sources([*grouping.keys, *block.having, *(i.tree for i in block.items)])
+        trees = [*grouping.keys, *block.having, *block.qualify, *(item.tree for item in block.items)]
+        self._reads = self._source.reads | sources(trees)
         self._name = f"group({self._source.identity},{sorted(map(identity, grouping.keys))})"
         self._check(grouping)
         for key in grouping.keys:
@@ -80,6 +81,7 @@ class _Grouper:
     def rows(self) -> Block:
         items = tuple(Item(item.name, self._rewritten(item.tree)) for item in self._block.items)
         having = [self._rewritten(test) for test in self._block.having]
+        qualify = tuple(map(self._rewritten, self._block.qualify))
         relation = replace(
             self._source,
             build=Group(self._source.build, self._stage.columns, tuple(self._stage.keys), self._totals),
@@ -88,7 +90,7 @@ class _Grouper:
             periods=frozenset(self._periods),
             reads=self._reads,
         )
-        return Block(self._block.node, relation.where(having), items)
+        return Block(self._block.node, relation.where(having), items, qualify=qualify)
 
     def _check(self, grouping: Grouping) -> None:
         node = self._block.node.args.get("group") or self._block.node
@@ -123,10 +125,13 @@ class _Grouper:
         return leaf.tree(key.sql("duckdb"))
 
     def _total(self, node: exp.Expr) -> exp.Expr:
-        call = any_or_all(node) or read_call(node)
-        total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._stage)
-        of_ids = call.function not in COUNTS and all(map(names_people, call.arguments))
-        name, leaf = computed(self._name + call.identity, total, Role.FROM_UNIT if of_ids else Role.DATA)
+        if pick := read_pick(node):
+            total, spelling, of_ids = picked(pick, self._stage), identity(node), names_people(pick.tree)
+        else:
+            call = any_or_all(node) or read_call(node)
+            total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._stage)
+            spelling, of_ids = call.identity, call.function not in COUNTS and all(map(names_people, call.arguments))
+        name, leaf = computed(self._name + spelling, total, Role.FROM_UNIT if of_ids else Role.DATA)
         self._totals[name] = total.expr
         return leaf.tree(node.sql("duckdb"))
 
@@ -137,10 +142,7 @@ class _Grouper:
                 if leaf_of(node):
                     raise ungrouped_refusal(node)
                 return node
-            column = column.copy()
-            if SPAN in node.meta:
-                column.meta[SPAN] = node.meta[SPAN]
-            return column
+            return placed_at(node, column)
 
         return tree.transform(rewrite)
 

@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.errors import SPAN, SqlError, blaming
+from plb_sql.errors import SPAN, SqlError, allow_only, blaming
 from plb_sql.expressions.translate import condition, translate, unit_value
 from plb_sql.facts import UNIT, Facts, Kind, Value
 from plb_sql.limits import MAX_DEPTH, MAX_TERMS
@@ -34,6 +34,8 @@ class Leaf:
     role: Role = Role.DATA
     source: tuple[str, str] | None = None
     """The private table and declared column that it is read from."""
+    lookup: Callable[..., pl.LazyFrame] | None = None
+    """The scan of the public table that it is read from."""
 
     @cached_property
     def value(self) -> Value:
@@ -49,6 +51,20 @@ class Leaf:
 
 
 UNIT_LEAF = Leaf(UNIT, lambda: unit_value(UNIT), Role.UNIT)
+
+
+@dataclass(frozen=True, eq=False)
+class Sort:
+    tree: exp.Expr
+    descending: bool
+    nulls_last: bool
+
+
+def read_sorts(order: exp.Expr | None) -> list[Sort]:
+    listed = order.expressions if order else []
+    for ordered in listed:
+        allow_only(ordered, "this", "desc", "nulls_first")
+    return [Sort(each.this, bool(each.args.get("desc")), not each.args.get("nulls_first")) for each in listed]
 
 
 class Binder:
@@ -85,19 +101,13 @@ class Binder:
 
 
 def _require_scalar(node: exp.Expr) -> None:
-    if isinstance(node, exp.Window):
-        raise SqlError(
-            "A window function lets one person's rows change other people's values.",
-            fix="For a figure about each person, use a subquery with GROUP BY on the unit.",
-            node=node,
-        )
     if isinstance(node, exp.Star) and not isinstance(node.parent, exp.Func):
         raise SqlError("* cannot be used here.", fix="Name a column.", node=node)
     if isinstance(node, exp.Query):
         raise SqlError(
             "A subquery inside an expression could mix people.",
-            fix="Join it on the unit, or write WHERE unit IN (SELECT unit ...). "
-            "To compare with an overall figure, query that first and write in the number.",
+            fix="Join it on the unit, or test it in WHERE with IN or EXISTS. For a share of a total, divide by "
+            "SUM(COUNT(*)) OVER (). To compare rows with an overall figure, query that first and write in the number.",
             node=node,
         )
 
@@ -136,6 +146,14 @@ def computed(identity: str, value: Value, role: Role) -> tuple[str, Leaf]:
 def marker(identity: str) -> tuple[str, exp.Expr]:
     name, leaf = computed(identity, Value(pl.lit(True), Facts(Kind.BOOL)), Role.MARKER)
     return name, leaf.tree("matched")
+
+
+def placed_at(written: exp.Expr, tree: exp.Expr) -> exp.Expr:
+    """A copy of the tree, for which a refusal underlines what was written."""
+    tree = tree.copy()
+    if SPAN in written.meta:
+        tree.meta[SPAN] = written.meta[SPAN]
+    return tree
 
 
 def identity(part: object) -> str:

@@ -57,7 +57,7 @@ def test_the_installed_command_prints_the_table_alone_on_standard_output(dataset
 
 
 def test_a_repeat_is_free_and_identical_until_a_fresh_draw_is_asked_for(query, dataset):
-    sql = "SELECT month, SUM(amount) FROM (SELECT amount // 1 AS month, amount FROM shop) GROUP BY 1"
+    sql = "SELECT month, SUM(amount) FROM (SELECT amount / 1 AS month, amount FROM shop) GROUP BY 1"
     first, again = query("--json", sql=sql), query("--json", sql=sql.lower().replace(" ", "  "))
     assert first[:2] == again[:2]
     assert "nothing was spent" in again[2]

@@ -116,6 +116,10 @@ def exact_answer(query, frames):
     cells = pl.concat([_cells(query, rows, members) for members in query.grouping_sets], how="diagonal")
     if query.having is not None:
         cells = cells.filter(query.having)
+    for window in query.windows:
+        cells = cells.with_columns(window.of(window.argument.expr).alias(window.name))
+    if query.qualify is not None:
+        cells = cells.filter(query.qualify)
     if query.order:
         cells = cells.sort(
             [o.expr for o in query.order],

@@ -181,7 +181,7 @@ def test_the_resolver_sees_a_node_before_its_children():
         ("grade IN (9, 11)", "not a declared value", "grade IN (9, 11)"),
         ("code = ' a'", "not a declared value", "code = ' a'"),
         ("1 + SUM(age)", "aggregate", "SUM(age)"),
-        ("1 + SUM(age) OVER ()", "Window", "SUM(age) OVER ()"),
+        ("1 + SUM(age) OVER ()", "window", "SUM(age) OVER ()"),
         ("age > (SELECT 1)", "subquery", "(SELECT 1)"),
         ("age IN (SELECT 1)", "subquery", "(SELECT 1)"),
         ("age < random()", "Random", "RANDOM()"),

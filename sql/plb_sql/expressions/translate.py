@@ -143,7 +143,7 @@ def _literal(node: exp.Literal, visit: Visit) -> Term:
 
 
 _REFUSALS: list[tuple[tuple[type[exp.Expr], ...], str, str]] = [
-    ((exp.Window,), "Window functions mix the rows of different people.", "Use a subquery that groups by the unit."),
+    ((exp.Window,), "A window function cannot be used here.", "Put it in SELECT or QUALIFY."),
     (
         (exp.Subquery, exp.Select, exp.Exists, exp.Any, exp.All),
         "A subquery inside an expression could mix the rows of different people.",
