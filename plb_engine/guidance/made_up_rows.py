@@ -1,7 +1,7 @@
 """Tables drawn from a dataset file alone. No private source is opened, so they say nothing about anyone."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 import numpy as np
@@ -13,9 +13,21 @@ from plb_engine.dataset.spec import ColumnSpec, CsvOptions, DatasetSpec, TableSp
 from plb_sql.facts import Facts, Kind, Scalar
 
 _USUAL_ROWS_EACH = 5
-_KEEPS_OWN_VALUE = 0.5
 _ROWS_AN_OPEN_KEY = 20
 _NUMBERS = (0, 100)
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a dataset file cannot say about people, though errors depend on it."""
+
+    loyalty: float = 0.5
+    """The share of a person's rows that repeat their own value."""
+    is_even: bool = False
+    """Whether all have the same number of rows, give or take one. Otherwise some have many more than others."""
+
+
+USUAL_HABITS = Habits()
 
 
 def usual_people(spec: DatasetSpec, rows: int) -> int:
@@ -27,15 +39,14 @@ def usual_people(spec: DatasetSpec, rows: int) -> int:
 
 
 def with_made_up_rows(
-    spec: DatasetSpec, rows: int, *, people: int | None = None, year: int | None = None, seed: int = 0
+    spec: DatasetSpec, rows: int, *, people: int | None = None, year: int | None = None, habits: Habits = USUAL_HABITS
 ) -> DatasetSpec:
     """The same dataset, with a frame of about `rows` made-up rows as each private table's source.
 
-    The tables are about the same `people`, some of whom have many more rows than others. Values are spread evenly
-    over their bounds or lists, and a person keeps to one value in about half of their rows. Open keys have a long
-    tail. Numbers without bounds lie between 0 and 100, and dates without bounds in `year`, by default this one.
+    The tables are about the same `people`. Values are spread evenly over their bounds or lists, and open keys have a
+    long tail. Numbers without bounds lie between 0 and 100, and dates without bounds in `year`, by default this one.
     """
-    maker = _Maker(np.random.default_rng(seed), _public_values(spec), year or date.today().year)
+    maker = _Maker(habits, _public_values(spec), year or date.today().year)
     people = people or usual_people(spec, rows)
     tables = {name: each if each.public else maker.table(each, rows, people) for name, each in spec.tables.items()}
     return replace(spec, tables=tables)
@@ -53,8 +64,8 @@ def _public_values(spec: DatasetSpec) -> dict[tuple[str, Kind], pl.Series]:
 
 
 class _Maker:
-    def __init__(self, random: np.random.Generator, lookups: Mapping[tuple[str, Kind], pl.Series], year: int) -> None:
-        self._random, self._lookups, self._year = random, lookups, year
+    def __init__(self, habits: Habits, lookups: Mapping[tuple[str, Kind], pl.Series], year: int) -> None:
+        self._random, self._habits, self._lookups, self._year = np.random.default_rng(0), habits, lookups, year
 
     def table(self, table: TableSpec, rows: int, people: int) -> TableSpec:
         counts = self._row_counts(rows, people, table.max_rows) if table.unit else np.ones(rows, np.int64)
@@ -62,15 +73,17 @@ class _Maker:
         first_row = (np.cumsum(counts) - counts)[person]
         cells = {}
         for name, column in table.columns.items():
-            keeps = self._random.random(len(person)) < _KEEPS_OWN_VALUE
+            keeps = self._random.random(len(person)) < self._habits.loyalty
             cells[name] = self._values(column, len(person)).gather(np.where(keeps, first_row, np.arange(len(person))))
         if table.unit:
             cells[table.unit] = pl.Series(person + 1)
         return replace(table, source=pl.DataFrame(cells), csv=CsvOptions())
 
     def _row_counts(self, rows: int, people: int, limit: int | None) -> NDArray[np.int64]:
-        """Everyone has a row, and the other rows go to people by geometric luck, up to the limit."""
+        """Everyone has a row, and the other rows go to people evenly or by geometric luck, up to the limit."""
         counts, limit = np.ones(min(people, rows), np.int64), limit or rows
+        if self._habits.is_even:
+            return np.minimum(np.diff(np.arange(len(counts) + 1) * rows // len(counts)), limit)
         luck = self._random.exponential(size=len(counts))
         while (spare := rows - counts.sum()) and (room := luck * (counts < limit)).any():
             counts = np.minimum(counts + self._random.multinomial(spare, room / room.sum()), limit)

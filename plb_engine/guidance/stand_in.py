@@ -14,7 +14,7 @@ from plb_engine.execution.loading import load
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data
-from plb_engine.guidance.made_up_rows import usual_people, with_made_up_rows
+from plb_engine.guidance.made_up_rows import USUAL_HABITS, Habits, usual_people, with_made_up_rows
 from plb_engine.jobs.options import no_progress
 from plb_engine.jobs.plan import JobPlan
 from plb_engine.queries.batch import QueryBatch
@@ -55,7 +55,7 @@ class Population:
 
 
 @contextmanager
-def stand_in(plan: JobPlan, population: Population) -> Iterator[Data]:
+def stand_in(plan: JobPlan, population: Population, habits: Habits = USUAL_HABITS) -> Iterator[Data]:
     """A large table is a small one in which everyone has many twins."""
     most_rows = min(max(_ROWS_A_CELL * _most_cells(plan), _ROWS_DRAWN[0]), _ROWS_DRAWN[1])
     doublings = max(math.ceil(math.log2(population.rows / most_rows)), 0)
@@ -63,7 +63,8 @@ def stand_in(plan: JobPlan, population: Population) -> Iterator[Data]:
     if doublings and people < _FEWEST_PEOPLE_DRAWN:
         fix = "Give more --people or fewer --rows."
         raise InputError("These people have too many rows each to be made up.", fix=fix, code="bad-option")
-    spec = with_made_up_rows(plan.spec, rows, people=people, year=plan.period.year if plan.period else None)
+    year = plan.period.year if plan.period else None
+    spec = with_made_up_rows(plan.spec, rows, people=people, year=year, habits=habits)
     sources = {name: open_source(spec.tables[name]) for name in plan.reads}
     with load(plan.reading(sources), no_progress) as data:
         yield _Twins(data, doublings)

@@ -1,0 +1,83 @@
+"""How far a plan's answers fall from the truth, on made-up rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Floats
+from plb_engine.execution.runner import Data
+from plb_engine.jobs.plan import JobPlan
+from plb_engine.jobs.unit_total import UNIT_TOTAL
+from plb_engine.mechanisms.curator import Draws
+from plb_engine.mechanisms.spend import Family
+from plb_engine.noise.source import noise_source
+from plb_engine.parts import Answer
+from plb_engine.queries.batch import QueryBatch
+
+_RUNS = (3, 20)
+_CELLS_DRAWN = 1_000
+_NOISELESS_EPSILON = Fraction(10**9)
+_DOUBT = 3
+"""The 95th percentile of n errors is seldom too low by more than this over the root of n."""
+
+
+@dataclass(frozen=True)
+class Margin:
+    """How close 95% of an output's values come to the truth. Infinite where made-up rows give no figure."""
+
+    query: str
+    output: str
+    cells: int
+    absolute: float
+    relative: float
+
+
+def exact_answers(plan: JobPlan, data: Data) -> dict[str, Answer]:
+    noiseless = replace(plan.spend, family=Family.LAPLACE, amount=_NOISELESS_EPSILON)
+    return _answers(replace(plan, spend=noiseless, probe=None), data, 0)
+
+
+def margins(plan: JobPlan, data: Data, exact: dict[str, Answer]) -> list[Margin]:
+    """Each run makes the plan's private choices, such as bounds and the noise family, for itself."""
+    cells = sum(answer.table.height for answer in exact.values())
+    runs = [_answers(plan, data, seed) for seed in range(np.clip(_CELLS_DRAWN // (cells or 1), *_RUNS))]
+    return [each for name in exact for each in _margins(name, [run[name].table for run in runs], exact[name])]
+
+
+def _answers(plan: JobPlan, data: Data, seed: int) -> dict[str, Answer]:
+    """The noise is seeded, so that a plan reads the same each time."""
+    answers = plan.run(data, Draws(noise_source(seed=seed)), only=QueryBatch)
+    return {name: answer for name, answer in answers.items() if name != UNIT_TOTAL}
+
+
+def _margins(query: str, tables: Sequence[pl.DataFrame], exact: Answer) -> Iterator[Margin]:
+    table = pl.concat(tables)
+    columns, truths = table.get_columns(), _matching_rows(table, exact)
+    for value, low, high in zip(columns, columns[1:], columns[2:], strict=False):
+        if value.dtype.is_numeric() and (low.name, high.name) == (f"{value.name}_low", f"{value.name}_high"):
+            noisy, lows, highs, truth = (s.cast(pl.Float64).to_numpy() for s in (value, low, high, truths[value.name]))
+            # The longer side counts, as a range such as that of a count may cut the other short.
+            reach = _quantile(np.maximum(highs - noisy, noisy - lows), 0.5)
+            # Intervals allow for worse data than this, but vary less from run to run than a few errors do.
+            margin = min(reach, _quantile(np.abs(noisy - truth), 0.95) * (1 + _DOUBT / math.sqrt(len(noisy) or 1)))
+            size = _quantile(np.abs(np.where(np.isnan(truth), np.nan_to_num(noisy), truth)), 0.5)
+            relative = margin and (margin / size if 0 < size < math.inf else math.inf)
+            yield Margin(query, value.name, round(table.height / len(tables)), margin, relative)
+
+
+def _matching_rows(table: pl.DataFrame, exact: Answer) -> pl.DataFrame:
+    """For each row, the first exact one with its keys, or nulls."""
+    if keys := exact.details["keys"]:
+        firsts = exact.table.unique(keys, keep="first")
+        return table.select(keys).join(firsts, keys, "left", nulls_equal=True, maintain_order="left")
+    return exact.table.select(pl.all().first())[np.zeros(table.height, np.int64)]
+
+
+def _quantile(values: Floats, share: float) -> float:
+    """A missing value, such as the end of an open interval, counts as the largest."""
+    known = np.where(np.isnan(values), np.inf, values)
+    return float(np.quantile(known, share, method="higher")) if known.size else math.inf
