@@ -13,8 +13,8 @@ from plb_engine.accounting.search import MARGIN
 
 def scaled_epsilon(epsilon: float, rate: float) -> float:
     """ln(1 + rate (e^epsilon - 1)). A rate of 1 / q undoes a rate of q."""
-    if epsilon + math.log(rate) < 40 and epsilon < 700:
-        return math.log1p(rate * math.expm1(epsilon))
+    if epsilon < 700 and math.isfinite(growth := rate * math.expm1(epsilon)):
+        return math.log1p(growth)
     return epsilon + math.log(rate + (1 - rate) * math.exp(-epsilon))
 
 

@@ -147,7 +147,8 @@ def test_gaussian_cutoffs_against_exact_sums(variance):
         assert least <= gaussian_tail_cutoff(variance, probability) <= least + (variance > 400)
 
 
-@pytest.mark.parametrize("epsilon", EPSILONS)
-def test_sampling_gives_back_no_more_than_it_earns(epsilon):
-    inner = precise(epsilon_before_sampling(epsilon, Fraction(1, 100)))
-    assert 1 - 1e-8 <= mpmath.log1p(mpmath.expm1(inner) / 100) / precise(epsilon) <= 1
+@pytest.mark.parametrize("rate", ["0.999", "0.01", "1e-27", "7e-40", "1e-300"])
+def test_sampling_gives_back_no_more_than_it_earns(rate):
+    for epsilon in [*EPSILONS, *map(Fraction, ("1e-18", "6.649e-15", "9.848e-307"))]:
+        inner = precise(epsilon_before_sampling(epsilon, Fraction(rate)))
+        assert 1 - 1e-6 <= mpmath.log1p(mpmath.expm1(inner) * precise(Fraction(rate))) / precise(epsilon) <= 1
