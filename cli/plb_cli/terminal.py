@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from plb_engine.accounting.exact import readable
 from plb_engine.plain_text import harmless
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def say_cost(privacy: "PrivacyReport", balance: "Balance", *, is_repeat: bool, n
     if new_scope is not None:
         say(f"Opened a new budget scope, {new_scope}, in the ledger. Its unit and limits are now fixed.")
     say(str(privacy))
-    left = f"epsilon {readable(balance.epsilon_remaining)} and delta {readable(balance.delta_remaining)} are left."
+    left = f"{balance.left} are left."
     say(f"This repeats a stored release, so nothing was spent; {left}" if is_repeat else f"After this charge, {left}")
 
 

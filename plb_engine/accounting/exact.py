@@ -73,18 +73,31 @@ def digits_rounded_down(value: Fraction | float, digits: int = 12) -> Fraction:
 
 def printed_rounded_up(value: Fraction) -> float:
     """A float for JSON, whose printed decimal is at least `value`: 3/10 stays 0.3."""
-    return float(_significant(value, 15, ROUND_CEILING))
+    nearest = float(_significant(value, 15, ROUND_CEILING))
+    # Only the very smallest floats hold fewer than 15 digits.
+    return math.nextafter(nearest, 1) if nearest < 1 and _as_printed(nearest) < value else nearest
 
 
 def printed_rounded_down(value: Fraction) -> float:
     """A float for JSON, whose printed decimal is at most `value`, so a remainder can be spent as shown."""
-    return float(_significant(value, 15, ROUND_FLOOR))
+    nearest = float(_significant(value, 15, ROUND_FLOOR))
+    return math.nextafter(nearest, 0) if _as_printed(nearest) > value else nearest
 
 
 def readable(value: Fraction | float, digits: int = 6, rounding: str = ROUND_HALF_EVEN) -> str:
     """Significant digits, so that 1e-6 never reads as 0.000. `rounding` is a mode of the decimal module."""
     number = _significant(value, digits, rounding).normalize(Context(prec=digits))
     return format(number, "f" if -4 <= number.adjusted() < 9 else "e").replace("e+", "e")
+
+
+def at_most(value: Fraction | float, digits: int = 6) -> str:
+    """A cost or a risk, which must never read as less than it is."""
+    return readable(_as_printed(value), digits, ROUND_CEILING)
+
+
+def at_least(value: Fraction | float, digits: int = 6) -> str:
+    """A remainder, which can be spent as it reads."""
+    return readable(_as_printed(value), digits, ROUND_FLOOR)
 
 
 def sqrt_rounded_up(value: Fraction) -> Fraction:
@@ -99,6 +112,10 @@ def natural_log(value: Fraction) -> float:
     if sys.float_info.min < value < _LARGEST_FLOAT:
         return math.log1p(value - 1) if 0.5 < value < 2 else math.log(value)
     return math.log(value.numerator) - math.log(value.denominator)
+
+
+def _as_printed(value: Fraction | float) -> Fraction:
+    return Fraction(str(value)) if isinstance(value, float) else Fraction(value)
 
 
 def _significant(value: Fraction | float, digits: int, rounding: str) -> Decimal:

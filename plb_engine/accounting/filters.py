@@ -10,13 +10,15 @@ Under the last two, half of delta is reserved for the events on which a threshol
 other half converts the capacity to epsilon.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, ROUND_FLOOR
 from fractions import Fraction
 
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.exact import (
     Number,
+    at_least,
+    at_most,
     digits_rounded_up,
     positive,
     printed_rounded_down,
@@ -56,6 +58,10 @@ class Balance:
     delta_spent: Fraction
     delta_remaining: Fraction
     entries: int
+
+    @property
+    def left(self) -> str:
+        return f"epsilon {at_least(self.epsilon_remaining)} and delta {at_least(self.delta_remaining)}"
 
     def as_dict(self) -> dict[str, float]:
         return {
@@ -136,10 +142,10 @@ class Limit:
 
     def refusal(self, used: Usage, cost: Cost, place: str = "") -> BudgetExhausted:
         """The error for a cost that does not fit."""
-        reason = f"Not enough budget: this costs {self._describe(self.price(cost), ROUND_CEILING)}"
-        reason += f", and what is left is {self._describe(self._left(used), ROUND_FLOOR)}."
+        reason = f"Not enough budget: this costs {self._describe(self.price(cost), at_most)}"
+        reason += f", and what is left is {self._describe(self._left(used), at_least)}."
         if self.accounting != "basic":
-            spent = readable(self.balance(used, 0).epsilon_spent, rounding=ROUND_CEILING)
+            spent = at_most(self.balance(used, 0).epsilon_spent)
             reason += f" The limit is {self}, of which epsilon {spent} is spent."
         fix = "Ask for a smaller epsilon or delta, or have the budget's owner raise its limit."
         return BudgetExhausted(reason, place=place, fix=fix, code="budget-exhausted")
@@ -147,10 +153,9 @@ class Limit:
     def _left(self, used: Usage) -> Usage:
         return Usage(self.capacity.amount - used.amount, self.capacity.delta - used.delta).covering(Usage())
 
-    def _describe(self, usage: Usage, rounding: str) -> str:
-        amount, delta = (readable(part, rounding=rounding) for part in (usage.amount, usage.delta))
+    def _describe(self, usage: Usage, rounded: Callable[[Fraction], str]) -> str:
         delta_name = "delta" if self.accounting == "basic" else "threshold delta"
-        return f"{_CURRENCIES[self.accounting]} {amount} and {delta_name} {delta}"
+        return f"{_CURRENCIES[self.accounting]} {rounded(usage.amount)} and {delta_name} {rounded(usage.delta)}"
 
 
 def _kept_short(total: Fraction) -> Fraction:

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from decimal import ROUND_CEILING
 from fractions import Fraction
 from typing import Any
 
 from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE, Cost
 from plb_engine.accounting.events import Event, PoissonSampledEvent, event_of, steps
-from plb_engine.accounting.exact import Number, digits_rounded_up, printed_rounded_up, probability, readable
+from plb_engine.accounting.exact import Number, at_most, digits_rounded_up, printed_rounded_up, probability, readable
 from plb_engine.accounting.profiles import Profile, profile_of
 from plb_engine.errors import InputError
 
@@ -121,7 +120,7 @@ class PrivacyReport:
             question = f"whether one unit ({self.unit}) is in the data"
         else:
             question = f"which of two values one unit ({self.unit}) has"
-        percent = readable(50 + 50 * Fraction(self.advantage), 3, ROUND_CEILING)
+        percent = at_most(50 + 50 * Fraction(self.advantage), 3)
         if percent == "100":
             return f"This budget gives no real protection: an attacker may be able to tell {question} almost surely."
         return (
@@ -130,8 +129,7 @@ class PrivacyReport:
         )
 
     def __str__(self) -> str:
-        epsilon, delta = (readable(Fraction(repr(x)), rounding=ROUND_CEILING) for x in (self.epsilon, self.delta))
-        claim = f"Differentially private at epsilon {epsilon}, delta {delta}."
+        claim = f"Differentially private at epsilon {at_most(self.epsilon)}, delta {at_most(self.delta)}."
         lines = (claim, self.attacker_gain) if self.guarantee == FORMAL_DP else (self.attacker_gain,)
         return "\n".join((*lines, *self.notes))
 

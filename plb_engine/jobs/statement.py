@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from plb_engine.accounting.exact import Number, printed_rounded_up, readable
+from plb_engine.accounting.exact import Number, at_least, at_most, printed_rounded_up
 from plb_engine.accounting.filters import Limit
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import InputError
@@ -18,6 +18,7 @@ from plb_engine.plain_text import format_table, harmless
 _DATASET_SUFFIXES = (".yaml", ".yml", ".json")
 _ENTRIES_SHOWN = 20
 _WIDEST_CELL = 48
+_ROUNDING = {"limit": at_most, "spent": at_most, "remaining": at_least}
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Statement:
         fields, history = self.fields, self.fields["history"]
         heading = f"Scope {fields['scope']}: protects each {fields['unit']}, with {fields['accounting']} accounting."
         totals = [
-            {"budget": name, **{part: readable(fields[f"{name}_{part}"]) for part in ("limit", "spent", "remaining")}}
+            {"budget": name, **{part: rounded(fields[f"{name}_{part}"]) for part, rounded in _ROUNDING.items()}}
             for name in ("epsilon", "delta")
         ]
         periods = [{"period": period, **balance} for period, balance in fields["periods"].items()]
@@ -108,7 +109,7 @@ class Statement:
 def _brief(value: str | float | None) -> str:
     if isinstance(value, str):
         return value if len(value) <= _WIDEST_CELL else f"{value[: _WIDEST_CELL - 3]}..."
-    return "" if value is None else readable(value)
+    return "" if value is None else at_most(value)
 
 
 def _event(entry: dict[str, Any]) -> dict[str, Any]:

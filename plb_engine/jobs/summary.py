@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from plb_engine.accounting.exact import readable
+from plb_engine.accounting.exact import at_most
 from plb_engine.accounting.filters import Balance
 from plb_engine.guidance.forecast import Forecast, forecast
 from plb_engine.guidance.stand_in import Population
@@ -98,11 +98,10 @@ class PlanSummary:
         return "\n\n".join(map("\n".join, paragraphs))
 
     def _budget(self) -> list[str]:
-        plan, left = self.plan, self.balance
+        plan = self.plan
         charged = "" if plan.spec.main.per is None else f", in {plan.period_name or 'every period'}"
         return [
-            f"A run costs epsilon {readable(plan.cost.epsilon)} and delta {readable(plan.cost.delta)} "
+            f"A run costs epsilon {at_most(plan.cost.epsilon)} and delta {at_most(plan.cost.delta)} "
             f"of the scope {plan.spec.scope}{charged}.",
-            f"Epsilon {readable(left.epsilon_remaining)} and delta {readable(left.delta_remaining)} are left. "
-            f"Runs like this that still fit: {self.runs_that_fit:,}.",
+            f"{self.balance.left.capitalize()} are left. Runs like this that still fit: {self.runs_that_fit:,}.",
         ]

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from plb_engine.accounting import exact
@@ -51,6 +51,9 @@ def test_a_delta_is_from_zero_to_below_one(value):
 
 
 @given(st.fractions(min_value=0, max_value=10**12))
+@example(Fraction("1e-400"))
+@example(Fraction("7.2e-324"))
+@example(Fraction("9.345e-324"))
 def test_rounding_goes_the_way_that_its_name_says(value):
     assert exact.float_rounded_down(value) <= value <= exact.float_rounded_up(value)
     assert exact.float_rounded_up(value) <= math.nextafter(exact.float_rounded_down(value), math.inf)
@@ -62,3 +65,10 @@ def test_rounding_goes_the_way_that_its_name_says(value):
 @pytest.mark.parametrize("text", ["0", "1e-6", "0.3", "100", "1000000", "2.5e-300", "1e30"])
 def test_small_and_large_numbers_stay_readable(text):
     assert exact.readable(Fraction(text)) == text
+
+
+def test_a_cost_never_reads_as_less_nor_a_remainder_as_more():
+    third = Fraction(1, 3 * 10**6)
+    assert exact.at_most(third) == exact.at_most(exact.printed_rounded_up(third)) == "3.33334e-7"
+    assert exact.at_least(2 * third) == exact.at_least(exact.printed_rounded_down(2 * third)) == "6.66666e-7"
+    assert (exact.at_most(0.1), exact.at_least(0.3)) == ("0.1", "0.3")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from plb_engine.accounting.exact import readable
 from plb_engine.accounting.report import FORMAL_DP
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.evaluation.attacks import LOSS_THRESHOLD, labelled
@@ -109,12 +108,11 @@ def privacy_fields(made: Release) -> Json:
 def release_notes(made: Release) -> list[str]:
     opened = f"Opened a new budget scope, {made.plan.spec.scope}, in the ledger. Its unit and limits are now fixed."
     cost = "This repeats a stored release, so nothing was spent;" if made.is_repeat else "After this charge,"
-    left = f"epsilon {readable(made.balance.epsilon_remaining)} and delta {readable(made.balance.delta_remaining)}"
     return [
         *made.answers[EVALUATION].notes,
         *[opened] * made.scope_created,
         str(made.privacy),
-        f"{cost} {left} are left.",
+        f"{cost} {made.balance.left} are left.",
     ]
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from plb_engine.accounting.exact import at_most
 from plb_engine.accounting.report import FORMAL_DP
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import trace
 from plb_engine.release.report.content import Cell, Estimate, Lines, Table
-from plb_engine.release.report.numbers import Axis, at_most, percent_at_most
+from plb_engine.release.report.numbers import Axis, percent_at_most
 
 _WEAK_EPSILON = 10
 _LARGEST_EXPONENT = 50
@@ -66,7 +67,7 @@ def guarantee_of(privacy: Receipt) -> Guarantee:
     )
     return Guarantee(
         "Differentially private" if is_strong else "Little real protection",
-        f"epsilon {at_most(report['epsilon'], 6)}, delta {at_most(report['delta'], 6)}",
+        f"epsilon {at_most(report['epsilon'])}, delta {at_most(report['delta'])}",
         [claim + report["attacker_gain"], *report["notes"], _LIMITS],
         is_strong,
         _curve(report),

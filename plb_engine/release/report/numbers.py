@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, ROUND_FLOOR
 from fractions import Fraction
 from typing import Self
 
-from plb_engine.accounting.exact import readable
+from plb_engine.accounting.exact import at_most
 
 _LONGEST_LABEL = 80
 _LARGEST_DRAWN = 1e300
@@ -34,17 +33,8 @@ def places_for(sizes: Iterable[float], digits: int = 2) -> int:
     return max(0, digits - 1 - math.floor(math.log10(smallest)))
 
 
-def at_most(value: float, digits: int = 4) -> str:
-    """A cost or a risk, which must never read as less than it is."""
-    return readable(Fraction(repr(value)), digits, ROUND_CEILING)
-
-
-def at_least(value: float) -> str:
-    return readable(Fraction(repr(value)), 4, ROUND_FLOOR)
-
-
 def percent_at_most(share: float) -> str:
-    return f"{readable(Fraction(repr(share)) * 100, 3, ROUND_CEILING)}%"
+    return f"{at_most(Fraction(repr(share)) * 100, 3)}%"
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from plb_engine.accounting.exact import at_least, at_most
 from plb_engine.plain_text import harmless
 from plb_engine.release.decision import AuditStatus, Decision
 from plb_engine.release.receipts import JOB, Receipt
 from plb_engine.release.report.evaluation_body import evaluation_body
 from plb_engine.release.report.guarantee import guarantee_of
 from plb_engine.release.report.job_body import exported_job, local_job
-from plb_engine.release.report.numbers import at_least, at_most
 
 _AUDITS = {
     AuditStatus.NOT_RUN: "None was run.",
