@@ -89,7 +89,7 @@ class Checkpoint:
 
     def _resume(self, job: bytes) -> None:
         self._open_journal(job)
-        self.charge = self._journal.find_charge(scope_of(self._plan.spec))
+        self.charge = self._journal.ledger.find_charge(scope_of(self._plan.spec), self._journal.mark)
         if self.charge is None:
             return
         began = json.loads(job)  # It is whole: its hash found the charge.

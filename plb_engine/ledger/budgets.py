@@ -161,14 +161,14 @@ class PrivacyBudget(Budget):
 class DurableBudget(Budget):
     """A scope in a ledger, shared by every process that names it."""
 
-    def __init__(self, ledger: Ledger, scope: Scope) -> None:
+    def __init__(self, ledger: Ledger, scope: Scope, *, audit: bool = True) -> None:
         super().__init__(scope.limit, scope.unit)
-        self.ledger = ledger
+        self.ledger, self._audit = ledger, audit
         self._scope = self._as_stored(scope)
 
     def charge(self, cost: Cost, *, label: str, adjacency: str | None = None) -> Balance:
         scope = replace(self._scope, adjacency=adjacency) if adjacency else self._as_stored(self._scope)
-        return self.ledger.charge(scope, cost, label=label).balance
+        return self.ledger.charge(scope, cost, label=label, audit=self._audit).balance
 
     def balance(self) -> Balance:
         return self.ledger.balance(self._as_stored(self._scope))
@@ -205,12 +205,16 @@ def budget(
     accounting: str = "basic",
     ledger: Ledger | str | Path | None = None,
     unit: str = "row",
+    audit: bool = True,
 ) -> DurableBudget:
-    """A durable budget, in the user's own ledger unless another is named. Its first charge makes the scope."""
+    """A durable budget, in the user's own ledger unless another is named. Its first charge makes the scope.
+
+    With `audit` off, refusals stay out of the history. Charges never do.
+    """
     named = Scope(scope, unit, Limit(epsilon, delta, accounting))
     if not isinstance(ledger, Ledger):
         ledger = Ledger.default() if ledger is None else Ledger.at(ledger)
-    return DurableBudget(ledger, named)
+    return DurableBudget(ledger, named, audit=audit)
 
 
 def _stated(cost: Cost) -> Amount:

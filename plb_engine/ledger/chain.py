@@ -16,7 +16,7 @@ from plb_engine.ledger.files import FORMAT, UNFINISHED, Head, LedgerFiles, owner
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_SCHEMA = """CREATE TABLE entries (
+_SCHEMA = """CREATE TABLE ledger.entries (
     format INTEGER, position BIGINT, time VARCHAR, kind VARCHAR, scope VARCHAR, key VARCHAR, body VARCHAR,
     previous VARCHAR, hash VARCHAR
 )"""
@@ -62,34 +62,37 @@ class Chain:
 
     def commit(self) -> None:
         """Put the queued entries on disk, all or none."""
-        entries, self._pending = self._pending, []
-        rows = ", ".join(f"({', '.join(map(_literal, astuple(entry)))})" for entry in entries)
-        schema = "" if self.tip.position else f"{_SCHEMA};"
-        # DuckDB would make its log readable by everyone.
-        open(self.files.log, "ab", opener=owner_only).close()
-        self._connection.execute(f"BEGIN; {schema} INSERT INTO entries VALUES {rows}; COMMIT")
-        self.tip = Head(entries[-1].position, entries[-1].hash)
+        is_charge = self._pending[-1].kind == "charge"
+        self._insert()
         try:
             self.files.write_head(self.tip)
         except OSError as error:
             failure = self.files.unavailable(str(error.strerror))
-            failure.spent = entries[-1].kind == "charge"
+            failure.spent = is_charge
             raise failure from None
+
+    def write_first_entries(self) -> None:
+        """Make the table, and leave nothing in the log, so that the file can be moved."""
+        self._insert(f"{_SCHEMA};")
+        self._connection.execute("CHECKPOINT ledger")
 
     def at(self, position: int) -> Entry | None:
         return next(self._select(f"position = {position:d}"), None)
 
     def latest(self, kinds: tuple[str, ...], **matching: object) -> Entry | None:
         """The last entry of these kinds whose `scope` or `key` is as given."""
-        query = f"SELECT max(position) FROM entries WHERE {_condition(kinds, matching)}"
+        query = f"SELECT max(position) FROM ledger.entries WHERE {_condition(kinds, matching)}"
         [(position,)] = self._connection.execute(query).fetchall()
         return None if position is None else self.at(position)
 
     def entries(self, kinds: tuple[str, ...] = (), **matching: object) -> Iterator[Entry]:
         return self._select(_condition(kinds, matching))
 
+    def intact_entries(self) -> list[Entry]:
+        return [entry for entry in self._unchecked("true") if entry == entry.sealed()]
+
     def load_tip(self) -> None:
-        query = "SELECT count(*), coalesce(max(position), 0), coalesce(max(format), 0) FROM entries"
+        query = "SELECT count(*), coalesce(max(position), 0), coalesce(max(format), 0) FROM ledger.entries"
         [(count, position, newest_format)] = self._connection.execute(query).fetchall()
         self.files.require_known_format(newest_format)
         last = self.at(position)
@@ -101,29 +104,39 @@ class Chain:
         if head is None:
             reason = f"{self.files.head.name} is missing or unreadable, so the ledger may be an older copy."
             raise self.files.damaged(reason, "ledger-head-missing")
-        if head != self.tip:
+        if head not in (self.tip, UNFINISHED):
             entry = self.at(head.position)
             if entry is None or entry.hash != head.hash:
                 reason = f"The ledger was rolled back or replaced: it lacks entry {head.position}, which it once held."
                 raise self.files.damaged(reason, "ledger-rolled-back")
 
+    def _insert(self, first: str = "") -> None:
+        entries, self._pending = self._pending, []
+        rows = ", ".join(f"({', '.join(map(literal, astuple(entry)))})" for entry in entries)
+        # DuckDB would make its log readable by everyone.
+        open(self.files.log, "ab", opener=owner_only).close()
+        self._connection.execute(f"BEGIN; {first} INSERT INTO ledger.entries VALUES {rows}; COMMIT")
+        self.tip = Head(entries[-1].position, entries[-1].hash)
+
     def _select(self, condition: str) -> Iterator[Entry]:
-        columns = ", ".join(field.name for field in fields(Entry))
-        query = f"SELECT {columns} FROM entries WHERE {condition} ORDER BY position"
-        for row in self._connection.execute(query).fetchall():
-            entry = Entry(*row)
+        for entry in self._unchecked(condition):
             if entry != entry.sealed():
                 raise self.files.damaged(f"Entry {entry.position} of the ledger was altered.")
             yield entry
 
+    def _unchecked(self, condition: str) -> list[Entry]:
+        columns = ", ".join(field.name for field in fields(Entry))
+        query = f"SELECT {columns} FROM ledger.entries WHERE {condition} ORDER BY position"
+        return [Entry(*row) for row in self._connection.execute(query).fetchall()]
+
 
 def _condition(kinds: tuple[str, ...], matching: dict[str, object]) -> str:
-    terms = [f"{column} = {_literal(json.dumps(value))}" for column, value in matching.items()]
+    terms = [f"{column} = {literal(json.dumps(value))}" for column, value in matching.items()]
     if kinds:
-        terms.append(f"kind IN ({', '.join(map(_literal, kinds))})")
+        terms.append(f"kind IN ({', '.join(map(literal, kinds))})")
     return " AND ".join(terms) or "true"
 
 
-def _literal(value: str | int) -> str:
-    """Bound parameters make DuckDB import pandas. Text here is printable ASCII, so doubling quotes is all it needs."""
+def literal(value: str | int) -> str:
+    """Bound parameters make DuckDB import pandas. Text here has no NUL, so doubling quotes is all it needs."""
     return str(value) if isinstance(value, int) else "'" + value.replace("'", "''") + "'"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from plb_engine.accounting.cost import Cost
-from plb_engine.accounting.filters import Balance
+from plb_engine.accounting.filters import Balance, Usage
 from plb_engine.ledger.accounts import Account, Scope, Tally, cost_from_json, cost_to_json
 from plb_engine.ledger.audit import ACCOUNT_KINDS
 from plb_engine.ledger.chain import Chain, Entry
@@ -22,20 +22,26 @@ class Charge:
     period: str | None
 
 
-def record_charge(chain: Chain, scope: Scope, cost: Cost, label: str, period: str | None) -> Charge:
+def record_charge(chain: Chain, scope: Scope, cost: Cost, label: str, period: str | None, *, audit: bool) -> Charge:
     account, is_new = account_for(chain, scope, period)
-    require_room(chain, account, cost, label, period)
-    price = scope.limit.price(cost)
-    details = {
-        **_request_details(cost, label, period),
-        "price": [str(price.amount), str(price.delta)],
-        "account": account.charged(price).to_json(),
-    }
+    require_room(chain, account, cost, label, period, audit=audit)
     if is_new:
-        chain.add("scope", scope.name, {"account": Account(scope).to_json()})
-    entry = chain.add("charge", scope.name, details, key=period)
+        add_scope(chain, scope)
+    price = scope.limit.price(cost)
+    entry = add_charge(chain, account.charged(price), price, cost, label, period)
     chain.commit()
     return replace(as_charge(entry), scope_created=is_new)
+
+
+def add_scope(chain: Chain, scope: Scope) -> Account:
+    account = Account(scope)
+    chain.add("scope", scope.name, {"account": account.to_json()})
+    return account
+
+
+def add_charge(chain: Chain, charged: Account, price: Usage, cost: Cost, label: str, period: str | None) -> Entry:
+    totals = {"price": [str(price.amount), str(price.delta)], "account": charged.to_json()}
+    return chain.add("charge", charged.scope.name, _request_details(cost, label, period) | totals, key=period)
 
 
 def stored_account(chain: Chain | None, name: str) -> Account | None:
@@ -55,10 +61,16 @@ def account_for(chain: Chain | None, scope: Scope, period: str | None) -> tuple[
     return account, stored is None
 
 
-def require_room(chain: Chain, account: Account, cost: Cost, label: str, period: str | None) -> None:
+def charges_since_reset(chain: Chain | None, account: Account) -> list[Entry]:
+    charges = chain.entries(("charge",), scope=account.scope.name) if chain else ()
+    return [entry for entry in charges if entry.details["account"]["resets"] == account.resets]
+
+
+def require_room(chain: Chain, account: Account, cost: Cost, label: str, period: str | None, *, audit: bool) -> None:
     if not account.fits(cost):
-        chain.add("refusal", account.scope.name, _request_details(cost, label, period))
-        chain.commit()
+        if audit:
+            chain.add("refusal", account.scope.name, _request_details(cost, label, period))
+            chain.commit()
         place = f"Scope {account.scope.name!r}" + ("" if period is None else f", period {period}")
         raise account.scope.limit.refusal(account.used, cost, place)
 

@@ -50,12 +50,27 @@ class LedgerFiles:
     def releases(self) -> Path:
         return Path(f"{self.database}.releases")
 
+    @property
+    def draft(self) -> "LedgerFiles":
+        """Where a new ledger is built."""
+        return LedgerFiles(self.database.with_name(f".{self.database.name}.draft"))
+
     def ever_made(self) -> bool:
-        return os.path.exists(self.database) or os.path.exists(self.head)
+        return self._has(self.database) or self._has(self.head)
 
     def in_use(self) -> bool:
         """Whether anything is here but the remains of a first creation that was cut short."""
-        return self.ever_made() and self.read_head() != UNFINISHED
+        return self._has(self.database) or (self._has(self.head) and self.read_head() != UNFINISHED)
+
+    def _has(self, path: Path) -> bool:
+        """A folder that cannot be searched must not pass for an unspent budget."""
+        try:
+            path.lstat()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise self.unavailable(str(error.strerror)) from None
+        return True
 
     def read_head(self) -> Head | None:
         """None if it is missing or unreadable."""
@@ -65,6 +80,8 @@ class LedgerFiles:
             return Head(int(fields["position"]), fields["hash"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
+        except OSError as error:
+            raise self.unavailable(str(error.strerror)) from None
 
     def write_head(self, head: Head) -> None:
         replace_durably(self.head, json.dumps(asdict(head)).encode(), Path(f"{self.head}.draft"))

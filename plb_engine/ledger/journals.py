@@ -8,10 +8,8 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from plb_engine.ledger.access import access_to
-from plb_engine.ledger.charges import as_charge
-from plb_engine.ledger.files import LedgerFiles, replace_durably
-from plb_engine.ledger.ledger import Charge, Ledger, Scope
+from plb_engine.ledger.files import replace_durably
+from plb_engine.ledger.ledger import Ledger
 
 
 def write_durably(path: Path, content: bytes) -> None:
@@ -37,13 +35,6 @@ class Journal:
         for folder in (self.ledger.path.parent, self.path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return FileLock(self.path.with_suffix(".lock"), timeout=0, mode=0o600, fallback_to_soft=False)
-
-    def find_charge(self, scope: Scope) -> Charge | None:
-        """The marked charge, if the scope made it since its last reset."""
-        with access_to(LedgerFiles(self.ledger.path)).reading() as chain:
-            charges = chain.entries(("charge",), scope=scope.name) if chain else ()
-            entry = next((each for each in charges if each.details["label"].endswith(self.mark)), None)
-        return None if entry is None else self.ledger.find_charge(scope, as_charge(entry).id)
 
     def read(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None

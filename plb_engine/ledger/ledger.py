@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Limit
 from plb_engine.errors import EngineBug, InputError, RunFailure, VerificationFailed
-from plb_engine.ledger.access import access_to
+from plb_engine.ledger.access import reading, writing
 from plb_engine.ledger.accounts import Account, Scope, Tally
 from plb_engine.ledger.approvals import Approval, judge
 from plb_engine.ledger.audit import check_history, check_releases
@@ -21,6 +21,7 @@ from plb_engine.ledger.charges import (
     account_for,
     as_charge,
     charge_entry,
+    charges_since_reset,
     record_charge,
     require_room,
     stored_account,
@@ -30,7 +31,7 @@ from plb_engine.ledger.recovery import recover
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
 
-# DuckDB would open these as tables, not as databases.
+# A DuckDB client would open these as tables, not as databases.
 _DATA_SUFFIXES = {"avro", "csv", "json", "jsonl", "ndjson", "parquet", "tsv", "xlsx"}
 
 
@@ -43,7 +44,6 @@ class Ledger:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self._files = LedgerFiles(self.path)
-        self._access = access_to(self._files)
 
     @classmethod
     def default(cls) -> "Ledger":
@@ -73,65 +73,54 @@ class Ledger:
         if ledger._files.in_use():
             fix = "Choose another path. A ledger that was lost is replaced with `plb ledger recover`."
             raise InputError("A file or a ledger is already here.", place=str(path), fix=fix, code="ledger-exists")
-        with ledger._access.writing():
+        with writing(ledger._files):
             return ledger
-
-    def __reduce__(self) -> tuple[type["Ledger"], tuple[Path]]:
-        return Ledger, (self.path,)
-
-    def held(self) -> AbstractContextManager[object]:
-        """Keep the file open from the first write in this block to its end. Others wait, so keep the block short.
-
-        Each call inside is still on disk when it returns.
-        """
-        return self._access.held()
 
     def scope(self, name: str) -> Scope | None:
         """The scope as the ledger holds it."""
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             account = stored_account(chain, name)
         return account.scope if account else None
 
     def scopes(self) -> list[str]:
         """The name of each scope, oldest first."""
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             return [json.loads(entry.scope) for entry in chain.entries(("scope",))] if chain else []
 
     def balance(self, scope: Scope, period: str | None = None) -> Balance:
         """For no period in particular, the balance of the most spent one."""
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             return account_for(chain, scope, period)[0].balance
 
     def runs_that_fit(self, scope: Scope, cost: Cost, period: str | None = None) -> int:
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             return scope.limit.runs_that_fit(account_for(chain, scope, period)[0].used, cost)
 
     def history(self, scope: Scope) -> list[dict[str, Any]]:
         """The scope's entries, oldest first: `position`, `time`, `kind` and that kind's details. Fractions are text."""
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             entries = list(chain.entries(scope=scope.name)) if chain else []
         return [{"position": item.position, "time": item.time, "kind": item.kind, **item.details} for item in entries]
 
     def periods(self, scope: Scope) -> dict[str, Balance]:
         """The balance of each period that has charges of its own, in order."""
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             account, _ = account_for(chain, scope, None)
-            charges = [entry.details for entry in chain.entries(("charge",), scope=scope.name)] if chain else []
-        current = (charge for charge in charges if charge["account"]["resets"] == account.resets)
-        own = {charge["period"]: charge["account"]["own"] for charge in current if charge["period"] is not None}
+            charges = [entry.details for entry in charges_since_reset(chain, account)]
+        own = {charge["period"]: charge["account"]["own"] for charge in charges if charge["period"] is not None}
         return {period: replace(account, own=Tally.from_json(own[period])).balance for period in sorted(own)}
 
     def prepare(
         self, scope: Scope, cost: Cost, *, request: str, source: str, period: str | None = None, fresh: bool = False
     ) -> bytes | None:
         """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses."""
-        if not self._files.ever_made() and Account(scope).fits(cost):
+        if not self._files.in_use() and Account(scope).fits(cost):
             return None
-        with self._access.writing() as chain:
+        with writing(self._files) as chain:
             account, _ = account_for(chain, scope, period)
             stored = None if fresh else chain.latest(("release",), scope=scope.name, key=[request, source, period])
             if stored is None:
-                require_room(chain, account, cost, "", period)
+                require_room(chain, account, cost, "", period, audit=True)
                 return None
             payload = self._files.read_release(stored.details["sha256"])
             if payload is None:
@@ -140,32 +129,29 @@ class Ledger:
 
     def latest_request(self, scope: Scope, requests: Collection[str]) -> str | None:
         """Which of these requests was answered last, on any version of the source."""
-        with self._access.reading() as chain:
+        with reading(self._files) as chain:
             releases = list(chain.entries(("release",), scope=scope.name)) if chain else []
         answered = (json.loads(entry.key)[0] for entry in reversed(releases))
         return next((request for request in answered if request in requests), None)
 
-    def charge(self, scope: Scope, cost: Cost, *, label: str, period: str | None = None) -> Charge:
-        """Check and record the cost in one step. It is on disk when this returns, and is never refunded."""
-        with self._access.writing() as chain:
-            return record_charge(chain, scope, cost, label, period)
+    def charge(self, scope: Scope, cost: Cost, *, label: str, period: str | None = None, audit: bool = True) -> Charge:
+        """Check and record the cost in one step. It is on disk when this returns, and is never refunded.
 
-    def find_charge(self, scope: Scope, charge_id: str) -> Charge | None:
-        """The charge, if this scope made it since its last reset."""
-        with self._access.reading() as chain:
-            account, _ = account_for(chain, scope, None)
-            entry = charge_entry(chain, charge_id) if chain else None
-        if entry is None or (json.loads(entry.scope), entry.details["account"]["resets"]) != (
-            scope.name,
-            account.resets,
-        ):
-            return None
-        return as_charge(entry)
+        A refusal is recorded too, unless `audit` is off.
+        """
+        with writing(self._files) as chain:
+            return record_charge(chain, scope, cost, label, period, audit=audit)
+
+    def find_charge(self, scope: Scope, mark: str) -> Charge | None:
+        """The charge whose label ends with this mark, if the scope made it since its last reset."""
+        with reading(self._files) as chain:
+            charges = charges_since_reset(chain, account_for(chain, scope, None)[0])
+        return next((as_charge(entry) for entry in charges if entry.details["label"].endswith(mark)), None)
 
     def store_release(self, charge_id: str, *, request: str, source: str, payload: bytes) -> None:
         """Keep what a charge paid for, so that `prepare` can repeat it free."""
         try:
-            with self._access.writing() as chain:
+            with writing(self._files) as chain:
                 entry = charge_entry(chain, charge_id)
                 if entry is None:
                     raise EngineBug("A release has no charge in the ledger, so it was not stored.")
@@ -188,9 +174,9 @@ class Ledger:
     ) -> Approval:
         """Approved content reproduces. Changed content uses up a review reference. `scope` need not have a budget."""
         if dry_run:
-            with self._access.reading() as found:
+            with reading(self._files) as found:
                 return judge(found, policy_id, digest, scope, period, review_reference) if found else Approval.FIRST
-        with self._access.writing() as chain:
+        with writing(self._files) as chain:
             approval = judge(chain, policy_id, digest, scope, period, review_reference)
             if approval in (Approval.FIRST, Approval.REVIEWED):
                 used = review_reference if approval == Approval.REVIEWED else None
@@ -211,7 +197,7 @@ class Ledger:
     def verify(self) -> int:
         """Check the whole history and the stored releases, and return the number of entries."""
         try:
-            with self._access.reading() as chain:
+            with reading(self._files) as chain:
                 if chain is None:
                     return 0
                 check_history(chain)
@@ -238,7 +224,7 @@ class Ledger:
         )
         if not self._files.ever_made():
             raise unknown
-        with self._access.writing() as chain:
+        with writing(self._files) as chain:
             account = stored_account(chain, scope_name)
             if account is None:
                 raise unknown

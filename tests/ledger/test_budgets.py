@@ -105,3 +105,13 @@ def test_budgets_with_one_scope_share_it_and_must_agree():
     assert budget(scope="tenant", epsilon=1).remaining()["epsilon"] == 0.25
     with pytest.raises(InputError, match="set-limit"):
         budget(scope="tenant", epsilon=2)
+
+
+@pytest.mark.parametrize("audit", [True, False])
+def test_without_audit_only_refusals_stay_out_of_the_history(audit):
+    account = budget(scope="tenant", epsilon=1, audit=audit)
+    account.spend(label="a", epsilon=0.75)
+    with pytest.raises(BudgetExhausted):
+        account.spend(label="b", epsilon=0.75)
+    history = account.ledger.history(account.ledger.scope("tenant"))
+    assert [entry["kind"] for entry in history] == ["scope", "charge", *["refusal"] * audit]

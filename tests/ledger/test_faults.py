@@ -1,13 +1,20 @@
 """A ledger that cannot be trusted refuses to charge, and says how to go on."""
 
 import errno
+import itertools
 import json
+import os
 import resource
 import shutil
+import signal
+import stat
+import sys
 import tarfile
 from dataclasses import astuple, replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import pytest
@@ -15,8 +22,9 @@ import pytest
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Limit
 from plb_engine.errors import InputError, RunFailure, VerificationFailed
-from plb_engine.ledger.chain import Entry
-from plb_engine.ledger.files import LedgerFiles
+from plb_engine.ledger.chain import Chain, Entry
+from plb_engine.ledger.connections import explained
+from plb_engine.ledger.files import UNFINISHED, LedgerFiles
 from plb_engine.ledger.ledger import Ledger, Scope
 
 SHOP = Scope("shop", "row", Limit(10))
@@ -66,8 +74,8 @@ HARMS = {
     "head garbled": (lambda files: files.head.write_bytes(b"\xff["), "ledger-head-missing", 2),
     "head zeroed": (lambda files: files.write_head(replace(files.read_head(), position=0)), "ledger-rolled-back", 2),
     "last row gone": (lambda files: run_sql(files, "DELETE FROM entries WHERE position = 5"), "ledger-rolled-back", 1),
-    "middle row gone": (lambda files: run_sql(files, "DELETE FROM entries WHERE position = 3"), "ledger-corrupt", 0),
-    "edited": (lambda files: run_sql(files, "UPDATE entries SET body = replace(body, '2', '0')"), "ledger-corrupt", 0),
+    "middle row gone": (lambda files: run_sql(files, "DELETE FROM entries WHERE position = 3"), "ledger-corrupt", 2),
+    "edited": (lambda files: run_sql(files, "UPDATE entries SET body = replace(body, '2', '0')"), "ledger-corrupt", 1),
 }
 
 
@@ -86,21 +94,115 @@ def test_a_harmed_ledger_fails_closed_until_it_is_recovered(ledger, files, harm,
     assert bool(list(ledger.path.parent.glob("*.damaged-*"))) == (code == "ledger-corrupt")
 
 
+def test_recovery_refills_no_budget_that_the_damaged_ledger_still_shows(ledger, files):
+    months = Scope("months", "user_id per month", Limit(20, 1e-6, "gdp"))
+    approve = partial(ledger.approve_export, "study", scope="shop", period=None, review_reference=None)
+    ledger.charge(months, ONE, label="q", period="January")
+    ledger.reset("months", reference="new cohort")
+    for period in ("March", None, "March", "April"):
+        ledger.charge(months, Cost(Fraction(1, 4)), label="q", period=period)
+    approve("first content")
+
+    def spent():
+        periods = [ledger.balance(months, period) for period in ("January", "March", "April", None)]
+        return [(each.epsilon_spent, each.delta_spent) for each in (*periods, ledger.balance(SHOP))]
+
+    before = spent()
+    run_sql(files, "UPDATE entries SET body = '{}' WHERE position IN (2, 3, 9)")
+    ledger.recover(reference="incident 12")
+    assert (spent(), ledger.scope("months"), approve("other content")) == (before, months, "needs_review")
+    ledger.verify()
+
+
+@pytest.mark.parametrize("renames", range(2))
+def test_a_recovery_that_is_cut_short_refills_nothing(ledger, files, monkeypatch, renames):
+    def replace_or_stop(path, target, countdown=itertools.count(renames, -1)):  # noqa: B008
+        if not next(countdown):
+            raise KeyboardInterrupt
+        os.replace(path, target)
+
+    run_sql(files, "DELETE FROM entries WHERE position = 3")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", replace_or_stop)
+        ledger.recover(reference="incident 12")
+    with pytest.raises(RunFailure):
+        ledger.charge(SHOP, ONE, label="q")
+    ledger.recover(reference="incident 12")
+    assert ledger.balance(SHOP).epsilon_spent == 2
+
+
+def test_a_ledger_put_where_a_first_run_was_killed_is_not_overwritten(ledger, files):
+    files.write_head(UNFINISHED)
+    assert ledger.charge(SHOP, ONE, label="q").balance.entries == 3
+
+
+@pytest.mark.parametrize("opening", ["connect", "attach"])
+def test_a_ledger_that_a_notebook_has_open_is_busy_and_not_damaged(ledger, opening):
+    with duckdb.connect(ledger.path if opening == "connect" else ":memory:") as notebook:
+        if opening == "attach":
+            notebook.execute(f"ATTACH '{ledger.path}' (READ_ONLY)")
+        for use in (lambda: ledger.charge(SHOP, ONE, label="q"), lambda: ledger.recover(reference="r")):
+            with pytest.raises(RunFailure, match="in use"):
+                use()
+    assert ledger.balance(SHOP).entries == 2
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        duckdb.IOException(f'IO Error: Cannot open file "ledger.duckdb": {os.strerror(errno.EMFILE)}'),
+        duckdb.OutOfMemoryException("Out of Memory Error: failed to allocate data"),
+    ],
+)
+def test_a_passing_fault_is_not_taken_for_damage(ledger, error):
+    with mock.patch.object(Chain, "load_tip", side_effect=error), pytest.raises(RunFailure, match="could not be used"):
+        ledger.recover(reference="r")
+    assert ledger.verify() == 5
+
+
+def test_an_interrupt_inside_duckdb_is_an_interrupt(files):
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), explained(files), duckdb.connect() as connection:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        connection.execute("SELECT sum(hash(range)) FROM range(100_000_000_000)").fetchall()
+    signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_folder_that_cannot_be_searched_is_not_an_unspent_budget(ledger):
+    hidden = Ledger(ledger.path / "ledger.duckdb")
+    for use in (lambda: hidden.balance(SHOP), hidden.verify):
+        with pytest.raises(RunFailure, match="could not be used"):
+            use()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such names themselves.")
+@pytest.mark.parametrize("name", ["a\\b.duckdb", "a?b.duckdb", "\udcff.duckdb"])
+def test_a_path_that_duckdb_would_misread_is_refused(tmp_path, name):
+    (tmp_path / "a").mkdir()
+    with pytest.raises(RunFailure, match="cannot use this path"):
+        Ledger.create(tmp_path / name)
+    assert not list((tmp_path / "a").iterdir())
+
+
 def test_another_ledger_cannot_stand_in(ledger, tmp_path):
     other = Ledger.create(tmp_path / "other.duckdb")
-    with other.held():
-        for _ in range(6):
-            other.charge(SHOP, Cost(Fraction(1, 100)), label="q")
+    for _ in range(6):
+        other.charge(SHOP, Cost(Fraction(1, 100)), label="q")
     other.path.replace(ledger.path)
     with pytest.raises(RunFailure, match="rolled back or replaced"):
         ledger.balance(SHOP)
 
 
-def test_a_lost_log_is_noticed(ledger, tmp_path):
-    with ledger.held():
-        ledger.charge(SHOP, ONE, label="q")
+def test_a_lost_log_is_noticed(ledger, tmp_path, monkeypatch):
+    def then_crash(files, head, write_head=LedgerFiles.write_head):
+        write_head(files, head)
+        assert stat.S_IMODE(files.log.stat().st_mode) == 0o600
         shutil.copytree(ledger.path.parent, tmp_path / "crashed")
         shutil.copytree(ledger.path.parent, tmp_path / "no log", ignore=shutil.ignore_patterns("*.wal"))
+
+    monkeypatch.setattr(LedgerFiles, "write_head", then_crash)
+    ledger.charge(SHOP, ONE, label="q")
+    assert not LedgerFiles(ledger.path).log.exists()
     assert Ledger.at(tmp_path / "crashed" / "ledger.duckdb").balance(SHOP).entries == 3
     with pytest.raises(RunFailure, match="rolled back"):
         Ledger.at(tmp_path / "no log" / "ledger.duckdb").balance(SHOP)

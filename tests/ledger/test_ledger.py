@@ -15,9 +15,7 @@ TENTH = Cost(Fraction(1, 10))
 
 @pytest.fixture
 def ledger():
-    ledger = Ledger.default()
-    with ledger.held():
-        yield ledger
+    return Ledger.default()
 
 
 def kinds(ledger):
@@ -71,12 +69,12 @@ def test_a_release_needs_its_charge(ledger):
 
 
 def test_a_charge_is_found_only_in_its_own_scope_and_count(ledger):
-    charge = ledger.charge(SHOP, TENTH, label="q")
-    assert ledger.find_charge(SHOP, charge.id) == replace(charge, scope_created=False)
-    assert ledger.find_charge(replace(SHOP, name="other"), charge.id) is None
-    assert ledger.find_charge(SHOP, "not an id") is None
+    charge = ledger.charge(SHOP, TENTH, label="q [mark]")
+    assert ledger.find_charge(SHOP, "[mark]") == replace(charge, scope_created=False)
+    assert ledger.find_charge(replace(SHOP, name="other"), "[mark]") is None
+    assert ledger.find_charge(SHOP, "[other mark]") is None
     ledger.reset("shop", reference="new cohort")
-    assert ledger.find_charge(SHOP, charge.id) is None
+    assert ledger.find_charge(SHOP, "[mark]") is None
 
 
 def test_a_charge_to_all_periods_counts_against_past_and_future_ones(ledger):
@@ -141,12 +139,11 @@ def test_text_stays_text(ledger):
 def test_files_are_for_their_owner_alone(ledger, private_home):
     ledger.store_release(ledger.charge(SHOP, TENTH, label="q").id, request="r", source="s", payload=b"x")
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in private_home.rglob("*")}
-    assert "ledger.duckdb.wal" in modes
     assert set(modes.values()) == {0o600, 0o700}
 
 
 def test_a_named_ledger_must_be_made_first_and_only_once(tmp_path):
-    path = tmp_path / "team's folder" / "ledger.duckdb"
+    path = tmp_path / "the team's [café] folder" / "ledger.duckdb"
     with pytest.raises(InputError, match="plb ledger init"):
         Ledger.at(path)
     Ledger.create(path).charge(SHOP, TENTH, label="q")
@@ -155,8 +152,3 @@ def test_a_named_ledger_must_be_made_first_and_only_once(tmp_path):
             Ledger.create(taken)
     (tmp_path / "link").symlink_to(path)
     assert Ledger.at(tmp_path / "link").balance(SHOP).entries == 1
-
-
-def test_a_held_ledger_is_open_to_its_own_thread(ledger):
-    ledger.charge(SHOP, TENTH, label="q")
-    assert Ledger.default().charge(SHOP, TENTH, label="q").balance.entries == 2

@@ -1,12 +1,16 @@
 """Races and kills, with real processes. Set PLB_THOROUGH=1 for 16 racers and 200 kills."""
 
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import time
 
+import pytest
+
 from plb_engine.accounting.filters import Limit
+from plb_engine.ledger.budgets import budget
 from plb_engine.ledger.ledger import Ledger, Scope
 
 RACERS, KILLS = (16, 200) if os.environ.get("PLB_THOROUGH") else (4, 8)
@@ -54,6 +58,20 @@ def test_racing_processes_are_granted_exactly_the_budget(tmp_path):
     assert Ledger.at(path).verify() == 2 + 2 * epsilon + RACERS
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_processes_forked_after_a_charge_share_the_budget():
+    account = budget(scope="shop", epsilon=4)
+    account.spend(label="q", epsilon=1)
+    fork = multiprocessing.get_context("fork")
+    workers = [fork.Process(target=account.spend, kwargs={"label": "q", "epsilon": 1}, daemon=True) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(60)
+    assert sorted(worker.exitcode for worker in workers) == [0, 0, 0, 1]
+    assert account.remaining()["epsilon"] == 0
+
+
 def test_a_kill_loses_no_charge_and_raises_no_alarm(tmp_path):
     scope, moments = Scope("shop", "row", Limit(10**6)), random.Random(1)
     for attempt in range(KILLS):
@@ -66,5 +84,6 @@ def test_a_kill_loses_no_charge_and_raises_no_alarm(tmp_path):
         granted = worker.communicate()[0].decode().split()
         assert worker.returncode < 0
         ledger.verify()
-        assert all(ledger.find_charge(scope, charge) for charge in granted)
+        recorded = {str(entry["position"]) for entry in ledger.history(scope) if entry["kind"] == "charge"}
+        assert {charge.partition("-")[0] for charge in granted} <= recorded
         assert ledger.balance(scope).entries - before - len(granted) in (0, 1)
