@@ -6,15 +6,17 @@ import pickle
 import shutil
 from datetime import datetime
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import polars as pl
 import pytest
 
-from plb_engine import BudgetExhausted, Dataset, InputError, RunFailure
+from plb_engine import BudgetExhausted, Dataset, InputError, RunFailure, budget, mechanism
 from plb_engine.execution.grid import ONE
 from plb_engine.mechanisms.curator import Draws
 from plb_engine.mechanisms.spend import Family, Noise
+from plb_engine.noise.source import noise_source
 from private_steps import Keep
 from replay import check_neighbours, command_line, files_in, record
 
@@ -82,6 +84,24 @@ def test_nan_as_a_fill_value_does_not_erase_a_total():
     dataset = table({"x": [1.0] * 99 + [None]}, {"x": number(0, 1)})
     ((total,),) = nearly_exact(dataset, "SELECT SUM(COALESCE(x, 0.0 / 0.0)) FROM t")
     assert 98.99 < total < 100.01
+
+
+def test_a_choice_is_drawn_by_the_mechanism_whose_price_it_pays():
+    """Permute-and-flip would give the second score of [1, -1] a share of 0.184, which this price does not cover."""
+    choose, trials = mechanism(type="exponential", sensitivity=1, epsilon=1), 200_000
+    account = budget(scope="choices", epsilon=20, delta=1e-6, accounting="rdp")
+    rho = account.limit.price(choose.cost).amount
+    shares = []
+    for scores in ([0, 0], [1, -1]):
+        (step,) = record(partial(account.consume, choose, scores)).steps
+        penalties, starts = np.tile(step.penalties, trials), np.arange(trials) * 2
+        drawn = noise_source(seed=0).choose(penalties, np.ones_like(penalties), starts, step.rate)
+        weights = np.exp(-float(step.rate) * step.penalties)
+        shares.append(weights / weights.sum())
+        assert drawn.mean() == pytest.approx(shares[-1][1], abs=0.006)
+    assert shares[1][1] == pytest.approx(1 / (1 + math.e), abs=0.001)
+    for (p, q), alpha in itertools.product(itertools.permutations(shares), [1.001, 1.5, 2, 10]):
+        assert math.log((p**alpha * q ** (1 - alpha)).sum()) / (alpha - 1) <= alpha * rho
 
 
 def test_tenths_of_a_budget_fit_exactly():
@@ -193,6 +213,30 @@ def test_one_row_cannot_choose_how_zero_is_spelt(key):
     assert (
         replayed(sql, {"x": [0.0] * 50}, {"x": [-0.0]}, {"x": {"type": "float"}}, epsilon=1e6).value.table.height == 1
     )
+
+
+def test_one_row_cannot_choose_how_a_category_is_spelt():
+    sql, columns = "SELECT k, COUNT(*) FROM t GROUP BY k", {"k": {"values": ["North"]}}
+    result = replayed(sql, {"k": ["north"] * 50}, {"k": [" NORTH"]}, columns).value
+    assert result.table["k"].to_list() == ["North"]
+
+
+def test_a_withheld_number_is_in_no_byte_of_a_release():
+    rare, common = 0x1122334455667788, 0x0102030405060708
+    dataset = table({"k": [rare, *[common, None] * 99]}, {"k": {"type": "int"}})
+    run = recorded(dataset, "SELECT CASE WHEN k < 1e18 THEN k END, COUNT(*) FROM t GROUP BY 1", 5, 1e-6)
+    everything = pickle.dumps(run.value) + run.value.table.write_ipc(None).getvalue() + run.stored[0]
+    assert common.to_bytes(8, "little") in everything
+    assert rare.to_bytes(8, "little") not in everything
+
+
+def test_the_codes_of_a_categorical_source_do_not_reach_a_release():
+    def run(first):
+        keys = pl.Series([*first, *["b", "a"] * 99], dtype=pl.Categorical(pl.Categories.random()))
+        return table({"k": keys}, {"k": {"type": "text"}}).query("SELECT k, COUNT(*) FROM t GROUP BY k", 5)
+
+    keys = check_neighbours(run, [RARE], []).value.table["k"]
+    assert (keys.dtype, keys.to_list()) == (pl.String, ["a", "b"])
 
 
 def test_the_cost_of_means_and_variances_over_private_keys_is_what_was_drawn():
