@@ -109,7 +109,7 @@ def partition_of(batches: Iterable[Batch], empty: Mapping[str, pl.DataFrame]) ->
 
 
 def frames_of(partition: Partition) -> dict[str, pl.DataFrame]:
-    """Its rows, arranged by person, without what it remembers."""
+    """Its rows, with their people numbered, without what it remembers."""
     return {name: people.frame for name, people in partition.tables.items()}
 
 

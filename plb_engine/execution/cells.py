@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Ints
-from plb_engine.execution.partition import People
+from plb_engine.execution.people import People
+from plb_sql.query import Rows, key_column
 
 NO_CELL = -1
 new_token = itertools.count().__next__
@@ -40,10 +41,24 @@ class GridCells:
 
 
 @dataclass(frozen=True, eq=False)
-class ListedCells:
-    """The distinct rows of `keys`, which were chosen privately. Other rows have NO_CELL."""
+class OpenKeys:
+    """Keys whose values are not known beforehand."""
 
-    values: Sequence[pl.Expr]
+    rows: Rows
+    values: tuple[pl.Expr, ...]
+    token: int = field(default_factory=new_token)
+
+    def held_by(self, people: People) -> tuple[pl.DataFrame, np.ndarray]:
+        """The distinct keys, and each row's position among them."""
+        keys, positions = people.distinct(self.token, *self.values)
+        return keys.rename({name: key_column(place) for place, name in enumerate(keys.columns)}), positions
+
+
+@dataclass(frozen=True, eq=False)
+class ListedCells:
+    """The distinct rows of `keys`, which were chosen privately from `among`. Other rows have NO_CELL."""
+
+    among: OpenKeys
     keys: pl.DataFrame
     token: int = field(default_factory=new_token)
 
@@ -52,16 +67,16 @@ class ListedCells:
         return self.keys.height
 
     def locate(self, people: People) -> Ints:
-        rows = people.evaluate(*self.values)
-        found = rows.join(
-            self.keys.with_row_index("cell"),
-            left_on=rows.columns,
-            right_on=self.keys.columns,
-            how="left",
-            nulls_equal=True,
-            maintain_order="left",
-        )
-        return found["cell"].cast(pl.Int64).fill_null(NO_CELL).to_numpy()
+        held, positions = self.among.held_by(people)
+        return places_among(held, self.keys).take(positions)
+
+
+def places_among(keys: pl.DataFrame, listed: pl.DataFrame) -> Ints:
+    """Each key's row in `listed`, or NO_CELL."""
+    found = keys.join(
+        listed.with_row_index("cell"), on=keys.columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return found["cell"].cast(pl.Int64).fill_null(NO_CELL).to_numpy()
 
 
 Cells = GridCells | ListedCells

@@ -3,7 +3,6 @@
 from typing import TypeAlias
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -28,9 +27,12 @@ LENGTH_EDGES: Ints = np.ceil(log_edges(-4, 7) * ONE).astype(np.int64)
 """The inclusive upper edges of the bins that people's lengths are counted in. All are below 2**53."""
 
 
-def on_grid(fraction: pl.Expr) -> pl.Expr:
-    """A float in [-1, 1] as grid steps. It is clamped here, last of all; null stays null."""
-    return (fraction.clip(-1.0, 1.0) * float(ONE)).round().cast(pl.Int64, strict=False)
+def on_grid(fractions: Floats, least: int) -> Ints:
+    """Fractions of ONE in grid steps. They are clamped to [least, ONE] here, last of all, even if they are NaN."""
+    steps = np.fmax(fractions, least / ONE)
+    np.fmin(steps, 1.0, out=steps)
+    steps *= ONE
+    return np.rint(steps, out=steps).astype(np.int64)
 
 
 def constant_of(values: Ints) -> int | None:
@@ -51,6 +53,13 @@ def run_edges(ordered: Ints) -> Ints:
     changes = np.ones(len(ordered) + 1, np.bool_)
     np.not_equal(ordered[1:], ordered[:-1], out=changes[1:-1])
     return np.flatnonzero(changes)
+
+
+def run_numbers(edges: Ints) -> Ints:
+    """The run that each value is in, if none is empty. `np.repeat` is slower, and holds up other threads."""
+    numbers = np.zeros(edges[-1], np.int64)
+    numbers[edges[1:-1]] = 1
+    return np.cumsum(numbers, out=numbers)
 
 
 def run_totals(values: Ints, edges: Ints) -> Ints:

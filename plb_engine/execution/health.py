@@ -7,6 +7,7 @@ import polars as pl
 
 from plb_engine.execution.grid import ONE, Ints
 from plb_engine.execution.partition import Partition
+from plb_engine.execution.people import PERSON
 
 FLAGS_COUNTED = 2
 """A row with more flags than this shares their weight."""
@@ -19,15 +20,13 @@ def total_flags(partition: Partition, table: str, flags: Sequence[pl.Expr]) -> I
     its n rows gives its flags at most FLAGS_COUNTED * (ONE // n), and the last entry takes the rest.
     """
     people = partition.tables[table]
-    columns = [flag.fill_null(False) for flag in people.evaluate(*flags)]
-    flagged = [flag.arg_true().to_numpy() for flag in columns]
+    flagged = [flag.arg_true().to_numpy() for flag in people.evaluate(*flags)]
     flags_of_row = np.zeros(people.frame.height, np.uint16)
     for rows in flagged:
         flags_of_row[rows] += 1
     totals = []
     for rows in flagged:
-        weight = np.full(len(rows), ONE)
-        if people.edges is not None:
-            weight //= people.row_counts[np.searchsorted(people.edges, rows, side="right") - 1]
-        totals.append(int((weight * FLAGS_COUNTED // np.maximum(flags_of_row[rows], FLAGS_COUNTED)).sum()))
+        weight = ONE if people.are_rows else ONE // people.row_counts[people.frame[PERSON].gather(rows).to_numpy()]
+        shared = np.maximum(flags_of_row[rows], FLAGS_COUNTED).astype(np.int64)
+        totals.append(int((weight * FLAGS_COUNTED // shared).sum()))
     return np.array([*totals, people.count * FLAGS_COUNTED * ONE - sum(totals)], np.int64)

@@ -1,23 +1,13 @@
 """How strongly people support each open key."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.cells import NO_CELL, ListedCells, new_token
+from plb_engine.execution.cells import NO_CELL, OpenKeys, places_among
 from plb_engine.execution.grid import Ints, add_up
-from plb_engine.execution.partition import Partition, People
+from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import weight_column
 from plb_engine.execution.vectors import Pairs
-from plb_sql.query import Rows, key_column
-
-
-@dataclass(frozen=True, eq=False)
-class OpenKeys:
-    rows: Rows
-    values: tuple[pl.Expr, ...]
-    token: int = field(default_factory=new_token)
 
 
 def total_support(partition: Partition, keys: OpenKeys, found: pl.DataFrame | None, weights: Ints) -> pl.DataFrame:
@@ -27,30 +17,31 @@ def total_support(partition: Partition, keys: OpenKeys, found: pl.DataFrame | No
     that person's rows and on `found` alone.
     """
     distinct, person, key = partition.remember("keys", keys.token, lambda: _held_keys(partition, keys))
-    if found is not None:
-        lookup = ListedCells([pl.col(name) for name in distinct.columns], found)
-        is_new = (lookup.locate(People(distinct, None)) == NO_CELL)[key]
-        person, key = person[is_new], key[is_new]
-    else:
+    if found is None:
         partition.shelve("keys")
-    held = np.bincount(person)
-    if held.max(initial=0) > len(weights):
-        kept = _within_cap(person, distinct.hash_rows().to_numpy()[key], held, len(weights))
-        person, key = person[kept], key[kept]
+    else:
+        is_new = np.flatnonzero((places_among(distinct, found) == NO_CELL).take(key))
+        person, key = None if person is None else person.take(is_new), key.take(is_new)
+    if person is None:
+        support = np.bincount(key, minlength=distinct.height) * weights[0]
+    else:
         held = np.bincount(person)
-    support = add_up(key, weights[held[person] - 1], distinct.height)
+        if held.max(initial=0) > len(weights):
+            kept = _within_cap(person, distinct.hash_rows().to_numpy().take(key), held, len(weights))
+            person, key = person[kept], key[kept]
+            held = np.bincount(person)
+        support = add_up(key, weights.take(held - 1).take(person), distinct.height)
     return distinct.with_columns(pl.Series(weight_column(), support)).filter(support > 0)
 
 
-def _held_keys(partition: Partition, keys: OpenKeys) -> tuple[pl.DataFrame, Ints, Ints]:
-    """The partition's distinct keys, and each distinct pair of a person and a position among them."""
+def _held_keys(partition: Partition, keys: OpenKeys) -> tuple[pl.DataFrame, Ints | None, Ints]:
+    """The distinct keys, and each distinct pair of a person and a position among them. Rows need no person."""
     people = partition.people(keys.rows)
-    values = people.evaluate(*keys.values)
-    values.columns = [key_column(position) for position in range(values.width)]
-    first_row = values.with_row_index().select(pl.first("index").over(values.columns)).to_series().to_numpy()
-    is_first = first_row == np.arange(values.height)
-    pairs = Pairs.of(people.person_of_rows(), (np.cumsum(is_first) - 1)[first_row], values.height)
-    return values.filter(is_first), pairs.person_of_pairs().astype(pairs.cell.dtype), pairs.cell
+    distinct, key = keys.held_by(people)
+    if people.are_rows:
+        return distinct, None, key
+    pairs = Pairs.of(people.of_rows(), key, distinct.height)
+    return distinct, pairs.person_of_pairs().astype(pairs.cell.dtype), pairs.cell
 
 
 def _within_cap(person: Ints, key_hash: np.ndarray, held: Ints, cap: int) -> np.ndarray:

@@ -44,10 +44,11 @@ def total_marginals(partition: Partition, coded: CodedRows, cliques: Sequence[Cl
 def count_varying_people(partition: Partition, rows: Rows, values: Sequence[pl.Expr]) -> Ints:
     """How many people have several rows, and then for each value, how many have rows that differ in it."""
     people = partition.people(rows)
-    person = people.person_of_rows()
-    follows = np.diff(person, prepend=-1) == 0
-    changes = (each.to_numpy() for each in people.evaluate(*(value.ne_missing(value.shift()) for value in values)))
-    varying = (np.count_nonzero(np.bincount(person[follows & each])) for each in changes)
+    person = people.of_rows()
+    example = np.zeros(len(people.row_counts), np.int64)
+    example[person] = np.arange(len(person))
+    differs = (each.ne_missing(each.gather(example[person])).to_numpy() for each in people.evaluate(*values))
+    varying = (np.count_nonzero(np.bincount(person[each])) for each in differs)
     return np.array([np.count_nonzero(people.row_counts > 1), *varying], np.int64)
 
 
@@ -81,7 +82,7 @@ def _code(partition: Partition, coded: CodedRows) -> tuple[list[np.ndarray], Flo
         column.to_numpy().astype(np.uint8 if size <= 256 else np.int32)
         for column, size in zip(people.evaluate(*coded.codes), coded.sizes, strict=True)
     ]
-    if people.edges is None:
+    if people.are_rows:
         return codes, None
-    counts = people.row_counts
-    return codes, np.repeat(np.minimum(ROW, coded.bound // np.maximum(counts, 1)), counts).astype(np.float64)
+    weights = np.minimum(ROW, coded.bound // np.maximum(people.row_counts, 1))
+    return codes, weights.astype(np.float64).take(people.of_rows())

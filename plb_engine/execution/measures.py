@@ -8,7 +8,7 @@ import polars as pl
 
 from plb_engine.execution import bernstein
 from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
-from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, run_totals
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, on_grid, run_numbers, run_totals
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.vectors import Norm, Pairs, lengths, scale, scale_factors
 from plb_sql.query import Rows
@@ -18,7 +18,7 @@ from plb_sql.query import Rows
 class Group:
     """Totals that are bounded and noised as one vector.
 
-    Each part is a never-null Int64, or a Boolean that stands for ONE. A row's parts have an L1 length of at most ONE.
+    Each part is a Boolean or a Float64 fraction of ONE, and never null. In any row, all parts but one are zero.
     """
 
     parts: tuple[pl.Expr, ...]
@@ -26,7 +26,7 @@ class Group:
     counts_rows: bool = False
     """Whether a row adds either nothing or exactly ONE to one part."""
     ratios: tuple[pl.Expr, ...] = ()
-    """Never-null values in [0, ONE] by which the first part is split, into Bernstein polynomials of `degrees`."""
+    """Never-null fractions in [0, 1] by which the first part is split, into Bernstein polynomials of `degrees`."""
     degrees: tuple[int, ...] = ()
 
     @property
@@ -98,8 +98,8 @@ def count_spread_people(partition: Partition, rows: Rows, cells: Cells, ratio: f
 
 def length_histogram(length: Ints) -> Ints:
     """Claim: each person adds 1 to at most one bin."""
-    bins = np.searchsorted(LENGTH_EDGES[:-1], length[length > 0])
-    return np.bincount(bins, minlength=len(LENGTH_EDGES))
+    ordered = np.sort(length[length > 0])
+    return np.diff(np.searchsorted(ordered, LENGTH_EDGES[:-1], side="right"), prepend=0, append=len(ordered))
 
 
 def total_bounded(partition: Partition, measure: Measure, bounds: Sequence[Bound]) -> tuple[Ints, Ints]:
@@ -111,7 +111,7 @@ def total_bounded(partition: Partition, measure: Measure, bounds: Sequence[Bound
     """
     vectors = _vectors(partition, measure)
     factors = np.min([scale_factors(vectors.lengths(b.group, b.norm), b.length) for b in bounds], axis=0)
-    pair_factors = np.repeat(factors, np.diff(vectors.person_edges))
+    pair_factors = factors.take(run_numbers(vectors.person_edges))
     totals = [
         add_up(vectors.cell, scale(part, pair_factors), measure.size) if part.size else np.zeros(measure.size, np.int64)
         for group in vectors.groups
@@ -142,10 +142,11 @@ def total_rows(partition: Partition, measure: Measure) -> Ints:
 
 def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
     exprs = [expr for group in measure.groups for expr in (*group.ratios, *group.parts)]
-    columns = (_integers(column) for column in partition.people(measure.rows).evaluate(*exprs))
+    columns = partition.people(measure.rows).evaluate(*exprs).iter_columns()
     values = []
     for group in measure.groups:
-        ratios, (first, *others) = [next(columns) for _ in group.ratios], [next(columns) for _ in group.parts]
+        ratios = [on_grid(next(columns).to_numpy(), 0) for _ in group.ratios]
+        first, *others = [_integers(next(columns)) for _ in group.parts]
         values.append([*bernstein.split(first, ratios, group.degrees), *others])
     return values
 
@@ -153,7 +154,7 @@ def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
 def _integers(column: pl.Series) -> Ints:
     """Most flags are the same in every row, and then take no memory."""
     if column.dtype != pl.Boolean:
-        return column.to_numpy()
+        return on_grid(column.to_numpy(), -ONE)
     if column.all() or not column.any():
         return np.broadcast_to(np.int64(ONE * column.any()), len(column))
     return column.to_numpy().astype(np.int64) * ONE
@@ -161,7 +162,7 @@ def _integers(column: pl.Series) -> Ints:
 
 def _pairs(partition: Partition, rows: Rows, cells: Cells) -> Pairs:
     people = partition.people(rows)
-    return Pairs.of(people.person_of_rows(), cells.locate(people), cells.size)
+    return Pairs.of(people.of_rows(), cells.locate(people), cells.size)
 
 
 def _vectors(partition: Partition, measure: Measure) -> _Vectors:

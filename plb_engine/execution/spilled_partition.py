@@ -5,14 +5,15 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
 from plb_engine.execution.buckets import frames_of
-from plb_engine.execution.partition import Partition, People
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.people import People
 from plb_engine.execution.spilling import SpillFile
 
 T = TypeVar("T")
 
 
 class Spilled:
-    """The rows, already arranged by person; and the one piece of work that the latest task shelved."""
+    """The rows, with their people already numbered; and the one piece of work that the latest task shelved."""
 
     def __init__(self, partition: Partition, rows: int, file: SpillFile, shelf: SpillFile) -> None:
         self.rows, self.file, self.shelf = rows, file, shelf

@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import Cells, GridCells, Level, new_token
-from plb_engine.execution.grid import ONE, Flags, Ints, add_up, run_edges
+from plb_engine.execution.grid import ONE, Flags, Ints, add_up
 from plb_engine.execution.keyed import add_by_key
 from plb_engine.execution.measures import length_histogram
 from plb_engine.execution.partition import Partition
+from plb_engine.execution.people import PERSON, People
 from plb_sql.query import Rows
 
 CELL = "cell"
-PERSON = "person"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ def value_column(position: int = 0) -> str:
 
 def count_tallied_rows(partition: Partition, tally: Tally) -> Ints:
     """How many people have a number of tallied rows in each bin of LENGTH_EDGES."""
-    frame, counts = _tallied(partition, tally)
+    counts = People(_tallied(partition, tally)).row_counts
     partition.shelve("tally")
-    return length_histogram(np.full(frame.height, ONE) if counts is None else counts * ONE)
+    return length_histogram(counts * ONE)
 
 
 def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> pl.DataFrame:
@@ -51,29 +51,32 @@ def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> 
 
     Claim: one person's weights add up to at most the bound. Why: each of their n rows weighs min(ONE, bound // n).
     """
-    frame, counts = _tallied(partition, tally)
-    weights = [pl.Series(weight_column(i), _weights(frame, counts, bound)) for i, bound in enumerate(bounds)]
-    return add_by_key([frame.with_columns(weights)])
+    frame = _tallied(partition, tally)
+    weights = [pl.Series(weight_column(i), _weights(frame, bound)) for i, bound in enumerate(bounds)]
+    return add_by_key([frame.drop(PERSON, strict=False).with_columns(weights)])
 
 
 def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int, blocks: int) -> Ints:
     """The same weights as [cell, block], where a row's one value is a whole number, in block `value >> shift`."""
-    frame, counts = _tallied(partition, tally)
-    totals = add_up(_block(frame, shift, blocks), _weights(frame, counts, bound), tally.cells.size * blocks)
+    frame = _tallied(partition, tally)
+    totals = add_up(_block(frame, shift, blocks), _weights(frame, bound), tally.cells.size * blocks)
     return totals.reshape(-1, blocks)
 
 
 def total_in_blocks(partition: Partition, tally: Tally, bound: int, shift: int, is_wanted: Flags) -> pl.DataFrame:
     """`total_weights` within some of those blocks."""
-    frame, counts = _tallied(partition, tally)
+    frame = _tallied(partition, tally)
     rows = np.flatnonzero(is_wanted.ravel().take(_block(frame, shift, is_wanted.shape[1])))
-    return add_by_key([frame[rows].with_columns(pl.Series(weight_column(), _weights(frame, counts, bound)[rows]))])
+    weights = pl.Series(weight_column(), _weights(frame, bound)[rows])
+    return add_by_key([frame.drop(PERSON, strict=False)[rows].with_columns(weights)])
 
 
-def _weights(frame: pl.DataFrame, counts: Ints | None, bound: int) -> Ints:
-    if counts is None:
+def _weights(frame: pl.DataFrame, bound: int) -> Ints:
+    people = People(frame)
+    if people.are_rows:
         return np.full(frame.height, min(ONE, bound))
-    return np.repeat(np.minimum(ONE, bound // counts), counts)
+    of_people: Ints = np.minimum(ONE, bound // np.maximum(people.row_counts, 1))
+    return of_people.take(people.of_rows())
 
 
 def _block(frame: pl.DataFrame, shift: int, blocks: int) -> Ints:
@@ -89,23 +92,19 @@ def at_level(totals: pl.DataFrame, level: Level) -> pl.DataFrame:
     return add_by_key([totals.with_columns(pl.Series(CELL, level.project(totals[CELL].to_numpy())))])
 
 
-def _tallied(partition: Partition, tally: Tally) -> tuple[pl.DataFrame, Ints | None]:
-    """The tallied rows, person by person, and how many each person has (None if each row is a unit)."""
+def _tallied(partition: Partition, tally: Tally) -> pl.DataFrame:
+    """The tallied rows: their values, CELL and, unless each row is a unit, PERSON."""
 
-    def build() -> tuple[pl.DataFrame, Ints | None]:
+    def build() -> pl.DataFrame:
         people = partition.people(tally.rows)
         frame = people.evaluate(*tally.values, pl.lit(True) if tally.where is None else tally.where)
         frame.columns = [*map(value_column, range(len(tally.values))), "passes"]
         frame = frame.with_columns(pl.Series(CELL, tally.cells.locate(people)))
-        if people.edges is not None:
-            frame = frame.with_columns(pl.Series(PERSON, people.person_of_rows()))
+        if not people.are_rows:
+            frame = frame.with_columns(people.frame[PERSON])
         passes = frame.drop_in_place("passes") & (frame[CELL] >= 0)
         frame = frame if passes.all(ignore_nulls=False) else frame.filter(passes)
-        if people.edges is None:
-            return frame, None
-        if tally.once_per_value:
-            frame = frame.unique(maintain_order=True)
-        return frame.drop(PERSON), np.diff(run_edges(frame[PERSON].to_numpy()))
+        return frame.unique() if tally.once_per_value and not people.are_rows else frame
 
     is_read_twice = tally.rows.max_rows is None  # First to choose a bound.
     return partition.remember("tally", tally.token, build) if is_read_twice else build()

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from plb_engine.execution.grid import Floats, Ints, constant_of, run_edges, run_totals, sort_with_positions
+from plb_engine.execution.grid import Floats, Ints, constant_of, run_edges, run_numbers, run_totals, sort_with_positions
 
 
 class Norm(IntEnum):
@@ -51,7 +51,7 @@ class Pairs:
         return np.diff(self.row_edges).astype(np.int64)
 
     def person_of_pairs(self) -> Ints:
-        return np.repeat(np.arange(len(self.person_edges) - 1), np.diff(self.person_edges))
+        return run_numbers(self.person_edges)
 
 
 def lengths(parts: Sequence[Ints], person_edges: Ints, norm: Norm) -> Ints:
@@ -67,7 +67,7 @@ def lengths(parts: Sequence[Ints], person_edges: Ints, norm: Norm) -> Ints:
     if norm is Norm.L1:
         return total
     shift = np.maximum(np.frexp(total)[1] - 31, 0).astype(np.int64)
-    pair_shift = np.repeat(shift, np.diff(person_edges))
+    pair_shift = shift.take(run_numbers(person_edges))
     squares = np.zeros_like(total)
     for size in sizes:
         np.negative(size, out=size)

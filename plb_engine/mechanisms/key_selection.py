@@ -6,8 +6,9 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from plb_engine.execution.cells import OpenKeys
 from plb_engine.execution.grid import ONE, Ints
-from plb_engine.execution.key_weights import OpenKeys, total_support
+from plb_engine.execution.key_weights import total_support
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import weight_column
 from plb_engine.mechanisms.curator import Curator

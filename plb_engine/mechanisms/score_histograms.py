@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import GridCells, Level
-from plb_engine.execution.grid import ONE, Floats
+from plb_engine.execution.grid import Floats
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator
@@ -40,7 +40,7 @@ class Counter:
     def count(self, axes: Sequence[Axis], where: pl.Expr, spend: Spend, max_rows: int | None = None) -> NoisyGroup:
         """Claim: this costs `spend`. Why: it is one measure of one group, bounded and noised as a COUNT(*) is."""
         cells = GridCells([index.clip(0, size - 1) for index, size in axes], [size for _, size in axes])
-        group = Group((where.fill_null(False).cast(pl.Int64) * ONE,), counts_rows=True)
+        group = Group((where.fill_null(False),), counts_rows=True)
         measure = Measure(self.rows, cells, (Level(cells.size),), (group,))
         limit = max_rows or self.rows.max_rows
         if limit is None:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution import bernstein
-from plb_engine.execution.grid import Floats, on_grid
+from plb_engine.execution.grid import Floats
 from plb_engine.execution.measures import Group
 
 Powers = tuple[int, ...]
@@ -44,7 +44,7 @@ def encode_together(
         return encode_separately(variables, powers, passes, counts_absent=False)
     origins, spans = [v.low for v in variables], [v.high - v.low or 1.0 for v in variables]
     degrees = tuple(max(each) for each in zip(*powers, strict=True))
-    ratios = tuple(on_grid(u).fill_null(0) for u in map(_unit_value, variables, origins, spans))
+    ratios = tuple(u.fill_null(0.0) for u in map(_unit_value, variables, origins, spans))
     parts = tuple(_counts(variables, passes, with_absent=counts_absent))
     group = Group(parts, ratios=ratios, degrees=degrees, counts_rows=not variables)
     sums = {
@@ -66,7 +66,7 @@ def encode_separately(
         # A power of zero still makes the product NULL where that variable is.
         factors = [factor for u, p in zip(units, power, strict=True) for factor in ([u] * p or [u * 0.0 + 1.0])]
         if any(power):
-            parts = [_masked(on_grid(functools.reduce(operator.mul, factors)), passes)]
+            parts = [_masked(functools.reduce(operator.mul, factors), passes)]
         else:
             parts = _counts(variables, passes, with_absent=counts_absent)
         is_signed = any(p % 2 and v.low < 0 < v.high for v, p in zip(variables, power, strict=True))
@@ -82,7 +82,8 @@ def _is_lone_sum(powers: set[Powers]) -> bool:
 
 def _unit_value(variable: Variable, origin: float, span: float) -> pl.Expr:
     # Polars divides a lone row differently from a row among others; a product is always the same.
-    return (variable.expr.clip(variable.low, variable.high) - origin) * (1 / span)
+    clamped = variable.expr.clip(variable.low, variable.high)
+    return (clamped - origin if origin else clamped) * (1 / span)
 
 
 def _counts(variables: Sequence[Variable], passes: pl.Expr | None, *, with_absent: bool) -> list[pl.Expr]:
@@ -92,4 +93,4 @@ def _counts(variables: Sequence[Variable], passes: pl.Expr | None, *, with_absen
 
 
 def _masked(part: pl.Expr, passes: pl.Expr | None) -> pl.Expr:
-    return part.fill_null(0) if passes is None else part.fill_null(0) * passes.cast(pl.Int64)
+    return part.fill_null(0.0) if passes is None else part.fill_null(0.0) * passes.cast(pl.Float64)

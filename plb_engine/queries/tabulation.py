@@ -5,9 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from plb_engine.execution.cells import Cells, ListedCells
+from plb_engine.execution.cells import Cells, ListedCells, OpenKeys
 from plb_engine.execution.grid import Flags
-from plb_engine.execution.key_weights import OpenKeys
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
@@ -38,9 +37,9 @@ def tabulate(plan: TabulationPlan, data: Data, curator: Curator, spend: Spend) -
     rows, people_needed = plan.shape.rows, None
     cells: Cells | None = plan.shape.grid
     if cells is None:
-        values = selection_values(plan.keys)
+        keys = OpenKeys(rows, selection_values(plan.keys))
         rounds = plan_rounds(spend.share(plan.share(None), of_delta=Fraction(1)), rows.max_rows)
-        cells = ListedCells(values, select_keys(data, curator, OpenKeys(rows, values), rounds))
+        cells = ListedCells(keys, select_keys(data, curator, keys, rounds))
         people_needed = rounds[-1].people_needed
     layout = Layout(plan.keys, plan.sets, cells)
     found = {

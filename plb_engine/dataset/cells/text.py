@@ -85,5 +85,6 @@ def clean_text(text: pl.Expr) -> pl.Expr:
 
 
 def _already_tidy(text: pl.Expr) -> pl.Expr:
-    length = text.str.len_bytes()
-    return only((length > 0) & (length == text.str.strip_chars().str.len_chars()), text)
+    """ASCII with no space or control character at either end."""
+    first, last = (text.cast(pl.Binary).bin.get(end, null_on_oob=True) > ord(" ") for end in (0, -1))
+    return only(first & last & (text.str.len_bytes() == text.str.len_chars()), text)

@@ -53,10 +53,10 @@ class ParquetReader(ColumnarReader):
         for name, position in positions.items():
             is_text = self.columns[position][1] == pl.String
             if is_text and isinstance(enum := hints.get(name), pl.Enum) and self.rows >= _WORTH_A_PROBE:
-                cells = pl.nth(position)
-                nulls = [self.frame.select(each.null_count()) for each in (cells, cells.cast(enum, strict=False))]
-                stored, unmatched = (count.collect().item() for count in nulls)
-                rows = rows.cast({name: enum}, strict=False) if stored == unmatched else rows
+                labels = self.frame.select(pl.nth(position).cast(enum, strict=False).alias(name)).collect()
+                unmatched = labels.null_count().item()
+                if not unmatched or unmatched == self.frame.select(pl.nth(position).null_count()).collect().item():
+                    rows = rows.with_columns(labels)
         yield rows
 
 

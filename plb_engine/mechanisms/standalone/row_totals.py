@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
 
-import numpy as np
 import polars as pl
 
 from plb_engine.accounting.cost import Cost
@@ -16,9 +15,9 @@ from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.spec import ColumnSpec
 from plb_engine.errors import InputError
 from plb_engine.execution.cells import GridCells, Level
-from plb_engine.execution.grid import ONE, Floats, on_grid
+from plb_engine.execution.grid import Floats
 from plb_engine.execution.measures import Group, Measure
-from plb_engine.execution.partition import People
+from plb_engine.execution.people import People
 from plb_engine.mechanisms.curator import Curator, Draws
 from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.standalone.base import MechanismConfig, Standalone, Target
@@ -28,7 +27,7 @@ from plb_engine.mechanisms.totals import release_fixed
 from plb_sql.facts import OOD
 
 _LARGEST_GROUP = 1 << 20
-_EACH_ROW = pl.lit(ONE, pl.Int64)
+_EACH_ROW = pl.lit(True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +63,7 @@ class RowsConfig(MechanismConfig):
 
     @property
     def addend(self) -> pl.Expr:
-        """What a row adds to its cell, in grid steps: at most ONE either way."""
+        """What a row adds to its cell, as a part of a `Group`."""
         return _EACH_ROW
 
     @abstractmethod
@@ -97,7 +96,7 @@ class SumConfig(RowsConfig):
 
     @property
     def addend(self) -> pl.Expr:
-        return on_grid(column(self.column).clip(self.lower, self.upper) / self._reach).fill_null(0)
+        return (column(self.column).clip(self.lower, self.upper) / self._reach).fill_null(0.0)
 
     def answer(self, totals: Floats) -> float:
         return float(totals[0]) * self._reach
@@ -177,7 +176,7 @@ class RowTotals(Standalone[People]):
 
 def sample_people(draws: Draws, people: People, rate: Fraction) -> pl.DataFrame:
     """Each person's rows, all or none. The sample must stay secret."""
-    return people.frame.filter(np.repeat(draws.source.bernoulli(people.count, rate), people.row_counts))
+    return people.frame.filter(draws.source.bernoulli(people.count, rate)[people.of_rows()])
 
 
 def _spend_on_sample(family: Family, target: Target) -> Spend:

@@ -13,7 +13,8 @@ from plb_engine.dataset.sources import open_source, reading, scan
 from plb_engine.dataset.spec import ColumnSpec, TableSpec
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
-from plb_engine.execution.partition import Partition, People, arrange_by_person
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.people import People, numbered
 from plb_sql.query import Rows
 
 T = TypeVar("T")
@@ -57,8 +58,8 @@ def read_people(rows: object, unit: str, columns: Sequence[ColumnSpec]) -> Peopl
     with reading(_TABLE):
         if not table.stored_columns:  # Only the number of rows matters, and a frame with no columns may lose it.
             count = len(rows) if isinstance(rows, Sized) else frame.lazy().select(pl.len()).collect().item()
-            return People(pl.select(pl.int_range(count)), None)
+            return People(pl.select(pl.int_range(count)))
         source = open_source(table)
         (shard,) = source.whole()
         cleaned = scan(shard, specs, integer_units=source.integer_units, flags=False)
-        return arrange_by_person(pl.concat(cleaned).collect())
+        return numbered(pl.concat(cleaned).collect())

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.key_weights import OpenKeys
+from plb_engine.execution.cells import OpenKeys
 from plb_engine.execution.marginals import ROW, CodedRows
 from plb_engine.execution.runner import Data
 from plb_engine.mechanisms.curator import Curator

@@ -1,0 +1,93 @@
+"""Rows that know whose they are."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Ints, run_edges, run_numbers, sort_with_positions
+from plb_sql.facts import PERIOD, UNIT
+
+PERSON = "__unit_number"
+_SHORTEST_CHUNKS = 10_000
+_HASH_BITS = 42
+"""Few enough to be sorted in one word with a row's position."""
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """Rows in any order, with a small number for each unit in PERSON. Without that column, each row is a unit."""
+
+    frame: pl.DataFrame
+    _distinct: dict[Hashable, tuple[pl.DataFrame, np.ndarray]] = field(default_factory=dict)
+
+    @property
+    def are_rows(self) -> bool:
+        return PERSON not in self.frame.columns
+
+    def of_rows(self) -> Ints:
+        return np.arange(self.frame.height) if self.are_rows else self.frame[PERSON].to_numpy().astype(np.int64)
+
+    @cached_property
+    def row_counts(self) -> Ints:
+        """For each number. Some may have lost all their rows."""
+        return np.bincount(self.of_rows())
+
+    @property
+    def count(self) -> int:
+        return self.frame.height if self.are_rows else int(np.count_nonzero(self.row_counts))
+
+    def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
+        """One column for each expression, row for row; constants are repeated."""
+        named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}
+        return self.frame.lazy().with_columns(**named).select(list(named)).collect(engine="in-memory")
+
+    def distinct(self, token: Hashable, *exprs: pl.Expr) -> tuple[pl.DataFrame, np.ndarray]:
+        """The distinct rows of `evaluate`, and each row's position among them. The latest are kept under `token`."""
+        if token not in self._distinct:
+            values = self.evaluate(*exprs).rechunk()
+            numbers, examples = _number_rows(values)
+            self._distinct.clear()
+            self._distinct[token] = values[examples], numbers
+        return self._distinct[token]
+
+
+def numbered(frame: pl.DataFrame) -> People:
+    """Claim: rows get the same number exactly if they have the same unit and period. Rows that have one keep it."""
+    if frame.height < _SHORTEST_CHUNKS * max(frame.n_chunks("all"), default=0):
+        frame = frame.rechunk()
+    if UNIT not in frame.columns or (PERSON in frame.columns and not frame[PERSON].has_nulls()):
+        return People(frame)
+    ids = frame.select(name for name in (UNIT, PERIOD) if name in frame.columns)
+    return People(frame.with_columns(pl.Series(PERSON, _number_rows(ids)[0])))
+
+
+def _number_rows(rows: pl.DataFrame) -> tuple[np.ndarray, Ints]:
+    """A number for each row, from zero and shared by equal rows alone; and the position of a row with each number."""
+    if (keys := _small_integers(rows)) is not None:
+        return _number_keys(keys)
+    rows = rows.rechunk()
+    numbers, examples = _number_keys((rows.hash_rows().to_numpy() >> (64 - _HASH_BITS)).astype(np.int64))
+    if rows.equals(rows[examples.take(numbers)]):
+        return numbers, examples
+    # Unequal rows share a hash. Two units must not be bounded as one, nor two keys counted as one.
+    firsts = rows.select(pl.int_range(pl.len()).first().over(rows.columns)).to_series()
+    return _number_keys(firsts.to_numpy().copy())
+
+
+def _small_integers(rows: pl.DataFrame) -> Ints | None:
+    if rows.dtypes != [pl.Int64] or rows.is_empty() or rows.to_series().has_nulls():
+        return None
+    values = rows.to_series().to_numpy()
+    least = int(values.min())
+    return values - least if int(values.max()) - least < 1 << _HASH_BITS else None
+
+
+def _number_keys(keys: Ints) -> tuple[np.ndarray, Ints]:
+    keys, order = sort_with_positions(keys, np.arange(len(keys)))
+    edges = run_edges(keys)
+    numbers = np.empty(len(keys), np.uint32)
+    numbers[order] = run_numbers(edges).astype(np.uint32)
+    return numbers, order.take(edges[:-1])
