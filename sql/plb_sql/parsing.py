@@ -1,6 +1,7 @@
 """SQL text to one sqlglot tree, whose nodes know where they were written."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ _AFTER_ITEM = {
 }
 _GROUPINGS = {TokenType.ROLLUP, TokenType.CUBE, TokenType.GROUPING_SETS}
 _SPARE_NODES = 10_000  # sqlglot backtracks, and on some nestings would take exponential time
+_TYPESET = re.compile(r"[\u2013\u2014\u2018\u2019\u201c\u201d]")
 _SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
 
 
@@ -86,7 +88,8 @@ def parse(sql: str, origin: str) -> Parsed:
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError) or str(error).startswith("Maximum number of AST nodes"):
             raise too_deep(whole) from None
-        raise SqlError("This is not valid SQL.", fix=_SYNTAX_FIX, place=_failure(error, tokens, whole)) from None
+        fix = "Replace its curly quotes and long dashes with plain ones." if _TYPESET.search(sql) else _SYNTAX_FIX
+        raise SqlError("This is not valid SQL.", fix=fix, place=_failure(error, tokens, whole)) from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, TokenError):
         tree = None  # sqlglot's function builders fail in these ways on malformed arguments
     if tree is None:

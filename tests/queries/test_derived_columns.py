@@ -70,3 +70,12 @@ def test_keys_that_rule_each_other_out_make_no_group(stays, keys, groups):
 def test_such_a_group_is_shown_if_rows_beyond_the_bounds_fill_it(stays):
     table = stays.query("SELECT month(day), day(day), COUNT(*) AS n FROM t GROUP BY ALL", 1e6, seed=0).table
     assert (1, 5, 24) in table[:, :3].rows()
+
+
+def test_accents_match_however_they_are_composed():
+    whole, apart = "caf\u00e9", "cafe\u0301"
+    columns = {"open": {"type": "text"}, "closed": {"values": [whole]}, "other": {"values": [apart]}}
+    rows = pl.DataFrame({name: [whole, apart] for name in columns})
+    cafes = Dataset(rows, name="t", unit="row", budget={"epsilon": 1e9}, columns=columns)
+    tests = " AND ".join(f"{name} = '{literal}'" for name in columns for literal in (whole, apart))
+    assert cafes.query(f"SELECT COUNT(*) AS n FROM t WHERE {tests}", 1e6, seed=0).table["n"].item() == 2

@@ -1,5 +1,6 @@
 """Closed categories: which declared value a literal means, and operations done once per label."""
 
+import unicodedata
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -28,9 +29,13 @@ def find_label(facts: Facts, wanted: Scalar) -> str | None:
     if isinstance(wanted, str) and (wanted in values or wanted == OOD):
         return wanted
     number = wanted if is_number(wanted) else pl.Series([spelt.strip()]).cast(pl.Float64, strict=False).item()
-    folded = spelt.strip().lower()
-    matches = [v for v in values if (is_number(v) and v == number) or str(v).strip().lower() == folded]
+    folded = _loosely(spelt)
+    matches = [v for v in values if (is_number(v) and v == number) or _loosely(str(v)) == folded]
     return str(matches[0]) if len(matches) == 1 else None
+
+
+def _loosely(label: str) -> str:
+    return unicodedata.normalize("NFC", label).strip().lower()
 
 
 def require_label(facts: Facts, wanted: Scalar) -> str:

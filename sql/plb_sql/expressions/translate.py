@@ -6,6 +6,7 @@ Checked by: tests/sql/test_expressions_generated.py.
 """
 
 import inspect
+import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -134,7 +135,7 @@ def _refusal(node: exp.Expr) -> SqlError:
 def _literal(node: exp.Literal, visit: Visit) -> Term:
     spelt: str = node.this
     if node.is_string:
-        return literal(spelt)
+        return literal(unicodedata.normalize("NFC", spelt))  # as cleaning does to text
     if spelt.isdecimal() and len(spelt) < 20 and int(spelt) < 2**63:
         return literal(int(spelt))
     digits = len(spelt.partition(".")[2])
