@@ -58,9 +58,7 @@ class AdditiveNoise(Standalone[Numbers]):
 
     @property
     def cost(self) -> Cost:
-        if self.spend.family is Family.LAPLACE:
-            return self.target.pure_cost
-        return Cost(self.target.epsilon, self.target.delta, mu_squared=self.spend.amount)
+        return self.target.cost_with(self.spend)
 
     @property
     def deviation(self) -> float:

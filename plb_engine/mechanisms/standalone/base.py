@@ -13,6 +13,7 @@ from plb_engine.accounting.exact import Number, positive, positive_whole, probab
 from plb_engine.accounting.mechanism import Mechanism
 from plb_engine.errors import InputError
 from plb_engine.mechanisms.curator import Draws
+from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.noise.source import NoiseSource
 
 Checked = TypeVar("Checked")
@@ -52,6 +53,12 @@ class Target:
     @property
     def pure_cost(self) -> Cost:
         return Cost(self.epsilon, pure_epsilons=(self.epsilon,))
+
+    def cost_with(self, noise: Spend) -> Cost:
+        """Sampling lowers neither mu nor rho in general, so the filters get a sampled release's stated pair."""
+        if noise.family is Family.LAPLACE:
+            return self.pure_cost
+        return Cost(self.epsilon, self.delta, mu_squared=noise.amount * (self.poisson_sampling_prob == 1))
 
 
 class MechanismConfig(ABC):

@@ -146,11 +146,7 @@ class RowTotals(Standalone[People]):
 
     @property
     def cost(self) -> Cost:
-        if self.spend.family is Family.LAPLACE:
-            return self.target.pure_cost
-        # Sampling lowers neither mu nor rho in general, so the filters get a sampled release's stated pair.
-        mu_squared = self.spend.amount if self.target.poisson_sampling_prob == 1 else Fraction(0)
-        return Cost(self.target.epsilon, self.target.delta, mu_squared=mu_squared)
+        return self.target.cost_with(self.spend)
 
     @property
     def dp_event(self) -> Event:
