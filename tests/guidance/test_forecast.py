@@ -44,11 +44,15 @@ def test_each_end_of_the_range_is_near_the_error_among_such_people(unit, delta, 
         assert (each.least_margin == each.margin) == (unit == "row")
 
 
-def test_a_median_is_forecast_by_its_error_and_not_by_its_cautious_interval():
-    write_job("row", sql="SELECT cell, MEDIAN(x) AS m FROM t GROUP BY cell")
-    job = Job.from_yaml("job.yaml")
-    tried = Dataset.from_yaml("d.yaml").rehearse(job.file.queries["q"].sql, rows=50_000).table
-    assert margins(job.plan(50_000))["m"] < (tried["m_high"] - tried["m_low"]).median() / 4
+def test_a_median_is_forecast_by_its_error():
+    sql, random = "SELECT cell, MEDIAN(x) AS m FROM t GROUP BY cell", np.random.default_rng(1)
+    write_job("row", sql=sql)
+    table = pl.DataFrame({"cell": random.integers(1, 101, 50_000), "x": random.uniform(0, 10, 50_000)})
+    table.write_parquet("t.parquet")
+    truth = table.group_by("cell").agg(pl.median("x")).sort("cell")["x"]
+    runs = [Dataset.from_yaml("d.yaml").query(sql, 1, 0, seed=seed).table.head(100) for seed in range(5)]
+    observed = np.quantile([(run["m"] - truth).abs() for run in runs], 0.95)
+    assert 0.75 < margins(Job.from_yaml("job.yaml").plan(50_000))["m"] / observed < 1.5
 
 
 @pytest.mark.parametrize(
