@@ -5,6 +5,7 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -52,8 +53,16 @@ def find_files(locations: Sequence[str], folder: Path, place: str) -> list[str]:
     found: dict[object, str] = {}
     for location in locations:
         for path in [location] if is_url(location) else _local_files(os.path.expanduser(location), folder, place):
-            found.setdefault(path if is_url(path) else os.path.realpath(path), path)
+            found.setdefault(path if is_url(path) else file_identity(path), path)
     return list(found.values())
+
+
+def file_identity(path: str | Path) -> object:
+    """Equal for every name of one file, even where letter case is ignored. Some file systems number files poorly."""
+    with suppress(OSError):
+        if (status := os.stat(path)).st_ino:
+            return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    return os.path.realpath(path)
 
 
 def _local_files(location: str, folder: Path, place: str) -> list[str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 import polars as pl
 
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.files import find_files, open_file, partition_values
-from plb_engine.dataset.formats.columnar import FrameReader, LazyReader
+from plb_engine.dataset.formats.columnar import FrameReader, LazyReader, ParquetReader, counted_together
 from plb_engine.dataset.formats.reader import Reader
 from plb_engine.dataset.headers import header_key, match_columns
 from plb_engine.dataset.spec import TableSpec
@@ -48,10 +49,25 @@ class Part:
         return rows.with_columns(absent).select(pl.selectors.by_name(names)) if absent else rows
 
 
+def fewest_parts(parts: Sequence[Part]) -> Iterator[Part]:
+    """The same rows, with neighbouring Parquet files that are alike as one."""
+
+    def likeness(part: Part) -> object:
+        is_whole_file = isinstance(part.reader, ParquetReader) and part.reader.is_whole
+        return (part.reader.columns, part.constants) if is_whole_file else part
+
+    for _, (first, *others) in groupby(parts, key=likeness):
+        if others and isinstance(first.reader, ParquetReader):
+            first = replace(first, reader=first.reader.joined([each.reader for each in others]))
+        yield first
+
+
 def open_readers(table: TableSpec, wanted: Collection[str]) -> list[tuple[Reader, dict[str, str | None]]]:
     """Each file's reader, with the values of its Hive folders."""
     if isinstance(table.source, tuple):
-        return [_open(table, path, wanted) for path in find_files(table.source, table.folder, table.place)]
+        paths = find_files(table.source, table.folder, table.place)
+        readers, folders = zip(*(_open(table, path, wanted) for path in paths), strict=True)
+        return list(zip(counted_together(readers), folders, strict=True))
     with reading(table.place):
         kind = LazyReader if isinstance(table.source, pl.LazyFrame) else FrameReader
         return [(kind.of(table.place, table.source.lazy()), {})]
@@ -59,7 +75,7 @@ def open_readers(table: TableSpec, wanted: Collection[str]) -> list[tuple[Reader
 
 def _open(table: TableSpec, path: str, wanted: Collection[str]) -> tuple[Reader, dict[str, str | None]]:
     folders = partition_values(path)
-    inside = [name for name in wanted if header_key(name) not in map(header_key, folders)]
+    inside = [name for name in wanted if not any(header_key(name) == header_key(folder) for folder in folders)]
     return open_file(path, inside, table.csv, table.sheet), folders
 
 

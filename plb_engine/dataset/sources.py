@@ -13,7 +13,7 @@ from plb_engine.dataset.cleaning import Cleaner, unreadable_column
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.fingerprint import fingerprint
 from plb_engine.dataset.formats.columnar import ColumnarReader
-from plb_engine.dataset.parts import Part, open_parts
+from plb_engine.dataset.parts import Part, fewest_parts, open_parts
 from plb_engine.dataset.sample_check import check_sample
 from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.spec import TableSpec
@@ -23,6 +23,7 @@ from plb_sql.facts import Kind
 __all__ = ["Shard", "Size", "Source", "open_source", "reading", "scan", "unreadable_column"]
 
 _BYTES_A_CELL = {Kind.BOOL: 1, Kind.CATEGORY: 4, Kind.DATE: 4, Kind.TEXT: 32}
+_FILES_A_SHARD = 250
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Source:
         groups: list[list[Part]] = [[]]
         rows = 0
         for piece in (piece for part in self.parts for piece in part.split(max_rows)):
-            if groups[-1] and rows + piece.reader.rows > max_rows:
+            if groups[-1] and (rows + piece.reader.rows > max_rows or len(groups[-1]) == _FILES_A_SHARD):
                 groups.append([])
                 rows = 0
             groups[-1].append(piece)
@@ -108,7 +109,7 @@ def scan(
     names, hints = clean.stored_columns, _hints(shard.table)
     lazy = [part for part in shard.parts if isinstance(part.reader, ColumnarReader)]
     with reading(shard.table.place):
-        stored = [rows for part in lazy for rows in part.read(names, hints)]
+        stored = [rows for part in fewest_parts(lazy) for rows in part.read(names, hints)]
         frames = [clean(pl.concat(alike)) for _, alike in groupby(stored, key=pl.LazyFrame.collect_schema)]
     if frames:
         yield pl.concat(frames)

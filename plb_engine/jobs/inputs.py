@@ -6,7 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from plb_engine.dataset.files import find_files, is_url
+from plb_engine.dataset.files import file_identity, find_files, is_url
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.ledger.files import LedgerFiles
@@ -26,17 +26,17 @@ def check_outputs(
         with suppress(InputError):  # A source that is needed and is not there is refused when it is opened.
             inputs += map(Path, find_files([location], folder, location))
     patterns = [Path(os.path.realpath(folder / os.path.expanduser(location))).parts for folder, location in locations]
-    read, written = set(map(_identity, inputs)), set()
+    read, written = set(map(file_identity, inputs)), set()
     for path in outputs:
         check_writable(path)
-        if _identity(path) in read:
+        if file_identity(path) in read:
             raise InputError("This output would overwrite an input.", place=str(path), fix="Choose another path.")
-        if _identity(path) in written:
+        if file_identity(path) in written:
             raise InputError("Two outputs would be written to this one file.", place=str(path), fix="Rename one.")
         if any(_covers(pattern, Path(os.path.realpath(path)).parts) for pattern in patterns):
             fix = "Choose a path that `source` does not cover."
             raise InputError("The next run would read this output as data.", place=str(path), fix=fix)
-        written.add(_identity(path))
+        written.add(file_identity(path))
 
 
 def _locations(spec: DatasetSpec) -> Iterator[tuple[Path, str]]:
@@ -49,15 +49,6 @@ def _ledger_files(spec: DatasetSpec | None) -> Iterator[Path]:
     for ledger in [Ledger.default(), *([Ledger(spec.ledger)] if spec and spec.ledger else [])]:
         files = LedgerFiles(ledger.path)
         yield from (files.database, files.log, files.head, files.lock)
-
-
-def _identity(path: Path) -> object:
-    """Equal for every name of one file, even where letter case is ignored."""
-    try:
-        found = path.stat()
-    except OSError:
-        return os.path.realpath(path)
-    return found.st_dev, found.st_ino
 
 
 def _covers(pattern: Sequence[str], path: Sequence[str]) -> bool:

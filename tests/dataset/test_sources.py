@@ -186,3 +186,18 @@ def test_columns_are_listed_with_no_dataset_file(tmp_path, text):
     path = write(tmp_path, text)
     assert list(list_columns(path)) == ["a", "b", "c"]
     assert read_text_columns(path, ["B"])["B"][0] == "x"
+
+
+def test_many_small_files_are_counted_and_read_together(tmp_path):
+    """One name is a pattern to DuckDB, and one file stores its column otherwise."""
+    for number in range(300):
+        rows = pl.DataFrame({"n": [number] * (number % 4)}, {"n": pl.Int32 if number == 77 else pl.Int64})
+        rows.write_parquet(tmp_path / ("[1]1.parquet" if number == 5 else f"{number}.parquet"))
+    source = open_source(table(str(tmp_path), {"n": {"type": "int"}}))
+    expected = [number for number in range(300) for _ in range(number % 4)]
+    assert source.size.rows == len(expected)
+    for max_rows in (2, 1000):
+        assert collect(source, source.shards(max_rows))["n"].sort().to_list() == expected
+    (tmp_path / "9.parquet").write_bytes((tmp_path / "9.parquet").read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"9\.parquet"):
+        open_source(source.table)

@@ -1,15 +1,18 @@
 """Parquet files, Arrow files and frames: the sources that Polars scans lazily."""
 
+import glob
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import polars as pl
 
-from plb_engine.dataset.formats.reader import SAMPLE_ROWS, pick
+from plb_engine.dataset.formats.reader import SAMPLE_ROWS, Reader, pick
 
 _WORTH_A_PROBE = 200_000
+_WORTH_COUNTING_TOGETHER = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,18 @@ class ColumnarReader:
         return replace(self, frame=self.frame.slice(start, length), length=length)
 
 
+@dataclass(frozen=True, eq=False)
 class ParquetReader(ColumnarReader):
+    is_whole: bool = True
+
+    def joined(self, others: Sequence[Reader]) -> Self:
+        """Whole files with the same columns as one, which Polars reads several times as fast."""
+        readers = [self, *others]
+        return replace(self, frame=_scan([each.place for each in readers]), length=sum(each.rows for each in readers))
+
+    def _range(self, start: int, length: int) -> Self:
+        return replace(super()._range(start, length), is_whole=False)
+
     def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
         """Polars decodes a dictionary straight into an Enum, ten times as fast as by way of text."""
         rows = pick(self.frame, positions)
@@ -78,7 +92,27 @@ class LazyReader(ColumnarReader):
 
 
 def open_parquet(path: str) -> ColumnarReader:
-    return ParquetReader.of(path, pl.scan_parquet(path, glob=False, hive_partitioning=False))
+    return ParquetReader.of(path, _scan([path]))
+
+
+def _scan(paths: list[str]) -> pl.LazyFrame:
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+
+
+def counted_together(readers: Sequence[Reader]) -> list[Reader]:
+    """Polars needs a query for each Parquet file's length. DuckDB needs one for all, but takes names for patterns."""
+    paths = [each.place for each in readers if isinstance(each, ParquetReader) and not glob.has_magic(each.place)]
+    lengths = {}
+    if len(paths) >= _WORTH_COUNTING_TOGETHER:
+        import duckdb
+
+        # A file that it cannot read is left for Polars to read or to name.
+        with suppress(duckdb.Error), duckdb.connect(config={"autoload_known_extensions": False}) as footers:
+            found = footers.execute("SELECT file_name, num_rows FROM parquet_file_metadata(?)", [paths])
+            lengths = dict(found.fetchall())
+    return [
+        replace(each, length=lengths.get(each.place)) if isinstance(each, ParquetReader) else each for each in readers
+    ]
 
 
 def open_arrow(path: str) -> ColumnarReader:
