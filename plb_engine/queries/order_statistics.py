@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 from plb_engine.execution.tallies import Tally
-from plb_engine.mechanisms.quantiles import Quantile, release_quantiles
+from plb_engine.mechanisms.quantiles import Quantile, count_rounds, release_quantiles
 from plb_engine.mechanisms.spend import Spend
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
@@ -15,13 +15,15 @@ from plb_engine.queries.quantile_grid import QuantileGrid
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Function
 
+_NEXT_TO_NO_ROWS = 0.15
+
 
 class OrderStatistics(Measurement):
     """Quantiles of one value over the same rows."""
 
     @property
     def size(self) -> Fraction:
-        return Fraction(len(self._quantiles))
+        return Fraction(count_rounds(self._quantiles))
 
     def error(self, spend: Spend) -> float:
         return 1 / float(spend.share(1 / self.size).choice_epsilon)
@@ -47,9 +49,7 @@ class OrderStatistics(Measurement):
 
     @property
     def _quantiles(self) -> list[Quantile]:
-        return sorted(
-            set(map(_quantile, self.aggregates)), key=lambda quantile: (quantile.share, quantile.interpolates)
-        )
+        return list(dict.fromkeys(map(_quantile, self.aggregates)))
 
     def _notes(self, rows_trimmed: float) -> list[str]:
         if not any(quantile.share in (0, 1) for quantile in self._quantiles):
@@ -66,7 +66,7 @@ def _quantile(aggregate: Aggregate) -> Quantile:
 
 def _open_ended(estimate: Estimate, variable: Variable, rows_trimmed: float) -> Estimate:
     """An interval that reaches a bound which the engine found does not know where the values end."""
-    if rows_trimmed < 0.5:
+    if rows_trimmed < _NEXT_TO_NO_ROWS:
         return estimate
     low, high = np.where(estimate.low <= variable.low, -np.inf, estimate.low), estimate.high
     return Estimate(estimate.value, low, np.where(high >= variable.high, np.inf, high), estimate.loadings)

@@ -14,7 +14,7 @@ from plb_engine.execution import measures
 from plb_engine.jobs.plan import JobPlan
 from plb_engine.mechanisms import key_selection
 from plb_engine.mechanisms.curator import Curator, Draws
-from plb_engine.mechanisms.ranks import Ranks
+from plb_engine.mechanisms.rank_windows import Windows
 from plb_engine.mechanisms.spend import Noise, Spend
 from plb_engine.noise.source import NoiseSource
 from queries.shop import RARE, Shop, one_unit, orders
@@ -121,7 +121,7 @@ def test_withheld_keys_stay_in_the_buffers_of_the_result():
 
 
 def test_a_quantile_claims_too_little_sensitivity(plant):
-    plant(Ranks, "choices", lambda real, *given: replace(real(*given), sensitivity=real(*given).sensitivity // 2))
+    plant(Windows, "points", lambda real, *given: replace(real(*given), sensitivity=real(*given).sensitivity // 2))
     with caught("One unit moved penalties"):
         check(MEDIAN)
 

@@ -55,13 +55,13 @@ def test_the_median_of_heavily_tied_values_is_the_tied_value(unit, values, share
 
 
 @pytest.mark.parametrize("unit", ["row", "u"])
-def test_extremes_stay_among_the_values(unit):
+def test_extremes_stay_by_the_values(unit):
     random = np.random.default_rng(0)
     rows = pl.DataFrame({"u": random.integers(0, 5000, 10_000), "x": random.uniform(90, 110, 10_000)})
     columns = {"x": {"type": "float", "bounds": [0, 1000]}}
     dataset = Dataset(rows, name="t", unit=unit, columns=columns, budget={"epsilon": 100})
     answers = [dataset.query("SELECT MIN(x) AS a, MAX(x) AS b FROM t", 5, seed=seed).table for seed in range(8)]
-    assert pl.concat(answers).filter(pl.col("a").is_between(90, 95), pl.col("b").is_between(105, 110)).height >= 7
+    assert pl.concat(answers).filter(pl.col("a").is_between(89, 91), pl.col("b").is_between(109, 111)).height == 8
 
 
 def test_the_interval_of_a_tail_quantile_holds_the_truth_under_loose_bounds():

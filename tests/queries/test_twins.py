@@ -3,20 +3,12 @@
 import itertools
 import math
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
-import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plb_engine.execution.cells import GridCells, Level
-from plb_engine.execution.grid import ONE
-from plb_engine.execution.partition import Partition
-from plb_engine.execution.tallies import CELL, Tally, value_column, weight_column
 from plb_engine.execution.vectors import Norm, Pairs, lengths, scale, scale_factors
-from plb_engine.mechanisms.ranks import RANK_GRID, CoarseRanks, Ranks, share_of
-from plb_sql.query import Rows
 
 
 def ints(values):
@@ -86,66 +78,3 @@ def test_a_scaled_vector_is_within_its_bound_and_loses_no_more_than_it_must(peop
             assert all(
                 abs(new - old * bound // length) <= 2 + (bound >> 46) for old, new in zip(before, after, strict=True)
             )
-
-
-@st.composite
-def _tallies(draw):
-    points, cells = draw(st.integers(2, 7)), draw(st.integers(1, 3))
-    places = st.tuples(st.integers(0, cells - 1), st.integers(0, points - 1))
-    return points, cells, draw(st.dictionaries(places, st.integers(1, 6), max_size=12))
-
-
-def _levels(cells):
-    return [Level(cells), Level(1, np.zeros(cells, np.int64))]
-
-
-def _ranks(points, cells, weights):
-    rows = [(*place, weight) for place, weight in weights.items()]
-    tally = pl.DataFrame(rows, dict.fromkeys([CELL, value_column(), weight_column()], pl.Int64), orient="row")
-    return Ranks.of(tally, _levels(cells), points)
-
-
-@settings(max_examples=300)
-@given(_tallies(), st.lists(st.integers(-12, 40), min_size=4, max_size=4), st.sampled_from([1, 2, 5, 2**61]))
-def test_a_penalty_is_the_distance_from_the_target_to_a_point_s_ranks(tally, targets, cap):
-    points, cells, weights = tally
-    by_cell = [[weights.get((cell, point), 0) for point in range(points)] for cell in range(cells)]
-    by_cell.append([sum(column) for column in zip(*by_cell, strict=True)])
-    choices = _ranks(*tally).choices(ints(targets[: cells + 1]), RANK_GRID, ONE, cap)
-    runs = zip(*(np.split(each, choices.starts[1:]) for each in (choices.penalties, choices.lengths)), strict=True)
-    for own, target, (penalties, counts) in zip(by_cell, targets, runs, strict=False):
-        lows = [-math.inf, *itertools.accumulate(own[:-1])]
-        highs = [*lows[1:], math.inf]
-        expected = [min(max(low - target, target - high, 0), cap) for low, high in zip(lows, highs, strict=True)]
-        assert np.repeat(penalties, counts).tolist() == expected
-
-
-@settings(max_examples=60)
-@given(_tallies(), st.lists(st.integers(-2, 30), min_size=4, max_size=4), st.sampled_from([1, 2, 9]))
-def test_refining_coarse_blocks_gives_the_penalties_of_the_whole_grid(tally, targets, cap):
-    points, cells, counts = 2**18, *tally[1:]
-    weights = {(cell, point**6 * 5): count for (cell, point), count in counts.items()}
-    frame = pl.DataFrame(
-        [place for place, count in weights.items() for _ in range(count)],
-        {"cell": pl.Int64, "point": pl.Int32},
-        orient="row",
-    )
-    rows = Rows("rows", {}, lambda frames: frames["t"], max_rows=1)
-    data = SimpleNamespace(total=lambda task, *given: task(Partition({"t": frame}), *given))
-    by_cell = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [cells]))
-    aims = ints(targets[: cells + 1])
-    refined = CoarseRanks(data, by_cell, _levels(cells), points, 1).refined([(aims, cap)])
-    ours, whole = (ranks.choices(aims, RANK_GRID, 1, cap) for ranks in (refined, _ranks(points, cells, weights)))
-    assert np.array_equal(np.repeat(ours.penalties, ours.lengths), np.repeat(whole.penalties, whole.lengths))
-
-
-@given(sizes(61).filter(bool), st.integers(0, RANK_GRID))
-def test_a_share_of_a_total_never_overflows(total, share):
-    assert share_of(ints([total]), share).tolist() == [total * share // RANK_GRID]
-
-
-def test_ranks_hold_when_the_weight_of_all_levels_together_passes_64_bits():
-    tally = pl.DataFrame({"cell": [0, 0, 0], "value_0": [1, 4, 7], "weight_0": [1 << 60] * 3})
-    ranks = Ranks.of(tally, [Level(1)] * 5, 9)
-    choices = ranks.choices(share_of(ranks.totals, RANK_GRID // 2), RANK_GRID, ONE, 10)
-    assert np.repeat(choices.penalties, choices.lengths).tolist() == [10, 10, 10, 10, 0, 10, 10, 10, 10] * 5

@@ -1,0 +1,124 @@
+"""The penalties that quantiles are drawn by, against slow twins that see the whole grid."""
+
+from collections import Counter
+from itertools import pairwise
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import polars as pl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plb_engine.execution.cells import GridCells, Level
+from plb_engine.execution.grid import ONE
+from plb_engine.execution.partition import Partition
+from plb_engine.execution.tallies import Tally
+from plb_engine.mechanisms import ranks
+from plb_engine.mechanisms.rank_windows import RADII, WHOLE, Cuts, Windows, reach, share_of
+from plb_sql.query import Rows
+
+POINTS, CELLS = 40, 2
+LEVELS = [Level(CELLS), Level(1, np.zeros(CELLS, np.int64))]
+places = st.tuples(st.integers(0, CELLS - 1), st.integers(0, POINTS - 1))
+tables = st.dictionaries(places, st.integers(1, 6), max_size=25).map(Counter)
+shares = st.sampled_from([0, WHOLE // 2, WHOLE]) | st.integers(0, WHOLE)
+cut_lists = st.lists(st.tuples(st.integers(0, POINTS - 1), shares), max_size=3).map(
+    lambda inner: [(0, 0), *sorted(inner), (POINTS - 1, WHOLE)]
+)
+scales = st.sampled_from([ONE / 200, ONE / 30, 1e30])
+
+
+def windows_of(table, cuts):
+    """Every cell has the same cuts. Blocks are 8 points wide, so most of them start out of focus."""
+    frame = pl.DataFrame(list(table.elements()), {"cell": pl.Int64, "point": pl.Int32}, orient="row")
+    data = SimpleNamespace(total=lambda task, *given: task(Partition({"t": frame}), *given))
+    rows = Rows("rows", {}, lambda frames: frames["t"], max_rows=1)
+    tally = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [CELLS]))
+    with mock.patch.object(ranks, "_MAX_BLOCKS", 10):
+        ranked = ranks.Ranks(data, tally, LEVELS, POINTS, ONE)
+    arrays = np.tile(np.array(cuts).T[:, None], (1, CELLS + 1, 1))
+    return Windows(ranked, 2 * ONE, Cuts(*arrays[..., :-1]), Cuts(*arrays[..., 1:]))
+
+
+def slow_windows(table, cuts):
+    """For each cell and window, the weight that it holds at each of its points."""
+    for cells in ([0], [1], [0, 1]):
+        weights = [ONE * sum(table[cell, point] for cell in cells) for point in range(POINTS)]
+        for (first, start), (last, stop) in pairwise(cuts):
+            own = weights[first : last + 1]
+            own[-1] = weights[last] * stop // WHOLE
+            own[0] -= weights[first] * start // WHOLE
+            yield own
+
+
+def each_choice(choices):
+    runs = zip(*(np.split(each, choices.starts[1:]) for each in (choices.penalties, choices.lengths)), strict=True)
+    return [np.repeat(penalties, lengths) for penalties, lengths in runs]
+
+
+def flattened(distance, scale, share):
+    cap = int(reach(scale))
+    return min(max(distance, -cap), cap) * (WHOLE**2 // (2 * max(share, WHOLE - share))) // WHOLE
+
+
+def point_choices(windows, share, scale, pull=0):
+    return windows.points(share_of(windows.rows, share), np.array(max(share, WHOLE - share)), scale, pull)
+
+
+def radius_choices(windows, share, scale, margin):
+    centres = (windows.starts.point + 2 * windows.stops.point) // 3
+    return windows.radii(centres, np.array(share), np.array(share), np.array(margin), scale)
+
+
+@settings(max_examples=100)
+@given(tables, cut_lists, shares, scales)
+def test_a_point_s_penalty_is_the_distance_from_the_target_to_its_ranks(table, cuts, share, scale):
+    drawn = each_choice(point_choices(windows_of(table, cuts), share, scale))
+    for penalties, own in zip(drawn, slow_windows(table, cuts), strict=True):
+        target = sum(own) * share // WHOLE
+        distances = [max(sum(own[:i]) - target, target - sum(own[: i + 1])) for i in range(len(own))]
+        assert penalties.tolist() == [flattened(distance, scale, share) for distance in distances]
+
+
+@settings(max_examples=100)
+@given(tables, cut_lists, shares, scales, st.integers(0, 9 * ONE))
+def test_a_radius_s_penalty_is_the_distance_from_the_margin_to_what_it_passes(table, cuts, share, scale, margin):
+    drawn = each_choice(radius_choices(windows_of(table, cuts), share, scale, margin))
+    for penalties, own in zip(drawn, slow_windows(table, cuts), strict=True):
+        target, centre, surpluses = sum(own) * share // WHOLE, 2 * (len(own) - 1) // 3, [-np.inf]
+        for radius in RADII[:12].tolist():
+            down = target - sum(own[: centre - radius]) if centre - radius > 0 else np.inf
+            up = sum(own[: centre + radius + 1]) - target if centre + radius < len(own) - 1 else np.inf
+            surpluses.append(min(down, up) - margin)
+        rungs = RADII.searchsorted(np.arange(len(penalties)))
+        assert penalties.tolist() == [flattened(max(surpluses[i], -surpluses[i + 1]), scale, share) for i in rungs]
+
+
+@settings(max_examples=100)
+@given(tables, places, cut_lists, shares, scales, st.sampled_from([-2.2, 0, 1.2]))
+def test_one_row_moves_all_windows_together_by_no_more_than_they_claim(table, place, cuts, share, scale, pull):
+    pair = [windows_of(each, cuts) for each in (table, table + Counter([place]))]
+    for build, extra in ((point_choices, pull), (radius_choices, 2 * ONE)):
+        ours, theirs = (build(windows, share, scale, extra) for windows in pair)
+        changes = [a - b for a, b in zip(each_choice(ours), each_choice(theirs), strict=True)]
+        assert sum(np.ptp(change) for change in changes) <= ours.sensitivity
+    ours, theirs = (windows.parts((windows.starts.point + windows.stops.point) // 2) for windows in pair)
+    assert np.abs(ours - theirs).sum() <= 2 * ONE + pair[0].rounding
+
+
+@given(st.integers(-(2**61), 2**62), st.integers(0, WHOLE))
+def test_a_share_of_a_total_never_overflows(total, share):
+    assert share_of(np.array([total]), share).tolist() == [total * share // WHOLE]
+
+
+def test_ranks_hold_when_the_weight_of_all_levels_together_passes_64_bits():
+    blocks = np.array([[0, 1 << 60, 0, 0, 1 << 60, 0, 0, 1 << 60, 0]])
+    exact = pl.DataFrame({"cell": [0, 0, 0], "value_0": [1, 4, 7], "weight_0": [1 << 60] * 3})
+    data = SimpleNamespace(total=mock.Mock(side_effect=[blocks, exact]))
+    ranked = ranks.Ranks(data, SimpleNamespace(cells=GridCells()), [Level(1)] * 5, 9, ONE)
+    ranked.focus(0 * ranked.totals, ranked.totals)
+    zeros = np.zeros((5, 1), np.int64)
+    windows = Windows(ranked, ONE, Cuts(zeros, zeros), Cuts(zeros + 8, zeros + WHOLE))
+    penalties = each_choice(point_choices(windows, WHOLE // 2, 1))
+    assert np.sign(penalties).tolist() == [[1, 1, 1, 1, -1, 1, 1, 1, 1]] * 5
