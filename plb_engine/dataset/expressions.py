@@ -2,8 +2,6 @@
 
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
-from plb_sql.compiler import compile_expression
-from plb_sql.errors import SqlError
 from plb_sql.facts import Table, Value
 
 
@@ -14,6 +12,9 @@ def sql_table(table: TableSpec) -> Table:
 
 
 def compile_setting(sql: str, table: Table, place: str) -> Value:
+    from plb_sql.compiler import compile_expression  # Slow to import, and many files hold no SQL.
+    from plb_sql.errors import SqlError
+
     try:
         return compile_expression(sql, table, origin=place)
     except SqlError as error:

@@ -16,7 +16,6 @@ from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.spec import Budget, CsvOptions, DatasetSpec, TableSpec
 from plb_engine.documents import Node, read_document
 from plb_sql.facts import Kind
-from plb_sql.parsing import form_of
 
 _TABLE_KEYS = ("source", "unit", "columns", "slices", "contribution", "csv", "sheet")
 _DATASET_KEYS = ("name", "budget", "scope", "ledger", "tables", "constraints", *_TABLE_KEYS)
@@ -166,6 +165,8 @@ def _check_same_unit(main: TableSpec, other: TableSpec, node: Node) -> None:
 
 
 def _period_form(table: TableSpec) -> str | None:
+    from plb_sql.parsing import form_of
+
     return table.per and form_of(table.per)
 
 

@@ -1,13 +1,12 @@
 """Compare two models' prediction tables, write the local reports, and put the artifact to the gate."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
 from plb_engine.dataset.loading import load_dataset
-from plb_engine.dataset.spec import CsvOptions
+from plb_engine.dataset.spec import CsvOptions, DatasetSpec
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
 from plb_engine.evaluation.checking import load_pair
@@ -15,24 +14,16 @@ from plb_engine.evaluation.config import PrivateMode
 from plb_engine.evaluation.findings import EXACT_MECHANISM, Json
 from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.paired import Question, compare_exactly
-from plb_engine.evaluation.private.paired import plan_comparison, private_comparison
-from plb_engine.evaluation.private.releasing import (
-    history_of,
-    release_notes,
-    release_unless_doomed,
-    release_warnings,
-)
 from plb_engine.evaluation.resampling import Bootstrap
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import Task
 from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
-from plb_engine.jobs.releasing import after_release
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
 from plb_engine.release import receipts
-from plb_engine.release.policy import load_policy
+from plb_engine.release.policy import StatedPolicy, load_policy
 from plb_engine.release.publishing import History, publish, release_files, withdraw
 
 
@@ -89,55 +80,71 @@ def compare(
     if (dataset is None) != (epsilon is None) or (delta is not None and dataset is None):
         raise InputError("A private comparison needs both --dataset and --epsilon.", fix="Give both, or neither.")
     mode = None if dataset is None or epsilon is None else PrivateMode(Path(dataset), epsilon, delta)
-    comparison = _Comparison((Path(a), Path(b)), table, question, mode, Path(report), Path(json_report))
     names = model_a_name or Path(a).stem, model_b_name or Path(b).stem
-    return comparison.run(names, release_policy, receipts.signing_secret(signing_secret), RunOptions(**options))
+    secret, outputs = receipts.signing_secret(signing_secret), (Path(report), Path(json_report))
+    comparison = _Comparison((Path(a), Path(b)), names, table, question, mode, *outputs, secret)
+    return comparison.run(release_policy, RunOptions(**options))
 
 
 @dataclass(frozen=True, eq=False)
 class _Comparison:
     tables: tuple[Path, Path]
+    names: tuple[str, str]
     settings: TableSettings
     question: Question
     mode: PrivateMode | None
     markdown: Path
     artifact: Path
+    secret: str | None
 
-    def run(
-        self, names: tuple[str, str], policy_file: str | Path | None, secret: str | None, options: RunOptions
-    ) -> Outcome:
+    @property
+    def _files(self) -> list[Path]:
+        return [self.markdown, *release_files(self.artifact)]
+
+    def run(self, policy_file: str | Path | None, options: RunOptions) -> Outcome:
         spec = load_dataset(self.mode.dataset) if self.mode else None
-        files = [self.markdown, *release_files(self.artifact)]
-        check_outputs(files, spec, [Path(policy_file)] if policy_file else [], self.tables)
+        check_outputs(self._files, spec, [Path(policy_file)] if policy_file else [], self.tables)
         withdraw(self.artifact)
-        policy, made = load_policy(policy_file), None
-        if spec is None or self.mode is None:
-            found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
-            found["privacy"] = {"mechanism": EXACT_MECHANISM}
-        else:
-            plan, sql = plan_comparison(spec, self.tables, self.settings, self.question, self.mode)
-            made = release_unless_doomed(plan, options, policy, self.artifact, has_audit=False)
-            found = private_comparison(made, sql, self.settings, self.question)
+        policy = load_policy(policy_file)
+        if spec is not None and self.mode is not None:
+            return self._privately(spec, self.mode, policy, options)
+        found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
+        found["privacy"] = {"mechanism": EXACT_MECHANISM}
+        return self._published(found, policy, History(Ledger.default()), [], [])
+
+    def _privately(self, spec: DatasetSpec, mode: PrivateMode, policy: StatedPolicy, options: RunOptions) -> Outcome:
+        # An exact comparison needs none of the engine, which is slow to import.
+        from plb_engine.evaluation.private import paired, releasing
+        from plb_engine.jobs.releasing import after_release
+
+        plan, sql = paired.plan_comparison(spec, self.tables, self.settings, self.question, mode)
+        made = releasing.release_unless_doomed(plan, options, policy, self.artifact, has_audit=False)
+        found = paired.private_comparison(made, sql, self.settings, self.question)
+        remarks = releasing.release_notes(made), releasing.release_warnings(made)
+        with after_release(is_repeat=made.is_repeat):
+            return self._published(found, policy, releasing.history_of(spec), *remarks)
+
+    def _published(
+        self, found: Json, policy: StatedPolicy, history: History, notes: list[str], warnings: list[str]
+    ) -> Outcome:
         local = {
             "sharing": "local_only",
             "paths": {"model_a": str(self.tables[0]), "model_b": str(self.tables[1])},
             "release_evidence": {"gates": {}, "audit": None},
-            "notes": release_notes(made) if made else [],
-            "warnings": release_warnings(made) if made else [],
+            "notes": notes,
+            "warnings": warnings,
         }
-        with after_release(is_repeat=made.is_repeat) if made else nullcontext():
-            receipt = receipts.local_receipt(receipts.COMPARISON, self._described(found, names), local, secret=secret)
-            write_text(self.markdown, as_markdown(receipt))
-            history = history_of(spec) if spec else History(Ledger.default())
-            decision = publish(receipt, policy, self.artifact, history, secret=secret)
-        return Outcome(receipt, decision, [file for file in files if file.exists()])
+        receipt = receipts.local_receipt(receipts.COMPARISON, self._described(found), local, secret=self.secret)
+        write_text(self.markdown, as_markdown(receipt))
+        decision = publish(receipt, policy, self.artifact, history, secret=self.secret)
+        return Outcome(receipt, decision, [file for file in self._files if file.exists()])
 
-    def _described(self, found: Json, names: tuple[str, str]) -> Json:
+    def _described(self, found: Json) -> Json:
         return {
             "comparison_schema": "paired-comparison/v1",
             "sample_id_column": self.settings.sample_id,
             "target_column": self.settings.target,
             "alignment": {"method": "sample_id", "status": "matched_rows_only" if self.mode else "exact_match"},
             **found,
-            **{key: {"name": name, **found[key]} for key, name in zip(("model_a", "model_b"), names, strict=True)},
+            **{key: {"name": name, **found[key]} for key, name in zip(("model_a", "model_b"), self.names, strict=True)},
         }

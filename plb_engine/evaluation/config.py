@@ -96,6 +96,10 @@ class Config:
     def is_multi_site(self) -> bool:
         return self.task in _MULTI_SITE
 
+    @property
+    def report(self) -> Path:
+        return self.outputs.receipt.with_name(f"{self.path.stem}_report.html")
+
 
 def load_config(path: str | Path, out: Path | None = None) -> Config:
     path, root = Path(path), read_document(path)

@@ -7,7 +7,7 @@ import polars as pl
 
 from plb_engine.dataset.batches import gathered
 from plb_engine.dataset.cells.labels import clean_unit
-from plb_engine.dataset.cells.numbers import clean_float, grouped_pattern
+from plb_engine.dataset.cells.numbers import clean_float, fits_int64, grouped_pattern
 from plb_engine.dataset.cells.text import clean_text, is_blank, only, spelt
 from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.failures import reading
@@ -96,7 +96,9 @@ def _cells(
         return clean_text(spelt(column(name), part.dtype(name)))
 
     def identifier(role: str, name: str) -> pl.Expr:
-        return clean_unit(column(name), part.dtype(name), decimal) if role == UNIT else _digest(text(name))
+        if role == UNIT:
+            return clean_unit(column(name), part.dtype(name), decimal)
+        return column(name).cast(pl.Int128) if fits_int64(part.dtype(name)) else _digest(text(name))
 
     return [
         number(target).alias(TARGET),
@@ -109,9 +111,10 @@ def _cells(
 
 
 def _digest(text: pl.Expr) -> pl.Expr:
-    """127 bits that stand for an id, which is only ever matched. Long ids would take most of the memory."""
+    """A whole number itself, or else 127 bits that stand for the id. Long ids would take most of the memory."""
     high, low = (text.hash(seed).cast(pl.Int128) for seed in (1, 2))
-    return only(text.is_not_null(), high * 2**63 + low // 2)
+    whole = only(text.str.contains("^(?:0|-?[1-9][0-9]{0,18})$"), text).cast(pl.Int128, strict=False)
+    return pl.coalesce(whole, only(text.is_not_null(), high * 2**63 + low // 2))
 
 
 def _decimal_mark(part: Part, names: Sequence[str]) -> str | None:

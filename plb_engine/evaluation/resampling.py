@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Floats, Ints
+
+T = TypeVar("T")
 
 MAX_RESAMPLES = 1_000_000
 MANY_UNITS = 50_000
@@ -62,9 +64,13 @@ def replicate(
         random = np.random.default_rng([*seed, first])
         return [draw(random) for _ in range(min(_DRAWS_A_TASK, times - first))]
 
+    return np.concatenate(_in_threads(some, range(0, times, _DRAWS_A_TASK), rows), dtype=np.float64)
+
+
+def _in_threads(task: Callable[[int], T], starts: range, rows: int) -> list[T]:
     pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8) if rows in _PARALLEL_ROWS else 1)
     try:
-        return np.concatenate(list(pool.map(some, range(0, times, _DRAWS_A_TASK))), dtype=np.float64)
+        return list(pool.map(task, starts))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -83,12 +89,14 @@ def resampled_sums(terms: Floats, times: int, seed: Sequence[int]) -> Floats:
     for block, term in zip(blocks, terms, strict=True):
         block[places] = term
     del terms, term, places
-    sums = []
-    for _ in range(0, times, _ROTATIONS):
-        weights = resampler(random).astype(np.float64).reshape(_ROTATIONS, size)
+
+    def rotated(first: int) -> Floats:
+        weights = resampler(np.random.default_rng([*seed, first + 1])).astype(np.float64).reshape(_ROTATIONS, size)
         products = (blocks.reshape(-1, size) @ weights.T).reshape(len(blocks), _ROTATIONS, _ROTATIONS)
-        sums.append(products[:, turn, (turn[:, None] + turn) % _ROTATIONS].sum(axis=-1))
-    return np.concatenate(sums, axis=1)[:, :times]
+        sums: Floats = products[:, turn, (turn[:, None] + turn) % _ROTATIONS].sum(axis=-1)
+        return sums
+
+    return np.concatenate(_in_threads(rotated, range(0, times, _ROTATIONS), units), axis=1)[:, :times]
 
 
 def percentile_interval(estimate: float, draws: Floats, confidence_level: float) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import uuid
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Unpack
 
@@ -15,13 +14,10 @@ from plb_engine.evaluation.exact import evaluate_exactly
 from plb_engine.evaluation.findings import Findings, Json
 from plb_engine.evaluation.gates import aggregate_gate, risk_gate
 from plb_engine.evaluation.outcome import Outcome
-from plb_engine.evaluation.private.releasing import evaluate_privately, history_of
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.tasks import PRIMARY_METRICS
 from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
-from plb_engine.jobs.receipt import budget_after
-from plb_engine.jobs.releasing import after_release
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
 from plb_engine.release.publishing import History, publish, release_files, withdraw, write_json
@@ -32,21 +28,30 @@ def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options
     """`options` apply to `mode: dp`, which raises ExportBlocked, having spent nothing, if no draw could be exported."""
     config, settings = load_config(path, None if out is None else Path(out)), RunOptions(**options)
     spec = load_dataset(config.privacy.dataset) if isinstance(config.privacy, PrivateMode) else None
-    report = config.outputs.receipt.with_name(f"{config.path.stem}_report.html")
-    files = config.outputs.files + release_files(config.outputs.receipt, report)
-    check_outputs(files, spec, [config.path], [config.source] if config.source else [])
-    withdraw(config.outputs.receipt, report)
+    check_outputs(_files(config), spec, [config.path], [config.source] if config.source else [])
+    withdraw(config.outputs.receipt, config.report)
     if spec is None:
-        findings, made = evaluate_exactly(config), None
-    else:
-        findings, made = evaluate_privately(config, spec, settings)
+        return _published(config, evaluate_exactly(config), None, History(Ledger.default()))
+    # An exact run needs none of the engine, which is slow to import.
+    from plb_engine.evaluation.private.releasing import evaluate_privately, history_of
+    from plb_engine.jobs.receipt import budget_after
+    from plb_engine.jobs.releasing import after_release
+
+    findings, made = evaluate_privately(config, spec, settings)
+    with after_release(is_repeat=made.is_repeat):
+        return _published(config, findings, budget_after(made), history_of(spec))
+
+
+def _files(config: Config) -> list[Path]:
+    return config.outputs.files + release_files(config.outputs.receipt, config.report)
+
+
+def _published(config: Config, findings: Findings, budget: Json | None, history: History) -> Outcome:
     secret = signing_secret(config.signing_secret)
-    with after_release(is_repeat=made.is_repeat) if made else nullcontext():
-        receipt = _receipt(config, findings, budget_after(made) if made else None, secret)
-        _write_reports(config, receipt, secret)
-        history = history_of(spec) if spec else History(Ledger.default())
-        decision = publish(receipt, config.policy, config.outputs.receipt, history, secret=secret, report=report)
-    return Outcome(receipt, decision, [file for file in files if file.exists()])
+    receipt = _receipt(config, findings, budget, secret)
+    _write_reports(config, receipt, secret)
+    decision = publish(receipt, config.policy, config.outputs.receipt, history, secret=secret, report=config.report)
+    return Outcome(receipt, decision, [file for file in _files(config) if file.exists()])
 
 
 def _receipt(config: Config, findings: Findings, budget: Json | None, secret: str | None) -> Receipt:

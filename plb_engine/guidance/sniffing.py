@@ -18,6 +18,8 @@ from plb_sql.facts import Facts, Kind
 
 _CELL = "cell"
 _MOSTLY = 0.9
+_SPELLINGS_OF_TRUTH = 20
+_MARKED = r"[0-9]\D+[0-9]|[.,][0-9]"
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def _fits(cells: pl.Series, kind: Kind, decimal: str | None = None, pattern: str
 
 def _decimal_marks(columns: list[pl.Series]) -> list[str | None]:
     """The marks under which most columns are numbers: just None if none need be stated, and two if it is unclear."""
-    texts = [cells for cells in columns if cells.dtype == pl.String]
+    texts = [cells for cells in columns if cells.dtype == pl.String and cells.str.contains(_MARKED).any()]
     scores = {mark: sum(_fits(cells, Kind.FLOAT, mark) for cells in texts) for mark in (None, ".", ",")}
     best = [mark for mark, score in scores.items() if score == max(scores.values())]
     return [None] if None in best else best
@@ -87,7 +89,7 @@ def _guess(cells: pl.Series, marks: list[str | None]) -> Guess:
         return Guess(Kind.DATE if dtype == pl.Date else Kind.TIMESTAMP)
     if dtype.is_numeric():
         return Guess(Kind.INT if dtype.is_integer() else Kind.FLOAT)
-    if dtype == pl.Boolean or _fits(cells, Kind.BOOL):
+    if dtype == pl.Boolean or (cells.n_unique() <= _SPELLINGS_OF_TRUTH and _fits(cells, Kind.BOOL)):
         return Guess(Kind.BOOL)
     text = _filled(cells, Kind.TEXT)["text"]
     if text.str.contains(r"^(?:0[0-9]+|[0-9]{19,})$").any():

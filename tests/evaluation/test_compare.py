@@ -119,3 +119,12 @@ def test_a_private_comparison_approaches_the_exact_one_and_repeats(tmp_path, uni
     )
     by_luck = compared(worse(a, 0.3, seed=2), b, dataset="dataset.yaml", epsilon=1e6).receipt["shareable"]
     assert by_luck["decision"]["confidence_interval"] == "inconclusive"
+
+
+def test_ids_stored_as_numbers_match_ids_stored_as_text(tmp_path):
+    rows = pl.DataFrame({"sample_id": [0, -7, 2**63 - 1], "target": [1.5, 2, 3], "prediction": [1.0, 2, 4.5]})
+    rows.write_parquet(tmp_path / "a.parquet")
+    rows.reverse().write_csv(tmp_path / "b.csv")
+    reports = {"report": tmp_path / "r.md", "json_report": tmp_path / "r.json"}
+    found = compare(tmp_path / "a.parquet", tmp_path / "b.csv", **reports).receipt["shareable"]
+    assert found["model_a"]["metrics"] == found["model_b"]["metrics"]
