@@ -59,12 +59,20 @@ class Values(Measurement):
         where = both(aggregate.filter, value.is_not_null())
         tally = Tally(self.shape.rows, (value,), where, setting.layout.cells, once_per_value=True)
         noisy = release_distinct(setting.data, setting.curator, tally, setting.layout.levels, spend)
-        return _NoisyCounts(setting, self.aggregates, noisy, spend.family)
+        return _NoisyCounts(setting, self.aggregates, noisy, spend.family, aggregate.arguments[0].most_values)
 
 
 class _NoisyCounts(Measured):
-    def __init__(self, setting: Setting, aggregates: Sequence[Aggregate], noisy: NoisyGroup, family: Family) -> None:
+    def __init__(
+        self,
+        setting: Setting,
+        aggregates: Sequence[Aggregate],
+        noisy: NoisyGroup,
+        family: Family,
+        most: int | None = None,
+    ) -> None:
         self.layout, self.aggregates, self.noisy, self.family = setting.layout, aggregates, noisy, family
+        self.most = np.inf if most is None else most
         self.clipping = Clipping(noisy.bound, noisy.loss, noisy.is_loss_measured)
 
     def occupied(self, level: int) -> Flags:
@@ -73,5 +81,5 @@ class _NoisyCounts(Measured):
     def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
         (totals,) = uncertain_totals([Group((), counts_rows=True)], [self.noisy], self.family, None)
         estimate = propagate(lambda parts: parts[0], totals, self)
-        estimate = estimate.stretched_to(np.maximum(estimate.value, 0)).within(0, np.inf)
+        estimate = estimate.stretched_to(np.clip(estimate.value, 0, self.most)).within(0, self.most)
         return {aggregate_id(aggregate): estimate for aggregate in self.aggregates}

@@ -12,6 +12,7 @@ from plb_sql.facts import OOD, Kind, Value
 from plb_sql.query import Key
 
 MAX_PUBLIC_VALUES = 10_000_000
+_MAX_COUNTED_VALUES = 200_000
 
 
 def canonical(value: Value) -> pl.Expr:
@@ -25,6 +26,12 @@ def sortable(value: Value) -> pl.Expr:
     if value.facts.kind is not Kind.CATEGORY:
         return canonical(value)
     return as_number(value).expr if is_numeric(value.facts) else value.expr.cast(pl.String)
+
+
+def count_values(value: Value) -> int | None:
+    """How many values other than NULL the facts allow, if they are few enough to list quickly."""
+    outcomes = as_term(value).domain(_MAX_COUNTED_VALUES)
+    return None if outcomes is None else outcomes.values.drop_nulls().n_unique()
 
 
 def make_key(value: Value, identity: str) -> Key:

@@ -14,7 +14,7 @@ from plb_sql.expressions.term import as_term
 from plb_sql.expressions.translate import as_number, broadcast, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import Grouping, ungrouped_refusal
-from plb_sql.keys import canonical, make_key, sortable
+from plb_sql.keys import canonical, count_values, make_key, sortable
 from plb_sql.linked_keys import linked
 from plb_sql.overall_totals import NEEDS_EVERY_GROUP
 from plb_sql.query import (
@@ -224,7 +224,7 @@ def _argument(call: Call, tree: exp.Expr) -> Argument:
     text = unwrapped(tree).sql("duckdb", comments=False)
     if call.function is Function.COUNT_DISTINCT:
         value = evaluate(tree)
-        return Argument(identity(tree), text, canonical(value), value.facts.kind, None)
+        return Argument(identity(tree), text, canonical(value), value.facts.kind, None, count_values(value))
     if unit_conditions(tree) is not None or (names_people(tree) and not _is_indicator(evaluate(tree).facts)):
         raise SqlError(
             f"{call.function.upper()} of the unit would describe people's ids.",

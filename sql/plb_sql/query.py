@@ -89,6 +89,8 @@ class Argument:
     expr: pl.Expr
     kind: Kind
     bounds: tuple[float, float] | None
+    most_values: int | None = None
+    """For COUNT_DISTINCT, how many values the declared facts allow, if those can be listed."""
 
 
 @dataclass(frozen=True, eq=False)
