@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from plb_engine.accounting.report import PrivacyReport as PrivacyReport
     from plb_engine.api import Dataset as Dataset
     from plb_engine.audit.auditing import audit_job as audit_job
+    from plb_engine.audit.auditing import audit_mechanisms as audit_mechanisms
     from plb_engine.errors import BudgetExhausted as BudgetExhausted
     from plb_engine.errors import InputError as InputError
     from plb_engine.errors import PlbError as PlbError
@@ -93,6 +94,7 @@ _MODULES = {
     "TopKConfig": "mechanisms.standalone.exponential",
     "UnsupportedEventError": "accounting.events",
     "audit_job": "audit.auditing",
+    "audit_mechanisms": "audit.auditing",
     "budget": "ledger.budgets",
     "calibrate": "mechanisms.standalone.base",
     "compare": "evaluation.comparing",

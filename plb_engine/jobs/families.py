@@ -10,7 +10,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Limit
 from plb_engine.accounting.gaussian import largest_mu_squared
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator, Draws
+from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.spread_probe import Grouping, is_spread
 from plb_engine.parts import Part, Step
@@ -35,8 +35,8 @@ class Probe:
     laplace: Spend
     gaussian: Spend
 
-    def choose(self, data: Data, draws: Draws) -> Spend:
-        spread = is_spread(data, Curator(draws, self.spend), self.groupings, self.break_even, self.spend)
+    def choose(self, data: Data, curator: Curator) -> Spend:
+        spread = is_spread(data, curator, self.groupings, self.break_even, self.spend)
         return self.gaussian if spread else self.laplace
 
 

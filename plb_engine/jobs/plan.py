@@ -21,7 +21,6 @@ from plb_engine.jobs.families import Probe, choose_family, part_spends, step_spe
 from plb_engine.ledger.ledger import Ledger, Scope
 from plb_engine.mechanisms.curator import Curator, Draws
 from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.spread_probe import is_spread
 from plb_engine.parts import Answer, Part, Step, joint_reads, joint_selections
 
 _MIN_EPSILON = Fraction(1, 10**18)
@@ -75,10 +74,7 @@ class JobPlan:
 
         An audit watches the steps through curators of its own, and a forecast runs `only` one kind of part.
         """
-        whole = self.spend
-        if probe := self.probe:
-            spread = is_spread(data, curator_for(draws, probe.spend), probe.groupings, probe.break_even, probe.spend)
-            whole = probe.gaussian if spread else probe.laplace
+        whole = self.spend if self.probe is None else self.probe.choose(data, curator_for(draws, self.probe.spend))
         curator = curator_for(draws, whole)
         answers: dict[str, Answer] = {}
         for part, spend in part_spends(self.parts, whole):

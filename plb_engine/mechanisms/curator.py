@@ -24,7 +24,7 @@ class Choices:
 
 
 class Draws:
-    """Where exact totals meet randomness. Nothing else does, so recording these calls records a whole run."""
+    """Where exact totals meet randomness. In a job nothing else does, so these calls are a whole run."""
 
     def __init__(self, source: NoiseSource) -> None:
         self.source = source

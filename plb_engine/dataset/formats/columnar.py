@@ -55,7 +55,7 @@ class ParquetReader(ColumnarReader):
 
     def joined(self, others: Sequence[Reader]) -> Self:
         """Whole files with the same columns as one, which Polars reads several times as fast."""
-        readers = [self, *others]
+        readers: list[Reader] = [self, *others]
         return replace(self, frame=_scan([each.place for each in readers]), length=sum(each.rows for each in readers))
 
     def _range(self, start: int, length: int) -> Self:
