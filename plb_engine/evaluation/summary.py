@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from plb_engine.evaluation.table_settings import label_key
+from plb_engine.evaluation.tasks import Task
 from plb_engine.plain_text import format_table, harmless
 from plb_engine.release.receipts import COMPARISON, Receipt
 
@@ -63,9 +65,16 @@ def _blocks(receipt: Receipt) -> Iterator[_Block]:
     yield "\n".join([guarantee, *local["notes"]])
 
 
+def _positive_class(task: str, labels: Sequence[str]) -> Iterator[str]:
+    """Of `case` and `control`, sorted order takes the second, which its user may not expect."""
+    if task == Task.BINARY and label_key(labels[1]) != 1.0:
+        yield f"Scores are read as the probability of {labels[1]}. To change that, list the class labels with it first."
+
+
 def _evaluation(found: Receipt, local: Receipt) -> Iterator[_Block]:
     evaluation = found["evaluation"]
     yield f"{found['run']['project']}: {evaluation['task_type']}, n = {evaluation['sample_counts']['n_samples']:,}"
+    yield from _positive_class(evaluation["task_type"], evaluation["input_schema"]["class_labels"])
     uncertainty = evaluation["uncertainty"] or {}
     is_perturbed = found["privacy"]["mechanism"]["mode"] == "metric_perturbation"
     intervals, baseline = {} if is_perturbed else uncertainty.get("metrics"), local.get("baseline_metrics")
@@ -116,6 +125,7 @@ def _audit(audit: Receipt) -> str:
 def _comparison(found: Receipt) -> Iterator[_Block]:
     a, b, interval, decision = (found[key] for key in ("model_a", "model_b", "paired_interval", "decision"))
     yield f"A ({a['name']}) against B ({b['name']}): {found['task_type']}, n = {found['n_samples']:,}"
+    yield from _positive_class(found["task_type"], found["class_labels"])
     yield _table([{"metric": name, "A": value, "B": b["metrics"][name]} for name, value in a["metrics"].items()])
     lines = [
         f"Improvement of A over B in {found['metric']}: {_number(found['improvement_a_over_b'])} "

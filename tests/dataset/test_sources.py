@@ -113,6 +113,15 @@ def test_the_sheet_is_found_by_its_columns(tmp_path):
     assert read(path, N | {"m": {"type": "int"}}).shape == (0, 2)
 
 
+def test_a_decimal_comma_leaves_a_sheet_s_text_cells_alone(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["x", 1.234, "1.234", "2,5"])
+        sheet.write_column(0, 1, ["code", "1.10", "a.1", 7])
+    rows = read(path, {"x": {"type": "float"}, "code": {"type": "text"}}, csv={"decimal": ","}).rows()
+    assert rows == [(1.234, "1.10"), (1234, "a.1"), (2.5, "7")]
+
+
 def test_a_sheet_with_a_far_cell_is_refused(tmp_path):
     with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
         sheet = book.add_worksheet()

@@ -57,6 +57,10 @@ def test_bad_configs_are_refused(tmp_path, sections, message):
     assert (tmp_path / "rows.csv").read_text() == GOOD
 
 
+def test_the_summary_names_the_positive_class(tmp_path):
+    assert "probability of control" in evaluate(tmp_path, "target,prediction\ncase,0.9\ncontrol,0.2\n").summary
+
+
 def test_multiclass_rows_must_sum_to_one(tmp_path):
     with pytest.raises(InputError, match="do not sum to 1"):
         evaluate(tmp_path, table("multiclass").with_columns(pl.col("p0") / 2), input=MULTICLASS)

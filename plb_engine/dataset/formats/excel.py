@@ -30,7 +30,16 @@ def open_excel(path: str, wanted: Collection[str], sheet: str | None, decimal: s
     sheets = {name: _load(book, name, "string") for name in ([sheet] if sheet else book.sheet_names)}
     name, line, header = _find_table(sheets, wanted, path)
     texts, numbers = sheets[name].slice(line + 1), _load(book, name, "float").slice(line + 1)
-    rows = pl.DataFrame([_cells(text, number, decimal) for text, number in zip(texts, numbers, strict=True)])
+    rows = pl.DataFrame([_cells(text, number) for text, number in zip(texts, numbers, strict=True)])
+    if decimal == ",":
+        # Read as floats, text cells are parsed too. Read as booleans, only true numbers give a value.
+        stored = _load(book, name, "boolean").slice(line + 1)
+        rows = pl.DataFrame(
+            [
+                cells.zip_with(flags.is_null(), cells.str.replace(".", ",", literal=True))
+                for cells, flags in zip(rows, stored, strict=True)
+            ]
+        )
     rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     return FrameReader(path, rows.lazy(), [(name.strip(), pl.String()) for name in header], rows.height)
 
@@ -51,13 +60,11 @@ def _load(book: Any, sheet: str, dtype: str) -> pl.DataFrame:
     return pl.DataFrame(book.load_sheet(sheet, header_row=None, dtypes=dtype))
 
 
-def _cells(text: pl.Series, number: pl.Series, decimal: str | None) -> pl.Series:
+def _cells(text: pl.Series, number: pl.Series) -> pl.Series:
     """The reader's text rounds numbers to nine places and gives each date a time. Undo both."""
     cell, exact = pl.lit(text), pl.lit(number)
     rounded = (cell.cast(pl.Float64, strict=False) != exact) & exact.is_finite()
     digits = pl.when(rounded).then(exact.cast(pl.String)).otherwise(cell)
-    if decimal == ",":
-        digits = pl.when(exact.is_not_null()).then(digits.str.replace(".", ",", literal=True)).otherwise(digits)
     return pl.select(digits.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "${1}").alias(text.name)).to_series()
 
 
