@@ -17,6 +17,7 @@ from plb_engine.queries.batch import QueryBatch
 
 FOLDER = Path(__file__).parents[1] / "data" / "health"
 VISITS, SPENDING = "clamp(doctor_visits, 0, 20)", "clamp(medical_spending, 0, 2000)"
+DECILES = [tenths / 10 for tenths in range(1, 10)]
 AGGREGATES = [
     "COUNT(*)",
     "COUNT_IF(doctor_visits > 5)",
@@ -34,6 +35,7 @@ AGGREGATES = [
     f"MEDIAN({SPENDING})",
     f"MEDIAN({VISITS})",
     f"QUANTILE_CONT({SPENDING}, 0.9)",
+    f"QUANTILE_CONT(age, {DECILES})",
     f"MAX({SPENDING})",
 ]
 
@@ -43,7 +45,7 @@ def measure(spec, sql: str, truth: np.ndarray, epsilon: float, runs: int) -> str
     sources = {name: open_source(table) for name, table in spec.tables.items()}
     with load(plan.reading(sources), lambda *_: None) as data:
         tables = [plan.run(data, Draws(NoiseSource()))["q"].table.head(len(truth)) for _ in range(runs)]
-    value, low, high = np.stack([table.to_numpy().astype(float).T for table in tables], axis=1)
+    value, low, high = np.moveaxis(np.array(tables, float).reshape(runs, *truth.shape, 3), -1, 0)
     low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
     held = np.mean((low <= truth) & (truth <= high))
     return f"{held:.0%} | {np.nanmedian(np.abs(value / truth - 1)):.1%} | {np.median((high - low) / truth / 2):.1%}"
@@ -66,7 +68,7 @@ def main() -> None:
     print("|---" * 7 + "|")
     for aggregate in AGGREGATES:
         sql = f"SELECT {aggregate} AS x FROM health{grouping}"
-        truth = duckdb.sql(sql).fetchnumpy()["x"].astype(float)
+        truth = np.array(duckdb.sql(sql).fetchall(), float)
         figures = [measure(spec, sql, truth, arguments.epsilon, arguments.runs) for spec in (declared, automatic)]
         print(f"| `{aggregate}` | {' | '.join(figures)} |", flush=True)
 
