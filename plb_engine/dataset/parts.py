@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from itertools import groupby
 from typing import Self
 
@@ -14,6 +15,8 @@ from plb_engine.dataset.formats.reader import Reader
 from plb_engine.dataset.headers import header_key, match_columns
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
+
+_NEARLY_THE_SAME = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,17 +87,24 @@ def open_parts(table: TableSpec, wanted: Collection[str]) -> list[Part]:
     readers = open_readers(table, wanted)
     headers = [(*(name for name, _ in reader.columns), *folders) for reader, folders in readers]
     keys = {header: set(map(header_key, header)) for header in set(headers)}
-    anywhere = set().union(*keys.values())
+    anywhere, declared = set().union(*keys.values()), set(map(header_key, wanted))
     parts = []
     matched: dict[tuple[int, tuple[str, ...]], dict[str, int]] = {}
     for (reader, folders), header in zip(readers, headers, strict=True):
         width = len(reader.columns)
         if (width, header) not in matched:
-            elsewhere = {name for name in wanted if header_key(name) in anywhere - keys[header]} - {table.unit}
-            required = [name for name in wanted if name not in elsewhere] or list(wanted)
+            absent, unused = anywhere - keys[header], keys[header] - declared
+            optional = {key for key in absent & declared if not _is_misspelt(key, unused, keys.values())}
+            required = [name for name in wanted if name == table.unit or header_key(name) not in optional] or wanted
             matched[width, header] = _positions(required, header, width, reader.place)
         parts.append(_part(reader, list(folders.values()), matched[width, header], wanted))
     return parts
+
+
+def _is_misspelt(name: str, unused: set[str], headers: Collection[set[str]]) -> bool:
+    """A name like that of an absent column, and never seen beside it, is a slip and not a change of schema."""
+    rivals = unused.difference(*(other for other in headers if name in other))
+    return bool(get_close_matches(name, rivals, cutoff=_NEARLY_THE_SAME))
 
 
 def _positions(required: Collection[str], header: Sequence[str], width: int, place: str) -> dict[str, int]:

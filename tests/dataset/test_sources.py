@@ -210,3 +210,13 @@ def test_many_small_files_are_counted_and_read_together(tmp_path):
     (tmp_path / "9.parquet").write_bytes((tmp_path / "9.parquet").read_bytes()[:-9])
     with pytest.raises(InputError, match=r"9\.parquet"):
         open_source(source.table)
+
+
+def test_a_name_misspelt_in_one_file_is_not_taken_for_a_new_schema(tmp_path):
+    columns = {"amount": {"type": "int"}, "age": {"type": "int"}}
+    write(tmp_path, "age,amount,amounts\n30,1,9\n", "a.csv")
+    write(tmp_path, "age,amounts\n40,9\n", "b.csv")
+    assert read(str(tmp_path), columns)["amount"].to_list() == [1, None]
+    write(tmp_path, "age,amuont\n50,2\n", "c.csv")
+    with pytest.raises(InputError, match=r"(?s)c\.csv.*amount"):
+        read(str(tmp_path), columns)
