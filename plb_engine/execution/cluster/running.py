@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from distributed import Future
 
@@ -21,6 +21,7 @@ from plb_engine.execution.sizing import Sizes
 
 T = TypeVar("T")
 P = ParamSpec("P")
+Load: TypeAlias = "Future | tasks.Unread"
 
 MOST_WAYS = 32
 """A task splits its rows no more ways than this, so the number of tasks grows little faster than the rows."""
@@ -61,27 +62,30 @@ def _blocks(session: Session, wanted: Reading, sizes: Sizes, threads: int, progr
     scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
     count = _block_count(sum(map(rows_in, shards)), sizes, threads)
     groups = [shards[start::count] for start in range(min(count, len(shards)))]
-    reads = [session.run("read", session.call(tasks.read, scanner, sizes, g, _file_sizes(g))) for g in groups]
-    has_people = any(table.unit is not None for table in scanner.tables.values())
+    unread = [tasks.Unread(scanner, sizes, group, _file_sizes(group)) for group in groups]
+    reads: list[Future] = []
 
-    def shuffle(groups: list[list[Future]], count: int, depth: int) -> list[Future]:
-        """`count` blocks of whole people from these groups of loads, in as few rounds as MOST_WAYS allows."""
+    def run(task: Callable[..., object], arguments: tuple[object, ...], loads: Sequence[Load]) -> Future:
+        own = [load for load in loads if isinstance(load, tasks.Unread)]
+        future = session.run(task.__name__, session.call(task, *arguments, *own), *(() if own else loads))
+        if own:
+            reads.append(future)
+        return future
+
+    def shuffle(loads: Sequence[Load], count: int, depth: int) -> list[Future]:
+        """`count` blocks of whole people from these loads, in as few rounds as MOST_WAYS allows."""
         if count == 1:
-            loads = [load for group in groups for load in group]
-            return [session.run("arrange", session.call(tasks.arrange, scanner, depth, sizes), *loads)]
+            return [run(tasks.arrange, (scanner, depth, sizes), loads)]
         ways = math.ceil(count ** (1 / math.ceil(math.log(count, MOST_WAYS))))
-        each, call = math.ceil(count / ways), session.call(tasks.split, ways, depth, sizes)
-        splits = [session.run("split", call, *group) for group in groups if group]
-        blocks = []
-        for way in range(ways):
-            pieces = [session.submit("pick", tasks.pick, way, split) for split in splits]
-            blocks += shuffle([pieces[start::each] for start in range(each)], each, depth + 1)
-        return blocks
+        shares = [loads[start::count] for start in range(min(count, len(loads)))]
+        splits = [run(tasks.split, (ways, depth, sizes), share) for share in shares]
+        pieces = ([session.submit("pick", tasks.pick, way, split) for split in splits] for way in range(ways))
+        return [block for way in pieces for block in shuffle(way, math.ceil(count / ways), depth + 1)]
 
-    if has_people:
-        blocks = shuffle([[read] for read in reads], count, 0)
+    if any(table.unit is not None for table in scanner.tables.values()):
+        blocks = shuffle(unread, count, 0)
     else:
-        blocks = [block for read in reads for block in shuffle([[read]], 1, 0)]
+        blocks = [block for load in unread for block in shuffle([load], 1, 0)]
     # A future that is still held would keep its rows on the worker.
     ended, total = session.finished(reads.pop() for _ in range(len(reads))), len(reads)
     for _ in reporting(ended, "Reading", total, progress):

@@ -3,7 +3,7 @@
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from dask.sizeof import sizeof
 
 from plb_engine.dataset.sources import Shard
@@ -30,10 +31,6 @@ class Sealed:
 
     value: Any
     size: int
-
-    @classmethod
-    def of_batches(cls, batches: list[Batch]) -> "Sealed":
-        return cls(batches, sum(frame_bytes(frame) for _, frame in batches))
 
 
 sizeof.register(Sealed)(lambda sealed: sealed.size)
@@ -69,19 +66,53 @@ def run(expected: str, call: Sealed, *inputs: Sealed) -> Any:
     return without_cells(work)
 
 
-def read(scanner: Scanner, sizes: Sizes, shards: Sequence[Shard], file_sizes: Mapping[str, int]) -> Sealed:
-    for path, size in file_sizes.items():
-        if not os.path.exists(path) or os.path.getsize(path) != size:
-            fix = "Give every worker the same files at the same paths."
-            raise RunFailure("A worker lacks this file, or has another.", place=path, fix=fix, code="cluster-source")
-    return Sealed.of_batches([batch for shard in shards for batch in scanner.batches(shard, sizes.shard_rows)])
+@dataclass(frozen=True, eq=False)
+class Unread:
+    """Shards that the task that needs them reads for itself, so that their rows are never held twice or moved."""
+
+    scanner: Scanner
+    sizes: Sizes
+    shards: Sequence[Shard]
+    file_sizes: Mapping[str, int]
+
+    def __iter__(self) -> Iterator[Batch]:
+        for path, size in self.file_sizes.items():
+            if not os.path.exists(path) or os.path.getsize(path) != size:
+                reason = "A worker lacks this file, or has another."
+                fix = "Give every worker the same files at the same paths."
+                raise RunFailure(reason, place=path, fix=fix, code="cluster-source")
+        for shard in self.shards:
+            yield from self.scanner.batches(shard, self.sizes.shard_rows)
 
 
-def split(ways: int, depth: int, sizes: Sizes, *loads: list[Batch]) -> Sealed:
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Rows on their way to another task. Dask sends a pickle's buffers as they are, and copies the rest."""
+
+    batches: list[Batch]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self.batches)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (
+            [(name, pickle.PickleBuffer(rows.write_ipc_stream(None).getbuffer())) for name, rows in self],
+        )
+
+
+def _received(streams: Sequence[tuple[str, Any]]) -> Piece:
+    return Piece([(name, pl.DataFrame(pa.ipc.open_stream(stream).read_all())) for name, stream in streams])
+
+
+def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Sealed:
     buckets = Buckets(ways, depth, sizes.partition_rows)
     buckets.add(batch for load in loads for batch in load)
-    pieces = [Sealed.of_batches(list(joined(bucket.drain()))) for bucket in buckets.buckets]
-    return Sealed(pieces, sum(piece.size for piece in pieces))
+    pieces = [Piece([(name, frame.rechunk()) for name, frame in joined(each.drain())]) for each in buckets.buckets]
+    return Sealed([Sealed(piece, _bytes_of(piece)) for piece in pieces], sum(map(_bytes_of, pieces)))
+
+
+def _bytes_of(batches: Iterable[Batch]) -> int:
+    return sum(frame_bytes(frame) for _, frame in batches)
 
 
 def pick(way: int, pieces: Sealed) -> Sealed:
@@ -104,9 +135,9 @@ class Block:
         return partitions
 
 
-def arrange(scanner: Scanner, depth: int, sizes: Sizes, *loads: list[Batch]) -> Sealed:
+def arrange(scanner: Scanner, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Sealed:
     whole = Bucket([batch for load in loads for batch in load])
-    size = Sealed.of_batches(whole.held).size + WORKING_BYTES_A_ROW * whole.rows
+    size = _bytes_of(whole.held) + WORKING_BYTES_A_ROW * whole.rows
     buckets = refined(whole, depth, sizes.partition_rows)
     return Sealed(Block(partition_of(bucket.drain(), scanner.empty) for bucket in buckets), size)
 
