@@ -7,13 +7,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import Ints, run_edges, run_numbers, sort_with_positions
+from plb_engine.execution.grid import Ints
+from plb_engine.execution.numbering import equal_rows
 from plb_sql.facts import PERIOD, UNIT
 
 PERSON = "__unit_number"
 _SHORTEST_CHUNKS = 10_000
-_HASH_BITS = 42
-"""Few enough to be sorted in one word with a row's position."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +47,9 @@ class People:
         """The distinct rows of `evaluate`, and each row's position among them. The latest are kept under `token`."""
         if token not in self._distinct:
             values = self.evaluate(*exprs).rechunk()
-            numbers, examples = _number_rows(values)
+            groups = equal_rows(values)
             self._distinct.clear()
-            self._distinct[token] = values[examples], numbers
+            self._distinct[token] = values[groups.examples], groups.numbers
         return self._distinct[token]
 
 
@@ -61,33 +60,4 @@ def numbered(frame: pl.DataFrame) -> People:
     if UNIT not in frame.columns or (PERSON in frame.columns and not frame[PERSON].has_nulls()):
         return People(frame)
     ids = frame.select(name for name in (UNIT, PERIOD) if name in frame.columns)
-    return People(frame.with_columns(pl.Series(PERSON, _number_rows(ids)[0])))
-
-
-def _number_rows(rows: pl.DataFrame) -> tuple[np.ndarray, Ints]:
-    """A number for each row, from zero and shared by equal rows alone; and the position of a row with each number."""
-    if (keys := _small_integers(rows)) is not None:
-        return _number_keys(keys)
-    rows = rows.rechunk()
-    numbers, examples = _number_keys((rows.hash_rows().to_numpy() >> (64 - _HASH_BITS)).astype(np.int64))
-    if rows.equals(rows[examples.take(numbers)]):
-        return numbers, examples
-    # Unequal rows share a hash. Two units must not be bounded as one, nor two keys counted as one.
-    firsts = rows.select(pl.int_range(pl.len()).first().over(rows.columns)).to_series()
-    return _number_keys(firsts.to_numpy().copy())
-
-
-def _small_integers(rows: pl.DataFrame) -> Ints | None:
-    if rows.dtypes != [pl.Int64] or rows.is_empty() or rows.to_series().has_nulls():
-        return None
-    values = rows.to_series().to_numpy()
-    least = int(values.min())
-    return values - least if int(values.max()) - least < 1 << _HASH_BITS else None
-
-
-def _number_keys(keys: Ints) -> tuple[np.ndarray, Ints]:
-    keys, order = sort_with_positions(keys, np.arange(len(keys)))
-    edges = run_edges(keys)
-    numbers = np.empty(len(keys), np.uint32)
-    numbers[order] = run_numbers(edges).astype(np.uint32)
-    return numbers, order.take(edges[:-1])
+    return People(frame.with_columns(pl.Series(PERSON, equal_rows(ids).numbers)))

@@ -10,6 +10,7 @@ from plb_engine.execution.cells import Cells, GridCells, Level, new_token
 from plb_engine.execution.grid import ONE, Flags, Ints, add_up
 from plb_engine.execution.keyed import add_by_key
 from plb_engine.execution.measures import length_histogram
+from plb_engine.execution.numbering import equal_rows
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import PERSON, People
 from plb_sql.query import Rows
@@ -104,7 +105,7 @@ def _tallied(partition: Partition, tally: Tally) -> pl.DataFrame:
             frame = frame.with_columns(people.frame[PERSON])
         passes = frame.drop_in_place("passes") & (frame[CELL] >= 0)
         frame = frame if passes.all(ignore_nulls=False) else frame.filter(passes)
-        return frame.unique() if tally.once_per_value and not people.are_rows else frame
+        return frame.rechunk()[equal_rows(frame).examples] if tally.once_per_value and not people.are_rows else frame
 
     is_read_twice = tally.rows.max_rows is None  # First to choose a bound.
     return partition.remember("tally", tally.token, build) if is_read_twice else build()

@@ -12,7 +12,7 @@ from plb_engine.mechanisms.ranks import Ranks
 _SHARE_BITS = 30
 WHOLE = 1 << _SHARE_BITS
 """Shares are rounded to this many steps."""
-RADII: Ints = np.unique(np.floor(2 ** np.arange(-0.5, 22, 0.5)).astype(np.int64))
+RADII: Ints = np.array(sorted({int(2 ** (half / 2)) for half in range(-1, 44)}))
 """0, 1, 2, 4, 5, 8, 11 and so on, past the size of any grid."""
 _DOUBLINGS = (1 << np.arange(15)) - 1
 _CAP = 50
