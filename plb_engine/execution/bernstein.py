@@ -2,10 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from plb_engine.execution.grid import ONE, Ints
+import numpy as np
 
+from plb_engine.execution.grid import ONE, Ints, constant_of
+
+Total = Callable[[Ints], Ints]
+"""Adds up a value that every row has, by cell or otherwise."""
 _GRID_BITS = ONE.bit_length() - 1
 
 
@@ -22,23 +26,36 @@ def weights(degrees: Sequence[int], powers: Sequence[int]) -> list[float]:
     ]
 
 
-def split(weight: Ints, ratios: Sequence[Ints], degrees: Sequence[int]) -> list[Ints]:
-    """Claim: with weights and ratios in [0, ONE], the parts are not negative and add up to the weight exactly."""
-    parts = [weight]
-    for ratio, degree in zip(ratios, degrees, strict=True):
-        parts = [share for part in parts for share in _split_by(part, ratio, degree)]
-    return parts
+def split(weight: Ints, ratios: Sequence[Ints], degrees: Sequence[int], total: Total = np.asarray) -> list[Ints]:
+    """The parts, row for row or as added up by `total`. No degree is above two.
+
+    Claim: with weights and ratios in [0, ONE], a row's parts are not negative and add up to its weight exactly.
+    """
+    if not ratios:
+        return [total(weight)]
+    parts = split(weight, ratios[:-1], degrees[:-1])
+    return [share for part in parts for share in _split_by(part, ratios[-1], degrees[-1], total)]
 
 
-def _split_by(weight: Ints, ratio: Ints, degree: int) -> list[Ints]:
-    """Each round moves a share u of every part up to the next."""
-    parts = [weight]
-    for _ in range(degree):
-        moved = [part * ratio for part in parts]
-        for share in moved:
-            share >>= _GRID_BITS
-        parts = [part - share for part, share in zip(parts, moved, strict=True)]
-        for part, share in zip(parts[1:], moved, strict=False):
-            part += share
-        parts.append(moved[-1])
-    return parts
+def _split_by(weight: Ints, ratio: Ints, degree: int, total: Total) -> list[Ints]:
+    """The parts are differences of w, wu and wu^2, each rounded down from the last, so these are totalled first.
+
+    Of three parts, the first is a whole number above w(1 - u)^2 - 1, and so is not negative.
+    """
+    whole = total(weight)
+    if degree == 0:
+        return [whole]
+    moved = _share(weight, ratio)
+    once = total(moved)
+    if degree == 1:
+        return [whole - once, once]
+    twice = total(_share(moved, ratio))
+    return [whole - 2 * once + twice, 2 * (once - twice), twice]
+
+
+def _share(weight: Ints, ratio: Ints) -> Ints:
+    if constant_of(weight) == ONE:
+        return ratio
+    product = weight * ratio
+    product >>= _GRID_BITS
+    return product

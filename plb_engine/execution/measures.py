@@ -132,22 +132,22 @@ def _capped_losses(mass: Ints, factors: Floats) -> Ints:
 def total_rows(partition: Partition, measure: Measure) -> Ints:
     """The totals, as [part, cell], where each row is a unit and so needs no scaling."""
     cell = measure.cells.locate(partition.people(measure.rows))  # NO_CELL lands in a spare last cell.
-    parts = [part for group in _row_values(partition, measure) for part in group]
-    base = [add_up(cell, part, measure.cells.size + 1)[:-1] for part in parts]
+    groups = _part_totals(partition, measure, lambda values: add_up(cell, values, measure.cells.size + 1)[:-1])
+    base = [part for group in groups for part in group]
     if all(level.of_base is None for level in measure.levels):
         return np.tile(base, len(measure.levels))
     stacked = stack_levels(measure.levels, np.arange(measure.cells.size))
     return np.array([add_up(stacked, np.tile(part, len(measure.levels)), measure.size) for part in base])
 
 
-def _row_values(partition: Partition, measure: Measure) -> list[list[Ints]]:
+def _part_totals(partition: Partition, measure: Measure, total: bernstein.Total) -> list[list[Ints]]:
     exprs = [expr for group in measure.groups for expr in (*group.ratios, *group.parts)]
     columns = partition.people(measure.rows).evaluate(*exprs).iter_columns()
     values = []
     for group in measure.groups:
         ratios = [on_grid(next(columns).to_numpy(), 0) for _ in group.ratios]
         first, *others = [_integers(next(columns)) for _ in group.parts]
-        values.append([*bernstein.split(first, ratios, group.degrees), *others])
+        values.append([*bernstein.split(first, ratios, group.degrees, total), *map(total, others)])
     return values
 
 
@@ -169,7 +169,7 @@ def _vectors(partition: Partition, measure: Measure) -> _Vectors:
     def build() -> _Vectors:
         token = measure.rows.identity, measure.cells.token
         pairs = partition.remember("pairs", token, lambda: _pairs(partition, measure.rows, measure.cells))
-        groups = [[pairs.totals(part) for part in group] for group in _row_values(partition, measure)]
+        groups = _part_totals(partition, measure, pairs.totals)
         if len(measure.levels) > 1 or measure.levels[0].of_base is not None:
             copies = len(measure.levels)
             person, cell = np.tile(pairs.person_of_pairs(), copies), stack_levels(measure.levels, pairs.cell)
