@@ -73,7 +73,9 @@ class LocalData:
 
 @contextmanager
 def load_locally(wanted: Reading, memory: int, progress: Progress) -> Iterator[Data]:
-    sizes = Sizes.within(memory, wanted.scanner.row_bytes, pl.thread_pool_size())
+    cores = pl.thread_pool_size()
+    # A spare thread keeps a core busy while another waits for Polars or for the interpreter.
+    sizes = Sizes.within(memory, wanted.scanner.row_bytes, cores + (cores > 1))
     with private_spill() as spill:
         pool = ThreadPoolExecutor(sizes.threads)
         try:

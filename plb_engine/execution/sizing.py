@@ -12,9 +12,9 @@ PROCESS_BYTES = 160 * 10**6
 WORKING_BYTES_A_ROW = 40
 """About what a partition remembers between tasks, beside its columns."""
 
-_PARTITION_ROWS = 250_000
+_PARTITION_ROWS = 500_000
 """Few enough that a partition's working arrays stay in the processor's cache."""
-_PARTITIONS_A_SHARD = 4
+_PARTITIONS_A_SHARD = 2
 _FEWEST_PARTITION_ROWS = 20_000
 _COPIES_IN_FLIGHT = 4
 """A shard is held as stored, decoded, cleaned and split."""
