@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
 
@@ -63,9 +63,7 @@ class JobPlan:
         return PrivacyReport.from_cost(self.cost, unit=scope_of(self.spec).unit, notes=notes)
 
     def spends(self) -> list[tuple[Step, Spend]]:
-        """Labels are for a reader, so they drop the underscores that keep the engine's names apart from a user's."""
-        spends = step_spends(self.parts, self.spend)
-        return [(replace(step, label=step.label.replace(": __", ": ")), spend) for step, spend in spends]
+        return step_spends(self.parts, self.spend)
 
     def run(
         self, data: Data, draws: Draws, *, curator_for: Callable[[Draws, Spend], Curator] = Curator, only: type = object

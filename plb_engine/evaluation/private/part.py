@@ -161,7 +161,7 @@ class PrivateEvaluation:
         means = [
             f"{self._sql.mean(metric, model)} AS {self._mean_name(model, metric)}" for model, metric in self._means
         ]
-        return self._select([*key, f"COUNT({f'DISTINCT {quoted(unit)}' if unit else '*'}) AS __units", *means])
+        return self._select([*key, f"COUNT({f'DISTINCT {quoted(unit)}' if unit else '*'}) AS units", *means])
 
     def _mean_name(self, model: int, metric: str) -> str:
         return metric if len(self._sql.models) == 1 else f"{metric}_{'ab'[model]}"
@@ -215,7 +215,7 @@ class PrivateEvaluation:
         for model, metric in self._means:
             value, low, high = (shown[self._mean_name(model, metric) + end].to_numpy() for end in ("", "_low", "_high"))
             estimates[model, metric] = _finished(metric, Estimate(value, low, high))
-        cells = pl.DataFrame({"label": labels, "units": shown["__units"]}, {"label": pl.String, "units": pl.Int64})
+        cells = pl.DataFrame({"label": labels, "units": shown["units"]}, {"label": pl.String, "units": pl.Int64})
         return pl.concat(
             cells.with_columns(
                 slice=pl.lit(view.column, pl.String),
