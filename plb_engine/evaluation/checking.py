@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
 from plb_engine.dataset.cells.text import folded, spelt
 from plb_engine.errors import InputError
+from plb_engine.evaluation.ordering import dense_ranks, may_repeat
 from plb_engine.evaluation.predictions import NO_LABEL, Predictions
 from plb_engine.evaluation.reading import (
     ID,
@@ -54,7 +54,9 @@ def load_sites(paths: Mapping[str, str], settings: TableSettings) -> Loaded:
 
 def load_pair(path_a: str, path_b: str, settings: TableSettings) -> Predictions:
     """Two models' predictions for the same rows, matched by id."""
-    a, b = (_by_id(read_table(path, settings), settings) for path in (path_a, path_b))
+    a, b = (_complete(read_table(path, settings), settings) for path in (path_a, path_b))
+    if not a.rows[ID].equals(b.rows[ID]):
+        a, b = (replace(table, rows=table.rows.sort(ID)) for table in (a, b))
     if not a.rows[ID].equals(b.rows[ID]):
         for own, other in ((a, b), (b, a)):
             is_alone = ~pl.col(ID).is_in(other.rows[ID].implode())
@@ -65,7 +67,9 @@ def load_pair(path_a: str, path_b: str, settings: TableSettings) -> Predictions:
     shared = {TARGET: settings.target} | {slice_column(name): name for name in settings.slice_names}
     for role, name in (shared | ({UNIT: settings.unit} if settings.unit else {})).items():
         fix = "Both tables must agree on all but the predictions."
-        b.refuse_any(pl.col(role).ne_missing(a.rows[role]), name, f"a value that does not match {a.place}", fix)
+        dtype = a.rows[role].dtype if a.rows[role].dtype == b.rows[role].dtype else pl.String()
+        differs = pl.col(role).cast(dtype).ne_missing(a.rows[role].cast(dtype))
+        b.refuse_any(differs, name, f"a value that does not match {a.place}", fix)
     pair = _predictions(a.rows, settings, task, labels)
     return replace(pair, models=[pair.models[0], _matrix(b.rows, settings.predictions)]).in_order()
 
@@ -77,7 +81,7 @@ def _load(tables: list[Table], settings: TableSettings) -> Loaded:
         rows = table.rows.drop(ID, strict=False)
         tables[position] = replace(table, rows=rows if is_complete.all() else rows.filter(is_complete))
     task, labels = _classes(tables, settings)
-    rows = pl.concat([_checked(table, settings, task, labels).rows for table in tables])
+    rows = pl.concat([_checked(table, settings, task, labels).rows for table in tables], how="vertical_relaxed")
     tables.clear()
     predictions = _predictions(rows, settings, task, labels)
     del rows, table
@@ -94,8 +98,7 @@ def _gaps(settings: TableSettings) -> dict[str, pl.Expr]:
 
 def _check_ids(table: Table, name: str) -> None:
     table.refuse_any(pl.col(ID).is_null(), name, "a blank sample id", "Give every row an id.")
-    hashes = np.sort(table.rows[ID].hash().to_numpy())
-    if np.any(hashes[1:] == hashes[:-1]):
+    if may_repeat(table.rows.select(ID)):
         fix = "Give every row its own id. If this column names a person with several rows, make it the unit."
         table.refuse_any(~pl.col(ID).is_first_distinct(), name, "a duplicate sample id", fix)
 
@@ -108,15 +111,11 @@ def _without_ids(table: Table, settings: TableSettings) -> Table:
     return replace(table, rows=table.rows.with_columns(pl.lit(None).alias(ID)))
 
 
-def _by_id(table: Table, settings: TableSettings) -> Table:
+def _complete(table: Table, settings: TableSettings) -> Table:
     _check_ids(table, str(settings.sample_id))
     for name, is_missing in _gaps(settings).items():
         table.refuse_any(is_missing, name, "a missing value", "Fill it in, or remove that row from both tables.")
-    return replace(table, rows=table.rows.sort(ID))
-
-
-def _spelling() -> pl.Expr:
-    return pl.coalesce(pl.col(TARGET_WORD).cast(pl.String), spelt(pl.col(TARGET), pl.Float64()))
+    return table
 
 
 def _classes(tables: Sequence[Table], settings: TableSettings) -> tuple[Task, Sequence[str]]:
@@ -131,8 +130,9 @@ def _classes(tables: Sequence[Table], settings: TableSettings) -> tuple[Task, Se
     targets = pl.concat([table.rows.select(TARGET, TARGET_WORD) for table in tables])
     if task is None and not (targets[TARGET].is_in([0.0, 1.0]).all() or targets[TARGET].count() < len(targets) / 2):
         return Task.REGRESSION, ()
-    spellings = targets.unique().head(100).select(_spelling()).to_series().sort(descending=True)
-    labels = {label_key(label): label for label in spellings}
+    numbers, words = (each.drop_nulls().unique().head(100) for each in targets)
+    spellings = pl.select(spelt(pl.lit(numbers), pl.Float64())).to_series().append(words.cast(pl.String))
+    labels = {label_key(label): label for label in spellings.sort(descending=True)}
     if set(labels) <= {0.0, 1.0}:
         return Task.BINARY, [labels.get(0.0, "0"), labels.get(1.0, "1")]
     if len(labels) != 2:
@@ -196,7 +196,7 @@ def _predictions(rows: pl.DataFrame, settings: TableSettings, task: Task, labels
         labels,
         rows[TARGET].to_numpy(),
         [_matrix(rows, names) for names in (settings.predictions, [settings.baseline or ""]) if all(names)],
-        rows[UNIT].rank("dense").to_numpy().astype(np.int64) - 1 if settings.unit else None,
+        dense_ranks(rows[UNIT]) if settings.unit else None,
         rows[SPLIT].to_numpy() if settings.split else None,
         {name: rows[slice_column(name)].fill_null(NO_LABEL) for name in settings.slice_names},
     )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from plb_engine.errors import InputError
 from plb_engine.evaluation.metrics import Scorer, predicted_class
+from plb_engine.evaluation.ordering import dense_ranks, sorted_rows
 from plb_engine.evaluation.resampling import Resampler
 from plb_engine.evaluation.tasks import Task
 from plb_engine.execution.grid import Flags, Floats, Ints
@@ -34,22 +35,25 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.target)
 
-    def take(self, rows: Ints) -> Self:
+    def _take(self, rows: Ints) -> Self:
         return replace(
             self,
-            target=self.target[rows],
-            models=[model[rows] for model in self.models],
-            person=None if self.person is None else np.unique(self.person[rows], return_inverse=True)[1],
+            target=self.target.take(rows),
+            models=[model.take(rows, axis=0) for model in self.models],
+            person=None if self.person is None else self.person.take(rows),
             is_member=None if self.is_member is None else self.is_member[rows],
-            slices={name: labels.gather(rows) for name, labels in self.slices.items()},
+            slices={name: labels.rechunk().gather(rows) for name, labels in self.slices.items()},
         )
 
     def in_order(self) -> Self:
         """By class and score, as resampling needs. The order of a file's rows then has no effect on an interval."""
         guess = [predicted_class(self.models[0])] if self.task is Task.MULTICLASS else []
+        rough = self.target
+        if self.task is not Task.REGRESSION:
+            rough = (self.target * float(len(self.labels)) + sum(guess)) + self.models[0][:, 0]
         people = [] if self.person is None else [self.person]
         keys = pl.DataFrame([self.target, *guess, *(column for model in self.models for column in model.T), *people])
-        return self.take(keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy())
+        return self._take(sorted_rows(keys, rough))
 
     def parts(self, column: str) -> Iterator[tuple[str, Self]]:
         """The rows with each label of a slice, still in order."""
@@ -60,7 +64,8 @@ class Predictions:
             raise InputError(reason, fix="Slice by an expression that makes bands of it.")
         plain, groups = replace(self, slices={}), groups.sort("label")
         for label, members in zip(groups["label"], groups["row"], strict=True):
-            yield label, plain.take(members.to_numpy())
+            part = plain._take(members.to_numpy())
+            yield label, part if part.person is None else replace(part, person=dense_ranks(pl.Series(part.person)))
 
     def scorer(self, metrics: Sequence[str], model: int = 0) -> Scorer:
         return Scorer(self.task, self.target, self.models[model], metrics)

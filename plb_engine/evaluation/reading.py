@@ -96,9 +96,9 @@ def _cells(
         return clean_text(spelt(column(name), part.dtype(name)))
 
     def identifier(role: str, name: str) -> pl.Expr:
-        if role == UNIT:
-            return clean_unit(column(name), part.dtype(name), decimal)
-        return column(name).cast(pl.Int128) if fits_int64(part.dtype(name)) else _digest(text(name))
+        if fits_int64(part.dtype(name)):
+            return column(name).cast(pl.Int64)
+        return clean_unit(column(name), part.dtype(name), decimal) if role == UNIT else _digest(text(name))
 
     return [
         number(target).alias(TARGET),

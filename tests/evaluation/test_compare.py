@@ -1,5 +1,6 @@
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -128,3 +129,38 @@ def test_ids_stored_as_numbers_match_ids_stored_as_text(tmp_path):
     reports = {"report": tmp_path / "r.md", "json_report": tmp_path / "r.json"}
     found = compare(tmp_path / "a.parquet", tmp_path / "b.csv", **reports).receipt["shareable"]
     assert found["model_a"]["metrics"] == found["model_b"]["metrics"]
+
+
+def stored_as(rows, name, form):
+    if form == "unlike files":
+        Path(name).mkdir(exist_ok=True)
+        rows.head(100).write_parquet(f"{name}/1.parquet")
+        rows.slice(100).cast(pl.String).write_parquet(f"{name}/2.parquet")
+        return name
+    rows = rows.reverse() if form == "reversed.parquet" else rows
+    (rows.write_csv if form == "csv" else rows.write_parquet)(f"{name}.{form}")
+    return f"{name}.{form}"
+
+
+@pytest.mark.parametrize("form", ["parquet", "reversed.parquet", "csv", "unlike files"])
+def test_private_pairs_leave_out_blank_and_repeated_ids_however_they_are_stored(tmp_path, form):
+    a = table("regression", people=100)
+    a = a.with_columns(
+        pl.col("sample_id").replace({0: None, 1: 2}), person=pl.col("person").clip(0, pl.row_index() // 3)
+    )
+    b = worse(a)
+    private(tmp_path, "regression", 1)
+    paths = stored_as(a, "a", "parquet"), stored_as(b, "b", form)
+    found = compare(*paths, dataset="dataset.yaml", epsilon=1e6, delta=0, metric="mae").receipt["shareable"]
+    for model, rows in (("model_a", a), ("model_b", b)):
+        assert found[model]["selected_metric"] == pytest.approx(reference("regression", rows[3:])["mae"], rel=1e-3)
+
+
+@pytest.mark.parametrize("form", ["reversed.parquet", "csv", "unlike files"])
+def test_people_are_resampled_alike_however_they_are_stored(form):
+    a = table("classification", people=40, digits=1)
+    first, other = (
+        compare(stored_as(a, "a", each), stored_as(worse(a, 0.2), "b", "parquet"), unit="person", resamples=100)
+        for each in ("parquet", form)
+    )
+    assert first.receipt["shareable"]["paired_interval"] == other.receipt["shareable"]["paired_interval"]

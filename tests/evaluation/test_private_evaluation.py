@@ -94,15 +94,16 @@ def test_one_unit_changes_nothing_but_the_noisy_totals(tmp_path, task, unit, del
     check_neighbours(run, rows.cast(pl.String), pl.concat([rows.cast(pl.String), added]))
 
 
+@pytest.mark.parametrize("is_aligned", [False, True])
 @pytest.mark.parametrize("unit", [UNLIMITED, ROW_UNITS], ids=str)
-def test_a_unit_that_repeats_ids_changes_only_its_own_pairs(tmp_path, unit):
+def test_a_unit_that_repeats_ids_changes_only_its_own_pairs(tmp_path, unit, is_aligned):
     rows = table("classification", 600, people=200)
     private(tmp_path, "classification", 1, **unit)
     paths = {name: tmp_path / name for name in ("a.csv", "b.csv", "report", "json_report")}
 
     def run(frame):
         frame.write_csv(paths["a.csv"])
-        frame.reverse().write_csv(paths["b.csv"])
+        (frame if is_aligned else frame.reverse()).write_csv(paths["b.csv"])
         files = {"report": paths["report"], "json_report": paths["json_report"], "dataset": tmp_path / "dataset.yaml"}
         return compare(paths["a.csv"], paths["b.csv"], epsilon=1, slice_columns=["site"], **files).summary
 
@@ -179,3 +180,15 @@ def test_a_metric_whose_interval_rules_nothing_out_is_withheld(tmp_path, seed):
     f1 = result["uncertainty"]["metrics"]["f1"]
     assert (f1["estimate"] is None) == (f1["upper"] - f1["lower"] == 1)
     assert result["metrics"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("given", [{"slice_columns": ["units"]}, {"slices": {"units": "site"}}, {}], ids=str)
+def test_a_column_may_share_a_name_with_the_count_of_units(tmp_path, given):
+    rows = table("regression").with_columns(units="site" if "slice_columns" in given else "target")
+    name = "target" if given else "units"
+    columns = {each: {"values": ["a", "b", "c"]} for each in ["site", *given.get("slice_columns", ())]}
+    privacy = private(tmp_path, "regression", 1e6, unit="row", columns=columns | {name: TARGETS["regression"]})
+    result = found(evaluate(tmp_path, rows, privacy=privacy | {"delta": 0}, input=given | {"target_column": name}))
+    cell, part = (result["slices"]["units"]["b"], rows.filter(site="b")) if given else (result, rows)
+    assert cell["metrics"]["mae"] == pytest.approx(reference("regression", part)["mae"], rel=3e-3)
+    assert result["sample_counts"]["n_units"] == rows.height

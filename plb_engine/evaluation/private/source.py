@@ -1,22 +1,15 @@
 """The dataset that a private evaluation reads: the dataset file's facts, on a table of predictions."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
-from plb_engine.dataset.cells.labels import clean_unit
-from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
-from plb_engine.dataset.stored import list_columns, read_text_columns
+from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_sql.facts import Facts, Kind
-
-_SECOND_MODEL = " of model b"
 
 
 def declared_name(table: TableSpec, name: str) -> str:
@@ -29,7 +22,7 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
     if source is not None:
         stored = set(map(header_key, list_columns(source, [settings.target, *settings.predictions], table.csv)))
         named = map(header_key, [settings.target, *settings.slice_columns])
-        wanted = stored.union(named, map(header_key, _period_columns(table)))
+        wanted = stored.union(named, map(header_key, period_columns(table)))
         columns = {name: each for name, each in table.columns.items() if header_key(name) in wanted}
         table = replace(table, source=(str(source.absolute()),), columns=columns, place=str(source))
     undeclared = [name for name in settings.slice_columns if declared_name(table, name) not in table.slices]
@@ -51,35 +44,5 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
     return replace(spec, tables={spec.name: table})
 
 
-def on_pair(spec: DatasetSpec, a: Path, b: Path, settings: TableSettings) -> tuple[DatasetSpec, list[str]]:
-    """A's rows with B's predictions beside them, and the names of those new columns.
-
-    Claim: one unit's rows decide only that unit's pairs. Why: rows match within a unit and period, and an id that
-    repeats there is left out. Under `unit: row`, one row's id adds or removes one pair, and never exchanges two.
-    """
-    spec = on_predictions(spec, a, settings)
-    table = spec.main
-    own = [declared_name(table, name) for name in settings.predictions]
-    second = {name + _SECOND_MODEL: name for name in own}
-    keys = [str(settings.sample_id), *filter(None, [table.unit]), *_period_columns(table)]
-    keys = list(dict.fromkeys(declared_name(table, name) for name in keys))
-    left, right = _unique_rows(a, keys, table.stored_columns, table), _unique_rows(b, keys, own, table)
-    right = right.select(pl.selectors.starts_with("__key"), *(column(old).alias(new) for new, old in second.items()))
-    pairs = left.join(right, on=[f"__key{position}" for position in range(len(keys))], maintain_order="left")
-    columns = {**table.columns, **{new: replace(table.columns[old], name=new) for new, old in second.items()}}
-    return replace(spec, tables={spec.name: replace(table, source=pairs, columns=columns)}), list(second)
-
-
-def _period_columns(table: TableSpec) -> list[str]:
+def period_columns(table: TableSpec) -> list[str]:
     return sorted(compile_setting(table.per, sql_table(table), table.place).columns) if table.per else []
-
-
-def _unique_rows(path: Path, keys: Sequence[str], names: Sequence[str], table: TableSpec) -> pl.DataFrame:
-    spellings = {
-        f"__key{position}": clean_unit(column(name), pl.String(), table.csv.decimal)
-        if name == table.unit
-        else column(name)
-        for position, name in enumerate(keys)
-    }
-    rows = read_text_columns(path, [*keys, *names], table.csv).with_columns(**spellings)
-    return rows.unique(list(spellings), keep="none", maintain_order=True)
