@@ -45,6 +45,12 @@ SECTIONS = {
         "that of `plb query` to DuckDB.",
         ("sweep.py --repeats 1",),
     ),
+    "commands": Section(
+        "The other commands",
+        "People are protected, and DuckDB totals each person first. For synthesis it counts every pair of four "
+        "columns and writes as many rows. For exact metrics it ranks the scores once, and draws no resamples.",
+        ("commands.py",),
+    ),
     "bounds": Section(
         "The automatic bound on people",
         "The error of a count over 1, 12 or 600 cells, as a multiple of that under the best fixed bound and noise "
