@@ -20,6 +20,7 @@ from plb_engine.queries.batch import QueryBatch
 
 _RUNS = (3, 20)
 _CELLS_DRAWN = 1_000
+_STEADY = 1.05
 _NOISELESS_EPSILON = Fraction(10**9)
 _DOUBT = 3
 """The 95th percentile of n errors is seldom too low by more than this over the root of n."""
@@ -34,6 +35,8 @@ class Margin:
     cells: int
     absolute: float
     relative: float
+    reach: float
+    """How far the median interval reaches from its value. `absolute` is this, unless the errors were clearly less."""
 
 
 def exact_answers(plan: JobPlan, data: Data) -> dict[str, Answer]:
@@ -43,8 +46,21 @@ def exact_answers(plan: JobPlan, data: Data) -> dict[str, Answer]:
 
 def margins(plan: JobPlan, data: Data, exact: dict[str, Answer]) -> list[Margin]:
     """Each run makes the plan's private choices, such as bounds and the noise family, for itself."""
-    cells = sum(answer.table.height for answer in exact.values())
-    runs = [_answers(plan, data, seed) for seed in range(np.clip(_CELLS_DRAWN // (cells or 1), *_RUNS))]
+    runs = [_answers(plan, data, seed) for seed in range(_RUNS[0])]
+    wanted = min(_CELLS_DRAWN // (sum(answer.table.height for answer in exact.values()) or 1), _RUNS[1])
+    if wanted > len(runs) and not _are_settled(runs, exact):
+        runs += [_answers(plan, data, seed) for seed in range(len(runs), wanted)]
+    return _pooled(runs, exact)
+
+
+def _are_settled(runs: Sequence[dict[str, Answer]], exact: dict[str, Answer]) -> bool:
+    """Whether the intervals are as wide in every run and the errors bear them out, so that more add little."""
+    reaches = np.array([[each.reach for each in _pooled([run], exact)] for run in runs])
+    is_steady = np.all(reaches.max(axis=0) <= _STEADY * reaches.min(axis=0))
+    return bool(is_steady) and all(each.absolute == each.reach for each in _pooled(runs, exact))
+
+
+def _pooled(runs: Sequence[dict[str, Answer]], exact: dict[str, Answer]) -> list[Margin]:
     return [each for name in exact for each in _margins(name, [run[name].table for run in runs], exact[name])]
 
 
@@ -66,7 +82,7 @@ def _margins(query: str, tables: Sequence[pl.DataFrame], exact: Answer) -> Itera
             margin = min(reach, _quantile(np.abs(noisy - truth), 0.95) * (1 + _DOUBT / math.sqrt(len(noisy) or 1)))
             size = _quantile(np.abs(np.where(np.isnan(truth), np.nan_to_num(noisy), truth)), 0.5)
             relative = margin and (margin / size if 0 < size < math.inf else math.inf)
-            yield Margin(query, value.name, round(table.height / len(tables)), margin, relative)
+            yield Margin(query, value.name, round(table.height / len(tables)), margin, relative, reach)
 
 
 def _matching_rows(table: pl.DataFrame, exact: Answer) -> pl.DataFrame:
