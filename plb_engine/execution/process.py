@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
@@ -12,23 +12,24 @@ _PRIVATE_POLARS = {"POLARS_QUERY_MONITORING": "0", "POLARS_OOC_MEMORY_BUDGET_MB"
 
 
 class _PrivatePolars:
-    """Polars sends no metrics out, and spills nothing itself, which a kill would leave behind. Jobs may overlap."""
+    """Polars sends no rows or metrics out, and spills nothing, which a kill would leave behind. Jobs may overlap."""
 
     def __init__(self) -> None:
-        self._lock, self._jobs = threading.Lock(), 0
-        self._before: dict[str, str] = {}
+        self._lock, self._jobs, self._undo = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             self._jobs += 1
             if self._jobs == 1:
-                self._before = _swap(_PRIVATE_POLARS)
+                # The caller's default engine may be remote, or may report its queries whatever the environment says.
+                self._undo.enter_context(pl.Config(engine_affinity=None))
+                self._undo.callback(_swap, _swap(_PRIVATE_POLARS))
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._jobs -= 1
             if self._jobs == 0:
-                _swap(self._before)
+                self._undo.close()
 
 
 def _swap(settings: dict[str, str]) -> dict[str, str]:

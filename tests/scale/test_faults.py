@@ -7,6 +7,7 @@ import socket
 import stat
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -138,3 +139,14 @@ def test_polars_neither_reports_nor_spills_during_a_job(files, monkeypatch):
     data.query(COUNT, 1, progress=lambda *_: seen.add(tuple(map(os.environ.get, names))))
     assert seen == {("0", "1000000000")}
     assert os.environ["POLARS_OOC_MEMORY_BUDGET_MB"] == "900"
+
+
+def test_the_caller_s_default_engine_is_given_no_private_row(tables):
+    """It could be a remote one, or one that reports its queries."""
+    engine, data = mock.Mock(pl.RemoteEngine), dataset(tables)
+    with pl.Config(engine_affinity=engine):
+        data.query(COUNT, 1)
+        data.check()
+        assert not engine.method_calls
+        pl.LazyFrame().collect()
+        engine.collect.assert_called_once()
