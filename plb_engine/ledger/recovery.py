@@ -5,8 +5,11 @@ import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
+from pathlib import Path
 
 from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.filters import Usage
 from plb_engine.errors import InputError, RunFailure
 from plb_engine.ledger.access import locked, started
 from plb_engine.ledger.accounts import Account, Tally
@@ -15,6 +18,9 @@ from plb_engine.ledger.chain import Chain, Entry
 from plb_engine.ledger.charges import add_charge, add_scope
 from plb_engine.ledger.connections import connected, explained
 from plb_engine.ledger.files import LedgerFiles
+
+_LOST_PERIOD = "unknown"
+"""Stands for the most spent period, if its own entries are lost and later ones show only its total."""
 
 
 def recover(files: LedgerFiles, reference: str) -> None:
@@ -38,6 +44,9 @@ def recover(files: LedgerFiles, reference: str) -> None:
         for path in (files.log, files.database):
             if path.exists():
                 shutil.copy(path, f"{path}{suffix}")
+        if not intact and files.log.exists() and files.database.exists():
+            # A corrupt log keeps DuckDB from opening the file at all, and the copy has no log.
+            intact, _ = _survey(LedgerFiles(Path(f"{files.database}{suffix}")))
         with started(files, details) as chain:
             _carry_over(intact, chain)
 
@@ -72,8 +81,11 @@ def _carry_over(entries: Iterable[Entry], chain: Chain) -> None:
             if account.own is not None:
                 tallies[details["period"]] = account.own
     for name, old in accounts.items():
-        account = add_scope(chain, old.scope)
-        for period, tally in periods[name, old.resets].items():
+        account, tallies = add_scope(chain, old.scope), periods[name, old.resets]
+        known = (tally.usage for period, tally in tallies.items() if period is not None)
+        if reduce(Usage.covering, known, Usage()) != old.peak.usage:
+            tallies[_LOST_PERIOD] = old.peak
+        for period, tally in tallies.items():
             if tally.charges:
                 spent = old.scope.limit.balance(tally.usage, tally.charges)
                 cost, label = Cost(spent.epsilon_spent, spent.delta_spent), "carried over from a damaged ledger"

@@ -114,6 +114,32 @@ def test_recovery_refills_no_budget_that_the_damaged_ledger_still_shows(ledger, 
     ledger.verify()
 
 
+def test_a_period_whose_entries_are_lost_still_limits_charges_to_all_periods(ledger, files):
+    ledger.charge(SHOP, Cost(Fraction(8)), label="lost", period="March")
+    ledger.charge(SHOP, ONE, label="q", period="April")
+    run_sql(files, "DELETE FROM entries WHERE body LIKE '%lost%'")
+    ledger.recover(reference="incident 12")
+    assert [ledger.balance(SHOP, period).epsilon_spent for period in (None, "April", "May")] == [10, 3, 2]
+    ledger.verify()
+
+
+def test_a_corrupt_log_loses_only_its_own_entries(ledger, tmp_path, monkeypatch):
+    def then_crash(files, head, write_head=LedgerFiles.write_head):
+        write_head(files, head)
+        shutil.copytree(ledger.path.parent, tmp_path / "crashed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LedgerFiles, "write_head", then_crash)
+        ledger.charge(SHOP, ONE, label="in the log")
+    crashed = Ledger.at(tmp_path / "crashed" / "ledger.duckdb")
+    log = LedgerFiles(crashed.path).log
+    log.write_bytes(log.read_bytes().replace(b"in the log", b"in the fog"))
+    with pytest.raises(RunFailure, match="corrupt"):
+        crashed.balance(SHOP)
+    crashed.recover(reference="incident 12")
+    assert crashed.balance(SHOP).epsilon_spent == 2
+
+
 @pytest.mark.parametrize("renames", range(2))
 def test_a_recovery_that_is_cut_short_refills_nothing(ledger, files, monkeypatch, renames):
     def replace_or_stop(path, target, countdown=itertools.count(renames, -1)):  # noqa: B008
@@ -166,6 +192,19 @@ def test_an_interrupt_inside_duckdb_is_an_interrupt(files):
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         connection.execute("SELECT sum(hash(range)) FROM range(100_000_000_000)").fetchall()
     signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.parametrize("home", ["scratch", "."])
+def test_a_relative_home_gives_no_fresh_budget_in_another_folder(tmp_path, monkeypatch, home):
+    monkeypatch.setenv("PLB_HOME", home)
+    (tmp_path / "first" / home).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "first")
+    Ledger.default().charge(SHOP, ONE, label="q")
+    Path(home, "answer.csv").touch()
+    assert Ledger.default().balance(SHOP).epsilon_spent == 1
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="PLB_HOME is relative"):
+        Ledger.default()
 
 
 def test_a_folder_that_cannot_be_searched_is_not_an_unspent_budget(ledger):
