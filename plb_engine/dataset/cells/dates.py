@@ -1,6 +1,6 @@
 """Dates and timestamps. A cell is tried against fixed spellings, so no row decides how another is read."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -13,7 +13,11 @@ SERIAL_FORMATS = {"excel": (25569, 86_400_000), "unix": (0, 1000), "unix_ms": (0
 
 _TIMESTAMP = pl.Datetime("us")
 _UTC = pl.Datetime("us", "UTC")
-_ISO = r"^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?Z?$"
+_YEAR_1000 = (datetime(1000, 1, 1) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+_ISO_DAY = "[12][0-9]{3}-[0-9]{2}-[0-9]{2}"
+_ISO_ZONE = "Z| UTC| ?[+-][01][0-9](?::?[0-5][0-9])?"
+_ISO = rf"^{_ISO_DAY}[T ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?(?:{_ISO_ZONE})?$"
+_TO_THE_MINUTE = len("2026-01-31 12:00")
 _CLOCK = (
     r"(?i)(?:T|,?\s+)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9])(?:[.,](?<part>[0-9]+))?)?"
     r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>[01][0-9]):?(?<minutes>[0-5][0-9])?)?$"
@@ -46,7 +50,12 @@ def clean_timestamp(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, dec
 
 
 def clean_date(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, decimal: str | None) -> pl.Expr:
-    return stored_date(cells) if dtype == pl.Date else clean_timestamp(cells, dtype, pattern, decimal).dt.date()
+    def day_of_moment(stored: pl.Expr) -> pl.Expr:
+        return clean_timestamp(stored, dtype, pattern, decimal).dt.date()
+
+    if dtype == pl.String and pattern is None:
+        return quick_then(_iso_day, day_of_moment, cells, pl.Date())
+    return stored_date(cells) if dtype == pl.Date else day_of_moment(cells)
 
 
 def is_usable_format(pattern: str) -> bool:
@@ -60,18 +69,40 @@ def is_usable_format(pattern: str) -> bool:
 
 
 def _parsed(text: pl.Expr, pattern: str) -> pl.Expr:
-    return from_microseconds(text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical())
+    return from_microseconds(_count(text, pattern))
+
+
+def _count(text: pl.Expr, pattern: str, *, cache: bool = True) -> pl.Expr:
+    return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=cache).to_physical()
+
+
+def _iso_day(text: pl.Expr) -> pl.Expr:
+    return only(text.str.contains(f"^{_ISO_DAY}$"), text).str.to_date("%Y-%m-%d", strict=False, cache=False)
 
 
 def _iso(text: pl.Expr) -> pl.Expr:
-    plain = only(text.str.contains(_ISO), text).str.strip_suffix("Z").str.replace("T", " ", literal=True)
-    return _parsed(plain, "%Y-%m-%d %H:%M:%S%.f")
+    """Polars is fast only on fields of fixed width, so the seconds and the zone are read apart."""
+    start = only(text.str.contains(_ISO), text).str.head(_TO_THE_MINUTE).str.replace("T", " ", literal=True)
+    rest = text.str.slice(_TO_THE_MINUTE)
+    zone = rest.str.strip_chars_start(":.0123456789")
+    digits = rest.str.strip_suffix(zone).str.slice(1, len("59.999999"))
+    seconds = (digits.cast(pl.Float64, strict=False) * 1e6).round().cast(pl.Int64, strict=False).fill_null(0)
+    shift = quick_then(_no_shift, lambda cell: _time_of_day("T00:00" + cell), zone, pl.Int64())
+    return (_count(start, "%Y-%m-%d %H:%M", cache=False) + seconds + shift).cast(_TIMESTAMP)
+
+
+def _no_shift(zone: pl.Expr) -> pl.Expr:
+    return only((zone == "") | (zone == "Z"), pl.lit(0, pl.Int64))
 
 
 def _as_declared(text: pl.Expr, pattern: str) -> pl.Expr:
     """`%Y` would take the 24 of 01/02/24 for the year 24, so early years are unreadable."""
-    moment = _parsed(text.str.strip_chars(), pattern.replace(".%f", "%.f"))
-    return only(moment >= datetime(1000, 1, 1), moment)
+
+    def in_range(counts: pl.Series) -> pl.Series:
+        return apply(lambda count: from_microseconds(only(count >= _YEAR_1000, count)), counts)
+
+    count = _count(text.str.strip_chars(), pattern.replace(".%f", "%.f"))
+    return count.map_batches(in_range, _TIMESTAMP, is_elementwise=True)  # Inline, each mention would parse again.
 
 
 def _thorough(text: pl.Expr, pattern: str | None) -> pl.Expr:

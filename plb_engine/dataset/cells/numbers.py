@@ -1,5 +1,7 @@
 """Numbers and booleans."""
 
+import sys
+
 import polars as pl
 
 from plb_engine.dataset.cells.shortcuts import by_distinct, quick_then
@@ -50,7 +52,8 @@ def _floored(number: pl.Expr) -> pl.Expr:
 def clean_float(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Expr:
     if dtype == pl.Float64:
         return cells.fill_nan(None)
-    if dtype.is_integer() or dtype == pl.Boolean:
+    is_short_decimal = isinstance(dtype, pl.Decimal) and dtype.precision <= sys.float_info.dig
+    if dtype.is_integer() or dtype == pl.Boolean or is_short_decimal:
         return cells.cast(pl.Float64)
     if dtype.is_numeric():
         # By way of its digits, a 32-bit 0.7 is the 0.7 of a CSV file and of a query, and not 0.699999988.

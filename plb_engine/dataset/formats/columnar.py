@@ -35,8 +35,9 @@ class ColumnarReader:
 
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
         rows = pick(self.frame, positions)
-        last = [rows.slice(max(self.rows - SAMPLE_ROWS, SAMPLE_ROWS))] if self.rows > SAMPLE_ROWS else []
-        return pl.concat([rows.head(SAMPLE_ROWS), *last]).collect()
+        starts = [0, max(self.rows - SAMPLE_ROWS, SAMPLE_ROWS)][: 1 + (self.rows > SAMPLE_ROWS)]
+        # In one query the two ends would share a scan of everything between them.
+        return pl.concat(rows.slice(start, SAMPLE_ROWS).collect() for start in starts)
 
     def split(self, max_rows: int) -> list[Self]:
         if self.rows <= max_rows:

@@ -1,0 +1,33 @@
+"""The quick readings of dates and numbers agree with the thorough ones."""
+
+import itertools
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+import pytest
+
+from plb_engine.dataset.cells import dates
+from plb_engine.dataset.cells.numbers import clean_float
+from plb_engine.dataset.cells.shortcuts import apply
+
+DAYS = ["2024-02-29", "2023-02-29", "1000-01-01", "2999-12-31", "9999-12-31", "2024-13-01", "2024-00-10", "x"]
+CLOCKS = ["", "T00:00", " 23:59:59", "T24:00:00", " 07:08:60", " 07:08:09.5", "T07:08:09.0000019", " 07:08:59.9999999"]
+ZONES = ["", "Z", " UTC", "+01", "-0330", " +14:00", "+01:", "+25", "é", "e400", ":"]
+CELLS = pl.Series([None, *map("".join, itertools.product(DAYS, CLOCKS, ZONES))])
+
+
+def test_iso_spellings_are_read_as_any_other():
+    thorough = apply(lambda text: dates._thorough(text, None), CELLS)
+    assert apply(dates._iso, CELLS).count() > 80
+    assert apply(lambda text: dates.clean_timestamp(text, pl.String(), None, None), CELLS).equals(thorough)
+    assert apply(lambda text: dates.clean_date(text, pl.String(), None, None), CELLS).equals(thorough.dt.date())
+
+
+@pytest.mark.parametrize(("precision", "scale"), [(10, 2), (15, 7), (15, 15), (18, 3)])
+def test_a_decimal_is_the_float_of_its_digits(precision, scale):
+    values = [Decimal(int(n)).scaleb(-scale) for n in np.random.default_rng(0).integers(10**precision, size=2000)]
+    cells = pl.Series(values, dtype=pl.Decimal(precision, scale))
+    for count in (1, len(values)):
+        read = apply(lambda cell: clean_float(cell, cells.dtype, None), cells.head(count))
+        assert read.to_list() == list(map(float, values[:count]))
