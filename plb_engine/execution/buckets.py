@@ -122,3 +122,14 @@ def refined(bucket: Bucket, depth: int, partition_rows: int, spill: Spill | None
     if bucket.file is not None:
         bucket.file.remove()
     return [each for each in smaller.buckets if each.rows]
+
+
+def coalesced(buckets: Iterable[Bucket], partition_rows: int) -> list[Bucket]:
+    """At least one bucket. Those that a filter left nearly empty are joined, as each costs every later step a task."""
+    kept = [Bucket()]
+    for bucket in buckets:
+        if bucket.file is None and kept[-1].file is None and kept[-1].rows + bucket.rows <= partition_rows // 2:
+            kept[-1] = Bucket([*kept[-1].held, *bucket.drain()])
+        else:
+            kept.append(bucket)
+    return [bucket for bucket in kept if bucket.rows] or kept[:1]

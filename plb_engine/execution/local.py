@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import polars as pl
 import psutil
 
-from plb_engine.execution.buckets import Bucket, Buckets, frames_of, partition_of, refined
+from plb_engine.execution.buckets import Bucket, Buckets, coalesced, frames_of, partition_of, refined
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data, Progress, reporting
@@ -103,7 +103,7 @@ def _partitions(
         overflow = spill if first.overflowed else None
         return list(map(store, refined(bucket, 1, sizes.partition_rows, overflow, sizes.room // 2 // sizes.threads)))
 
-    buckets = [bucket for bucket in first.buckets if bucket.rows] or first.buckets[:1]
+    buckets = coalesced(first.buckets, sizes.partition_rows)
     usual = max(sum(bucket.rows for bucket in buckets) // len(buckets), 1)
     excess = (bucket.rows - usual for bucket in buckets)  # It is one person's, and no further split will shrink it.
     return [stored for some in threads.map("Arranging", arrange, buckets, excess) for stored in some]

@@ -44,7 +44,7 @@ def encode_together(
         return encode_separately(variables, powers, passes, counts_absent=False)
     origins, spans = [v.low for v in variables], [v.high - v.low or 1.0 for v in variables]
     degrees = tuple(max(each) for each in zip(*powers, strict=True))
-    ratios = tuple(u.fill_null(0.0) for u in map(_unit_value, variables, origins, spans))
+    ratios = tuple(_ratio(variable).fill_null(0.0) for variable in variables)
     parts = tuple(_counts(variables, passes, with_absent=counts_absent))
     group = Group(parts, ratios=ratios, degrees=degrees, counts_rows=not variables)
     sums = {
@@ -78,6 +78,12 @@ def encode_separately(
 
 def _is_lone_sum(powers: set[Powers]) -> bool:
     return powers == {(1,)}
+
+
+def _ratio(variable: Variable) -> pl.Expr:
+    """From 0 at its low bound to 1 at its high one. The grid clamps it."""
+    span = variable.high - variable.low
+    return (variable.expr - variable.low if variable.low else variable.expr) * (1 / span if span else 0.0)
 
 
 def _unit_value(variable: Variable, origin: float, span: float) -> pl.Expr:
