@@ -13,6 +13,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
+from distributed.protocol import deserialize_bytes, serialize_bytes
 
 from evaluation.prediction_tables import evaluate, private, table
 from plb_engine import InputError, RunFailure
@@ -108,6 +109,24 @@ def test_a_killed_worker_changes_no_total_and_costs_no_budget(cluster, files, mo
     releasing.release(plan, RunOptions(scheduler=cluster.address, progress=kill_during_the_third_pass))
     assert draws.seen == expected
     assert (len(cluster.workers), charges(data), passes[0]) == (1, 1, 9)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 3), slice(0)], ids=["all", "some", "none"])
+def test_every_cleaned_type_survives_a_spill_or_a_transfer(rows):
+    columns = {
+        "bool": pl.Series([True, False, None]),
+        "int": pl.Series([-(2**63), 2**63 - 1, None]),
+        "float": pl.Series([float("inf"), -0.0, None]),
+        "text": pl.Series(["", "é\0" * 20, None]),
+        "category": pl.Series(["b", "a", None], dtype=pl.Enum(["unused", "b", "a"])),
+        "date": pl.Series([-(2**31), 2**31 - 1, None]).cast(pl.Date),
+        "timestamp": pl.Series([-(2**62), 2**62, None]).cast(pl.Datetime("us")),
+    }
+    frame = pl.DataFrame(columns)[rows]
+    piece, block = deserialize_bytes(serialize_bytes((tasks.Piece([("t", frame)]), tasks.Block([{"t": frame}]))))
+    for received in (dict(piece)["t"], block.partitions()[0].tables["t"].frame):
+        assert received.schema == frame.schema
+        assert received.equals(frame)
 
 
 def test_rows_as_units_are_not_shuffled(cluster, tables, monkeypatch):
