@@ -60,6 +60,7 @@ def test_half_the_noise_in_the_sampler_at_any_budget(tmp_path, plant, epsilon):
 
 
 def test_a_choice_that_is_twice_too_sharp(tmp_path, plant, accounting):
+    """A pure epsilon shows only in the rare candidate, which the fault makes rarer: FEW runs barely pass the claim."""
     plant(NoiseSource, "choose", lambda real, *given: real(*given[:-1], 2 * given[-1]))
     report = audit_job(write_job(tmp_path, "median", unit="row", accounting=accounting), 10 * FEW)
     assert "quantiles" in {step for step, _ in failed(report)}
