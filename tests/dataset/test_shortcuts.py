@@ -1,4 +1,4 @@
-"""The quick readings of dates and numbers agree with the thorough ones."""
+"""The quick readings of dates, numbers and ids agree with the thorough ones."""
 
 import itertools
 from decimal import Decimal
@@ -8,13 +8,31 @@ import polars as pl
 import pytest
 
 from plb_engine.dataset.cells import dates
-from plb_engine.dataset.cells.numbers import clean_float
+from plb_engine.dataset.cells.labels import canonical_id, clean_unit, is_missing_code
+from plb_engine.dataset.cells.numbers import clean_float, clean_int, float_of_text, whole_of_text
 from plb_engine.dataset.cells.shortcuts import apply
 
 DAYS = ["2024-02-29", "2023-02-29", "1000-01-01", "2999-12-31", "9999-12-31", "2024-13-01", "2024-00-10", "x"]
 CLOCKS = ["", "T00:00", " 23:59:59", "T24:00:00", " 07:08:60", " 07:08:09.5", "T07:08:09.0000019", " 07:08:59.9999999"]
 ZONES = ["", "Z", " UTC", "+01", "-0330", " +14:00", "+01:", "+25", "é", "e400", ":"]
 CELLS = pl.Series([None, *map("".join, itertools.product(DAYS, CLOCKS, ZONES))])
+PIECES = ["", "0", "7", "000", "9007199254740993", ".", ",", ".0", " ", "-", "+", "e+05", "NaN", "a", "e\u0301"]
+TEXTS = pl.Series([None, *map("".join, itertools.product(PIECES, repeat=3))])
+
+
+@pytest.mark.parametrize("mark", [None, ".", ","])
+def test_plain_ids_and_numbers_are_read_as_any_other(mark):
+    def read(clean, *more):
+        return apply(lambda text: clean(text, pl.String(), *more, mark), TEXTS)
+
+    ids, floats, wholes = (
+        apply(lambda text, slow=slow: slow(text, mark), TEXTS) for slow in (canonical_id, float_of_text, whole_of_text)
+    )
+    assert read(clean_unit).equals(ids)
+    assert read(clean_float).equals(floats)
+    assert read(clean_int).filter(wholes.is_not_null()).equals(wholes.drop_nulls())
+    is_word = TEXTS.str.strip_chars().eq_missing("7.0")
+    assert read(is_missing_code, [0, 7000, "7.0"]).equals(floats.is_in([0.0, 7000.0]).fill_null(False) | is_word)
 
 
 def test_iso_spellings_are_read_as_any_other():

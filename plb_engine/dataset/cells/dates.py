@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from plb_engine.dataset.cells.numbers import clean_float
-from plb_engine.dataset.cells.shortcuts import apply, quick_then
+from plb_engine.dataset.cells.shortcuts import apply, by_distinct, quick_then, shared
 from plb_engine.dataset.cells.text import from_microseconds, is_calendar, only, spelt, stored_date, stored_timestamp
 
 SERIAL_FORMATS = {"excel": (25569, 86_400_000), "unix": (0, 1000), "unix_ms": (0, 1)}
@@ -46,7 +46,7 @@ def clean_timestamp(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, dec
     def quick(text: pl.Expr) -> pl.Expr:
         return _iso(text) if pattern is None else _as_declared(text, pattern)
 
-    return quick_then(quick, lambda text: _thorough(text, pattern), spelt(cells, dtype), _TIMESTAMP)
+    return quick_then([quick], lambda text: _thorough(text, pattern), spelt(cells, dtype), _TIMESTAMP)
 
 
 def clean_date(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, decimal: str | None) -> pl.Expr:
@@ -54,7 +54,7 @@ def clean_date(cells: pl.Expr, dtype: pl.DataType, pattern: str | None, decimal:
         return clean_timestamp(stored, dtype, pattern, decimal).dt.date()
 
     if dtype == pl.String and pattern is None:
-        return quick_then(_iso_day, day_of_moment, cells, pl.Date())
+        return quick_then([_iso_day], day_of_moment, cells, pl.Date())
     return stored_date(cells) if dtype == pl.Date else day_of_moment(cells)
 
 
@@ -69,7 +69,7 @@ def is_usable_format(pattern: str) -> bool:
 
 
 def _parsed(text: pl.Expr, pattern: str) -> pl.Expr:
-    return from_microseconds(_count(text, pattern))
+    return shared(from_microseconds, _count(text, pattern), _TIMESTAMP)
 
 
 def _count(text: pl.Expr, pattern: str, *, cache: bool = True) -> pl.Expr:
@@ -87,7 +87,7 @@ def _iso(text: pl.Expr) -> pl.Expr:
     zone = rest.str.strip_chars_start(":.0123456789")
     digits = rest.str.strip_suffix(zone).str.slice(1, len("59.999999"))
     seconds = (digits.cast(pl.Float64, strict=False) * 1e6).round().cast(pl.Int64, strict=False).fill_null(0)
-    shift = quick_then(_no_shift, lambda cell: _time_of_day("T00:00" + cell), zone, pl.Int64())
+    shift = quick_then([_no_shift], lambda cell: _time_of_day("T00:00" + cell), zone, pl.Int64())
     return (_count(start, "%Y-%m-%d %H:%M", cache=False) + seconds + shift).cast(_TIMESTAMP)
 
 
@@ -97,26 +97,25 @@ def _no_shift(zone: pl.Expr) -> pl.Expr:
 
 def _as_declared(text: pl.Expr, pattern: str) -> pl.Expr:
     """`%Y` would take the 24 of 01/02/24 for the year 24, so early years are unreadable."""
-
-    def in_range(counts: pl.Series) -> pl.Series:
-        return apply(lambda count: from_microseconds(only(count >= _YEAR_1000, count)), counts)
-
-    count = _count(text.str.strip_chars(), pattern.replace(".%f", "%.f"))
-    return count.map_batches(in_range, _TIMESTAMP, is_elementwise=True)  # Inline, each mention would parse again.
+    counts = _count(text.str.strip_chars(), pattern.replace(".%f", "%.f"))
+    return shared(lambda count: from_microseconds(only(count >= _YEAR_1000, count)), counts, _TIMESTAMP)
 
 
 def _thorough(text: pl.Expr, pattern: str | None) -> pl.Expr:
+    def midnight(day: pl.Expr) -> pl.Expr:
+        return pl.coalesce(*([] if pattern is None else [_as_declared(day, pattern)]), _unambiguous_day(day))
+
     text = text.str.strip_chars()
-    day_text = text.str.replace(_CLOCK, "")
-    day = _unambiguous_day(day_text)
-    if pattern is None:
-        return from_microseconds(day.to_physical() + _time_of_day(text))
-    day = pl.coalesce(_as_declared(day_text, pattern), day)
-    return pl.coalesce(_as_declared(text, pattern), from_microseconds(day.to_physical() + _time_of_day(text)))
+    start = by_distinct(midnight, text.str.replace(_CLOCK, ""), _TIMESTAMP)
+    return shared(from_microseconds, start.to_physical() + _time_of_day(text), _TIMESTAMP)
 
 
 def _unambiguous_day(text: pl.Expr) -> pl.Expr:
     """Dates with the year first or the month in words, and four digits to the year."""
+
+    def by_shape(words: pl.Expr) -> pl.Expr:
+        return pl.coalesce(_parsed(only(words.str.contains(shape), words), form) for form, shape in _SPELLINGS.items())
+
     words = (
         text.str.to_lowercase()
         .str.replace(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+", "")
@@ -125,7 +124,7 @@ def _unambiguous_day(text: pl.Expr) -> pl.Expr:
         .str.replace_all(r"[-/.,\s年月日]+", " ")
         .str.strip_chars_end()
     )
-    return pl.coalesce(_parsed(only(words.str.contains(shape), words), form) for form, shape in _SPELLINGS.items())
+    return shared(by_shape, words, _TIMESTAMP)
 
 
 def _time_of_day(text: pl.Expr) -> pl.Expr:

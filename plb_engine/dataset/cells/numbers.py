@@ -4,7 +4,7 @@ import sys
 
 import polars as pl
 
-from plb_engine.dataset.cells.shortcuts import by_distinct, quick_then
+from plb_engine.dataset.cells.shortcuts import by_distinct, quick_then, shared
 from plb_engine.dataset.cells.text import folded, only, spelt
 
 _INT64 = (-(2**63), 2**63 - 1)
@@ -21,6 +21,10 @@ def grouped_pattern(marks: str, decimal: str) -> str:
 def _plain(text: pl.Expr, decimal: str | None) -> pl.Expr:
     """A number's text in ASCII, with its sign first, a decimal point and no other marks."""
     text = text.str.strip_chars().str.replace_many(_LOOK_ALIKES).str.replace(_ACCOUNTING_NEGATIVE, "-${1}${2}")
+    return shared(lambda cell: _without_marks(cell, decimal), text, pl.String())
+
+
+def _without_marks(text: pl.Expr, decimal: str | None) -> pl.Expr:
     if decimal is None:
         # 1,234.5 and 1,234,567 have one reading. 1,234 has two, a thousandfold apart, and so is unreadable.
         is_clear = text.str.contains(grouped_pattern(",", ".")) & text.str.contains(",.*[,.]")
@@ -33,6 +37,13 @@ def _plain(text: pl.Expr, decimal: str | None) -> pl.Expr:
 
 def float_of_text(text: pl.Expr, decimal: str | None) -> pl.Expr:
     return _plain(text, decimal).cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def quick_float(text: pl.Expr, decimal: str | None) -> pl.Expr:
+    """`float_of_text` for a number with no spaces or thousands marks, and otherwise null."""
+    if decimal == ",":
+        text = only(~text.str.contains(".", literal=True), text).str.replace(",", ".", literal=True)
+    return text.cast(pl.Float64, strict=False).fill_nan(None)
 
 
 def whole_of_text(text: pl.Expr, decimal: str | None) -> pl.Expr:
@@ -58,11 +69,7 @@ def clean_float(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.E
     if dtype.is_numeric():
         # By way of its digits, a 32-bit 0.7 is the 0.7 of a CSV file and of a query, and not 0.699999988.
         return cells.cast(pl.String).cast(pl.Float64, strict=False).fill_nan(None)
-
-    def quick(text: pl.Expr) -> pl.Expr:
-        unmarked = only(~text.str.contains(".", literal=True), text) if decimal == "," else text
-        return unmarked.cast(pl.Float64, strict=False).fill_nan(None)
-
+    quick = [lambda text: quick_float(text, decimal), lambda text: quick_float(text.str.strip_chars(), decimal)]
     return quick_then(quick, lambda text: float_of_text(text, decimal), spelt(cells, dtype), pl.Float64())
 
 
@@ -73,10 +80,18 @@ def clean_int(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Exp
         return _floored(cells.cast(pl.Float64).fill_nan(None))
     mark = None if dtype.is_numeric() else decimal
 
-    def thorough(text: pl.Expr) -> pl.Expr:
-        return pl.coalesce(whole_of_text(text, mark), _floored(float_of_text(text, mark)))
+    def by_float(text: pl.Expr) -> pl.Expr:
+        return shared(_floored_if_exact, quick_float(text.str.strip_chars(), mark), pl.Int64())
 
-    return quick_then(lambda text: text.cast(pl.Int64, strict=False), thorough, spelt(cells, dtype), pl.Int64())
+    def thorough(text: pl.Expr) -> pl.Expr:
+        return pl.coalesce(whole_of_text(text, mark), shared(_floored, float_of_text(text, mark), pl.Int64()))
+
+    quick = [lambda text: text.cast(pl.Int64, strict=False), by_float]
+    return quick_then(quick, thorough, spelt(cells, dtype), pl.Int64())
+
+
+def _floored_if_exact(number: pl.Expr) -> pl.Expr:
+    return only(number.abs() < 2.0**53, number).floor().cast(pl.Int64, strict=False)
 
 
 def fits_int64(dtype: pl.DataType) -> bool:

@@ -1,6 +1,6 @@
 """Ways to spare most cells the slow, thorough reading. None changes a cell's value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -12,16 +12,23 @@ def apply(reading: Reading, cells: pl.Series) -> pl.Series:
     return cells.to_frame("cell").select(reading(pl.col("cell"))).to_series()
 
 
-def quick_then(quick: Reading, thorough: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """`thorough(cells)`, given a `quick` that either agrees with it or gives null."""
+def shared(reading: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """`reading(cells)`, with `cells` worked out once. Polars would do so again at each mention."""
+    return cells.map_batches(lambda batch: apply(reading, batch), dtype, is_elementwise=True)
+
+
+def quick_then(quick: Sequence[Reading], thorough: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Each cell's first value that is not null, from the `quick` readings in turn and then the `thorough` one."""
     slow = _Memory(thorough)
 
-    def read(batch: pl.Series) -> pl.Series:
-        values = apply(quick, batch)
+    def read(batch: pl.Series, tried: int = 0) -> pl.Series:
+        if tried == len(quick):
+            return slow.read(batch)
+        values = apply(quick[tried], batch)
         if values.null_count() == batch.null_count():
             return values
         missed = values.is_null() & batch.is_not_null()
-        rest = slow.read(batch.filter(missed))
+        rest = read(batch.filter(missed), tried + 1)
         return rest if len(rest) == len(batch) else values.scatter(missed.arg_true(), rest)
 
     return cells.map_batches(read, dtype, is_elementwise=True)

@@ -66,8 +66,7 @@ def _decoded(cells: pl.Series) -> pl.Series:
 
 def tidied(text: pl.Expr) -> pl.Expr:
     """Stripped, with accents composed; null if nothing is left."""
-    stripped = text.str.strip_chars()
-    return only(stripped != "", stripped.str.normalize("NFC"))
+    return text.str.strip_chars().str.normalize("NFC").replace("", None)
 
 
 def folded(text: pl.Expr) -> pl.Expr:
@@ -81,10 +80,10 @@ def is_blank(text: pl.Expr) -> pl.Expr:
 
 
 def clean_text(text: pl.Expr) -> pl.Expr:
-    return quick_then(_already_tidy, tidied, text, pl.String())
+    return quick_then([already_tidy], tidied, text, pl.String())
 
 
-def _already_tidy(text: pl.Expr) -> pl.Expr:
+def already_tidy(text: pl.Expr) -> pl.Expr:
     """ASCII with no space or control character at either end."""
     first, last = (text.cast(pl.Binary).bin.get(end, null_on_oob=True) > ord(" ") for end in (0, -1))
     return only(first & last & (text.str.len_bytes() == text.str.len_chars()), text)
