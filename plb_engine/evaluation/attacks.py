@@ -10,7 +10,7 @@ import numpy as np
 
 from plb_engine.documents import suggestion
 from plb_engine.errors import InputError
-from plb_engine.evaluation.metrics import true_class_probability
+from plb_engine.evaluation.metrics import log_losses
 from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.tasks import Task
 from plb_engine.execution.grid import Floats, Ints
@@ -62,9 +62,7 @@ def loss_threshold_attack(rows: Predictions) -> dict[str, Any]:
     if rows.task is Task.REGRESSION:
         loss = np.abs(rows.target - rows.models[0][:, 0])
     else:
-        loss = -np.log(
-            true_class_probability(rows.target, rows.models[0]).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        )
+        loss = log_losses(rows.target, rows.models[0], LEAST_PROBABILITY)
     person = np.arange(len(rows)) if rows.person is None else rows.person
     half = (np.random.default_rng(0).permutation(rows.resampler.units) % 2)[person]
     thresholds, level = np.unique(loss, return_inverse=True)

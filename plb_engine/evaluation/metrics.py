@@ -1,7 +1,7 @@
 """Exact metrics of weighted rows. Rows are sorted once, so that a resample is only a new set of weights."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,10 +58,20 @@ def predicted_class(prediction: Floats) -> Ints:
     return np.asarray(chosen, np.int64)
 
 
-def true_class_probability(target: Ints, prediction: Floats) -> Floats:
+def _true_class_probability(target: Ints, prediction: Floats) -> Floats:
     if prediction.shape[1] == 1:
         return np.where(target == 1, prediction[:, 0], 1 - prediction[:, 0])
     return np.take_along_axis(prediction, target[:, None].astype(np.intp), axis=1)[:, 0]
+
+
+def log_losses(target: Ints, prediction: Floats, least: float = _LEAST_PROBABILITY) -> Floats:
+    losses: Floats = -np.log(_true_class_probability(target, prediction).clip(least, 1 - least))
+    return losses
+
+
+def scored_classes(target: Ints, prediction: Floats) -> Iterator[tuple[Flags, Floats]]:
+    """For each class with a column, its rows and that column. A lone column is the second class's."""
+    return ((target == label, score) for label, score in enumerate(prediction.T, int(prediction.shape[1] == 1)))
 
 
 class Ranking:
@@ -107,15 +117,14 @@ def _confusion(target: Ints, prediction: Floats) -> _Family:
 
 
 def _auroc(target: Ints, prediction: Floats) -> _Family:
-    first = int(prediction.shape[1] == 1)
-    rankings = [Ranking(target == label, score) for label, score in enumerate(prediction.T, first)]
+    rankings = [Ranking(*each) for each in scored_classes(target, prediction)]
     return lambda weights: dict.fromkeys(
         ("auroc", "macro_auroc_ovr"), sum(r(weights) for r in rankings) / len(rankings)
     )
 
 
 def _log_loss(target: Ints, prediction: Floats) -> _Family:
-    loss = -np.log(true_class_probability(target, prediction).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+    loss = log_losses(target, prediction)
     return lambda weights: {"log_loss": float(loss @ weights.astype(np.float64) / weights.sum())}
 
 

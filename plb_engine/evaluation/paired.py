@@ -9,13 +9,10 @@ import numpy as np
 from plb_engine.errors import InputError
 from plb_engine.evaluation.exact import unit_count
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
-from plb_engine.evaluation.metrics import Scorer
 from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.resampling import MAX_RESAMPLES, Bootstrap, percentile_interval, replicate
+from plb_engine.evaluation.swaps import count_extreme_swaps
 from plb_engine.evaluation.tasks import DEFAULT_METRICS, PRIMARY_METRICS, chosen_metrics, improvement_sign
-
-_TIE = 1e-12
-"""Relative. Sums taken in another order differ by this much, and a tie must count against the observed gap."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +116,6 @@ def _paired_interval(rows: Predictions, metric: str, gain: float, bootstrap: Boo
 
 
 def _randomisation_test(rows: Predictions, metric: str, gain: float, question: Question) -> Json:
-    """Both models' rows are stacked once, so that a swap is only a choice of which half of them weighs 1."""
     seed = question.bootstrap.seed + 1
     fields = {"method": "paired_randomization_swap", "alternative": "two_sided", "seed": seed}
     fields |= {"permutations": question.permutations, "valid_permutations": 0, "p_value": None}
@@ -129,20 +125,7 @@ def _randomisation_test(rows: Predictions, metric: str, gain: float, question: Q
         return fields | {"status": "skipped_min_samples"}
     if math.isnan(gain):
         return fields | {"status": "undefined_point_estimate"}
-    both = Scorer(rows.task, np.tile(rows.target, 2), np.concatenate(rows.models), [metric])
-
-    def gap(is_kept: np.ndarray) -> float:
-        weights = np.concatenate([is_kept, 1 - is_kept], dtype=np.int64)
-        return abs(both(weights)[0] - both(1 - weights)[0])
-
-    def draw(random: np.random.Generator) -> list[float]:
-        coins = np.unpackbits(np.frombuffer(random.bytes(rows.resampler.units // 8 + 1), np.uint8))
-        return [gap(coins[: len(rows)] if rows.person is None else coins.take(rows.person))]
-
-    gaps = replicate(draw, question.permutations, [seed], 2 * len(rows))
-    valid = int(np.isfinite(gaps).sum())
-    size = abs(both(np.ones(2 * len(rows), np.int64))[0])
-    extreme = int(np.sum(gaps >= abs(gain) - _TIE * size - 1e-15))
+    extreme, valid = count_extreme_swaps(rows, metric, question.permutations, seed)
     if not valid:
         return fields | {"status": "insufficient_valid_permutations"}
     return fields | {"valid_permutations": valid, "p_value": (1 + extreme) / (1 + valid), "status": EVALUATED}

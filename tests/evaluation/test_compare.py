@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from evaluation.prediction_tables import POLICY, exported, private, reference, table
+from evaluation.prediction_tables import CLASSES, POLICY, TARGETS, exported, private, reference, table
 from plb_engine.errors import InputError
 from plb_engine.evaluation.comparing import compare
 from replay import command_line
@@ -164,3 +164,22 @@ def test_people_are_resampled_alike_however_they_are_stored(form):
         for each in ("parquet", form)
     )
     assert first.receipt["shareable"]["paired_interval"] == other.receipt["shareable"]["paired_interval"]
+
+
+@pytest.mark.parametrize("digits", [1, 12])
+@pytest.mark.parametrize("task", TARGETS)
+def test_swaps_that_are_summed_count_as_those_scored_in_full(monkeypatch, task, digits):
+    a = table(task, 200, people=60, digits=digits)
+    scores = a.columns[a.columns.index("target") + 1 :]
+    spoilt = (pl.when(pl.row_index() % 9 == k).then(pl.col(scores).reverse()).otherwise(pl.col(scores)) for k in (0, 4))
+    a, b = [a.with_columns(each) for each in spoilt]
+    options = {"prediction_columns": scores, "resamples": 100, "permutations": 200}
+    options["class_labels"] = CLASSES if task == "multiclass" else ()
+
+    def p_values():
+        asked = (compared(a, b, metric=name, unit="person", **options) for name in reference(task, a))
+        return [each.receipt["shareable"]["randomization_test"]["p_value"] for each in asked]
+
+    summed = p_values()
+    monkeypatch.setattr("plb_engine.evaluation.swaps._terms", lambda *_: None)
+    assert summed == p_values() and len(set(summed)) > 1
