@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from plb_engine.plain_text import harmless
+from plb_engine.release.cost_notes import cost_notes
 
 if TYPE_CHECKING:
     from plb_engine.accounting.filters import Balance
@@ -27,11 +28,7 @@ def say(text: str, *, label: str = "") -> None:
 
 
 def say_cost(privacy: "PrivacyReport", balance: "Balance", *, is_repeat: bool, new_scope: str | None) -> None:
-    if new_scope is not None:
-        say(f"Opened a new budget scope, {new_scope}, in the ledger. Its unit and limits are now fixed.")
-    say(str(privacy))
-    left = f"{balance.left} are left."
-    say(f"This repeats a stored release, so nothing was spent; {left}" if is_repeat else f"After this charge, {left}")
+    say("\n".join(cost_notes(privacy, balance, is_repeat=is_repeat, new_scope=new_scope)))
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from plb_engine.dataset.loading import load_dataset
 from plb_engine.dataset.spec import CsvOptions, DatasetSpec
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
-from plb_engine.evaluation.checking import load_pair
 from plb_engine.evaluation.config import PrivateMode
 from plb_engine.evaluation.findings import EXACT_MECHANISM, Json
+from plb_engine.evaluation.loading import load_pair
 from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.paired import Question, compare_exactly
 from plb_engine.evaluation.resampling import Bootstrap
@@ -114,13 +114,13 @@ class _Comparison:
 
     def _privately(self, spec: DatasetSpec, mode: PrivateMode, policy: StatedPolicy, options: RunOptions) -> Outcome:
         # An exact comparison needs none of the engine, which is slow to import.
-        from plb_engine.evaluation.private import paired, releasing
+        from plb_engine.evaluation.private import answers, paired, releasing
         from plb_engine.jobs.releasing import after_release
 
         plan, sql = paired.plan_comparison(spec, self.tables, self.settings, self.question, mode)
         made = releasing.release_unless_doomed(plan, options, policy, self.artifact, has_audit=False)
         found = paired.private_comparison(made, sql, self.settings, self.question)
-        remarks = releasing.release_notes(made), releasing.release_warnings(made)
+        remarks = answers.release_notes(made), answers.release_warnings(made)
         with after_release(is_repeat=made.is_repeat):
             return self._published(found, policy, releasing.history_of(spec), *remarks)
 

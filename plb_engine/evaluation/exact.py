@@ -11,7 +11,6 @@ import numpy as np
 from plb_engine.dataset.files import find_files
 from plb_engine.errors import InputError
 from plb_engine.evaluation.attacks import find_attack, labelled
-from plb_engine.evaluation.checking import SITE, Loaded, load_predictions, load_sites
 from plb_engine.evaluation.config import Config
 from plb_engine.evaluation.findings import (
     EVALUATED,
@@ -22,6 +21,7 @@ from plb_engine.evaluation.findings import (
     Findings,
     Json,
 )
+from plb_engine.evaluation.loading import SITE, Loaded, load_predictions, load_sites
 from plb_engine.evaluation.metrics import Metrics, error_metrics, error_terms
 from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums

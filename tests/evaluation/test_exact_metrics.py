@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from evaluation.prediction_tables import TARGETS, as_json, evaluate, found, reference, table
-from plb_engine.evaluation.checking import load_predictions
+from plb_engine.evaluation.loading import load_predictions
 from plb_engine.evaluation.resampling import MANY_UNITS, Resampler, resampled_sums
 from plb_engine.evaluation.table_settings import TableSettings
 

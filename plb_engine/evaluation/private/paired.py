@@ -8,10 +8,10 @@ from plb_engine.errors import InputError
 from plb_engine.evaluation.config import PrivateMode
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
 from plb_engine.evaluation.paired import Question, improvement, slice_verdict, verdict
+from plb_engine.evaluation.private.answers import noisy_cells, privacy_fields
 from plb_engine.evaluation.private.matching import on_pair
 from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql
 from plb_engine.evaluation.private.part import PrivateEvaluation
-from plb_engine.evaluation.private.releasing import noisy_cells, privacy_fields
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import PRIMARY_METRICS, chosen_metrics, improvement_sign
 from plb_engine.jobs.plan import JobPlan, plan_job
