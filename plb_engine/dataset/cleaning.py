@@ -88,9 +88,10 @@ class Cleaner:
         def may_hold(test: RowTest) -> pl.Expr:
             return pl.any_horizontal(test.holds, *(_misread(self._table.columns[name]) for name in test.columns))
 
-        aliases = {test.prefix + name: column(name) for test in self._selection.tests for name in test.columns}
+        aliases = {test.prefix + name: name for test in self._selection.tests for name in test.columns}
         alternatives = (pl.all_horizontal(map(may_hold, tests)) for tests in self._selection.alternatives)
-        return rows.with_columns(**aliases).filter(pl.any_horizontal(alternatives))
+        rows = rows.with_columns(column(name).alias(alias) for alias, name in aliases.items())
+        return rows.filter(pl.any_horizontal(alternatives))
 
     def _unit(self, types: Mapping[str, pl.DataType]) -> list[pl.Expr]:
         if (name := self._table.unit) is None:

@@ -5,6 +5,7 @@ from datetime import date
 import polars as pl
 import pytest
 
+from plb_engine import Dataset
 from plb_engine.dataset.pruning import is_ruled_out
 from plb_engine.jobs import plan as planning
 from plb_engine.jobs.source_state import SourceState
@@ -93,6 +94,12 @@ def test_filters_pass_only_the_joins_that_allow_it(tables, monkeypatch, sql, fil
     totals = totals_of(plan)[: -len(filtered)]  # The check for dirty columns comes last.
     monkeypatch.setattr(planning, "joint_selections", lambda *arguments: {})
     assert totals_of(plan)[: -len(filtered)] == totals
+
+
+def test_a_filtered_column_may_be_named_like_a_python_argument():
+    rows, columns = pl.DataFrame({"self": [True, True, False]}), {"self": {"type": "bool"}}
+    data = Dataset(rows, name="t", unit="row", budget={"epsilon": 1e6}, columns=columns)
+    assert data.query("SELECT COUNT(*) FROM t WHERE self", 1e6, seed=0).table.item(0, 0) == 2
 
 
 @pytest.mark.parametrize(("test", "column"), [("site = 'north'", "site"), ("amount > 5", "amount")])
