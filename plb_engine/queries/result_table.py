@@ -10,6 +10,7 @@ from plb_engine.execution.grid import Floats, Ints
 from plb_engine.queries.estimates import Estimate, combine, printing_step
 from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.tabulation import Tabulation
+from plb_sql.calls import COUNTS, SELECTIONS
 from plb_sql.exact import from_number
 from plb_sql.facts import Kind
 from plb_sql.query import (
@@ -24,7 +25,6 @@ from plb_sql.query import (
     sort_arguments,
 )
 
-_COUNTS = (Function.COUNT, Function.COUNT_UNITS, Function.COUNT_DISTINCT)
 _CELL = "__cell"
 
 
@@ -88,8 +88,8 @@ def _shown_cells(query: Query, tabulation: Tabulation) -> pl.DataFrame:
 
 def _as_printed(aggregate: Aggregate, estimate: Estimate) -> Estimate:
     """Formulas and HAVING see the digits that the reader sees."""
-    is_whole = aggregate.function in _COUNTS or (
-        aggregate.function in (Function.SUM, Function.MIN, Function.MAX, Function.QUANTILE_DISC)
+    is_whole = aggregate.function in COUNTS or (
+        aggregate.function in (Function.SUM, *SELECTIONS)
         and aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL, Kind.DATE)
     )
     return estimate.through(np.round) if is_whole else _without_noise_digits(estimate)

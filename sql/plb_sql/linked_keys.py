@@ -35,9 +35,17 @@ def _with_link(key: Key, tree: exp.Expr, origin: Hashable) -> Key:
     leaf = next(leaves(tree))
     if key.public is None or (rows := _public_rows(leaf)) is None:
         return key
-    indices = rows.with_columns(__index=key.index)["__index"]
-    is_finer_than_hours = leaf.value.facts.kind is Kind.TIMESTAMP and indices.n_unique() < len(key.public)
-    return key if is_finer_than_hours and not leaf.lookup else replace(key, link=(origin, indices))
+    indices = _indices(key, rows)
+    if leaf.value.facts.kind is Kind.TIMESTAMP and not leaf.lookup:
+        # The rows are the starts of hours, which cannot stand for a key that changes within one.
+        at_ends = _indices(key, rows.select(pl.all() + timedelta(hours=1, microseconds=-1)))
+        if indices.n_unique() < len(key.public) or not indices.equals(at_ends):
+            return key
+    return replace(key, link=(origin, indices))
+
+
+def _indices(key: Key, rows: pl.DataFrame) -> pl.Series:
+    return rows.with_columns(__index=key.index)["__index"]
 
 
 def _public_rows(leaf: Leaf) -> pl.DataFrame | None:
@@ -47,7 +55,8 @@ def _public_rows(leaf: Leaf) -> pl.DataFrame | None:
         return pl.concat([rows, rows.clear(1)])
     match leaf.value.facts.bounds:
         case (datetime() as low, datetime() as high) if high - low < timedelta(hours=_MAX_VALUES):
-            outcomes: Outcomes | None = listed(pl.datetime_range(low, high, "1h", time_unit="us", eager=True))
+            start = low.replace(minute=0, second=0, microsecond=0)
+            outcomes: Outcomes | None = listed(pl.datetime_range(start, high, "1h", time_unit="us", eager=True))
         case _:
             outcomes = declared(leaf.value.facts, _MAX_VALUES)
     column = leaf.value.expr.meta

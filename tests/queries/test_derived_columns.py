@@ -72,6 +72,11 @@ def test_such_a_group_is_shown_if_rows_beyond_the_bounds_fill_it(stays):
     assert (1, 5, 24) in table[:, :3].rows()
 
 
+def test_a_key_that_changes_within_an_hour_rules_out_no_group(stays):
+    sql = "SELECT hour(came), hour(came) * 60 + minute(came) >= 570, COUNT(*) FROM t GROUP BY ALL"
+    assert (9, True, 0) in stays.query(sql, 1e6, seed=0).table[:, :3].rows()
+
+
 def test_accents_match_however_they_are_composed():
     whole, apart = "caf\u00e9", "cafe\u0301"
     columns = {"open": {"type": "text"}, "closed": {"values": [whole]}, "other": {"values": [apart]}}
