@@ -12,6 +12,8 @@ from plb_sql.grouping import Grouping, plain_grouping, read_grouping
 from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup, require_table
 from plb_sql.trees import Binder, Sort, identity, is_unit, leaves, read_sorts, unwrapped
 
+_Bind = Callable[[exp.Expr], exp.Expr]
+
 _MAX_ROW_COUNT = 2**31 - 1  # far more than a result can hold, and small enough for Polars to add two
 
 
@@ -75,19 +77,21 @@ class Clauses:
         select = self._select
         grouping = self._grouping()
         keys = set(map(identity, grouping.keys)) if grouping else set()
-        having = (self._bind_grouped(select.args["having"].this, keys),) if select.args.get("having") else ()
-        order = tuple(self._order(keys))
-        qualify = tuple(self._qualify(keys if grouping else None, order))
+        bind_grouped = partial(self._bind_grouped, keys=keys)
+        bind_late = bind_grouped if grouping else self.bind
+        on = select.args["distinct"].args.get("on") if select.args.get("distinct") else None
+        having = (bind_grouped(select.args["having"].this),) if select.args.get("having") else ()
+        order = tuple(self._order(bind_late if on else bind_grouped))
+        qualify = tuple(self._qualify(bind_late, order))
         trees = [*(item.tree for item in self._items), *(sort.tree for sort in order), *qualify]
         if grouping is None and (having or any(map(first_aggregate, trees))):
             grouping = plain_grouping(())
-        distinct = bool(select.args.get("distinct")) and not select.args["distinct"].args.get("on")
+        distinct = bool(select.args.get("distinct")) and not on
         limit, offset = _row_count(select.args.get("limit")), _row_count(select.args.get("offset")) or 0
         return Block(select, relation, tuple(self._items), grouping, having, order, distinct, limit, offset, qualify)
 
-    def _qualify(self, keys: set[str] | None, order: Sequence[Sort]) -> Iterator[exp.Expr]:
+    def _qualify(self, bind: _Bind, order: Sequence[Sort]) -> Iterator[exp.Expr]:
         """DISTINCT ON keeps the first row of each partition, and so is a QUALIFY."""
-        bind = self.bind if keys is None else partial(self._bind_grouped, keys=keys)
         clause, distinct = self._select.args.get("qualify"), self._select.args.get("distinct")
         if clause:
             yield bind(clause.this)
@@ -95,7 +99,7 @@ class Clauses:
             allow_only(distinct, *["on"] * (not clause))
         if distinct and (on := distinct.args.get("on")):
             sorts = [exp.Ordered(this=s.tree.copy(), desc=s.descending, nulls_first=not s.nulls_last) for s in order]
-            partition = [(self._ordinal(node) or bind(node)).copy() for node in on.expressions]
+            partition = [self._item_or(bind, node).copy() for node in on.expressions]
             first = exp.Window(this=exp.RowNumber(), partition_by=partition, order=exp.Order(expressions=sorts))
             yield first.eq(1)
 
@@ -176,21 +180,22 @@ class Clauses:
 
         return self._binder.bind(node, meaning)
 
-    def _order(self, keys: set[str]) -> Iterator[Sort]:
+    def _order(self, bind: _Bind) -> Iterator[Sort]:
         order = self._select.args.get("order")
         if order is None:
             return
         allow_only(order, "expressions")
-        outputs = [known("", item.name, item.tree) for item in self._items]
         for sort in read_sorts(order):
             node = unwrapped(sort.tree)
-            if isinstance(node, exp.Var) and node.name.upper() == "ALL":
-                trees = [item.tree for item in self._items]
-            elif isinstance(node, exp.Column) and (output := find_alias(outputs, node)):
-                trees = [output.tree()]
-            else:
-                trees = [self._ordinal(node) or self._bind_grouped(node, keys)]
+            is_all = isinstance(node, exp.Var) and node.name.upper() == "ALL"
+            trees = [item.tree for item in self._items] if is_all else [self._item_or(bind, node)]
             yield from (replace(sort, tree=tree) for tree in trees)
+
+    def _item_or(self, bind: _Bind, node: exp.Expr) -> exp.Expr:
+        """In ORDER BY and DISTINCT ON, a bare name or a position means a SELECT item."""
+        outputs = [known("", item.name, item.tree) for item in self._items]
+        output = find_alias(outputs, node) if isinstance(node, exp.Column) else None
+        return self._binder.bind(node, lambda _: output.tree()) if output else self._ordinal(node) or bind(node)
 
 
 def distinct_as_grouping(block: Block) -> Block:

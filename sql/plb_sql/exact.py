@@ -23,7 +23,6 @@ from plb_sql.trees import Sort, all_hold, evaluate, not_null, read_sorts
 _Kept = Callable[[pl.Expr], pl.Expr]
 
 _LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
-_NARROW_LIMB = 2**30  # leaves room in Int64 for the 2^32 rows that a frame can hold
 _INT_LIMIT = 2**63 - 1
 
 
@@ -103,7 +102,7 @@ def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
         return _count(kept(pl.lit(True)).count(), 0, max_rows) if call.tests else _count(pl.len(), 1, max_rows)
     first = evaluate(call.arguments[0])
     if call.function is Function.COUNT_DISTINCT:
-        return _count(kept(canonical(first)).drop_nulls().n_unique(), 0, max_rows)
+        return _count(kept(as_counted(first)).drop_nulls().n_unique(), 0, max_rows)
     if call.function in SELECTIONS:
         return _selection(call, first, kept)
     numbers = [call.number(argument)[0] for argument in call.arguments]
@@ -130,6 +129,11 @@ def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
     per_day, scale = (1, 1) if kind is Kind.DATE else (86_400, 1e6)
     within_calendar = number.clip(-719_162 * per_day, 2_932_897 * per_day - 1)
     return (within_calendar * scale).round().cast(pl.Int64, strict=False).cast(Facts(kind).dtype)
+
+
+def as_counted(value: Value) -> pl.Expr:
+    """The argument of COUNT(DISTINCT), which is clamped like any other aggregate's."""
+    return _clamped(Value(canonical(value), value.facts))
 
 
 def _clamped(value: Value) -> pl.Expr:
@@ -181,18 +185,13 @@ def _sum(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:
     """Whole parts and fractions are added apart, as integers. Terms saturate at 2^90; the grid is 2^-90."""
     match facts and facts.bounds:
         case (int() | float() as low, int() | float() as high) if 2**-20 < max(-low, high) < 2**20:
-            return _narrow_sum(column, math.frexp(max(-low, high))[1])
+            # One integer is faster than two, and still holds every digit of a term down to 2^-37 of the bounds.
+            scale = math.ldexp(_LIMB, -math.frexp(max(-low, high))[1])
+            return (column * scale).cast(pl.Int128, strict=False).sum().cast(pl.Float64) / scale
     term = column.clip(-_LIMB, _LIMB)
     whole = term.cast(pl.Int128, strict=False)
     fraction = ((term - whole.cast(pl.Float64)) * _LIMB).cast(pl.Int128, strict=False)
     return whole.sum().cast(pl.Float64) + fraction.sum().cast(pl.Float64) / _LIMB
-
-
-def _narrow_sum(column: pl.Expr, exponent: int) -> pl.Expr:
-    """For terms within 2^exponent, on a grid 2^60 times finer: two limbs of Int64, which is far faster than Int128."""
-    steps = (column * 2.0 ** (60 - exponent)).cast(pl.Int64, strict=False)
-    high, low = (steps // _NARROW_LIMB).sum().cast(pl.Float64), (steps % _NARROW_LIMB).sum().cast(pl.Float64)
-    return (high * _NARROW_LIMB + low) * 2.0 ** (exponent - 60)
 
 
 def _mean(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:

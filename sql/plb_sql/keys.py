@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import polars as pl
+from sqlglot import exp
 
 from plb_sql.expressions.categories import is_numeric, look_up
 from plb_sql.expressions.conversions import without_negative_zero
 from plb_sql.expressions.term import Term, as_term, without_nan
-from plb_sql.expressions.translate import as_number, broadcast
-from plb_sql.facts import OOD, Kind, Value
+from plb_sql.expressions.translate import as_number, broadcast, translate
+from plb_sql.facts import OOD, Facts, Kind, Value
 from plb_sql.query import Key
+from plb_sql.trees import evaluate, leaf_of
 
 MAX_PUBLIC_VALUES = 10_000_000
 _MAX_COUNTED_VALUES = 200_000
@@ -28,10 +30,24 @@ def sortable(value: Value) -> pl.Expr:
     return as_number(value).expr if is_numeric(value.facts) else value.expr.cast(pl.String)
 
 
-def count_values(value: Value) -> int | None:
-    """How many values other than NULL the facts allow, if they are few enough to list quickly."""
-    outcomes = as_term(value).domain(_MAX_COUNTED_VALUES)
-    return None if outcomes is None else outcomes.values.drop_nulls().n_unique()
+def most_values(tree: exp.Expr) -> int | None:
+    """The most values other than NULL that the tree can have once it is clamped, if they are quick to list.
+
+    Its own domain will not do: that is for cells within their bounds, and a cell beyond them is used as written.
+    """
+    value = evaluate(tree)
+    clamped = Value(value.expr, Facts(value.facts.kind, value.facts.bounds))
+    domains = [as_term(each).domain(_MAX_COUNTED_VALUES) for each in (clamped, translate(tree, _with_any_cell))]
+    return min((outcomes.values.drop_nulls().n_unique() for outcomes in domains if outcomes), default=None)
+
+
+def _with_any_cell(node: exp.Expr) -> Value | None:
+    """A column with only those facts that no cell can break."""
+    if (leaf := leaf_of(node)) is None:
+        return None
+    value, facts = leaf.value, leaf.value.facts
+    is_certain = facts.kind is Kind.CATEGORY or facts == Facts(facts.kind) or (leaf.lookup and facts.values)
+    return value if is_certain else Value(value.expr, Facts(facts.kind), value.columns)
 
 
 def make_key(value: Value, identity: str) -> Key:

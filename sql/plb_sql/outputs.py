@@ -9,12 +9,12 @@ from sqlglot import exp
 from plb_sql.blocks import Block, Item
 from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
-from plb_sql.exact import from_number
+from plb_sql.exact import as_counted, from_number
 from plb_sql.expressions.term import as_term
 from plb_sql.expressions.translate import as_number, broadcast, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import Grouping, ungrouped_refusal
-from plb_sql.keys import canonical, count_values, make_key, sortable
+from plb_sql.keys import make_key, most_values, sortable
 from plb_sql.linked_keys import linked
 from plb_sql.overall_totals import NEEDS_EVERY_GROUP
 from plb_sql.query import (
@@ -224,7 +224,7 @@ def _argument(call: Call, tree: exp.Expr) -> Argument:
     text = unwrapped(tree).sql("duckdb", comments=False)
     if call.function is Function.COUNT_DISTINCT:
         value = evaluate(tree)
-        return Argument(identity(tree), text, canonical(value), value.facts.kind, None, count_values(value))
+        return Argument(identity(tree), text, as_counted(value), value.facts.kind, None, most_values(tree))
     if unit_conditions(tree) is not None or (names_people(tree) and not _is_indicator(evaluate(tree).facts)):
         raise SqlError(
             f"{call.function.upper()} of the unit would describe people's ids.",

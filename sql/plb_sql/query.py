@@ -80,7 +80,7 @@ class Argument:
     """An aggregate's argument, not yet clamped.
 
     It is Float64 and never NaN; dates count days and timestamps seconds from 1970, and booleans are 0 or 1.
-    For COUNT_DISTINCT it is canonical and of any dtype.
+    For COUNT_DISTINCT it is canonical, already clamped, and of any dtype.
     """
 
     identity: str
@@ -90,7 +90,7 @@ class Argument:
     kind: Kind
     bounds: tuple[float, float] | None
     most_values: int | None = None
-    """For COUNT_DISTINCT, how many values the declared facts allow, if those can be listed."""
+    """For COUNT_DISTINCT, the most values that it can have on any table, if those can be listed."""
 
 
 @dataclass(frozen=True, eq=False)

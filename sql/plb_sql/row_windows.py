@@ -19,7 +19,18 @@ from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation
 from plb_sql.steps import Extend
-from plb_sql.trees import Role, computed, evaluate, identity, is_unit, names_people, placed_at, read_sorts, sources
+from plb_sql.trees import (
+    Role,
+    computed,
+    evaluate,
+    frame_columns,
+    identity,
+    is_unit,
+    names_people,
+    placed_at,
+    read_sorts,
+    sources,
+)
 
 PERIOD_FIX = "or run one period at a time, with `period` in a job file."
 
@@ -35,7 +46,7 @@ def with_row_windows(block: Block) -> Block:
             return node
         if identity(node) not in columns:
             with blaming(node):
-                relation, columns[identity(node)] = _extended(relation, node)
+                relation, columns[identity(node)] = _extended(relation, node, frame_columns(columns.values()))
         return placed_at(node, columns[identity(node)])
 
     items = tuple(Item(item.name, item.tree.transform(as_column)) for item in block.items)
@@ -43,7 +54,7 @@ def with_row_windows(block: Block) -> Block:
     return replace(block, relation=relation.where(tests), items=items, qualify=())
 
 
-def _extended(relation: Relation, window: exp.Window) -> tuple[Relation, exp.Expr]:
+def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) -> tuple[Relation, exp.Expr]:
     allow_only(window, "this", "partition_by", "order", "over")
     partition = window.args.get("partition_by") or []
     _require_one_unit(relation, partition)
@@ -56,7 +67,7 @@ def _extended(relation: Relation, window: exp.Window) -> tuple[Relation, exp.Exp
     value, arguments = _value(window.this.copy(), [each.expr for each in order], relation.max_rows, stage)
     identified = f"window({relation.identity},{identity(window)})"
     name, leaf = computed(identified, value, Role.FROM_UNIT if any(map(names_people, arguments)) else Role.DATA)
-    build = Extend(relation.build, stage.columns, tuple(order), name, value.expr)
+    build = Extend(relation.build, stage.columns, tuple(order), name, value.expr, siblings)
     extended = replace(relation, build=build, identity=identified, reads=relation.reads | sources([window]))
     return extended, leaf.tree(window.sql("duckdb"))
 

@@ -77,21 +77,28 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Extend:
-    """Adds a window's column. Rows that tie in `order` are sorted by all they hold, so only equal ones can swap."""
+    """Adds a window's column. Rows that tie in `order` are sorted by all they hold, so only equal ones can swap.
+
+    Columns count in the frame's order, since their names differ between two uses of one WITH query.
+    """
 
     source: Step
     inputs: Mapping[str, pl.Expr]
     order: tuple[Ordering, ...]
     name: str
     value: pl.Expr
+    siblings: frozenset[str]
+    """The columns of the same SELECT's earlier windows. They break no tie, so that all its windows see one order."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         rows = self.source(frames)
-        types = sorted(rows.collect_schema().items())
+        types = [(name, dtype) for name, dtype in rows.collect_schema().items() if name not in self.siblings]
         ties = [pl.col(name) for name, _ in types] + [1 / pl.col(name) for name, dtype in types if dtype.is_float()]
         # The reciprocals tell 0.0 from -0.0.
         by, descending, nulls_last = sort_arguments([*self.order, *(Ordering(tie, False, False) for tie in ties)])
-        rows = _with_inputs(rows, self.inputs).sort(by, descending=descending, nulls_last=nulls_last)
+        rows = _with_inputs(rows, self.inputs).sort(
+            by, descending=descending, nulls_last=nulls_last, maintain_order=True
+        )
         return rows.with_columns(self.value.alias(self.name)).drop(self.inputs)
 
 
