@@ -12,7 +12,7 @@ from plb_engine.jobs.options import RunOptions
 from plb_engine.jobs.plan import plan_job
 from plb_engine.jobs.releasing import release
 from plb_engine.queries.batch import QueryBatch
-from queries.generated import selects
+from queries.generated import selects, within_people
 from queries.shop import RARE, UNITS, Shop, hostile_units, one_unit, orders
 from replay import check_neighbours
 
@@ -29,6 +29,8 @@ MECHANISMS = {
     "distinct": "SELECT site, COUNT(DISTINCT product) FROM shop GROUP BY ROLLUP (site)",
     "margins": "SELECT site, member, SUM(amount), MEDIAN(age) FROM shop GROUP BY CUBE (site, member)",
     "lookup": "SELECT region, SUM(amount * rate) FROM shop JOIN sites ON place = site GROUP BY region",
+    "windows": """SELECT dayname(day), isodow(day), COUNT(*) / (SELECT COUNT(*) FROM shop WHERE age > 30)
+        FROM shop WHERE age > 30 GROUP BY ALL QUALIFY rank() OVER (ORDER BY SUM(amount)) < 5""",
 }
 GIANT = {
     "amount": [float("inf")],
@@ -63,6 +65,17 @@ def test_a_giant_moves_no_mechanism_past_its_charge(mechanism, unit, epsilon, no
     noise = EITHER if mechanism == "open keys" and noise is LAPLACE else noise
     giant = one_unit(1 if unit == "row" else 2000, **GIANT)
     check_neighbours(asking(MECHANISMS[mechanism], epsilon, noise), shop.plus(giant), shop)
+
+
+@pytest.mark.parametrize(
+    ("unit", "source"), [(unit, source) for unit in ("limited", "month") for source in within_people(unit)]
+)
+def test_windows_picks_and_exists_keep_a_giant_to_itself(unit, source):
+    """By month, the giant is a person who has other months too."""
+    shop = Shop(pl.concat([orders(100), orders(9).with_columns(user_id=pl.lit(-1, pl.Int64))]), unit)
+    giant = one_unit(300, -1 if unit == "month" else 0, day=[date(2024, 6, 1)], **GIANT)
+    sql = f"SELECT site, COUNT(*), SUM(amount), AVG(score), COUNT(DISTINCT product) FROM {source} GROUP BY site"
+    check_neighbours(asking(sql, 1e6, LAPLACE), shop.plus(giant), shop)
 
 
 @st.composite

@@ -18,6 +18,25 @@ _FOR_ROWS = [
     "shop JOIN sites ON place = site",
     "shop LEFT JOIN sites ON place = site AND age > rate * 20",
     "(SELECT * FROM shop WHERE change <> 1)",
+    """(SELECT * FROM shop
+        WHERE site IN (SELECT place FROM sites) OR NOT EXISTS (SELECT 1 FROM sites WHERE rate * 40 > age))""",
+]
+# Ordinary orders never tie in this, so DuckDB has one answer. Those of a hostile unit do.
+_IN_TURN = "ORDER BY member DESC, seen, amount, score, age"
+_WITHIN_PEOPLE = [
+    "(SELECT * FROM shop QUALIFY rank() OVER (PARTITION BY user_id{period} ORDER BY site DESC) <= 2)",
+    "(SELECT DISTINCT ON (user_id{period}) * FROM shop {in_turn})",
+    """(SELECT * REPLACE (
+            lag(amount) OVER (PARTITION BY user_id{period} {in_turn}) AS amount,
+            lead(product) OVER (PARTITION BY user_id{period} {in_turn}) AS product,
+            AVG(score) OVER (PARTITION BY user_id, site{period}) AS score)
+        FROM (SELECT * FROM shop WHERE age > 20))""",
+    """(SELECT s.* REPLACE (latest AS amount, best AS product) FROM shop s JOIN (
+            SELECT user_id, LAST(amount {in_turn}) AS latest, ARG_MAX(product, seen) AS best{month}
+            FROM shop GROUP BY ALL
+        ) v ON s.user_id = v.user_id{same_month})""",
+    """(SELECT * FROM shop s
+        WHERE NOT EXISTS (SELECT 1 FROM visits v WHERE s.user_id = v.user_id{same_period} AND minutes > s.change))""",
 ]
 _FOR_PEOPLE = [
     _PER_PERSON,
@@ -64,9 +83,19 @@ class Select:
         return set(self.keys) <= set(PUBLIC_KEYS)
 
 
+def within_people(unit):
+    """Sources with windows, picks and EXISTS."""
+    return _filled(_WITHIN_PEOPLE, unit)
+
+
 def sources(unit):
     if unit == "row":
         return st.sampled_from(_FOR_ROWS)
+    options = [*_FOR_ROWS, *_filled(_FOR_PEOPLE, unit), *within_people(unit), *[_MEMBERS] * (unit != "month")]
+    return st.just("shop") | st.sampled_from(options)
+
+
+def _filled(templates, unit):
     parts = {
         "period": f", {MONTH}",
         "month": f", {MONTH} AS month",
@@ -74,8 +103,7 @@ def sources(unit):
         "same_month": " AND date_trunc('month', s.day) = month",
     }
     filled = parts if unit == "month" else dict.fromkeys(parts, "")
-    options = [*_FOR_ROWS, *(source.format(**filled) for source in _FOR_PEOPLE), *[_MEMBERS] * (unit != "month")]
-    return st.just("shop") | st.sampled_from(options)
+    return [template.format(**filled, in_turn=_IN_TURN) for template in templates]
 
 
 @st.composite

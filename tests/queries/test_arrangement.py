@@ -15,7 +15,7 @@ from plb_engine.jobs.plan import plan_job
 from plb_engine.jobs.releasing import release
 from plb_engine.queries.batch import QueryBatch
 from private_steps import Choose, Keep
-from queries.generated import selects
+from queries.generated import selects, within_people
 from queries.shop import UNITS, Shop, hostile_units, orders
 from replay import record, replay
 
@@ -54,6 +54,17 @@ def test_shuffled_and_split_rows_give_the_same_totals_and_bytes(case, epsilon, a
     with in_partitions_of(partition_rows):
         split = replay(lambda: shuffled.dataset(accounting).query(select.sql(), epsilon, 1e-6), whole)
     assert exact_inputs(split) == exact_inputs(whole)
+
+
+@pytest.mark.parametrize("source", within_people("person"))
+def test_rows_that_tie_are_chosen_alike_in_any_arrangement(source):
+    shop = Shop(orders(60, most_rows=8).with_columns(pl.col("seen", "amount", "score", "age").max().over("user_id")))
+    shuffled = replace(shop, orders=shop.orders.sample(fraction=1, shuffle=True, seed=0))
+    sql = f"SELECT site, COUNT(amount), SUM(change), COUNT(DISTINCT product) FROM {source} GROUP BY site"
+    whole = record(lambda: shop.dataset().query(sql, 1e6))
+    assert whole.error is None
+    with in_partitions_of(70):
+        assert exact_inputs(replay(lambda: shuffled.dataset().query(sql, 1e6), whole)) == exact_inputs(whole)
 
 
 def test_queries_that_take_turns_over_different_rows_keep_their_own():
