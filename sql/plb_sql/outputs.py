@@ -66,7 +66,7 @@ def to_query(block: Block, text: str) -> Query:
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
     return Query(
         text=text,
-        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, tuple(scans(relation.build))),
+        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans(relation.build)),
         keys=cells.keys,
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),

@@ -13,7 +13,7 @@ from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
 from plb_sql.query import RowTest
-from plb_sql.steps import Filter, Scan, Step
+from plb_sql.steps import Filter, Scan, Step, filtered_at_scan
 from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, sources
 
 
@@ -44,9 +44,15 @@ class Relation:
     def where(self, tests: Sequence[exp.Expr]) -> "Relation":
         if not tests:
             return self
+        build, late = self.build, []
+        for test in tests:
+            if (on_scan := _on_one_scan(test)) and (filtered := filtered_at_scan(build, on_scan)):
+                build = filtered
+            else:
+                late.append(test)
         return replace(
             self,
-            build=Filter(self.build, all_hold(tests), tuple(filter(None, map(_on_one_scan, tests)))),
+            build=Filter(build, all_hold(late)) if late else build,
             identity=f"filter({self.identity},{sorted(map(identity, tests))})",
             reads=self.reads | sources(tests),
         )

@@ -5,8 +5,8 @@ Why: `Filter` and `Mark` work row by row, `Stack` changes no row, and `Group`, `
 PERIOD among their keys whenever they bring two private rows together. No step depends on the order that rows come in.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
@@ -26,20 +26,21 @@ class Scan:
     table: str
     prefix: str
     public_rows: pl.DataFrame | None
+    tests: tuple[RowTest, ...] = ()
+    """A row that fails one reaches no other step, so it makes no difference whether the reader has dropped it."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         rows = frames[self.table] if self.public_rows is None else self.public_rows.lazy()
-        if not self.prefix:
-            return rows
-        return rows.rename({name: self.prefix + name for name in rows.collect_schema() if name not in (UNIT, PERIOD)})
+        if self.prefix:
+            own = [name for name in rows.collect_schema() if name not in (UNIT, PERIOD)]
+            rows = rows.rename({name: self.prefix + name for name in own})
+        return rows.filter(test.holds for test in self.tests) if self.tests else rows
 
 
 @dataclass(frozen=True, eq=False)
 class Filter:
     source: Step
     test: pl.Expr
-    on_scans: tuple[RowTest, ...]
-    """The parts of the test that need only the declared columns of one scan."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         return self.source(frames).filter(self.test)
@@ -143,22 +144,31 @@ class Join:
         return rows.drop(*keys)
 
 
-def scans(step: Step, tests: tuple[RowTest, ...] = ()) -> Iterator[tuple[str, tuple[RowTest, ...]]]:
-    """Each use of a private table, with tests that its rows must pass to have any part in the step's output."""
+def filtered_at_scan(step: Step, test: RowTest) -> Step | None:
+    """The step with the test made by its table's scan, if that leaves the same rows as making it afterwards."""
+    match step:
+        case Scan(public_rows=None) if step.prefix == test.prefix:
+            return replace(step, tests=(*step.tests, test))
+        case Filter() | Mark() if source := filtered_at_scan(step.source, test):
+            return replace(step, source=source)
+        case Join() if left := filtered_at_scan(step.left, test):
+            return replace(step, left=left)
+        # Without a right row that fails, a kept left row would be unmatched, and might then pass.
+        case Join(keep_unmatched=False) if right := filtered_at_scan(step.right, test):
+            return replace(step, right=right)
+    return None
+
+
+def scans(step: Step) -> list[tuple[str, tuple[RowTest, ...]]]:
+    """Each use of a private table, with its tests."""
     match step:
         case Scan(public_rows=None):
-            yield step.table, tuple(test for test in tests if test.prefix == step.prefix)
-        case Filter():
-            yield from scans(step.source, (*tests, *step.on_scans))
-        case Mark():
-            yield from scans(step.source, tests)
-        case Group() | Extend():
-            yield from scans(step.source)
-        case Stack():
-            yield from (*scans(step.first), *scans(step.second))
-        case Join():
-            # Without a right row that fails, a kept left row would be unmatched, and might then pass.
-            yield from (*scans(step.left, tests), *scans(step.right, () if step.keep_unmatched else tests))
+            return [(step.table, step.tests)]
+        case Filter() | Mark() | Group() | Extend():
+            return scans(step.source)
+        case Stack(first, second) | Join(first, second):
+            return scans(first) + scans(second)
+    return []
 
 
 def _has_one_row_each(step: Step, unit: tuple[str, ...]) -> bool:

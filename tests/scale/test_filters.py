@@ -9,6 +9,7 @@ from plb_engine import Dataset
 from plb_engine.dataset.pruning import is_ruled_out
 from plb_engine.jobs import plan as planning
 from plb_engine.jobs.source_state import SourceState
+from plb_sql import steps
 from scale.visits import COUNT, ROWS, dataset, plan_of, totals_of, use_small_pieces, write_tables
 
 MONTHLY = {"column": "person", "per": "date_trunc('month', day)"}
@@ -94,6 +95,15 @@ def test_filters_pass_only_the_joins_that_allow_it(tables, monkeypatch, sql, fil
     totals = totals_of(plan)[: -len(filtered)]  # The check for dirty columns comes last.
     monkeypatch.setattr(planning, "joint_selections", lambda *arguments: {})
     assert totals_of(plan)[: -len(filtered)] == totals
+
+
+def test_the_limit_on_a_join_counts_the_same_rows_whatever_else_is_read(tables, monkeypatch):
+    monkeypatch.setattr(steps, "MAX_JOINED_ROWS", 1000)
+    tables = tables | {"members": pl.DataFrame({"person": [7] * 5, "tier": "gold"})}
+    plan = plan_of(dataset(tables), {"q": "SELECT COUNT(*) FROM visits JOIN members USING (person) WHERE amount > 20"})
+    totals = totals_of(plan)[:-2]
+    monkeypatch.setattr(planning, "joint_selections", lambda *arguments: {})
+    assert totals_of(plan)[:-2] == totals
 
 
 def test_a_filtered_column_may_be_named_like_a_python_argument():
