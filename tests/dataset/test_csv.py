@@ -190,3 +190,10 @@ def test_a_zip_that_swells_is_refused_before_it_is_unpacked(tmp_path, monkeypatc
     monkeypatch.setattr(zipfile.ZipExtFile, "read", None)
     with pytest.raises(InputError, match="unpacks past the limit"):
         read(write(tmp_path, zipped(a=PLAIN + "\n" * 10**6), "t.zip"), {"x": {"type": "int"}})
+
+
+@pytest.mark.parametrize("stray", ["", '5" disk\n'])
+def test_a_quoted_separator_that_ends_a_row_opens_no_other_quote(tmp_path, stray):
+    path = write(tmp_path, f'note\n{stray}"two\nlines"\n","\n","\n"last"\n')
+    notes = read(path, {"note": {"type": "text"}}, csv={"separator": ",", "multiline": True})["note"]
+    assert notes.to_list()[bool(stray) :] == ["two\nlines", ",", ",", "last"]

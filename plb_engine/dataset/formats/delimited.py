@@ -123,7 +123,10 @@ class DelimitedReader:
             )
         if (records.str.len_bytes() > MAX_LINE_BYTES).any():
             raise long_line(self.place)
-        fields = self.dialect.fields(records.filter(~self.dialect.is_blank(records, width))).to_frame("__fields")
+        records = records.filter(~self.dialect.is_blank(records, width))
+        if positions and self.dialect.is_textbook(block := records.str.join("").cast(pl.Binary).item()):
+            return self._parsed(block, positions, {})
+        fields = self.dialect.fields(records).to_frame("__fields")
         cells = {name: pl.col("__fields").list.get(i, null_on_oob=True) for name, i in positions.items()}
         rows = fields.with_columns(**cells).drop("__fields")
         return rows.with_columns(self.dialect.cell(pl.all())) if positions else rows

@@ -6,6 +6,7 @@ Any other quote is text, so every line can be split, and a stray quote as in `5"
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from plb_engine.dataset.formats.streams import with_line_feeds
@@ -24,13 +25,28 @@ class Dialect:
     def _padding(self) -> str:
         return "" if self.separator == " " else " *"
 
-    def _field(self, multiline: bool) -> str:
-        barred = "" if multiline else r"\n"
-        return rf'(?:{self._padding}"(?:[^"{barred}]|"")*"{self._padding}|[^{self._mark}\n]*)'
+    @property
+    def _quoted(self) -> str:
+        barred = "" if self.multiline else r"\n"
+        return f'"(?:[^"{barred}]|"")*"'
+
+    @property
+    def _field(self) -> str:
+        return rf"(?:{self._padding}{self._quoted}{self._padding}|[^{self._mark}\n]*)"
+
+    @property
+    def _record(self) -> str:
+        """The lazy repeat lets a quoted field end the row, rather than be taken for text that holds a separator."""
+        quoted_fields = f"(?:{self._padding}{self._quoted}{self._padding}{self._mark})*"
+        return rf"{quoted_fields}(?:[^{self._mark}\n]*{self._mark}{quoted_fields})*?{self._field}\n"
 
     def is_regular(self, block: bytes) -> bool:
-        """Whether each line is a row and each quote is in its textbook place, so that any CSV reader will agree."""
-        field = rf'(?:"(?:[^"\n]|"")*"|[^"{self._mark}\n]*)'
+        """Whether each line is a row, in a block that `is_textbook`."""
+        return Dialect(self.separator, multiline=False).is_textbook(block)
+
+    def is_textbook(self, block: bytes) -> bool:
+        """Whether each quote is in its textbook place, so that any CSV reader will agree."""
+        field = rf'(?:{self._quoted}|[^"{self._mark}\n]*)'
         return b'"' not in block or bool(_text(block).str.contains(rf"\A(?:{field}(?:{self._mark}|\r?\n))*\z").item())
 
     def without_blank_lines(self, block: bytes, width: int) -> bytes:
@@ -48,12 +64,19 @@ class Dialect:
 
     def records(self, block: bytes) -> pl.Series:
         """The block cut into rows, each with its line end."""
-        field = self._field(self.multiline)
-        return _text(with_line_feeds(block)).str.extract_all(rf"(?:{field}{self._mark})*{field}\n").explode()
+        block = with_line_feeds(block)
+        # In textbook text, a row ends at each line end that follows an even number of quotes. That is far quicker.
+        codes = np.frombuffer(block, np.uint8).copy()
+        ends = np.flatnonzero(codes == ord("\n"))
+        ends = ends[np.flatnonzero(codes == ord('"')).searchsorted(ends) % 2 == 0]
+        cut = int(ends[-1]) + 1 if len(ends) and self.is_textbook(block[: ends[-1] + 1]) else 0
+        codes[ends] = ord("\r")
+        first = _text(codes[:cut].tobytes()).str.split("\r").explode().head(-1) + "\n"
+        return first.append(_text(block[cut:]).str.extract_all(self._record).explode())
 
     def fields(self, records: pl.Series) -> pl.Series:
         """Each row's list of fields, as `cell` takes them."""
-        return records.str.extract_all(rf"{self._field(self.multiline)}[{self._mark}\n]")
+        return records.str.extract_all(rf"{self._field}[{self._mark}\n]")
 
     def cell(self, field: pl.Expr) -> pl.Expr:
         """A field without its separator and its quoting."""

@@ -159,7 +159,7 @@ class TextFile:
 
 
 def with_line_feeds(block: bytes) -> bytes:
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
 
 def _has_long_line(block: bytes) -> bool:
