@@ -62,13 +62,6 @@ class LedgerFiles:
         """Whether anything is here but the remains of a first creation that was cut short."""
         return self._has(self.database) or (self._has(self.head) and self.read_head() != UNFINISHED)
 
-    def has_own_folder(self) -> bool:
-        """Whether the folder exists, and holds nothing but what another process has begun of this ledger."""
-        try:
-            return all(self.database.name in name for name in os.listdir(self.database.parent))
-        except OSError:
-            return False
-
     def _has(self, path: Path) -> bool:
         """A folder that cannot be searched must not pass for an unspent budget."""
         try:

@@ -47,21 +47,13 @@ class Ledger:
 
     @classmethod
     def default(cls) -> "Ledger":
-        """The user's own ledger, made on first use. A change of working folder must not become a fresh budget."""
+        """The user's own ledger, made on first use."""
         home = os.environ.get("PLB_HOME")
         if not home:
             from platformdirs import user_data_dir
 
             home = user_data_dir("plb-engine", appauthor=False)
-        ledger = cls(Path(home) / "ledger.duckdb")
-        if not (Path(home).expanduser().is_absolute() or ledger._files.ever_made() or ledger._files.has_own_folder()):
-            raise InputError(
-                "PLB_HOME is relative, and from this folder it leads to no ledger.",
-                place=str(ledger.path.parent),
-                fix="Set it to an absolute path. To start a new ledger here, make it an empty folder first.",
-                code="no-ledger",
-            )
-        return ledger
+        return cls(Path(home) / "ledger.duckdb")
 
     @classmethod
     def at(cls, path: str | Path) -> "Ledger":

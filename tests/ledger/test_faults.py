@@ -194,19 +194,6 @@ def test_an_interrupt_inside_duckdb_is_an_interrupt(files):
     signal.signal(signal.SIGALRM, previous)
 
 
-@pytest.mark.parametrize("home", ["scratch", "."])
-def test_a_relative_home_gives_no_fresh_budget_in_another_folder(tmp_path, monkeypatch, home):
-    monkeypatch.setenv("PLB_HOME", home)
-    (tmp_path / "first" / home).mkdir(parents=True)
-    monkeypatch.chdir(tmp_path / "first")
-    Ledger.default().charge(SHOP, ONE, label="q")
-    Path(home, "answer.csv").touch()
-    assert Ledger.default().balance(SHOP).epsilon_spent == 1
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match="PLB_HOME is relative"):
-        Ledger.default()
-
-
 def test_a_folder_that_cannot_be_searched_is_not_an_unspent_budget(ledger):
     hidden = Ledger(ledger.path / "ledger.duckdb")
     for use in (lambda: hidden.balance(SHOP), hidden.verify):
