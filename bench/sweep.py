@@ -62,6 +62,7 @@ CASES = [
         replace(USERS, name=f"the same, {data}", data=data)
         for data in ("1000 files", "one row each", "giants", "sorted")
     ),
+    Case("filtered", *(sql.replace("FROM events", "FROM events WHERE age > 80") for sql in (USERS.sql, USERS.floor))),
     Case("one cell", "SELECT COUNT(*) FROM events", f"SELECT SUM(n) FROM ({PER_PERSON})"),
     by_person("people", "COUNT(DISTINCT user_id)", "MIN(1) t0"),
     by_person("variance", "VAR_SAMP(amount)", SECOND_MOMENTS),
