@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -30,7 +29,7 @@ def file_stem(table: str) -> str:
 
 
 def write_batches(paths: Mapping[str, Path], batches: Iterable[Mapping[str, pl.DataFrame]]) -> dict[str, int]:
-    """The number of rows written to each table's file. A batch is written while the next is drawn."""
+    """The number of rows written to each table's file."""
     rows = dict.fromkeys(paths, 0)
     with ExitStack() as stack:
         temporaries = {table: stack.enter_context(replacing(path)) for table, path in paths.items()}
@@ -38,18 +37,10 @@ def write_batches(paths: Mapping[str, Path], batches: Iterable[Mapping[str, pl.D
             table: stack.enter_context((_parquet if path.suffix.lower() == ".parquet" else _csv)(temporaries[table]))
             for table, path in paths.items()
         }
-
-        def write(batch: Mapping[str, pl.DataFrame]) -> None:
+        for batch in batches:
             for table, frame in batch.items():
                 writers[table](frame)
                 rows[table] += frame.height
-
-        behind = stack.enter_context(ThreadPoolExecutor(1))
-        written = behind.submit(write, {})
-        for batch in batches:
-            written.result()
-            written = behind.submit(write, batch)
-        written.result()
     return rows
 
 

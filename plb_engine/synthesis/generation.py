@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,7 @@ from plb_sql.facts import OOD, Kind
 FIRST_ID = 900_000_000_001
 """Far from the ids that real tables tend to use, so that the two are not joined by mistake."""
 _BATCH_ROWS = 1 << 17
+_MOST_THREADS = 8
 _ATTEMPTS, _TRIES_WITHIN_BINS, _TRIES_FOR_PERIOD = 48, 4, 8
 
 Batch = dict[str, pl.DataFrame]
@@ -21,34 +24,42 @@ Batch = dict[str, pl.DataFrame]
 
 def generate(models: Sequence[TableModel], rows: int | None, seed: int = 0) -> Iterator[Batch]:
     """At least one frame for each table. `rows` is for the first table, and the others keep their proportion to it."""
-    rng, written = np.random.default_rng(seed), [model for model in models if model.is_written]
+    rngs = (np.random.default_rng([seed, batch]) for batch in itertools.count())
+    written = [model for model in models if model.is_written]
     rows = written[0].rows if rows is None else rows
     if not models[0].is_written:
-        yield from _people_until(rows, models[0], written[0], rng)
+        yield from _people_until(rows, models, rngs)
     elif models[0].counts:
-        people = math.ceil(_BATCH_ROWS / _rows_a_person(models[0]))
-        for first, count in _batches(rows, people):
-            yield _families(models, first, count, rng)
+        yield from _batches(models, range(rows), rngs)
     else:
         for model in models:
             wanted = (
                 rows if model is models[0] else round(model.rows * (rows / models[0].rows if models[0].rows else 1))
             )
-            for first, count in _batches(wanted, _BATCH_ROWS):
-                yield _families([model], first, count, rng)
+            yield from _batches([model], range(wanted), rngs)
 
 
-def _batches(rows: int, size: int) -> Iterator[tuple[int, int]]:
-    return ((first, min(size, rows - first)) for first in range(0, max(rows, 1), size))
+def _batches(models: Sequence[TableModel], people: range, rngs: Iterator[np.random.Generator]) -> Iterator[Batch]:
+    """A few are drawn ahead in threads. Each has its own generator, so rows do not depend on the number of threads."""
+    size, threads = math.ceil(_BATCH_ROWS / _rows_a_person(models[0])), min(pl.thread_pool_size(), _MOST_THREADS)
+    coming: deque[Future[Batch]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, max(len(people), 1), size):
+            coming.append(pool.submit(_families, models, people[start : start + size], next(rngs)))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        yield from (each.result() for each in coming)
 
 
-def _people_until(rows: int, people: TableModel, table: TableModel, rng: np.random.Generator) -> Iterator[Batch]:
-    first = 0
-    while rows or not first:
-        count = math.ceil(min(rows + 1, _BATCH_ROWS) / _rows_a_person(people))
-        frame = _families([people, table], first, count, rng)[table.table.name].head(rows)
-        first, rows = first + count, rows - frame.height
-        yield {table.table.name: frame}
+def _people_until(rows: int, models: Sequence[TableModel], rngs: Iterator[np.random.Generator]) -> Iterator[Batch]:
+    """As many people as should have these rows, and then more while they fall short."""
+    name, people = models[1].table.name, range(0)
+    while rows or not people:
+        people = range(people.stop, people.stop + math.ceil((rows + 1) / _rows_a_person(models[0])))
+        for batch in _batches(models, people, rngs):
+            frame = batch[name].head(rows)
+            rows -= frame.height
+            yield {name: frame}
 
 
 def _rows_a_person(parent: TableModel) -> float:
@@ -57,11 +68,11 @@ def _rows_a_person(parent: TableModel) -> float:
     return max(sum(each.mean for each in counts), 1)
 
 
-def _families(models: Sequence[TableModel], first: int, people: int, rng: np.random.Generator) -> Batch:
-    """So many rows of the first model, and their children."""
+def _families(models: Sequence[TableModel], people: range, rng: np.random.Generator) -> Batch:
+    """A row of the first model for each person, and their children."""
     parent, *children = models
-    ids = np.arange(people) + first + FIRST_ID
-    codes, frame = _valid_rows(parent, people, {}, rng)
+    ids = np.arange(people.start, people.stop) + FIRST_ID
+    codes, frame = _valid_rows(parent, len(people), {}, rng)
     batch = {parent.table.name: _finished(parent, frame, ids)} if parent.is_written else {}
     for child in children:
         position = len(parent.columns) + list(parent.counts).index(child.table.name)

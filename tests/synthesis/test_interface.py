@@ -168,3 +168,17 @@ def test_rows_do_not_depend_on_where_the_totals_are_made(tmp_path, placement):
     here, there = (real.synthesize(1, 1e-6, mechanism="mst", seed=1, **each).tables for each in ({}, placement))
     for name, table in here.items():
         assert_frame_equal(table, there[name])
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2500])
+def test_rows_do_not_depend_on_the_number_of_threads(monkeypatch, rows):
+    visits = REAL.select("age", person=pl.row_index().sqrt().cast(pl.Int64) * 50 + pl.row_index() % 29)
+    real = plb.Dataset(visits, name="visits", unit="person", budget=BUDGET, columns={"age": CLINIC["age"]})
+    made = real.synthesize(5, mechanism="independent")
+    monkeypatch.setattr("plb_engine.synthesis.generation._BATCH_ROWS", 200)
+    drawn = []
+    for threads in (1, 4):
+        monkeypatch.setattr(pl, "thread_pool_size", lambda threads=threads: threads)
+        drawn.append(made.sample(rows))
+    assert_frame_equal(*drawn)
+    assert drawn[0].height == rows and drawn[0]["person"].is_sorted()
