@@ -192,3 +192,12 @@ def test_a_column_may_share_a_name_with_the_count_of_units(tmp_path, given):
     cell, part = (result["slices"]["units"]["b"], rows.filter(site="b")) if given else (result, rows)
     assert cell["metrics"]["mae"] == pytest.approx(reference("regression", part)["mae"], rel=3e-3)
     assert result["sample_counts"]["n_units"] == rows.height
+
+
+@pytest.mark.parametrize(("member", "other"), [(" TRAIN", "Holdout"), (1, 0), (1.0, 0.0), (True, False)])
+def test_an_undeclared_split_is_read_however_it_is_spelt(tmp_path, member, other):
+    rows = table("classification").with_columns(pl.col("split").replace_strict({"train": member, "test": other}))
+    rows.write_parquet(tmp_path / "rows.parquet")
+    given, privacy = {"path": "rows.parquet", "split_column": "split"}, private(tmp_path, "classification", 1e6)
+    noisy = attack(evaluate(tmp_path, None, input=given, privacy=privacy | {"delta": 0}))
+    assert (noisy["n_member"], noisy["n_nonmember"]) == tuple((rows["split"] == each).sum() for each in (member, other))

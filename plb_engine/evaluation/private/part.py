@@ -171,7 +171,7 @@ class PrivateEvaluation:
 
     def _confusion(self, counter: Counter, model: int, spend: Spend) -> list[dict[str, Metric]]:
         scores, classes = self._scores(model), len(self._sql.labels)
-        guess = scores[0] >= POSITIVE_FROM if len(scores) == 1 else pl.concat_list(scores).list.arg_max()
+        guess = scores[0] >= POSITIVE_FROM if len(scores) == 1 else _first_greatest(scores)
         axes = [(each.cast(pl.Int64).fill_null(0), classes) for each in (self._value("target"), guess)]
         counts = [counter.count([view.axis, *axes], pl.lit(True), spend.share(view.share)) for view in self._views]
         names = [name for name in self._metrics if name in _CONFUSED]
@@ -238,6 +238,11 @@ def _finished(metric: str, estimate: Estimate) -> Estimate:
     if metric == "rmse":
         return estimate.within(0, np.inf).through(np.sqrt)
     return estimate.within(-np.inf, 1) if metric == "r2" else estimate
+
+
+def _first_greatest(scores: Sequence[pl.Expr]) -> pl.Expr:
+    greatest = pl.max_horizontal(scores)
+    return pl.coalesce(pl.when(score == greatest).then(position) for position, score in enumerate(scores))
 
 
 def _probability(log_odds: Floats) -> Floats:

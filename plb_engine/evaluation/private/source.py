@@ -8,7 +8,7 @@ from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
-from plb_engine.evaluation.table_settings import TableSettings
+from plb_engine.evaluation.table_settings import MEMBERS, NON_MEMBERS, TableSettings
 from plb_sql.facts import Facts, Kind
 
 
@@ -30,10 +30,12 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
         if declared_name(table, name) not in table.columns:
             fix = "Declare it under `columns`, with its `values` or its `bounds`."
             raise InputError(f"The dataset file does not declare `{name}`.", place=str(spec.path), fix=fix)
-    added = dict.fromkeys(settings.predictions, Kind.FLOAT) | ({settings.split: Kind.TEXT} if settings.split else {})
+    added = dict.fromkeys(settings.predictions, Facts(Kind.FLOAT))
+    if settings.split:
+        added[settings.split] = Facts(Kind.CATEGORY, values=(*MEMBERS, *NON_MEMBERS))
     extra = {
-        name: ColumnSpec(name, Facts(kind))
-        for name, kind in added.items()
+        name: ColumnSpec(name, facts)
+        for name, facts in added.items()
         if declared_name(table, name) not in [*table.columns, *table.slices]
     }
     if taken := [name for name in settings.slice_expressions if declared_name(table, name) in table.columns]:
