@@ -31,8 +31,9 @@ class Estimate:
 
     def stretched_to(self, value: Floats) -> "Estimate":
         """With another value, such as the nearest possible one; the interval covers both and is no narrower for it."""
-        shift = value - self.value
-        return replace(self, value=value, low=self.low + np.minimum(shift, 0), high=self.high + np.maximum(shift, 0))
+        with np.errstate(invalid="ignore"):
+            shift = value - self.value
+        return replace(self, value=value, low=self.low + np.fmin(shift, 0), high=self.high + np.fmax(shift, 0))
 
     def moved(self, source: Hashable, sign: int) -> Floats:
         """The value when one source of error is at an end of its own interval."""
