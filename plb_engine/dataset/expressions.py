@@ -5,6 +5,11 @@ from plb_engine.errors import InputError
 from plb_sql.facts import Table, Value
 
 
+def quoted(name: str, mark: str = '"') -> str:
+    """A name in SQL or, with an apostrophe for a mark, a text."""
+    return mark + name.replace(mark, mark * 2) + mark
+
+
 def sql_table(table: TableSpec) -> Table:
     """A table as SQL sees it, without any rows."""
     columns = {name: column.facts for name, column in table.columns.items()}

@@ -25,15 +25,12 @@ def list_columns(
     return columns
 
 
-def read_text_columns(
-    source: str | Path, columns: Collection[str], csv: CsvOptions = _NO_OPTIONS, *, sample: bool = False
-) -> pl.DataFrame:
-    """Columns as stripped text in file order, null where empty. With `sample`, only the first file's first rows."""
+def read_text_columns(source: str | Path, columns: Collection[str], csv: CsvOptions = _NO_OPTIONS) -> pl.DataFrame:
+    """Columns as stripped text in file order, null where empty."""
     names = list(dict.fromkeys(columns))
     parts = open_parts(_table(source, csv), names)
     with reading(str(source)):
-        batches = [parts[0].sample(names).lazy()] if sample else [rows for p in parts for rows in p.read(names, {})]
-        return pl.concat([_as_text(rows) for rows in batches]).collect()
+        return pl.concat([_as_text(rows) for part in parts for rows in part.read(names, {})]).collect()
 
 
 def _as_text(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -18,6 +18,7 @@ from plb_engine.evaluation.resampling import Bootstrap
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import Task
+from plb_engine.execution.process import private_polars
 from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.ledger.ledger import Ledger
@@ -27,6 +28,7 @@ from plb_engine.release.policy import StatedPolicy, load_policy
 from plb_engine.release.publishing import History, publish, release_files, withdraw
 
 
+@private_polars
 def compare(
     a: str | Path,
     b: str | Path,

@@ -16,6 +16,7 @@ from plb_engine.evaluation.gates import aggregate_gate, risk_gate
 from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.tasks import PRIMARY_METRICS
+from plb_engine.execution.process import private_polars
 from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.ledger.ledger import Ledger
@@ -24,6 +25,7 @@ from plb_engine.release.publishing import History, publish, release_files, withd
 from plb_engine.release.receipts import EVALUATION, Receipt, local_receipt, now, sealed, signing_secret
 
 
+@private_polars
 def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options: Unpack[RunArguments]) -> Outcome:
     """`options` apply to `mode: dp`, which raises ExportBlocked, having spent nothing, if no draw could be exported."""
     config, settings = load_config(path, None if out is None else Path(out)), RunOptions(**options)

@@ -4,14 +4,14 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack, contextmanager
 
 import polars as pl
 
 _PRIVATE_POLARS = {"POLARS_QUERY_MONITORING": "0", "POLARS_OOC_MEMORY_BUDGET_MB": str(10**9)}
 
 
-class _PrivatePolars:
+class _PrivatePolars(ContextDecorator):
     """Polars sends no rows or metrics out, and spills nothing, which a kill would leave behind. Jobs may overlap."""
 
     def __init__(self) -> None:

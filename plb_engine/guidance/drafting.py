@@ -12,6 +12,7 @@ from plb_engine.dataset.loading import is_reserved
 from plb_engine.dataset.spec import CsvOptions
 from plb_engine.documents import as_yaml
 from plb_engine.errors import InputError
+from plb_engine.execution.process import private_polars
 from plb_engine.guidance.new_files import refuse_existing
 from plb_engine.guidance.sniffing import Guess, sniff
 from plb_engine.output_files import check_writable, write_text
@@ -37,6 +38,7 @@ _COLUMNS = """\
 #   list any codes for no answer, as in {type: int, missing: [CODE]}."""
 
 
+@private_polars
 def draft_dataset(
     source: str | Path | None,
     unit: str | None = None,

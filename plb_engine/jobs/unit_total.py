@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
+from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.parts import Part, joint_reads
 from plb_engine.queries.batch import QueryBatch
@@ -16,11 +17,7 @@ _SHARE = Fraction(1, 20)
 def unit_total(spec: DatasetSpec, parts: Sequence[Part], *, one_period: bool) -> QueryBatch:
     reads = joint_reads(parts)
     table = next(table for name, table in spec.tables.items() if name in reads)
-    counted = "*" if table.unit is None else f"DISTINCT {_quoted(table.unit)}"
-    sql = f"SELECT COUNT({counted}) AS units FROM {_quoted(table.name)}"
+    counted = "*" if table.unit is None else f"DISTINCT {quoted(table.unit)}"
+    sql = f"SELECT COUNT({counted}) AS units FROM {quoted(table.name)}"
     weight = sum(part.weight for part in parts) * _SHARE / (1 - _SHARE)
     return QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, one_period=one_period)
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -9,6 +9,7 @@ import polars as pl
 from plb_engine.dataset.sources import open_source, reading, scan
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.errors import InputError
+from plb_engine.execution.process import private_polars
 from plb_engine.synthesis.cells import has_ranges
 from plb_sql.facts import Facts
 
@@ -17,6 +18,7 @@ _SCHEMA = {"table": str, "columns": str, "degree": int, "distance": float, "unse
 _BINS = 10
 
 
+@private_polars
 def compare_locally(spec: DatasetSpec, tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     """For each column and pair: the total variation distance, and the share of synthetic rows unlike any real one.
 

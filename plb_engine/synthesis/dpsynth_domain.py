@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from plb_engine.dataset.expressions import quoted
 from plb_engine.documents import Node, read_document
 
 _KINDS = {
@@ -67,7 +68,7 @@ def _number(keys: Mapping[str, Node]) -> str:
 
 def _condition(constraint: Node) -> str:
     keys = constraint.mapping(None, required=("attribute_names",))
-    names = ['"' + name.text().replace('"', '""') + '"' for name in keys["attribute_names"].items()]
+    names = [quoted(name.text()) for name in keys["attribute_names"].items()]
     stated = {key: node for key, node in keys.items() if not node.is_null}
     if "functional_dependency" in stated and len(names) == 2:
         pairs = stated["functional_dependency"].mapping().items()

@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 from plb_cli.app import app
-from plb_engine import Dataset, InputError, RunFailure
+from plb_engine import Dataset, InputError, RunFailure, draft_dataset
 from plb_engine.jobs.options import RunOptions
 from scale.visits import COUNT, charges, dataset, start_script, use_small_pieces, write_tables
 
@@ -141,12 +141,13 @@ def test_polars_neither_reports_nor_spills_during_a_job(files, monkeypatch):
     assert os.environ["POLARS_OOC_MEMORY_BUDGET_MB"] == "900"
 
 
-def test_the_caller_s_default_engine_is_given_no_private_row(tables):
+def test_the_caller_s_default_engine_is_given_no_private_row(tables, files):
     """It could be a remote one, or one that reports its queries."""
     engine, data = mock.Mock(pl.RemoteEngine), dataset(tables)
     with pl.Config(engine_affinity=engine):
         data.query(COUNT, 1)
         data.check()
+        draft_dataset(files["visits"])
         assert not engine.method_calls
         pl.LazyFrame().collect()
         engine.collect.assert_called_once()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
 from plb_engine.evaluation.attacks import LEAST_PROBABILITY
@@ -12,10 +13,6 @@ from plb_sql.facts import Facts, Kind, Scalar
 
 MAX_PRIVATE_CLASSES = 30
 MEAN_METRICS = ("mae", "rmse", "r2", "log_loss")
-
-
-def quoted(name: str, mark: str = '"') -> str:
-    return mark + name.replace(mark, mark * 2) + mark
 
 
 class ModelSql:

@@ -11,12 +11,13 @@ import numpy as np
 import polars as pl
 
 from plb_engine.dataset.cells.text import spelt
+from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.evaluation.attacks import LEAST_PROBABILITY
 from plb_engine.evaluation.predictions import NO_LABEL
 from plb_engine.evaluation.private.histogram_metrics import Metric, attack_findings, auroc_estimate, confusion_estimate
-from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql, quoted
+from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql
 from plb_engine.evaluation.private.source import declared_name
 from plb_engine.evaluation.slice_expressions import constant_slice
 from plb_engine.evaluation.tasks import POSITIVE_FROM, Task

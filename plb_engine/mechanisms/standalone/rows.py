@@ -15,6 +15,7 @@ from plb_engine.documents import Node
 from plb_engine.errors import InputError
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import People, numbered
+from plb_engine.execution.process import private_polars
 from plb_sql.query import Rows
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ def declared(name: str, settings: Mapping[str, object]) -> ColumnSpec:
     return column_spec(name, Node.of(settings, "mechanism config"), Path())
 
 
+@private_polars
 def read_people(rows: object, unit: str, columns: Sequence[ColumnSpec]) -> People:
     """Rows with no unit are left out, and `7`, `7.0` and ` 7` are one person."""
     specs, person = {spec.name: spec for spec in columns}, None if unit == ROW else unit
