@@ -99,9 +99,9 @@ def joined(batches: Iterable[Batch], max_rows: float = math.inf) -> Iterator[Bat
         waiting[table].append(frame)
         rows += frame.height
         if rows >= max_rows:
-            yield from ((name, pl.concat(waiting.pop(name))) for name in list(waiting))
+            yield from ((name, pl.concat(waiting.pop(name), how="vertical_relaxed")) for name in list(waiting))
             rows = 0
-    yield from ((name, pl.concat(waiting.pop(name))) for name in list(waiting))
+    yield from ((name, pl.concat(waiting.pop(name), how="vertical_relaxed")) for name in list(waiting))
 
 
 def partition_of(batches: Iterable[Batch], empty: Mapping[str, pl.DataFrame]) -> Partition:

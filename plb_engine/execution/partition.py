@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from plb_engine.execution.narrowing import widened
 from plb_engine.execution.people import PERSON, People, numbered
 from plb_sql.query import Rows
 
@@ -42,8 +43,11 @@ class Partition:
             # Other slots hold row numbers, and rows that are built again may come in another order.
             self._slots.clear()
             # Each table numbers people in its own way, so only a lone table's numbers may pass through the query.
-            dropped = [PERSON] * (len(rows.reads) > 1)
-            frames = {name: table.frame.lazy().drop(dropped, strict=False) for name, table in self.tables.items()}
-            return numbered(rows.build(frames).collect(engine="in-memory"))
+            frames = {name: widened(table.frame) for name, table in self.tables.items()}
+            if len(rows.reads) > 1:
+                frames = {name: frame.drop(PERSON, strict=False) for name, frame in frames.items()}
+            built = rows.build(frames)
+            whole = [self.tables[name] for name in rows.reads if built is frames[name]]
+            return whole[0] if whole else numbered(built.collect(engine="in-memory"))
 
         return self.remember("people", rows.identity, build)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Ints
+from plb_engine.execution.narrowing import widened
 from plb_engine.execution.numbering import equal_rows
 from plb_sql.facts import PERIOD, UNIT
 
@@ -41,7 +42,7 @@ class People:
     def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
         """One column for each expression, row for row; constants are repeated."""
         named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}
-        return self.frame.lazy().with_columns(**named).select(list(named)).collect(engine="in-memory")
+        return widened(self.frame).with_columns(**named).select(list(named)).collect(engine="in-memory")
 
     def distinct(self, token: Hashable, *exprs: pl.Expr) -> tuple[pl.DataFrame, np.ndarray]:
         """The distinct rows of `evaluate`, and each row's position among them. The latest are kept under `token`."""

@@ -11,6 +11,7 @@ from plb_engine.dataset.pruning import is_ruled_out, without_other_folders
 from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.sources import Shard, Source, reading, scan
 from plb_engine.dataset.spec import TableSpec
+from plb_engine.execution.narrowing import narrowed
 
 Batch = tuple[str, pl.DataFrame]
 """A table's name, and some of its cleaned rows."""
@@ -36,9 +37,9 @@ class Scanner:
                 return
             for rows in scan(shard, columns, integer_units=self.integer_units, selection=selection):
                 if is_oversized:
-                    yield from ((name, batch) for batch in rows.collect_batches(chunk_size=max_rows))
+                    yield from ((name, narrowed(batch)) for batch in rows.collect_batches(chunk_size=max_rows))
                 else:
-                    yield name, rows.collect(engine="streaming")
+                    yield name, narrowed(rows.collect(engine="streaming"))
 
     @cached_property
     def empty(self) -> dict[str, pl.DataFrame]:

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from plb_engine import Dataset
 from plb_engine.execution import buckets
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
@@ -82,3 +83,15 @@ def test_each_person_is_in_one_partition(tables, monkeypatch, rows):
 def test_many_cores_do_not_outgrow_the_ceiling(row_bytes):
     sizes = Sizes.within(10**9, row_bytes, threads=128)
     assert sizes.threads * sizes.shard_rows * row_bytes * 2 + sizes.room < 10**9
+
+
+@pytest.mark.parametrize("unit", ["row", "person"])
+@pytest.mark.parametrize("room", [0, 2**40])
+def test_integers_are_held_narrow_and_never_wrap(monkeypatch, unit, room):
+    """Each shard needs a wider type than the last."""
+    numbers = pl.Series([None, -100, 100, 30_000, 2**31 - 1, 2**40]).repeat_by(200).explode()
+    rows = pl.DataFrame({"n": numbers}).with_columns(person=pl.int_range(pl.len()) % 300)
+    data = Dataset(rows, name="t", unit=unit, budget={"epsilon": 1e9}, columns={"n": {"type": "int"}})
+    use_small_pieces(monkeypatch, rows=100, room=room)
+    counts = [f"SELECT COUNT_IF(n + n > n) FROM {source}" for source in ("t", "t WHERE n * 2 > 0")]
+    assert [data.query(sql, 1e6).table.item(0, 0) for sql in counts] == [800, 800]
