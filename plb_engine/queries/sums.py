@@ -48,6 +48,10 @@ class Block:
     def has_count(self) -> bool:
         return (0,) * len(self.arguments) in self.powers
 
+    @property
+    def shows_occupancy(self) -> bool:
+        return self.filter is None and (self.counts_absent or not self.arguments)
+
     def size(self, shape: Shape) -> int:
         """A sum gains from a bound of its own, and so needs its own budget, only where bounds adapt."""
         return 1 if shape.rows.max_rows is not None else min(len(self.powers), 3)
@@ -82,6 +86,13 @@ def make_blocks(aggregates: Sequence[Aggregate]) -> list[Block]:
     return blocks
 
 
+def show_occupancy(blocks: Sequence[Block]) -> None:
+    """Under a known limit on rows, a block that counts its values can count the other rows too, at no cost."""
+    hosts = [block for block in blocks if block.filter is None and block.has_count]
+    if hosts and not any(block.shows_occupancy for block in blocks):
+        min(hosts, key=lambda block: len(block.powers)).counts_absent = True
+
+
 class Sums(Measurement):
     """Blocks that scale each person by one factor, so that a ratio of their totals stays a weighted mean."""
 
@@ -95,7 +106,7 @@ class Sums(Measurement):
 
     @property
     def shows_occupancy(self) -> bool:
-        return any(b.filter is None and (b.counts_absent or not b.arguments) for b in self.blocks)
+        return any(block.shows_occupancy for block in self.blocks)
 
     @property
     def grouping(self) -> Grouping | None:

@@ -14,9 +14,8 @@ from plb_engine.parts import Step
 from plb_engine.queries.distinct import People, Values
 from plb_engine.queries.layout import GroupingSet
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
-from plb_engine.queries.moments import POWERS
 from plb_engine.queries.order_statistics import OrderStatistics
-from plb_engine.queries.sums import Block, Sums, make_blocks
+from plb_engine.queries.sums import Block, Sums, make_blocks, show_occupancy
 from plb_sql.query import Aggregate, Argument, Function, Query
 
 MAX_CELLS = 25_000_000
@@ -93,18 +92,15 @@ class TabulationPlan:
     def _measurements(self, aggregates: list[Aggregate], asked: set[Hashable]) -> list[Measurement]:
         if self.unit_count and aggregate_id(self.unit_count) not in asked:
             aggregates = [*aggregates, self.unit_count]
-        elif self.keys and not self.has_open_keys and self.shape.rows.max_rows is not None:
-            # Under a known limit on rows, a mean's block can count all rows at no cost, which shows the occupied cells.
-            count = Aggregate(Function.COUNT)
-            hosts = (a for a in aggregates if a.filter is None and (0,) in POWERS.get(a.function, ()))
-            if any(hosts) and aggregate_id(count) not in asked:
-                aggregates = [*aggregates, count]
+        blocks = make_blocks(aggregates)
+        if self.keys and not self.has_open_keys and self.shape.rows.max_rows is not None:
+            show_occupancy(blocks)
         quantiles = defaultdict(list)
         for aggregate in aggregates:
             if aggregate.function in _QUANTILES:
                 quantiles[subject_id(aggregate)].append(aggregate)
         measurements: list[Measurement] = [
-            *(Sums(self.shape, blocks) for blocks in self._linked(make_blocks(aggregates))),
+            *(Sums(self.shape, linked) for linked in self._linked(blocks)),
             *(People(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_UNITS),
             *(Values(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_DISTINCT),
             *(OrderStatistics(self.shape, alike) for alike in quantiles.values()),
