@@ -22,7 +22,7 @@ AGGREGATES = [
     "COUNT(*)",
     "COUNT_IF(doctor_visits > 5)",
     "COUNT(DISTINCT person)",
-    "COUNT(DISTINCT floor(medical_spending))",
+    f"COUNT(DISTINCT floor({SPENDING}))",
     f"SUM({SPENDING})",
     f"AVG({SPENDING})",
     f"SUM({SPENDING}) / SUM({VISITS})",

@@ -34,7 +34,7 @@ class _Loaded(Partition):
 
     @property
     def tables(self) -> Mapping[str, People]:
-        self._tables = self._tables or dict(Partition(dict(self._spilled.file.batches())).tables)
+        self._tables = self._tables or dict(Partition(dict(self._spilled.file.mapped())).tables)
         return self._tables
 
     def shelve(self, slot: str) -> None:

@@ -46,6 +46,14 @@ class SpillFile:
             for table, length in self._lengths:
                 yield table, pl.read_ipc_stream(file.read(length))
 
+    def mapped(self) -> Iterator[Batch]:
+        """For a file that is written no more. Nothing is copied, and a column that no task uses is never read."""
+        import pyarrow as pa
+
+        with _explained(), pa.memory_map(str(self._path)) as file:
+            for table, length in self._lengths:
+                yield table, pl.DataFrame(pa.ipc.open_stream(file.read_buffer(length)).read_all())
+
     @contextmanager
     def opened(self) -> Iterator[BinaryIO]:
         """From the start, to read or to write over."""
