@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
-import numpy as np
 import polars as pl
 
 from plb_engine.execution.narrowing import widened
@@ -11,15 +10,12 @@ from plb_engine.execution.people import PERSON, People, numbered
 from plb_sql.query import Rows
 
 T = TypeVar("T")
-_LARGEST_REUSED_BYTES = 31 << 20
 
 
 class Partition:
     """Cleaned tables, and the work that the next stage is likely to want again."""
 
     def __init__(self, tables: Mapping[str, pl.DataFrame]) -> None:
-        # Once a block this large is freed, glibc reuses smaller ones, rather than take fresh pages for each array.
-        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         self._tables = {name: numbered(frame) for name, frame in tables.items()}
         self._slots: dict[str, tuple[Hashable, Any]] = {}
 

@@ -35,7 +35,7 @@ class SpillFile:
 
     def append(self, batch: Batch) -> None:
         table, frame = batch
-        content = frame.write_ipc_stream(None).getbuffer()
+        content = frame.write_ipc_stream(None).getvalue()
         with self._lock, self.opened() as file:
             file.seek(self._end)
             self._end += file.write(content)

@@ -58,4 +58,4 @@ class StoredRelease:
 def _write_table(archive: zipfile.ZipFile, name: str, table: pl.DataFrame) -> None:
     buffer = io.BytesIO()
     table.write_parquet(buffer, compression="lz4", statistics=False)
-    archive.writestr(zipfile.ZipInfo(name), buffer.getbuffer())
+    archive.writestr(zipfile.ZipInfo(name), buffer.getvalue())

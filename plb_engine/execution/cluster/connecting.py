@@ -112,9 +112,6 @@ def _workers(scheduler: str, count: int, memory: int, key: Path) -> Iterator[Non
         "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
         # A worker that outgrows its share, on one large person, would only do so again if it were restarted.
         "DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE": "False",
-        # Dask's default hands every freed array back to the system, to be faulted in again.
-        "MALLOC_TRIM_THRESHOLD_": str(2**26),
-        "MALLOC_MMAP_THRESHOLD_": str(2**25),
     }
     supervisor = psutil.Popen(
         [*command, *(f"--{name}={value}" for name, value in options.items())],

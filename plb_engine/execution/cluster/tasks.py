@@ -20,7 +20,7 @@ from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, par
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
-from plb_engine.execution.process import private_polars
+from plb_engine.execution.process import private_polars, reuse_freed_arrays
 from plb_engine.execution.scanning import Batch, Scanner
 from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, Sizes, frame_bytes
 
@@ -60,6 +60,7 @@ def run(expected: str, call: Sealed, *inputs: Sealed) -> Any:
 
     def work() -> Any:
         require_versions(expected)
+        reuse_freed_arrays()
         with private_polars:
             return pickle.loads(call.value)(*(each.value for each in inputs))
 
@@ -96,7 +97,7 @@ class Piece:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (
-            [(name, pickle.PickleBuffer(rows.write_ipc_stream(None).getbuffer())) for name, rows in self],
+            [(name, pickle.PickleBuffer(rows.write_ipc_stream(None).getvalue())) for name, rows in self],
         )
 
 
