@@ -42,8 +42,8 @@ SECTIONS = {
     "sweep": Section(
         "Against DuckDB without privacy",
         "People are protected unless the line says rows, and then DuckDB too totals each person first. The ratio is "
-        "that of `plb query` to DuckDB.",
-        ("sweep.py --repeats 1",),
+        "that of `plb query` to DuckDB. Each time is the better of two.",
+        ("sweep.py --repeats 2",),
     ),
     "commands": Section(
         "The other commands",
