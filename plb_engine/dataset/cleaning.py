@@ -47,8 +47,7 @@ class Cleaner:
         selection: Selection = EVERYTHING,
         flags: bool,
     ) -> None:
-        self._table, self._integer_units = table, integer_units
-        self._selection, self._period = selection, selection.period
+        self._table, self._integer_units, self._selection = table, integer_units, selection
         self._per = compile_setting(table.per, sql_table(table), table.place) if table.per else None
         needed = {*columns, *selection.columns, *(self._per.columns if self._per else ())}
         self._columns = [spec for name, spec in table.columns.items() if name in needed]
@@ -56,7 +55,7 @@ class Cleaner:
         self._output = [
             *(spec.name for spec in self._columns if spec.name in columns),
             *([UNIT] if table.unit else []),
-            *([PERIOD] if self._per and self._period is None else []),
+            *([PERIOD] if self._per and selection.period is None else []),
             *(unreadable_column(spec.name) for spec in self._flagged if flags and spec.name in columns),
         ]
         self.stored_columns = [name for name in table.stored_columns if name in needed or name == table.unit]
@@ -101,12 +100,13 @@ class Cleaner:
         return [clean_unit(column(name), types[name], self._table.csv.decimal).alias(UNIT)]
 
     def _in_period(self, per: Value) -> pl.Expr:
-        if self._period is None:
+        period = self._selection.period
+        if period is None:
             return pl.col(PERIOD).is_not_null()
         if per.facts.kind not in (Kind.DATE, Kind.TIMESTAMP):
             fix = "Write `per` as, for example, date_trunc('month', day), or remove `period`."
             raise InputError("`period` is a date, and `unit.per` is not.", place=self._table.place, fix=fix)
-        start = self._period if isinstance(self._period, datetime) else datetime.combine(self._period, time.min)
+        start = period if isinstance(period, datetime) else datetime.combine(period, time.min)
         return pl.col(PERIOD) == (start.date() if per.facts.kind is Kind.DATE else start)
 
 

@@ -94,14 +94,19 @@ class Buckets:
 def joined(batches: Iterable[Batch], max_rows: float = math.inf) -> Iterator[Batch]:
     """Small batches of the same table as one."""
     waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+
+    def flushed() -> Iterator[Batch]:
+        # Shards narrow their integers to different widths.
+        return ((name, pl.concat(waiting.pop(name), how="vertical_relaxed")) for name in list(waiting))
+
     rows = 0
     for table, frame in batches:
         waiting[table].append(frame)
         rows += frame.height
         if rows >= max_rows:
-            yield from ((name, pl.concat(waiting.pop(name), how="vertical_relaxed")) for name in list(waiting))
+            yield from flushed()
             rows = 0
-    yield from ((name, pl.concat(waiting.pop(name), how="vertical_relaxed")) for name in list(waiting))
+    yield from flushed()
 
 
 def partition_of(batches: Iterable[Batch], empty: Mapping[str, pl.DataFrame]) -> Partition:

@@ -47,7 +47,8 @@ def count_varying_people(partition: Partition, rows: Rows, values: Sequence[pl.E
     person = people.of_rows()
     example = np.zeros(len(people.row_counts), np.int64)
     example[person] = np.arange(len(person))
-    differs = (each.ne_missing(each.gather(example[person])).to_numpy() for each in people.evaluate(*values))
+    own_example = example.take(person)
+    differs = (each.ne_missing(each.gather(own_example)).to_numpy() for each in people.evaluate(*values))
     varying = (np.count_nonzero(np.bincount(person[each])) for each in differs)
     return np.array([np.count_nonzero(people.row_counts > 1), *varying], np.int64)
 
@@ -82,7 +83,4 @@ def _code(partition: Partition, coded: CodedRows) -> tuple[list[np.ndarray], Flo
         column.to_numpy().astype(np.uint8 if size <= 256 else np.int32)
         for column, size in zip(people.evaluate(*coded.codes), coded.sizes, strict=True)
     ]
-    if people.are_rows:
-        return codes, None
-    weights = np.minimum(ROW, coded.bound // np.maximum(people.row_counts, 1))
-    return codes, weights.astype(np.float64).take(people.of_rows())
+    return codes, None if people.are_rows else people.row_weights(ROW, coded.bound).astype(np.float64)

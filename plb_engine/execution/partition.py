@@ -38,8 +38,8 @@ class Partition:
         def build() -> People:
             # Other slots hold row numbers, and rows that are built again may come in another order.
             self._slots.clear()
-            # Each table numbers people in its own way, so only a lone table's numbers may pass through the query.
             frames = {name: widened(table.frame) for name, table in self.tables.items()}
+            # Each table numbers people in its own way, so only a lone table's numbers may pass through the query.
             if len(rows.reads) > 1:
                 frames = {name: frame.drop(PERSON, strict=False) for name, frame in frames.items()}
             built = rows.build(frames)

@@ -39,6 +39,13 @@ class People:
     def count(self) -> int:
         return self.frame.height if self.are_rows else int(np.count_nonzero(self.row_counts))
 
+    def row_weights(self, most: int, bound: int) -> Ints:
+        """Claim: a unit's weights add up to at most `bound`. Why: each of its n rows weighs min(most, bound // n)."""
+        if self.are_rows:
+            return np.full(self.frame.height, min(most, bound))
+        of_people: Ints = np.minimum(most, bound // np.maximum(self.row_counts, 1))
+        return of_people.take(self.of_rows())
+
     def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
         """One column for each expression, row for row; constants are repeated."""
         named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}

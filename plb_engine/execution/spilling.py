@@ -23,6 +23,13 @@ _SWEEP_SECONDS = 10
 """Another job that is looking for abandoned folders may hold a new one's lock for a moment."""
 
 
+def read_in_place(stream: object) -> pl.DataFrame:
+    """A frame that points into an Arrow stream's buffer, which Polars' own reader would copy."""
+    import pyarrow as pa
+
+    return pl.DataFrame(pa.ipc.open_stream(stream).read_all())
+
+
 class SpillFile:
     """Batches, one after another. Threads may append at once."""
 
@@ -52,7 +59,7 @@ class SpillFile:
 
         with _explained(), pa.memory_map(str(self._path)) as file:
             for table, length in self._lengths:
-                yield table, pl.DataFrame(pa.ipc.open_stream(file.read_buffer(length)).read_all())
+                yield table, read_in_place(file.read_buffer(length))
 
     @contextmanager
     def opened(self) -> Iterator[BinaryIO]:

@@ -53,14 +53,15 @@ def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> 
     Claim: one person's weights add up to at most the bound. Why: each of their n rows weighs min(ONE, bound // n).
     """
     frame = _tallied(partition, tally)
-    weights = [pl.Series(weight_column(i), _weights(frame, bound)) for i, bound in enumerate(bounds)]
+    people = People(frame)
+    weights = [pl.Series(weight_column(i), people.row_weights(ONE, bound)) for i, bound in enumerate(bounds)]
     return add_by_key([frame.drop(PERSON, strict=False).with_columns(weights)])
 
 
 def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int, blocks: int) -> Ints:
     """The same weights as [cell, block], where a row's one value is a whole number, in block `value >> shift`."""
     frame = _tallied(partition, tally)
-    totals = add_up(_block(frame, shift, blocks), _weights(frame, bound), tally.cells.size * blocks)
+    totals = add_up(_block(frame, shift, blocks), People(frame).row_weights(ONE, bound), tally.cells.size * blocks)
     return totals.reshape(-1, blocks)
 
 
@@ -68,16 +69,8 @@ def total_in_blocks(partition: Partition, tally: Tally, bound: int, shift: int, 
     """`total_weights` within some of those blocks."""
     frame = _tallied(partition, tally)
     rows = np.flatnonzero(is_wanted.ravel().take(_block(frame, shift, is_wanted.shape[1])))
-    weights = pl.Series(weight_column(), _weights(frame, bound)[rows])
+    weights = pl.Series(weight_column(), People(frame).row_weights(ONE, bound)[rows])
     return add_by_key([frame.drop(PERSON, strict=False)[rows].with_columns(weights)])
-
-
-def _weights(frame: pl.DataFrame, bound: int) -> Ints:
-    people = People(frame)
-    if people.are_rows:
-        return np.full(frame.height, min(ONE, bound))
-    of_people: Ints = np.minimum(ONE, bound // np.maximum(people.row_counts, 1))
-    return of_people.take(people.of_rows())
 
 
 def _block(frame: pl.DataFrame, shift: int, blocks: int) -> Ints:

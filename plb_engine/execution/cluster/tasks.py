@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 from dask.sizeof import sizeof
 
 from plb_engine.dataset.sources import Shard
@@ -23,6 +22,7 @@ from plb_engine.execution.partition import Partition
 from plb_engine.execution.process import private_polars, reuse_freed_arrays
 from plb_engine.execution.scanning import Batch, Scanner
 from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, Sizes, frame_bytes
+from plb_engine.execution.spilling import read_in_place
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,14 +102,15 @@ class Piece:
 
 
 def _received(streams: Sequence[tuple[str, Any]]) -> Piece:
-    return Piece([(name, pl.DataFrame(pa.ipc.open_stream(stream).read_all())) for name, stream in streams])
+    return Piece([(name, read_in_place(stream)) for name, stream in streams])
 
 
 def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Sealed:
     buckets = Buckets(ways, depth, sizes.partition_rows)
     buckets.add(batch for load in loads for batch in load)
     pieces = [Piece([(name, frame.rechunk()) for name, frame in joined(each.drain())]) for each in buckets.buckets]
-    return Sealed([Sealed(piece, _bytes_of(piece)) for piece in pieces], sum(map(_bytes_of, pieces)))
+    sealed = [Sealed(piece, _bytes_of(piece)) for piece in pieces]
+    return Sealed(sealed, sum(piece.size for piece in sealed))
 
 
 def _bytes_of(batches: Iterable[Batch]) -> int:
