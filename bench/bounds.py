@@ -15,10 +15,10 @@ from plb_engine.accounting.gaussian import largest_mu_squared
 from plb_engine.dataset.loading import build_dataset
 from plb_engine.dataset.sources import unreadable_column
 from plb_engine.execution.partition import Partition
-from plb_engine.jobs.plan import plan_job
-from plb_engine.mechanisms.curator import Draws
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import NoiseSource
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.plan import plan_job
 from plb_sql.facts import UNIT
 
 EPSILON, DELTA = Fraction(1), Fraction(1, 10**6)

@@ -10,10 +10,10 @@ import numpy as np
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.dataset.sources import open_source
 from plb_engine.execution.loading import load
-from plb_engine.jobs.plan import plan_job
-from plb_engine.mechanisms.curator import Draws
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import NoiseSource
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.plan import plan_job
 
 FOLDER = Path(__file__).parents[1] / "data" / "health"
 VISITS, SPENDING = "clamp(doctor_visits, 0, 20)", "clamp(medical_spending, 0, 2000)"

@@ -4,6 +4,8 @@ import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from plb_engine.version import VERSION
+
 if TYPE_CHECKING:
     from plb_engine.accounting.events import GaussianEvent as GaussianEvent
     from plb_engine.accounting.events import PureEvent as PureEvent
@@ -29,85 +31,85 @@ if TYPE_CHECKING:
     from plb_engine.ledger.budgets import PrivacyBudget as PrivacyBudget
     from plb_engine.ledger.budgets import budget as budget
     from plb_engine.ledger.ledger import Ledger as Ledger
-    from plb_engine.mechanisms.standalone.additive import DiscreteLaplaceConfig as DiscreteLaplaceConfig
-    from plb_engine.mechanisms.standalone.additive import GaussianConfig as GaussianConfig
-    from plb_engine.mechanisms.standalone.base import MechanismConfig as MechanismConfig
-    from plb_engine.mechanisms.standalone.base import calibrate as calibrate
-    from plb_engine.mechanisms.standalone.bounded_mean import BoundedMeanQuery as BoundedMeanQuery
-    from plb_engine.mechanisms.standalone.bounded_mean import release_bounded_mean as release_bounded_mean
-    from plb_engine.mechanisms.standalone.bounded_mean import release_bounded_means as release_bounded_means
-    from plb_engine.mechanisms.standalone.by_type import mechanism as mechanism
-    from plb_engine.mechanisms.standalone.config_files import from_yaml as from_yaml
-    from plb_engine.mechanisms.standalone.config_files import to_yaml as to_yaml
-    from plb_engine.mechanisms.standalone.exponential import ExponentialConfig as ExponentialConfig
-    from plb_engine.mechanisms.standalone.exponential import TopKConfig as TopKConfig
-    from plb_engine.mechanisms.standalone.opendp_mean import OpenDPBoundedMean as OpenDPBoundedMean
-    from plb_engine.mechanisms.standalone.row_totals import CountConfig as CountConfig
-    from plb_engine.mechanisms.standalone.row_totals import HistogramConfig as HistogramConfig
-    from plb_engine.mechanisms.standalone.row_totals import SumConfig as SumConfig
-    from plb_engine.mechanisms.standalone.snapping import LaplaceConfig as LaplaceConfig
-    from plb_engine.mechanisms.standalone.sparse_vector import SparseVectorConfig as SparseVectorConfig
     from plb_engine.release.decision import Decision as Decision
     from plb_engine.release.decision import ExportBlocked as ExportBlocked
     from plb_engine.release.gate import release_check as release_check
     from plb_engine.release.policy import Policy as Policy
     from plb_engine.release.receipts import verify_receipt as verify_receipt
-    from plb_engine.result import Result as Result
+    from plb_engine.runs.result import Result as Result
+    from plb_engine.standalone.additive import DiscreteLaplaceConfig as DiscreteLaplaceConfig
+    from plb_engine.standalone.additive import GaussianConfig as GaussianConfig
+    from plb_engine.standalone.base import MechanismConfig as MechanismConfig
+    from plb_engine.standalone.base import calibrate as calibrate
+    from plb_engine.standalone.bounded_mean import BoundedMeanQuery as BoundedMeanQuery
+    from plb_engine.standalone.bounded_mean import release_bounded_mean as release_bounded_mean
+    from plb_engine.standalone.bounded_mean import release_bounded_means as release_bounded_means
+    from plb_engine.standalone.by_type import mechanism as mechanism
+    from plb_engine.standalone.config_files import from_yaml as from_yaml
+    from plb_engine.standalone.config_files import to_yaml as to_yaml
+    from plb_engine.standalone.exponential import ExponentialConfig as ExponentialConfig
+    from plb_engine.standalone.exponential import TopKConfig as TopKConfig
+    from plb_engine.standalone.opendp_mean import OpenDPBoundedMean as OpenDPBoundedMean
+    from plb_engine.standalone.row_totals import CountConfig as CountConfig
+    from plb_engine.standalone.row_totals import HistogramConfig as HistogramConfig
+    from plb_engine.standalone.row_totals import SumConfig as SumConfig
+    from plb_engine.standalone.snapping import LaplaceConfig as LaplaceConfig
+    from plb_engine.standalone.sparse_vector import SparseVectorConfig as SparseVectorConfig
     from plb_engine.synthesis.config import SynthesisConfig as SynthesisConfig
     from plb_engine.synthesis.result import Synthetic as Synthetic
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Each name loads its module on first use, so that a command pays only for what it runs.
 _MODULES = {
-    "BoundedMeanQuery": "mechanisms.standalone.bounded_mean",
+    "BoundedMeanQuery": "standalone.bounded_mean",
     "BudgetExhausted": "errors",
-    "CountConfig": "mechanisms.standalone.row_totals",
+    "CountConfig": "standalone.row_totals",
     "Dataset": "api",
     "Decision": "release.decision",
-    "DiscreteLaplaceConfig": "mechanisms.standalone.additive",
-    "ExponentialConfig": "mechanisms.standalone.exponential",
+    "DiscreteLaplaceConfig": "standalone.additive",
+    "ExponentialConfig": "standalone.exponential",
     "ExportBlocked": "release.decision",
-    "GaussianConfig": "mechanisms.standalone.additive",
+    "GaussianConfig": "standalone.additive",
     "GaussianEvent": "accounting.events",
-    "HistogramConfig": "mechanisms.standalone.row_totals",
+    "HistogramConfig": "standalone.row_totals",
     "InputError": "errors",
     "Job": "jobs.job",
     "JobResult": "jobs.job",
-    "LaplaceConfig": "mechanisms.standalone.snapping",
+    "LaplaceConfig": "standalone.snapping",
     "Ledger": "ledger.ledger",
     "LedgerTarget": "jobs.statement",
     "Mechanism": "accounting.mechanism",
-    "MechanismConfig": "mechanisms.standalone.base",
-    "OpenDPBoundedMean": "mechanisms.standalone.opendp_mean",
+    "MechanismConfig": "standalone.base",
+    "OpenDPBoundedMean": "standalone.opendp_mean",
     "PlbError": "errors",
     "Policy": "release.policy",
     "PrivacyBudget": "ledger.budgets",
     "PrivacyReport": "accounting.report",
     "PureEvent": "accounting.events",
-    "Result": "result",
+    "Result": "runs.result",
     "RunFailure": "errors",
-    "SparseVectorConfig": "mechanisms.standalone.sparse_vector",
-    "SumConfig": "mechanisms.standalone.row_totals",
+    "SparseVectorConfig": "standalone.sparse_vector",
+    "SumConfig": "standalone.row_totals",
     "SynthesisConfig": "synthesis.config",
     "Synthetic": "synthesis.result",
-    "TopKConfig": "mechanisms.standalone.exponential",
+    "TopKConfig": "standalone.exponential",
     "UnsupportedEventError": "accounting.events",
     "audit_job": "audit.auditing",
     "audit_mechanisms": "audit.auditing",
     "budget": "ledger.budgets",
-    "calibrate": "mechanisms.standalone.base",
+    "calibrate": "standalone.base",
     "compare": "evaluation.comparing",
     "draft_dataset": "guidance.drafting",
     "evaluation_plan": "evaluation.private.planning",
-    "from_yaml": "mechanisms.standalone.config_files",
-    "mechanism": "mechanisms.standalone.by_type",
-    "release_bounded_mean": "mechanisms.standalone.bounded_mean",
-    "release_bounded_means": "mechanisms.standalone.bounded_mean",
+    "from_yaml": "standalone.config_files",
+    "mechanism": "standalone.by_type",
+    "release_bounded_mean": "standalone.bounded_mean",
+    "release_bounded_means": "standalone.bounded_mean",
     "release_check": "release.gate",
     "run_evaluation": "evaluation.running",
     "to_dp_accounting": "accounting.events",
-    "to_yaml": "mechanisms.standalone.config_files",
+    "to_yaml": "standalone.config_files",
     "verify_receipt": "release.receipts",
     "with_group_size": "accounting.events",
 }

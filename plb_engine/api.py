@@ -8,13 +8,14 @@ from plb_engine.accounting.exact import Number
 from plb_engine.accounting.filters import Balance
 from plb_engine.dataset.loading import build_dataset, load_dataset
 from plb_engine.documents import Node
-from plb_engine.jobs.inputs import check_outputs
-from plb_engine.jobs.options import RunArguments, RunOptions
-from plb_engine.jobs.plan import ledger_of, plan_job, scope_of
-from plb_engine.jobs.releasing import after_release, release
+from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import check_table_path
 from plb_engine.queries.batch import QueryBatch
-from plb_engine.result import Result, check_exportable
+from plb_engine.runs.inputs import check_outputs
+from plb_engine.runs.options import RunArguments, RunOptions
+from plb_engine.runs.plan import plan_job
+from plb_engine.runs.releasing import after_release, release
+from plb_engine.runs.result import Result, check_exportable
 
 if TYPE_CHECKING:
     from plb_engine.guidance.check_report import CheckReport

@@ -27,11 +27,11 @@ import numpy as np
 import polars as pl
 
 from plb_engine.errors import PlbError
+from plb_engine.kernel.meter import Draws
 from plb_engine.ledger.ledger import Ledger
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.standalone import row_totals, snapping, sparse_vector
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource, OpenDPNoiseSource
+from plb_engine.standalone import row_totals, snapping, sparse_vector
 from private_steps import Choose, Keep, Perturb, PrivacyFault, Sample, check_cost, require
 from standalone.steps import FirstToReach, SamplePeople, Snap
 

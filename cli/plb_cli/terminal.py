@@ -13,7 +13,7 @@ from plb_engine.release.cost_notes import cost_notes
 if TYPE_CHECKING:
     from plb_engine.accounting.filters import Balance
     from plb_engine.accounting.report import PrivacyReport
-    from plb_engine.jobs.options import Progress
+    from plb_engine.runs.options import Progress
 
 _COLOURS = {"Error": "31", "Warning": "33"}
 _QUIET_SECONDS = 1.5

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.audit import experiments
 from plb_engine.audit.bounds import lower_bound
 from plb_engine.audit.canaries import Hints, neighbours
@@ -20,12 +21,11 @@ from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.execution.loading import load
 from plb_engine.execution.runner import Data, Progress, reporting
-from plb_engine.jobs.families import step_spends
-from plb_engine.jobs.options import no_progress
-from plb_engine.jobs.plan import JobPlan
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import NoiseSource
+from plb_engine.runs.noise_family import step_spends
+from plb_engine.runs.options import no_progress
+from plb_engine.runs.plan import JobPlan
 
 USUAL_RUNS = 400_000
 RISK = 1e-9

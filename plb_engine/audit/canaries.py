@@ -10,7 +10,7 @@ from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.guidance.made_up_rows import with_made_up_rows
-from plb_engine.jobs.plan import JobPlan
+from plb_engine.runs.plan import JobPlan
 from plb_sql.facts import Facts, Kind, Value
 
 ROWS = 20_000

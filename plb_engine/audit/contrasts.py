@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 from scipy.special import log_ndtr
 
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.mechanisms.curator import Choices, Curator, Draws
-from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.kernel.meter import Choices, Curator, Draws
 
 _MOST_CELLS = 128
 _UNDERDOG = 1.5

@@ -8,11 +8,11 @@ from fractions import Fraction
 import numpy as np
 
 from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.audit.bounds import Parameter
 from plb_engine.audit.contrasts import Contrast, LoneKeys
 from plb_engine.execution.grid import Floats
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.spend import Family, Spend
+from plb_engine.kernel.meter import Draws
 
 WHOLE_JOB = "whole job"
 FEWEST_RUNS = 200

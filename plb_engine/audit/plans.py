@@ -13,7 +13,7 @@ from plb_engine.documents import read_document
 from plb_engine.errors import InputError
 from plb_engine.jobs.job import Job
 from plb_engine.jobs.job_file import is_evaluation
-from plb_engine.jobs.plan import JobPlan
+from plb_engine.runs.plan import JobPlan
 from plb_sql.parsing import parse
 
 _PROBABILITIES = ("0", "0.1", "0.4", "0.7", "1")

@@ -12,16 +12,16 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.spend import Family
 from plb_engine.audit.experiments import FEWEST_RUNS, Claim, claims_of
 from plb_engine.execution.grid import Floats
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.spend import Family
-from plb_engine.mechanisms.standalone.base import calibrate
-from plb_engine.mechanisms.standalone.bounded_mean import BoundedMeanQuery, release_bounded_mean, release_bounded_means
-from plb_engine.mechanisms.standalone.by_type import mechanism
-from plb_engine.mechanisms.standalone.opendp_mean import OpenDPBoundedMean
-from plb_engine.mechanisms.standalone.row_totals import CountConfig, HistogramConfig, RowsConfig, SumConfig
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import OpenDPNoiseSource
+from plb_engine.standalone.base import calibrate
+from plb_engine.standalone.bounded_mean import BoundedMeanQuery, release_bounded_mean, release_bounded_means
+from plb_engine.standalone.by_type import mechanism
+from plb_engine.standalone.opendp_mean import OpenDPBoundedMean
+from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, RowsConfig, SumConfig
 
 # A guarantee at which a fault is easy to see.
 EPSILON, DELTA = Fraction(3, 2), Fraction(1, 50)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.audit.contrasts import Contrast, LoneKeys, NoisyTotals, SharedKeys, TwoCandidates
 from plb_engine.execution.grid import Ints
-from plb_engine.mechanisms.curator import Choices
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.kernel.meter import Choices
 
 
 @dataclass(frozen=True, eq=False)

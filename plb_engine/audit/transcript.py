@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.audit.contrasts import Contrast
 from plb_engine.audit.steps import AddNoise, Choose, Keep, Step
 from plb_engine.errors import PlbError
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.execution.runner import Data
-from plb_engine.jobs.plan import JobPlan
-from plb_engine.mechanisms.curator import Choices, Curator, Draws
-from plb_engine.mechanisms.spend import Spend
-from plb_engine.parts import Answer
+from plb_engine.kernel.meter import Choices, Curator, Draws
+from plb_engine.runs.parts import Answer
+from plb_engine.runs.plan import JobPlan
 
 T = TypeVar("T")
 

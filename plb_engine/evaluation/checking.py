@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from plb_engine.dataset.cells.text import folded, spelt
+from plb_engine.dataset.pairing import may_repeat
 from plb_engine.errors import InputError
-from plb_engine.evaluation.ordering import may_repeat
 from plb_engine.evaluation.reading import (
     ID,
     SPLIT,

@@ -19,13 +19,13 @@ from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import Task
 from plb_engine.execution.process import private_polars
-from plb_engine.jobs.inputs import check_outputs
-from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
 from plb_engine.release import receipts
 from plb_engine.release.policy import StatedPolicy, load_policy
 from plb_engine.release.publishing import History, publish, release_files, withdraw
+from plb_engine.runs.inputs import check_outputs
+from plb_engine.runs.options import RunArguments, RunOptions
 
 
 @private_polars
@@ -117,7 +117,7 @@ class _Comparison:
     def _privately(self, spec: DatasetSpec, mode: PrivateMode, policy: StatedPolicy, options: RunOptions) -> Outcome:
         # An exact comparison needs none of the engine, which is slow to import.
         from plb_engine.evaluation.private import answers, paired, releasing
-        from plb_engine.jobs.releasing import after_release
+        from plb_engine.runs.releasing import after_release
 
         plan, sql = paired.plan_comparison(spec, self.tables, self.settings, self.question, mode)
         made = releasing.release_unless_doomed(plan, options, policy, self.artifact, has_audit=False)

@@ -16,8 +16,8 @@ from plb_engine.evaluation.gates import AggregatePolicy, RiskPolicy
 from plb_engine.evaluation.resampling import MAX_RESAMPLES, Bootstrap
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import ALL_METRICS, Task
-from plb_engine.mechanisms.metric_perturbation import Perturbation
 from plb_engine.release.policy import StatedPolicy, read_policy
+from plb_engine.standalone.metric_perturbation import Perturbation
 
 Keys = Mapping[str, Node]
 

@@ -27,7 +27,7 @@ from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums
 from plb_engine.evaluation.tasks import Task, chosen_metrics
 from plb_engine.execution.grid import Floats
-from plb_engine.mechanisms.metric_perturbation import Perturbation
+from plb_engine.standalone.metric_perturbation import Perturbation
 
 
 def evaluate_exactly(config: Config) -> Findings:

@@ -25,9 +25,3 @@ def dense_ranks(ids: pl.Series) -> Ints:
     groups = equal_rows(ids.to_frame())
     ranks: Ints = ids.gather(groups.examples).rank("ordinal").to_numpy().astype(np.int64) - 1
     return ranks.take(groups.numbers)
-
-
-def may_repeat(keys: pl.DataFrame) -> bool:
-    """False only if all rows differ, and nearly always then."""
-    hashes = np.sort(keys.hash_rows().to_numpy())
-    return bool(np.any(hashes[1:] == hashes[:-1]))

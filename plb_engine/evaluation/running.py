@@ -6,7 +6,6 @@ import uuid
 from pathlib import Path
 from typing import Unpack
 
-import plb_engine
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import RunFailure
 from plb_engine.evaluation.config import Config, PrivateMode, load_config
@@ -17,12 +16,13 @@ from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.tasks import PRIMARY_METRICS
 from plb_engine.execution.process import private_polars
-from plb_engine.jobs.inputs import check_outputs
-from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
 from plb_engine.release.publishing import History, publish, release_files, withdraw, write_json
 from plb_engine.release.receipts import EVALUATION, Receipt, local_receipt, now, sealed, signing_secret
+from plb_engine.runs.inputs import check_outputs
+from plb_engine.runs.options import RunArguments, RunOptions
+from plb_engine.version import VERSION
 
 
 @private_polars
@@ -37,7 +37,7 @@ def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options
     # An exact run needs none of the engine, which is slow to import.
     from plb_engine.evaluation.private.releasing import evaluate_privately, history_of
     from plb_engine.jobs.receipt import budget_after
-    from plb_engine.jobs.releasing import after_release
+    from plb_engine.runs.releasing import after_release
 
     findings, made = evaluate_privately(config, spec, settings)
     with after_release(is_repeat=made.is_repeat):
@@ -75,7 +75,7 @@ def _receipt(config: Config, findings: Findings, budget: Json | None, secret: st
             "slices": findings.slices,
         },
         "privacy": {**findings.privacy, "audits": {"membership_inference": findings.audit}, "release": gates["risk"]},
-        "provenance": {"package": {"name": "plb-engine", "version": plb_engine.__version__}},
+        "provenance": {"package": {"name": "plb-engine", "version": VERSION}},
         "artifacts": [file.name for file in config.outputs.files],
     }
     local = {

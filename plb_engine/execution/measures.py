@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Norm
 from plb_engine.execution import bernstein
 from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, on_grid, run_numbers, run_totals
 from plb_engine.execution.partition import Partition
-from plb_engine.execution.vectors import Norm, Pairs, lengths, scale, scale_factors
+from plb_engine.execution.vectors import Pairs, lengths, scale, scale_factors
 from plb_sql.query import Rows
 
 

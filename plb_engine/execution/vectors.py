@@ -2,16 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
+from plb_engine.accounting.spend import Norm
 from plb_engine.execution.grid import Floats, Ints, constant_of, run_edges, run_numbers, run_totals, sort_with_positions
-
-
-class Norm(IntEnum):
-    L1 = 1
-    L2 = 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,8 +22,8 @@ from plb_engine.execution.partition import Partition
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.process import private_polars, unwinding_on_sigterm
 from plb_engine.guidance.check_report import CheckReport, ColumnCheck, TableCheck
-from plb_engine.jobs.health import dirt
-from plb_engine.jobs.options import no_progress
+from plb_engine.runs.health import dirt
+from plb_engine.runs.options import no_progress
 from plb_sql.facts import Kind
 
 _BATCH_CELLS = 2_000_000

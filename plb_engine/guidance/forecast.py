@@ -16,8 +16,8 @@ from plb_engine.errors import InputError
 from plb_engine.guidance.made_up_rows import USUAL_HABITS, Habits
 from plb_engine.guidance.stand_in import Population, stand_in
 from plb_engine.guidance.trial_runs import Margin, exact_answers, margins
-from plb_engine.jobs.plan import JobPlan, plan_job
 from plb_engine.plain_text import format_table
+from plb_engine.runs.plan import JobPlan, plan_job
 
 _TIDY_HABITS = Habits(loyalty=1, is_even=True)
 _EPSILONS = (1e-4, 1e4)

@@ -12,12 +12,12 @@ from plb_engine.accounting.exact import Number, readable
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.guidance.new_files import refuse_existing
 from plb_engine.guidance.stand_in import Population, stand_in
-from plb_engine.jobs.plan import plan_job
-from plb_engine.mechanisms.curator import Draws
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import NoiseSource
 from plb_engine.output_files import check_table_path, write_table, write_text
 from plb_engine.plain_text import format_table
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.plan import plan_job
 
 _PREVIEW_ROWS = 20
 

@@ -15,9 +15,9 @@ from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data
 from plb_engine.guidance.made_up_rows import USUAL_HABITS, Habits, usual_people, with_made_up_rows
-from plb_engine.jobs.options import no_progress
-from plb_engine.jobs.plan import JobPlan
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.options import no_progress
+from plb_engine.runs.plan import JobPlan
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -8,15 +8,15 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.runner import Data
-from plb_engine.jobs.plan import JobPlan
-from plb_engine.jobs.unit_total import UNIT_TOTAL
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.spend import Family
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import noise_source
-from plb_engine.parts import Answer
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.unit_total import UNIT_TOTAL
+from plb_engine.runs.parts import Answer
+from plb_engine.runs.plan import JobPlan
 
 _RUNS = (3, 20)
 _CELLS_DRAWN = 1_000

@@ -1,1 +1,1 @@
-"""A private release from start to end: plan, charge, run, store."""
+"""Job files: several answers under one charge, with their receipt and output files."""

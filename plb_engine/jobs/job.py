@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from plb_engine.errors import InputError
 from plb_engine.jobs.job_file import JobFile
-from plb_engine.jobs.options import RunArguments, RunOptions
 from plb_engine.jobs.outputs import JobOutputs, staging
-from plb_engine.jobs.plan import JobPlan, ledger_of, plan_job, scope_of
 from plb_engine.jobs.receipt import job_receipt, min_cell_size
-from plb_engine.jobs.releasing import Release, after_release, release
 from plb_engine.jobs.summary import PlanSummary
-from plb_engine.jobs.unit_total import unit_total
+from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import write_table
-from plb_engine.parts import Part
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.unit_total import unit_total
 from plb_engine.release.decision import Decision
 from plb_engine.release.publishing import (
     History,
@@ -29,7 +26,11 @@ from plb_engine.release.publishing import (
 )
 from plb_engine.release.receipts import signing_secret
 from plb_engine.release.suppression import table_for_file
-from plb_engine.result import Result
+from plb_engine.runs.options import RunArguments, RunOptions
+from plb_engine.runs.parts import Part
+from plb_engine.runs.plan import JobPlan, plan_job
+from plb_engine.runs.releasing import Release, after_release, release
+from plb_engine.runs.result import Result
 
 if TYPE_CHECKING:
     from plb_engine.synthesis.part import SynthesisPart

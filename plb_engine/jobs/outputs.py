@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plb_engine.errors import InputError, RunFailure
-from plb_engine.jobs.inputs import check_outputs
 from plb_engine.jobs.job_file import JobFile
 from plb_engine.release.publishing import release_files
+from plb_engine.runs.inputs import check_outputs
 
 if TYPE_CHECKING:
     from plb_engine.synthesis.part import SynthesisPart

@@ -8,17 +8,18 @@ from typing import Any
 
 import polars as pl
 
-import plb_engine
 from plb_engine.accounting.exact import printed_rounded_up
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.jobs.job_file import JobFile
-from plb_engine.jobs.plan import JobPlan, ledger_of
-from plb_engine.jobs.releasing import Release
-from plb_engine.jobs.unit_total import UNIT_TOTAL
-from plb_engine.parts import Answer
+from plb_engine.ledger.scopes import ledger_of
+from plb_engine.queries.unit_total import UNIT_TOTAL
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import JOB, local_receipt, signing_secret
 from plb_engine.release.suppression import small_cells
+from plb_engine.runs.parts import Answer
+from plb_engine.runs.plan import JobPlan
+from plb_engine.runs.releasing import Release
+from plb_engine.version import VERSION
 from plb_sql.query import Query
 
 _PREVIEW_ROWS = 10_000
@@ -35,7 +36,7 @@ def job_receipt(job: JobFile, release: Release, queries: Mapping[str, Query], fi
         "units": None if total is None else total.table["units"].item(),
         "results": results,
         "synthesis": None if job.synth is None else {name: _remarks(answer) for name, answer in answers.items()},
-        "provenance": {"package": {"name": "plb-engine", "version": plb_engine.__version__}},
+        "provenance": {"package": {"name": "plb-engine", "version": VERSION}},
     }
     local = {
         "paths": {"job": str(job.path), "dataset": str(spec.path), "ledger": str(ledger_of(spec).path)},

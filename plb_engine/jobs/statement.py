@@ -11,8 +11,8 @@ from plb_engine.accounting.exact import Number, at_least, at_most, printed_round
 from plb_engine.accounting.filters import Limit
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import InputError
-from plb_engine.jobs.plan import ledger_of, scope_of
 from plb_engine.ledger.ledger import Ledger, Scope
+from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.plain_text import format_table, harmless
 
 _DATASET_SUFFIXES = (".yaml", ".yml", ".json")

@@ -10,11 +10,11 @@ from plb_engine.accounting.exact import at_most
 from plb_engine.accounting.filters import Balance
 from plb_engine.guidance.forecast import Forecast, forecast
 from plb_engine.guidance.stand_in import Population
-from plb_engine.jobs.plan import JobPlan
 from plb_engine.jobs.receipt import budget_facts
 from plb_engine.plain_text import format_table
 from plb_engine.release.decision import Decision
 from plb_engine.release.policy import Policy, StatedPolicy
+from plb_engine.runs.plan import JobPlan
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,1 +1,1 @@
-"""The private steps. Only this package sees exact totals and draws noise."""
+"""Recipes over the kernel, such as choosing bounds and drawing quantiles. They see noisy values only."""

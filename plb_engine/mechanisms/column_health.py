@@ -6,11 +6,11 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import ONE, Floats
 from plb_engine.execution.health import FLAGS_COUNTED, total_flags
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.kernel.meter import Curator
 
 _FALSE_ALARM = Fraction(1, 100_000)
 

@@ -7,12 +7,11 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.accounting.spend import Family, Norm, Spend
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints
-from plb_engine.execution.vectors import Norm
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.faint_model import plausible_faint_counts
-from plb_engine.mechanisms.spend import Family, Spend
-from plb_engine.mechanisms.tail_model import RESTART, plausible_counts
+from plb_engine.kernel.meter import Curator
+from plb_engine.tuning.faint_model import plausible_faint_counts
+from plb_engine.tuning.tail_model import RESTART, plausible_counts
 
 _EDGES = LENGTH_EDGES / ONE
 _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.

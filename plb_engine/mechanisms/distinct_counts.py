@@ -6,14 +6,14 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import Level
 from plb_engine.execution.grid import ONE, Ints, add_up
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import CELL, Tally, at_level, total_weights, weight_column
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.contribution_bound import Loss
-from plb_engine.mechanisms.curator import Curator
 from plb_engine.mechanisms.row_weights import bound_weights, weight_sensitivity
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.totals import NoisyGroup
 
 _PROBE_SHARE = Fraction(1, 4)

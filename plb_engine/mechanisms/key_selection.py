@@ -6,13 +6,13 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Family, Spend, ceil_sqrt
 from plb_engine.execution.cells import OpenKeys
 from plb_engine.execution.grid import ONE, Ints
 from plb_engine.execution.key_weights import total_support
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import weight_column
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Family, Spend, ceil_sqrt
+from plb_engine.kernel.meter import Curator
 
 _USUAL_CAP, _LARGEST_CAP = 100, 10_000
 # The first round finds the commonest keys cheaply, so that people spend their weight on the others.

@@ -8,16 +8,16 @@ from typing import Protocol
 
 import numpy as np
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import Level
 from plb_engine.execution.grid import ONE, Floats, Ints
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally
+from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, Windows, as_share, as_weight, reach, share_of
+from plb_engine.kernel.ranks import Ranks
 from plb_engine.mechanisms.contribution_bound import Loss
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.rank_windows import RADII, WHOLE, Cuts, Windows, as_share, as_weight, reach, share_of
-from plb_engine.mechanisms.ranks import Ranks
 from plb_engine.mechanisms.row_weights import WeightBound, bound_weights, weight_sensitivity
-from plb_engine.mechanisms.spend import Spend
 
 # Shares of one round's budget. Dividing ties comes on top, in every round of halving but the last.
 _ESTIMATE, _RADIUS, _TIES = Fraction(3, 4), Fraction(1, 4), Fraction(1, 5)

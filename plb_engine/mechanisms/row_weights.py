@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
+from plb_engine.accounting.spend import Norm, Spend
 from plb_engine.execution.grid import LENGTH_EDGES, ONE
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally, count_tallied_rows
-from plb_engine.execution.vectors import Norm
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.contribution_bound import Lengths, Loss, learn_lengths
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.totals import fixed_sensitivity
 
 

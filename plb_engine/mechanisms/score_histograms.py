@@ -7,12 +7,12 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_sql.query import Rows
 

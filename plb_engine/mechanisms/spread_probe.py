@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import ONE
 from plb_engine.execution.measures import count_spread_people
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
+from plb_engine.kernel.meter import Curator
 from plb_sql.query import Rows
 
 _TAIL_SHARE = 0.02

@@ -5,13 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints
 from plb_engine.execution.measures import Bound, Measure, count_lengths, total_bounded, total_rows, total_units
 from plb_engine.execution.runner import Data
-from plb_engine.execution.vectors import Norm
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.contribution_bound import Lengths, Loss, learn_lengths
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend, ceil_sqrt
 from plb_sql.query import Rows
 
 LOSS_SHARE = Fraction(1, 25)

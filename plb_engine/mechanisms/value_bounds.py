@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import ONE, Floats, log_edges
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally, total_blocks
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.tail_model import plausible_counts
+from plb_engine.kernel.meter import Curator
+from plb_engine.tuning.tail_model import plausible_counts
 from plb_sql.query import Rows
 
 FALLBACK = (0.0, 1.0)

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
-from plb_engine.parts import Answer, Step
+from plb_engine.kernel.meter import Curator
 from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.result_table import result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
+from plb_engine.runs.parts import Answer, Step
 from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
 from plb_sql.query import Query, Rows

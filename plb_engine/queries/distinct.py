@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.distinct_counts import release_distinct
-from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate

@@ -9,12 +9,12 @@ from functools import cached_property
 
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.runner import Data
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.contribution_bound import Loss
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.value_bounds import FoundBounds
 from plb_engine.queries.encodings import Variable

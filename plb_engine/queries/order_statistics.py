@@ -4,9 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.quantiles import Quantile, count_rounds, release_quantiles
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.margins import Margins

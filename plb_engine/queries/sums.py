@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Measure
-from plb_engine.mechanisms.spend import Family, Spend
 from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, count_units, release_bounded, release_fixed
 from plb_engine.queries.encodings import Encoding, Powers, encode_separately, encode_together

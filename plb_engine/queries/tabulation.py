@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import Cells, ListedCells, OpenKeys
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.value_bounds import FoundBounds, find_bounds
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.layout import Layout, selection_values

@@ -6,16 +6,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import ONE
-from plb_engine.mechanisms.spend import Family, Spend
-from plb_engine.parts import Step
 from plb_engine.queries.distinct import People, Values
 from plb_engine.queries.layout import GroupingSet
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
 from plb_engine.queries.order_statistics import OrderStatistics
 from plb_engine.queries.sums import Block, Sums, make_blocks, show_occupancy
+from plb_engine.runs.parts import Step
 from plb_sql.query import Aggregate, Argument, Function, Query
 
 MAX_CELLS = 25_000_000

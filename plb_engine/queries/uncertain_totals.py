@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import ONE, Flags, Floats
 from plb_engine.execution.measures import Group
-from plb_engine.mechanisms.spend import Family
 from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.estimates import Estimate, combine, distances
 from plb_engine.queries.margins import Margins

@@ -7,7 +7,7 @@ from typing import Any
 
 from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE
 from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
-from plb_engine.mechanisms.spend import Family
+from plb_engine.accounting.spend import Family
 from plb_engine.release.decision import InsufficientCounts, InvalidCandidate, SeededResult
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt

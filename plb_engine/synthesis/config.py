@@ -10,11 +10,12 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.dataset.loading import build_dataset
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
-from plb_engine.jobs.families import choose_family
-from plb_engine.jobs.plan import JobPlan, scope_of
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.standalone.base import MechanismConfig, Standalone, Target
-from plb_engine.mechanisms.standalone.rows import ALL_ROWS, ROW, OneTable, read_people
+from plb_engine.kernel.meter import Draws
+from plb_engine.ledger.scopes import scope_of
+from plb_engine.runs.noise_family import choose_family
+from plb_engine.runs.plan import JobPlan
+from plb_engine.standalone.base import MechanismConfig, Standalone, Target
+from plb_engine.standalone.rows import ALL_ROWS, ROW, OneTable, read_people
 from plb_engine.synthesis.model import from_json
 from plb_engine.synthesis.part import ANSWER, SynthesisPart
 from plb_engine.synthesis.result import Synthetic

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import Flags, Floats
-from plb_engine.mechanisms.spend import Family
 from plb_engine.synthesis.cells import Cells, Ranges
 from plb_engine.synthesis.estimation import Measurement
 from plb_sql.facts import Kind

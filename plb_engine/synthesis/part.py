@@ -9,27 +9,27 @@ from typing import Self
 
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node
 from plb_engine.execution.grid import MAX_ROWS, ONE
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.key_selection import plan_rounds
 from plb_engine.mechanisms.row_weights import WeightBound
-from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.synthesizers.aim import AIM
-from plb_engine.mechanisms.synthesizers.direct import Direct
-from plb_engine.mechanisms.synthesizers.independent import Independent
-from plb_engine.mechanisms.synthesizers.marginals import Synthesizer
-from plb_engine.mechanisms.synthesizers.mst import MST
-from plb_engine.mechanisms.synthesizers.tabular import Tabular
-from plb_engine.parts import Answer, Step
+from plb_engine.runs.parts import Answer, Step
 from plb_engine.synthesis.cells import Ranges
 from plb_engine.synthesis.files import file_stem, write_batches
 from plb_engine.synthesis.generation import generate
 from plb_engine.synthesis.layout import Stage, plan_stages
 from plb_engine.synthesis.model import TableModel, from_json, to_json
 from plb_engine.synthesis.quality import model_warnings, quality_table
+from plb_engine.synthesis.synthesizers.aim import AIM
+from plb_engine.synthesis.synthesizers.direct import Direct
+from plb_engine.synthesis.synthesizers.independent import Independent
+from plb_engine.synthesis.synthesizers.marginals import Synthesizer
+from plb_engine.synthesis.synthesizers.mst import MST
+from plb_engine.synthesis.synthesizers.tabular import Tabular
 from plb_engine.synthesis.workload import check_model_size, with_workload
 from plb_sql.facts import Facts, Kind
 from plb_sql.query import Rows

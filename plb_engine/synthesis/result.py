@@ -6,20 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 import polars as pl
 
 from plb_engine.accounting.filters import Balance
 from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
+from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node, read_text
 from plb_engine.errors import InputError
-from plb_engine.jobs.inputs import check_outputs
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.plan import JobPlan
-from plb_engine.jobs.releasing import Release, after_release, release
 from plb_engine.output_files import check_table_path, check_writable, write_text
-from plb_engine.result import check_exportable
+from plb_engine.runs.inputs import check_outputs
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.plan import JobPlan
+from plb_engine.runs.releasing import Release, after_release, release
+from plb_engine.runs.result import check_exportable
 from plb_engine.synthesis.comparison import compare_locally
 from plb_engine.synthesis.files import output_paths, write_batches
 from plb_engine.synthesis.generation import generate
@@ -27,11 +28,12 @@ from plb_engine.synthesis.model import TableModel, from_json, to_json
 from plb_engine.synthesis.part import ANSWER, SynthesisPart, row_count
 from plb_engine.synthesis.quality import quality_table
 
-if TYPE_CHECKING:
-    from plb_engine.api import Dataset
-
 FORMAT = "plb-synthetic-model/v1"
 _MAX_BYTES = 1 << 30
+
+
+class _Described(Protocol):
+    spec: DatasetSpec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +83,7 @@ class Synthetic:
         """Each noisy marginal's distance from the model, beside the distance that its noise alone would give."""
         return quality_table(self.models)
 
-    def compare_locally(self, dataset: "Dataset") -> pl.DataFrame:
+    def compare_locally(self, dataset: _Described) -> pl.DataFrame:
         """Exact distances from the real table. They are NOT private: keep them where the real table is kept."""
         return compare_locally(dataset.spec, self.tables)
 

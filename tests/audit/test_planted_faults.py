@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 
 from audit.audited_jobs import write_job
+from plb_engine.accounting.spend import Norm, Spend
 from plb_engine.audit.auditing import audit_job
 from plb_engine.execution import measures
 from plb_engine.execution.grid import ONE
-from plb_engine.execution.vectors import Norm
-from plb_engine.jobs.health import HealthCheck
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms import key_selection, totals
-from plb_engine.mechanisms.curator import Curator
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.noise.source import NoiseSource
-from plb_engine.parts import Answer
+from plb_engine.runs.health import HealthCheck
+from plb_engine.runs.parts import Answer
 
 FEW = 20_000
 

@@ -8,15 +8,15 @@ import pytest
 from typer.testing import CliRunner
 
 from plb_cli.app import app
+from plb_engine.accounting.spend import Spend
 from plb_engine.audit import auditing
 from plb_engine.audit.standalone import trials
 from plb_engine.execution import measures
-from plb_engine.mechanisms.spend import Spend
-from plb_engine.mechanisms.standalone import opendp_mean, snapping
-from plb_engine.mechanisms.standalone.base import MechanismConfig
 from plb_engine.noise import opendp_samplers
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource
+from plb_engine.standalone import opendp_mean, snapping
+from plb_engine.standalone.base import MechanismConfig
 
 
 def test_the_command_passes_every_mechanism(private_home):

@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plb_engine.evaluation.ordering import dense_ranks, may_repeat, sorted_rows
+from plb_engine.dataset.pairing import may_repeat
+from plb_engine.evaluation.ordering import dense_ranks, sorted_rows
 
 
 @pytest.mark.parametrize("values", [[0.0], [-1e100, -0.0, 0, 5e-324, 1, 1 + 2**-52, 1e100], np.arange(9999) / 7])

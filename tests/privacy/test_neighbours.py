@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.plan import plan_job
-from plb_engine.jobs.releasing import release
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.plan import plan_job
+from plb_engine.runs.releasing import release
 from queries.generated import selects, within_people
 from queries.shop import RARE, UNITS, Shop, hostile_units, one_unit, orders
 from replay import check_neighbours

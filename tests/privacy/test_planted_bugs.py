@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from plb_engine.accounting.spend import Noise, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution import measures
-from plb_engine.jobs.plan import JobPlan
+from plb_engine.kernel.meter import Curator, Draws
+from plb_engine.kernel.rank_windows import Windows
 from plb_engine.mechanisms import key_selection
-from plb_engine.mechanisms.curator import Curator, Draws
-from plb_engine.mechanisms.rank_windows import Windows
-from plb_engine.mechanisms.spend import Noise, Spend
 from plb_engine.noise.source import NoiseSource
+from plb_engine.runs.plan import JobPlan
 from queries.shop import RARE, Shop, one_unit, orders
 from replay import PrivacyFault, check_neighbours
 

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plb_engine.execution.sizing import Sizes
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.plan import plan_job
-from plb_engine.jobs.releasing import release
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.plan import plan_job
+from plb_engine.runs.releasing import release
 from private_steps import Choose, Keep
 from queries.generated import selects, within_people
 from queries.shop import UNITS, Shop, hostile_units, orders

@@ -14,8 +14,8 @@ from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import ONE
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import Tally
-from plb_engine.mechanisms import ranks
-from plb_engine.mechanisms.rank_windows import RADII, WHOLE, Cuts, Windows, reach, share_of
+from plb_engine.kernel import ranks
+from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, Windows, reach, share_of
 from plb_sql.query import Rows
 
 POINTS, CELLS = 40, 2

@@ -8,7 +8,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plb_engine.execution.vectors import Norm, Pairs, lengths, scale, scale_factors
+from plb_engine.accounting.spend import Norm
+from plb_engine.execution.vectors import Pairs, lengths, scale, scale_factors
 
 
 def ints(values):

@@ -6,10 +6,10 @@ import signal
 import pytest
 
 from plb_engine import InputError, Ledger, RunFailure
-from plb_engine.jobs import checkpoint
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.releasing import release
-from plb_engine.mechanisms.curator import Draws
+from plb_engine.kernel.meter import Draws
+from plb_engine.runs import checkpoint
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.releasing import release
 from scale.visits import COUNT, OPEN_KEYS, charges, dataset, start_script, synthesis_plan, write_tables
 
 EVERY_KIND_OF_DRAW = "SELECT product, COUNT(*) AS n, MEDIAN(amount) AS median FROM visits GROUP BY product"

@@ -19,9 +19,9 @@ from evaluation.prediction_tables import evaluate, private, table
 from plb_engine import InputError, RunFailure
 from plb_engine.execution.cluster import running, session, tasks
 from plb_engine.execution.loading import Reading, load
-from plb_engine.jobs import releasing
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.source_state import SourceState
+from plb_engine.runs import releasing
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.source_state import SourceState
 from scale.visits import (
     COUNT,
     ON_ONE_TABLE,

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from plb_cli.app import app
 from plb_engine import Dataset, InputError, RunFailure, draft_dataset
-from plb_engine.jobs.options import RunOptions
+from plb_engine.runs.options import RunOptions
 from scale.visits import COUNT, charges, dataset, start_script, use_small_pieces, write_tables
 
 WAITS_WHILE_MEASURING = f"""

@@ -7,8 +7,8 @@ from plb_engine import Dataset
 from plb_engine.execution import buckets
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
-from plb_engine.jobs.options import no_progress
-from plb_engine.jobs.source_state import SourceState
+from plb_engine.runs.options import no_progress
+from plb_engine.runs.source_state import SourceState
 from scale.visits import (
     ON_ONE_TABLE,
     ON_PEOPLE,

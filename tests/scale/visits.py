@@ -12,12 +12,12 @@ from plb_engine import Dataset
 from plb_engine.documents import Node
 from plb_engine.execution.loading import load
 from plb_engine.execution.sizing import Sizes
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.plan import plan_job
-from plb_engine.jobs.source_state import SourceState
-from plb_engine.mechanisms.curator import Draws
+from plb_engine.kernel.meter import Draws
 from plb_engine.noise.source import noise_source
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.plan import plan_job
+from plb_engine.runs.source_state import SourceState
 from plb_engine.synthesis.part import SynthesisPart
 
 ROWS = 6000

@@ -8,9 +8,9 @@ import pytest
 
 from plb_engine.errors import BudgetExhausted, InputError
 from plb_engine.ledger.budgets import PrivacyBudget, budget
-from plb_engine.mechanisms.standalone.bounded_mean import BoundedMeanQuery, release_bounded_mean, release_bounded_means
-from plb_engine.mechanisms.standalone.by_type import mechanism
-from plb_engine.mechanisms.standalone.opendp_mean import OpenDPBoundedMean
+from plb_engine.standalone.bounded_mean import BoundedMeanQuery, release_bounded_mean, release_bounded_means
+from plb_engine.standalone.by_type import mechanism
+from plb_engine.standalone.opendp_mean import OpenDPBoundedMean
 from replay import check_neighbours
 
 VALUES = [0.1, 0.5, 1.2]

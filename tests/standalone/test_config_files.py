@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from plb_engine.errors import InputError
-from plb_engine.mechanisms.standalone.additive import DiscreteLaplaceConfig, GaussianConfig
-from plb_engine.mechanisms.standalone.base import MechanismConfig, calibrate
-from plb_engine.mechanisms.standalone.config_files import from_yaml, to_yaml
-from plb_engine.mechanisms.standalone.exponential import ExponentialConfig, TopKConfig
-from plb_engine.mechanisms.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
-from plb_engine.mechanisms.standalone.snapping import LaplaceConfig
-from plb_engine.mechanisms.standalone.sparse_vector import SparseVectorConfig
+from plb_engine.standalone.additive import DiscreteLaplaceConfig, GaussianConfig
+from plb_engine.standalone.base import MechanismConfig, calibrate
+from plb_engine.standalone.config_files import from_yaml, to_yaml
+from plb_engine.standalone.exponential import ExponentialConfig, TopKConfig
+from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
+from plb_engine.standalone.snapping import LaplaceConfig
+from plb_engine.standalone.sparse_vector import SparseVectorConfig
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pytest
 
 from plb_engine.errors import BudgetExhausted, InputError
 from plb_engine.ledger.budgets import PrivacyBudget, budget
-from plb_engine.mechanisms.standalone.by_type import mechanism
+from plb_engine.standalone.by_type import mechanism
 
 SETTINGS = {
     "laplace": {"bound": 1000},

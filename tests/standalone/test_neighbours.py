@@ -14,14 +14,14 @@ import pytest
 from scipy import stats
 
 from plb_engine.accounting.filters import Limit
+from plb_engine.kernel.meter import Draws
 from plb_engine.ledger.budgets import budget
-from plb_engine.mechanisms.curator import Draws
-from plb_engine.mechanisms.standalone import row_totals, snapping, sparse_vector
-from plb_engine.mechanisms.standalone.base import calibrate
-from plb_engine.mechanisms.standalone.by_type import mechanism
-from plb_engine.mechanisms.standalone.row_totals import CountConfig, HistogramConfig, RowTotals
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource
+from plb_engine.standalone import row_totals, snapping, sparse_vector
+from plb_engine.standalone.base import calibrate
+from plb_engine.standalone.by_type import mechanism
+from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, RowTotals
 from replay import PrivacyFault, check_neighbours
 
 ADDITIVE = {"gaussian": {"delta": 1e-6}, "discrete_laplace": {}}

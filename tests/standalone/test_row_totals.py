@@ -11,9 +11,9 @@ import pytest
 from plb_engine.accounting.events import to_dp_accounting
 from plb_engine.errors import InputError
 from plb_engine.ledger.budgets import PrivacyBudget, budget
-from plb_engine.mechanisms.standalone.additive import GaussianConfig
-from plb_engine.mechanisms.standalone.base import calibrate
-from plb_engine.mechanisms.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
+from plb_engine.standalone.additive import GaussianConfig
+from plb_engine.standalone.base import calibrate
+from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
 from replay import check_neighbours
 
 ROWS = pl.DataFrame({"id": ["1", "1", "2", "3", None], "x": [1, 2, None, 50, 4], "c": ["a", "B", "zz", None, "a"]})

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 
 import plb_engine as plb
 from plb_engine.errors import InputError
-from plb_engine.mechanisms.standalone.base import calibrate
-from plb_engine.mechanisms.standalone.config_files import from_yaml, to_yaml
+from plb_engine.standalone.base import calibrate
+from plb_engine.standalone.config_files import from_yaml, to_yaml
 from plb_engine.synthesis.config import SynthesisConfig
 from plb_engine.synthesis.dpsynth_domain import dataset_text
 from plb_engine.synthesis.generation import _BATCH_ROWS

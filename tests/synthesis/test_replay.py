@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from plb_engine.execution import marginals
-from plb_engine.mechanisms.curator import Curator
+from plb_engine.kernel.meter import Curator
 from private_steps import Choose
 from replay import PrivacyFault, check_neighbours
 from synthesis.samples import BUDGET, CLINIC, MECHANISMS, clinic, dataset, families, linked

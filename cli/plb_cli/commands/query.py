@@ -12,7 +12,7 @@ from plb_engine.errors import InputError
 
 if TYPE_CHECKING:
     from plb_engine.guidance.rehearsal import Rehearsal
-    from plb_engine.result import Result
+    from plb_engine.runs.result import Result
 
 _TERMINAL_ROWS = 200
 

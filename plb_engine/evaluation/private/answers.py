@@ -9,8 +9,8 @@ from plb_engine.evaluation.config import Config
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, UNCERTAINTY_SCHEMA, Findings, Json
 from plb_engine.evaluation.private.model_sql import ModelSql
 from plb_engine.evaluation.private.part import EVALUATION
-from plb_engine.jobs.releasing import Release
 from plb_engine.release.cost_notes import cost_notes
+from plb_engine.runs.releasing import Release
 
 NOISE_METHOD = "noise_and_bounding"
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from plb_engine.accounting.spend import Family
 from plb_engine.evaluation.attacks import LossCounts, area_under_curve, threshold_findings
 from plb_engine.evaluation.metrics import confusion_metrics
 from plb_engine.execution.grid import Floats
-from plb_engine.mechanisms.spend import Family
 from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.estimates import Estimate
 

@@ -9,13 +9,13 @@ from plb_engine.evaluation.config import PrivateMode
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
 from plb_engine.evaluation.paired import Question, improvement, slice_verdict, verdict
 from plb_engine.evaluation.private.answers import noisy_cells, privacy_fields
-from plb_engine.evaluation.private.matching import on_pair
 from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql
 from plb_engine.evaluation.private.part import PrivateEvaluation
+from plb_engine.evaluation.private.source import on_pair
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import PRIMARY_METRICS, chosen_metrics, improvement_sign
-from plb_engine.jobs.plan import JobPlan, plan_job
-from plb_engine.jobs.releasing import Release
+from plb_engine.runs.plan import JobPlan, plan_job
+from plb_engine.runs.releasing import Release
 
 PAIRED_METHOD = "noise_bounding_and_sampling"
 _LOSS_VARIATION = 1.5

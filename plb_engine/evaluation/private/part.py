@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.cells.text import spelt
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
@@ -24,13 +25,12 @@ from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.runner import Data
-from plb_engine.mechanisms.curator import Curator
+from plb_engine.kernel.meter import Curator
 from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, find_spread
-from plb_engine.mechanisms.spend import Spend
 from plb_engine.mechanisms.spread_probe import Grouping
-from plb_engine.parts import Answer, Step
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.estimates import Estimate
+from plb_engine.runs.parts import Answer, Step
 from plb_sql.query import Query, Rows
 
 EVALUATION = "evaluation"

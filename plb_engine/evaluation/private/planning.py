@@ -7,8 +7,8 @@ from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import InputError
 from plb_engine.evaluation.config import PrivateMode, load_config
 from plb_engine.evaluation.private.releasing import history_of, plan_evaluation
-from plb_engine.jobs.plan import scope_of
 from plb_engine.jobs.summary import PlanSummary
+from plb_engine.ledger.scopes import scope_of
 from plb_engine.release.decision import AuditStatus
 from plb_engine.release.gate import judge_policy
 from plb_engine.release.publishing import foresee

@@ -12,12 +12,13 @@ from plb_engine.evaluation.private.model_sql import ModelSql
 from plb_engine.evaluation.private.part import PrivateEvaluation
 from plb_engine.evaluation.private.source import on_predictions
 from plb_engine.evaluation.tasks import chosen_metrics
-from plb_engine.jobs.options import RunOptions
-from plb_engine.jobs.plan import JobPlan, ledger_of, plan_job
-from plb_engine.jobs.releasing import Release, release
+from plb_engine.ledger.scopes import ledger_of
 from plb_engine.release.decision import ExportBlocked
 from plb_engine.release.policy import StatedPolicy
 from plb_engine.release.publishing import History, audit_path, export_if_allowed, refuse_if_doomed
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.plan import JobPlan, plan_job
+from plb_engine.runs.releasing import Release, release
 
 
 def history_of(spec: DatasetSpec) -> History:

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.pairing import paired, period_columns
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
 from plb_engine.evaluation.table_settings import MEMBERS, NON_MEMBERS, TableSettings
 from plb_sql.facts import Facts, Kind
+
+_SECOND_MODEL = " of model b"
 
 
 def declared_name(table: TableSpec, name: str) -> str:
@@ -46,5 +49,10 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
     return replace(spec, tables={spec.name: table})
 
 
-def period_columns(table: TableSpec) -> list[str]:
-    return sorted(compile_setting(table.per, sql_table(table), table.place).columns) if table.per else []
+def on_pair(spec: DatasetSpec, a: Path, b: Path, settings: TableSettings) -> tuple[DatasetSpec, list[str]]:
+    """A's rows with B's predictions beside them, and the names of those new columns."""
+    spec = on_predictions(spec, a, settings)
+    own = [declared_name(spec.main, name) for name in settings.predictions]
+    second = {name + _SECOND_MODEL: name for name in own}
+    table = paired(spec.main, a, b, declared_name(spec.main, str(settings.sample_id)), second)
+    return replace(spec, tables={spec.name: table}), list(second)

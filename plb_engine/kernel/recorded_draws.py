@@ -1,0 +1,68 @@
+"""Draws that are on disk before they are used, and are replayed instead of drawn when a job resumes."""
+
+import hashlib
+import io
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from plb_engine.accounting.spend import Noise
+from plb_engine.errors import RunFailure
+from plb_engine.execution.grid import Floats, Ints
+from plb_engine.kernel.meter import Choices, Draws
+from plb_engine.noise.source import NoiseSource
+
+
+class Record(Protocol):
+    def replay(self) -> bytes | None:
+        """The next draw of the earlier attempts, or None after their last."""
+
+    def append(self, draw: bytes) -> None: ...
+
+
+class RecordedDraws(Draws):
+    """Claim: all attempts together reveal what one run does. Why: each call is drawn once, and a replayed output
+    answers only the very call that it was drawn for, so the curator meters the same steps as in an unbroken run.
+    """
+
+    def __init__(self, source: NoiseSource, record: Record) -> None:
+        super().__init__(source)
+        self._record, self._fresh = record, Draws(source)
+
+    def perturb(self, totals: Ints, noise: Noise) -> Floats:
+        noisy = self._once(("perturb", noise), [totals], lambda: self._fresh.perturb(totals, noise).tobytes())
+        return np.frombuffer(noisy, np.float64).reshape(totals.shape).copy()
+
+    def keep(self, keys: pl.DataFrame, totals: Ints, noise: Noise, threshold: int) -> pl.DataFrame:
+        def draw() -> bytes:
+            buffer = io.BytesIO()
+            self._fresh.keep(keys, totals, noise, threshold).write_parquet(buffer)
+            return buffer.getvalue()
+
+        # Keys come in no fixed order.
+        return pl.read_parquet(self._once(("keep", noise, threshold), [np.sort(totals)], draw)).cast(keys.schema)
+
+    def choose(self, choices: Choices, rate: Fraction) -> Ints:
+        inputs = [choices.penalties, choices.lengths, choices.starts]
+        chosen = self._once(("choose", rate), inputs, lambda: self._fresh.choose(choices, rate).tobytes())
+        return np.frombuffer(chosen, np.int64).copy()
+
+    def _once(self, parameters: object, inputs: list[Ints], draw: Callable[[], bytes]) -> bytes:
+        digest = hashlib.sha256(repr((parameters, [np.shape(each) for each in inputs])).encode())
+        for each in inputs:
+            digest.update(np.ascontiguousarray(each, np.int64).tobytes())
+        call = digest.digest()
+        recorded = self._record.replay()
+        if recorded is None:
+            recorded = call + draw()
+            self._record.append(recorded)
+        if not recorded.startswith(call):
+            raise RunFailure(
+                "The job did not retrace the steps in its checkpoint.",
+                fix="Resume with the libraries that began it, or delete the checkpoint and pay again.",
+                code="checkpoint-diverged",
+            )
+        return recorded[len(call) :]

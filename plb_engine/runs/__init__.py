@@ -1,0 +1,1 @@
+"""The one path of a private release: plan, charge, draw, store."""

@@ -1,0 +1,82 @@
+"""What a private job is made of. Queries, synthesis and evaluation are all parts: a public plan, and a run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from fractions import Fraction
+from typing import Any, Protocol
+
+import polars as pl
+
+from plb_engine.accounting.spend import Spend
+from plb_engine.dataset.selection import Selection
+from plb_engine.execution.runner import Data
+from plb_engine.kernel.meter import Curator
+from plb_engine.mechanisms.spread_probe import Grouping
+from plb_sql.query import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One use of a part's budget, as the planner sees it."""
+
+    label: str
+    share: Fraction
+    error: Callable[[Spend], float]
+    """The error expected from a spend, in any unit: only its ratio between noise families is used."""
+    has_threshold: bool = False
+    grouping: Grouping | None = None
+    """Set if, under Laplace noise, `error` is still to be multiplied by people's unknown spread over these cells."""
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A table and what to know about it. All of it follows from noisy values and public facts."""
+
+    table: pl.DataFrame = field(default_factory=pl.DataFrame)
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Plain JSON values."""
+    units: pl.Series | None = None
+    """The noisy count of units behind each row, when it was asked for."""
+
+
+class Part(Protocol):
+    @property
+    def identity(self) -> str:
+        """Equal only for parts whose answers have the same distribution and names."""
+        ...
+
+    @property
+    def weight(self) -> Fraction: ...
+
+    @property
+    def measured_rows(self) -> Sequence[Rows]:
+        """What must be read follows from these."""
+        ...
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        """Their shares add up to one."""
+        ...
+
+    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]: ...
+
+
+def joint_reads(parts: Sequence[Part]) -> dict[str, frozenset[str]]:
+    """The declared columns that are needed, for each private table."""
+    reads: dict[str, frozenset[str]] = {}
+    for rows in (rows for part in parts for rows in part.measured_rows):
+        reads |= {table: reads.get(table, frozenset()) | columns for table, columns in rows.reads.items()}
+    return reads
+
+
+def joint_selections(parts: Sequence[Part], period: date | None = None) -> dict[str, Selection]:
+    """The rows that are needed, for each private table."""
+    uses = defaultdict(list)
+    for rows in (rows for part in parts for rows in part.measured_rows):
+        for table, tests in rows.scans or [(table, ()) for table in rows.reads]:
+            uses[table].append(tests)
+    return {table: Selection(alternatives, period) for table, alternatives in uses.items()}

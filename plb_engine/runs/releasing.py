@@ -1,0 +1,173 @@
+"""The one path to a private release: repeat or check, read, charge, draw, store."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+from plb_engine.accounting.exact import readable
+from plb_engine.accounting.filters import Balance
+from plb_engine.accounting.report import PrivacyReport
+from plb_engine.errors import PlbError, RunFailure
+from plb_engine.execution.failures import without_cells
+from plb_engine.execution.grid import ONE
+from plb_engine.execution.loading import load
+from plb_engine.execution.process import Terminated, private_polars, unwinding_on_sigterm
+from plb_engine.execution.runner import Data
+from plb_engine.execution.spilling import remove_abandoned
+from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.recorded_draws import RecordedDraws
+from plb_engine.ledger.ledger import Charge
+from plb_engine.ledger.scopes import ledger_of, scope_of
+from plb_engine.noise.source import NoiseSource, noise_source
+from plb_engine.runs.checkpoint import Checkpoint
+from plb_engine.runs.health import HEALTH
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.parts import Answer
+from plb_engine.runs.plan import JobPlan
+from plb_engine.runs.source_state import SourceState
+from plb_engine.runs.stored import StoredRelease
+
+_RESUMABLE = "Run it again with the same --checkpoint to go on at no further cost."
+_WEAK_EPSILON = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    plan: JobPlan
+    answers: dict[str, Answer]
+    health: Answer
+    privacy: PrivacyReport
+    noise: str
+    balance: Balance
+    is_repeat: bool
+    scope_created: bool
+    source: str
+    """The source's fingerprint. It is not private, and is never exported."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those about the whole job; each answer has its own too."""
+        epsilon = self.plan.cost.epsilon
+        weak = [f"Epsilon {readable(epsilon)} is above {_WEAK_EPSILON}, which protects people little."]
+        return [*weak * (epsilon > _WEAK_EPSILON), *self.health.warnings]
+
+
+def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[str], None] | None = None) -> Release:
+    """`before_charge` is given the source's fingerprint if a charge will be needed, and may refuse by raising."""
+    attempt = _Attempt(plan, options)
+    with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
+        remove_abandoned()
+        state = SourceState(plan.spec)
+        if options.checkpoint is not None:
+            attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan, state.fingerprint, held)
+        if (repeat := attempt.repeat(state.fingerprint)) is not None:
+            return repeat
+        if before_charge is not None and attempt.charge is None:
+            before_charge(state.fingerprint)
+        reading = load(plan.reading(state.sources), options.progress, options.placement)
+        return without_cells(lambda: attempt.run(held.enter_context(reading), state))
+
+
+class _Attempt:
+    """One try at a release, which knows at each moment whether the budget is spent."""
+
+    def __init__(self, plan: JobPlan, options: RunOptions) -> None:
+        self._plan, self._options, self._is_charging = plan, options, False
+        self._noise = noise_source(options.noise_backend, options.seed)
+        self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.period_name
+        self.checkpoint: Checkpoint | None = None
+        self.charge: Charge | None = None
+        _require_drawable(plan, self._noise)
+
+    def repeat(self, fingerprint: str) -> Release | None:
+        """The stored release, or None if the job is paid for or can be. Otherwise it refuses."""
+        plan, checkpoint = self._plan, self.checkpoint
+        if checkpoint is not None and checkpoint.charge is not None and not checkpoint.is_used_up:
+            self.charge = checkpoint.charge
+            return None
+        fresh = self._options.fresh or not self._noise.is_private
+        payload = self._ledger.prepare(
+            self._scope, plan.cost, request=plan.request, source=fingerprint, period=self._period, fresh=fresh
+        )
+        if checkpoint is not None and checkpoint.is_used_up:
+            if payload is None:
+                raise checkpoint.used_up()
+            checkpoint.finish()
+        if payload is None:
+            return None
+        return _release(plan, payload, self._ledger.balance(self._scope, self._period), fingerprint)
+
+    def run(self, data: Data, state: SourceState) -> Release:
+        plan, checkpoint, is_resumed = self._plan, self.checkpoint, self.charge is not None
+        state.require_unchanged(plan.reads)
+        charge = self.charge or self._pay()
+        answers = plan.run(data, Draws(self._noise) if checkpoint is None else RecordedDraws(self._noise, checkpoint))
+        if self._options.placement.is_cluster:
+            state.require_unchanged(plan.reads)  # A lost worker's shards were read again.
+        privacy = plan.privacy if self._noise.is_private else plan.privacy.not_private()
+        payload = StoredRelease(answers, privacy, answers[HEALTH].details["noise"]).to_bytes()
+        if self._noise.is_private:
+            self._ledger.store_release(charge.id, request=plan.request, source=state.fingerprint, payload=payload)
+        if checkpoint is not None:
+            checkpoint.finish()
+        balance = self._ledger.balance(self._scope, self._period) if is_resumed else charge.balance
+        # Reading it back gives fresh buffers, and the very bytes that a repeat will.
+        made = _release(plan, payload, balance, state.fingerprint)
+        return replace(made, is_repeat=False, scope_created=charge.scope_created)
+
+    def _pay(self) -> Charge:
+        label = _label(self._plan) + ("" if self.checkpoint is None else self.checkpoint.begin())
+        self._is_charging = True
+        self.charge = self._ledger.charge(self._scope, self._plan.cost, label=label, period=self._period)
+        return self.charge
+
+    @contextmanager
+    def telling_what_was_spent(self) -> Iterator[None]:
+        try:
+            yield
+        except PlbError as error:
+            if self.charge is not None:
+                error.spent, error.exit_code = True, RunFailure.exit_code
+                if self.checkpoint is not None and error.code not in ("checkpoint-diverged", "source-changed"):
+                    error.fix = f"{error.fix} {_RESUMABLE}".strip()
+            raise
+        except (KeyboardInterrupt, Terminated) as stop:
+            stop.add_note(self._spending())
+            raise
+
+    def _spending(self) -> str:
+        if self.charge is not None:
+            return "The budget was spent, and is not refunded." + f" {_RESUMABLE}" * (self.checkpoint is not None)
+        return "The budget may have been spent: see `plb ledger show`." if self._is_charging else "Nothing was spent."
+
+
+def _require_drawable(plan: JobPlan, noise: NoiseSource) -> None:
+    """Draw nothing, at the largest scale that is known beforehand. Bounds that are found privately may raise it."""
+    noise.laplace(0, Fraction(max(spend.noise(ONE).scale for _, spend in plan.spends())))
+
+
+@contextmanager
+def after_release(*, is_repeat: bool) -> Iterator[None]:
+    """Around writing a release out: a failure says that the budget is spent, but that the release is not lost."""
+    try:
+        yield
+    except RunFailure as error:
+        error.spent = not is_repeat
+        error.fix += " The ledger holds this release, so repeating it costs nothing."
+        raise
+    except KeyboardInterrupt as stop:
+        stop.add_note("Nothing was spent." if is_repeat else "The budget was spent. Repeating the job costs nothing.")
+        raise
+
+
+def _release(plan: JobPlan, payload: bytes, balance: Balance, fingerprint: str) -> Release:
+    stored = StoredRelease.from_bytes(payload)
+    answers = dict(stored.answers)
+    health = answers.pop(HEALTH)
+    return Release(plan, answers, health, stored.privacy, stored.noise, balance, True, False, fingerprint)
+
+
+def _label(plan: JobPlan) -> str:
+    return "; ".join(step.label for part in plan.parts[:-1] for step in part.steps)[:200]

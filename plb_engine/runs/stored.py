@@ -1,0 +1,61 @@
+"""A release as the ledger keeps it: a zip of one JSON file and Parquet tables."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from plb_engine.accounting.report import PrivacyReport
+from plb_engine.errors import RunFailure
+from plb_engine.runs.parts import Answer
+
+FORMAT = 1
+_INDEX = "release.json"
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRelease:
+    answers: Mapping[str, Answer]
+    privacy: PrivacyReport
+    noise: str
+    """The noise family."""
+
+    def to_bytes(self) -> bytes:
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            answers = []
+            for position, (name, answer) in enumerate(self.answers.items()):
+                answers.append(
+                    {"name": name, "notes": answer.notes, "warnings": answer.warnings, "details": answer.details}
+                )
+                if answer.table.width:
+                    _write_table(archive, f"{position}.parquet", answer.table)
+                if answer.units is not None:
+                    _write_table(archive, f"{position}.units.parquet", answer.units.to_frame())
+            index = {"format": FORMAT, "privacy": self.privacy.as_dict(), "noise": self.noise, "answers": answers}
+            archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False))
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, payload: bytes) -> "StoredRelease":
+        with zipfile.ZipFile(io.BytesIO(payload)) as archive:
+            index = json.loads(archive.read(_INDEX))
+            if index["format"] > FORMAT:
+                raise RunFailure("A newer version of plb-engine stored this release.", fix="Upgrade plb-engine.")
+            tables = {name: pl.read_parquet(archive.read(name)) for name in archive.namelist() if name != _INDEX}
+        answers = {}
+        for position, each in enumerate(index["answers"]):
+            table, units = tables.get(f"{position}.parquet", pl.DataFrame()), tables.get(f"{position}.units.parquet")
+            answers[each["name"]] = Answer(
+                table, each["notes"], each["warnings"], each["details"], None if units is None else units.to_series()
+            )
+        return cls(answers, PrivacyReport.from_dict(index["privacy"]), index["noise"])
+
+
+def _write_table(archive: zipfile.ZipFile, name: str, table: pl.DataFrame) -> None:
+    buffer = io.BytesIO()
+    table.write_parquet(buffer, compression="lz4", statistics=False)
+    archive.writestr(zipfile.ZipInfo(name), buffer.getvalue())

@@ -1,0 +1,46 @@
+"""What a histogram of lengths plausibly holds when no single bin stands clear of noise. This is post-processing.
+
+With a few hundred people only the bins together say anything, so whole shapes are weighed against them: log-normal
+lengths of any centre and width. Where they say nothing, what remains is the public default below.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from plb_engine.accounting.spend import Family
+from plb_engine.execution.grid import Floats
+from plb_engine.tuning.tail_model import SAMPLES, log_likelihood
+
+_PEOPLE = np.geomspace(15, 4_000, 17)
+_WIDTHS = np.array([0.03, 0.4, 0.7, 1.0, 1.4])  # of the log length
+_USUAL_ROWS, _USUAL_SUM, _DOUBT = 3.0, 1.0, 1.3
+"""The default: a typical length, in rows, for counts and for sums, and the standard deviation of its logarithm."""
+_ONE_ROW_EACH = 0.25
+
+
+def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family, edges: Floats) -> Floats:
+    """Histograms drawn from the posterior, as [sample, bin], given some noisy histograms and their deviations."""
+    logs = np.log(edges)
+    shapes = np.exp(-(((logs - logs[:, None]) / _WIDTHS[:, None, None]) ** 2) / 2).reshape(-1, len(edges))
+    counts_rows = edges[0] == 1
+    if counts_rows and family is Family.LAPLACE:
+        shapes *= np.diff(np.floor(edges), prepend=0) / edges + 1e-9  # These lengths are whole numbers.
+    shapes /= shapes.sum(axis=1, keepdims=True)
+    # Heavy tails on the default, so that clear evidence overrules it.
+    centre = (1 + ((logs - math.log(_USUAL_ROWS if counts_rows else _USUAL_SUM)) / _DOUBT) ** 2 / 6) ** -3.5
+    prior = np.tile(centre, len(_WIDTHS))
+    prior[: len(edges)] /= 4
+    prior[0] += counts_rows * _ONE_ROW_EACH * prior.sum()
+    people = _PEOPLE * max(looks[-1][1] / 15, 1)
+    expected = people[:, None, None] * shapes
+    evidence = np.log(prior) + sum(
+        log_likelihood(noisy - expected, np.sqrt(deviation**2 + expected + (expected / 6) ** 2), family).sum(axis=2)
+        for noisy, deviation in looks
+    )
+    chance = np.exp(evidence - evidence.max()).ravel()
+    rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
+    drawn = expected.reshape(-1, len(edges))[rng.choice(len(chance), SAMPLES, p=chance / chance.sum())]
+    counts: Floats = np.where(drawn > 1e6, drawn, rng.poisson(np.minimum(drawn, 1e6)))
+    return counts
