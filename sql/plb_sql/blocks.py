@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from plb_sql.calls import first_aggregate, is_aggregate, split_levels
 from plb_sql.errors import SPAN, SqlError, allow_only, suggestion
-from plb_sql.grouping import Grouping, plain_grouping, read_grouping
+from plb_sql.grouping import GroupingSets, plain_grouping, read_grouping
 from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup, require_table
 from plb_sql.trees import Binder, Sort, identity, is_unit, leaves, read_sorts, unwrapped
 
@@ -18,19 +18,19 @@ _MAX_ROW_COUNT = 2**31 - 1  # far more than a result can hold, and small enough 
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
+class SelectItem:
     name: str
     tree: exp.Expr
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class QueryBlock:
     """A SELECT whose trees are all over the columns of `relation`, to which WHERE has been applied."""
 
     node: exp.Expr
     relation: Relation
-    items: tuple[Item, ...]
-    grouping: Grouping | None = None
+    items: tuple[SelectItem, ...]
+    grouping: GroupingSets | None = None
     having: tuple[exp.Expr, ...] = ()
     order: tuple[Sort, ...] = ()
     distinct: bool = False
@@ -63,7 +63,7 @@ class Clauses:
     ) -> None:
         self._select, self._names, self._binder = select, names, binder
         self._aliases: list[Name] = []
-        self._items: list[Item] = []
+        self._items: list[SelectItem] = []
         for node in select.expressions:
             is_star = isinstance(node, exp.Star) or (isinstance(node, exp.Column) and node.is_star)
             self._items += self._star(node) if is_star else self._item(node, default_name)
@@ -73,7 +73,7 @@ class Clauses:
     def bind(self, node: exp.Expr) -> exp.Expr:
         return self._binder.bind(node, partial(lookup, self._names, aliases=self._aliases))
 
-    def block(self, relation: Relation) -> Block:
+    def block(self, relation: Relation) -> QueryBlock:
         select = self._select
         grouping = self._grouping()
         keys = set(map(identity, grouping.keys)) if grouping else set()
@@ -88,7 +88,9 @@ class Clauses:
             grouping = plain_grouping(())
         distinct = bool(select.args.get("distinct")) and not on
         limit, offset = _row_count(select.args.get("limit")), _row_count(select.args.get("offset")) or 0
-        return Block(select, relation, tuple(self._items), grouping, having, order, distinct, limit, offset, qualify)
+        return QueryBlock(
+            select, relation, tuple(self._items), grouping, having, order, distinct, limit, offset, qualify
+        )
 
     def _qualify(self, bind: _Bind, order: Sequence[Sort]) -> Iterator[exp.Expr]:
         """DISTINCT ON keeps the first row of each partition, and so is a QUALIFY."""
@@ -103,7 +105,7 @@ class Clauses:
             first = exp.Window(this=exp.RowNumber(), partition_by=partition, order=exp.Order(expressions=sorts))
             yield first.eq(1)
 
-    def _item(self, node: exp.Expr, default_name: Callable[[exp.Expr], str]) -> list[Item]:
+    def _item(self, node: exp.Expr, default_name: Callable[[exp.Expr], str]) -> list[SelectItem]:
         body = node.this if isinstance(node, exp.Alias) else node
         tree, bare = self.bind(body), unwrapped(body)
         if isinstance(node, exp.Alias):
@@ -113,12 +115,14 @@ class Clauses:
             name = source.column if source else bare.name
         else:
             name = default_name(node)
-        items = [Item(f"{name}_{level}", call) for level, call in split_levels(tree).items()] or [Item(name, tree)]
+        items = [SelectItem(f"{name}_{level}", call) for level, call in split_levels(tree).items()] or [
+            SelectItem(name, tree)
+        ]
         if isinstance(node, exp.Alias):
             self._aliases += [known("", item.name, item.tree) for item in items]
         return items
 
-    def _star(self, node: exp.Expr) -> Iterator[Item]:
+    def _star(self, node: exp.Expr) -> Iterator[SelectItem]:
         star = node.this if isinstance(node, exp.Column) else node
         allow_only(star, "except_", "replace")
         qualifier = ""
@@ -138,7 +142,7 @@ class Clauses:
             tree = self.bind(replacement) if replacement else self._binder.copy(name.tree())
             if SPAN in star.meta:
                 tree.meta[SPAN] = star.meta[SPAN]
-            yield Item(name.column, tree)
+            yield SelectItem(name.column, tree)
 
     def _starred(self, column: exp.Expr, star: exp.Expr) -> Name:
         name = find(self._names, column) if isinstance(column, exp.Column) else None
@@ -147,7 +151,7 @@ class Clauses:
             raise SqlError(f"There is no column {column.name} to exclude or replace.", fix=fix, node=star)
         return name
 
-    def _grouping(self) -> Grouping | None:
+    def _grouping(self) -> GroupingSets | None:
         group = self._select.args.get("group")
         if group is None:
             return None
@@ -198,7 +202,7 @@ class Clauses:
         return self._binder.bind(node, lambda _: output.tree()) if output else self._ordinal(node) or bind(node)
 
 
-def distinct_as_grouping(block: Block) -> Block:
+def distinct_as_grouping(block: QueryBlock) -> QueryBlock:
     """SELECT DISTINCT over rows is GROUP BY its items."""
     if not block.distinct or block.grouping:
         return block
@@ -206,7 +210,7 @@ def distinct_as_grouping(block: Block) -> Block:
     return replace(block, grouping=plain_grouping(keys), distinct=False)
 
 
-def merged(outer: Block, tests: Sequence[exp.Expr], inner: Block) -> Block:
+def merged(outer: QueryBlock, tests: Sequence[exp.Expr], inner: QueryBlock) -> QueryBlock:
     """A SELECT over finished aggregates is post-processing, so it folds into the block that makes them."""
     adds_windows = bool(outer.qualify) or any(
         part.find(exp.Window) for part in (*outer.node.expressions, outer.node.args.get("order")) if part

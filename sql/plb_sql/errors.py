@@ -26,7 +26,7 @@ class SqlError(ValueError):
         self.reason, self.fix, self.node, self.place = reason, fix, node, place
 
 
-class Span(NamedTuple):
+class Excerpt(NamedTuple):
     """The characters `text[start:stop]` of the SQL that came from `origin`."""
 
     origin: str
@@ -47,7 +47,7 @@ class Span(NamedTuple):
 
 
 @contextmanager
-def located(whole: Span) -> Iterator[None]:
+def located(whole: Excerpt) -> Iterator[None]:
     """Give every refusal its place, and make the user's text in it safe to print."""
     try:
         yield
@@ -62,7 +62,7 @@ def located(whole: Span) -> Iterator[None]:
         raise too_deep(whole) from None
 
 
-def too_deep(whole: Span) -> SqlError:
+def too_deep(whole: Excerpt) -> SqlError:
     return SqlError("The SQL is nested too deeply.", fix="Simplify it.", place=whole.underlined())
 
 
@@ -98,7 +98,7 @@ def allow_only(node: exp.Expr, *handled: str) -> None:
             )
 
 
-def _span_of(node: exp.Expr | None) -> Span | None:
+def _span_of(node: exp.Expr | None) -> Excerpt | None:
     if node is None:
         return None
     return next((part.meta[SPAN] for part in node.walk() if SPAN in part.meta), None) or _span_of(node.parent)

@@ -27,7 +27,7 @@ _INT_LIMIT = 2**63 - 1
 
 
 @dataclass
-class Stage:
+class GroupInputs:
     """The columns added before the grouping, which leave only plain, fast aggregates to do within it."""
 
     keys: list[str]
@@ -78,25 +78,25 @@ def read_pick(node: exp.Expr) -> Pick | None:
     )
 
 
-def picked(pick: Pick, stage: Stage) -> Value:
+def picked(pick: Pick, inputs: GroupInputs) -> Value:
     """Among rows that tie, the value itself decides."""
     value = evaluate(pick.tree)
     counts = all_hold(map(not_null, pick.needed)) if pick.needed else pl.lit(True)
-    cells = stage.of_rows(pl.when(counts).then(canonical(value)))
-    order = [Ordering(stage.of_rows(counts), True, True), *(ordering(sort, stage) for sort in pick.order)]
+    cells = inputs.of_rows(pl.when(counts).then(canonical(value)))
+    order = [Ordering(inputs.of_rows(counts), True, True), *(ordering(sort, inputs) for sort in pick.order)]
     by, descending, nulls_last = sort_arguments([*order, Ordering(cells, False, True)])
     return Value(cells.sort_by(by, descending=descending, nulls_last=nulls_last).first(), value.facts)
 
 
-def ordering(sort: Sort, stage: Stage) -> Ordering:
-    return Ordering(stage.of_rows(sortable(evaluate(sort.tree))), sort.descending, sort.nulls_last)
+def ordering(sort: Sort, inputs: GroupInputs) -> Ordering:
+    return Ordering(inputs.of_rows(sortable(evaluate(sort.tree))), sort.descending, sort.nulls_last)
 
 
-def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
+def exact_total(call: Call, max_rows: int | None, inputs: GroupInputs) -> Value:
     """An expression for `agg`. `max_rows` may be false in the data, so it gives bounds but no closed set of values."""
 
     def kept(expr: pl.Expr) -> pl.Expr:
-        return stage.of_rows(pl.when(all_hold(call.tests)).then(expr) if call.tests else expr)
+        return inputs.of_rows(pl.when(all_hold(call.tests)).then(expr) if call.tests else expr)
 
     if call.function is Function.COUNT:
         return _count(kept(pl.lit(True)).count(), 0, max_rows) if call.tests else _count(pl.len(), 1, max_rows)
@@ -119,7 +119,7 @@ def exact_total(call: Call, max_rows: int | None, stage: Stage) -> Value:
         if first.facts.kind in TEMPORAL:
             return Value(from_number(centre, first.facts.kind), replace(first.facts, values=None))
         return Value(_clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
-    return _moment(call.function, columns[0], columns[-1], stage)
+    return _moment(call.function, columns[0], columns[-1], inputs)
 
 
 def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
@@ -198,10 +198,10 @@ def _mean(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:
     return (_sum(column, facts) / column.count()).fill_nan(None)
 
 
-def _moment(function: Function, y: pl.Expr, x: pl.Expr, stage: Stage) -> Value:
+def _moment(function: Function, y: pl.Expr, x: pl.Expr, inputs: GroupInputs) -> Value:
     both = y.is_not_null() & x.is_not_null()
-    dy, mean_y = _centred(pl.when(both).then(y), stage)
-    dx, mean_x = (dy, mean_y) if x is y else _centred(pl.when(both).then(x), stage)
+    dy, mean_y = _centred(pl.when(both).then(y), inputs)
+    dx, mean_x = (dy, mean_y) if x is y else _centred(pl.when(both).then(x), inputs)
     count, product = dy.count().cast(pl.Float64), _sum(dy * dx)
     sample = int(function in (Function.VAR_SAMP, Function.STDDEV_SAMP, Function.COVAR_SAMP))
     result = product / (count - sample)
@@ -216,8 +216,8 @@ def _moment(function: Function, y: pl.Expr, x: pl.Expr, stage: Stage) -> Value:
     return Value(pl.when(defined).then(result), Facts(Kind.FLOAT, (-1.0, 1.0) if function is Function.CORR else None))
 
 
-def _centred(column: pl.Expr, stage: Stage) -> tuple[pl.Expr, pl.Expr]:
+def _centred(column: pl.Expr, inputs: GroupInputs) -> tuple[pl.Expr, pl.Expr]:
     """Deviations from the group's mean, and that mean. Going by the least value, equal values deviate by just zero."""
-    finite = stage.of_rows(column.clip(-_LIMB, _LIMB))
-    shifted = stage.of_rows(finite - stage.of_groups(finite.min()))
-    return stage.of_rows(shifted - stage.of_groups(_mean(shifted))), _mean(finite)
+    finite = inputs.of_rows(column.clip(-_LIMB, _LIMB))
+    shifted = inputs.of_rows(finite - inputs.of_groups(finite.min()))
+    return inputs.of_rows(shifted - inputs.of_groups(_mean(shifted))), _mean(finite)

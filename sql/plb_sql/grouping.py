@@ -15,24 +15,24 @@ _Set = frozenset[int]
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
+class GroupingSets:
     keys: tuple[exp.Expr, ...]
     sets: tuple[tuple[int, ...], ...]
 
 
-def plain_grouping(trees: Iterable[exp.Expr]) -> Grouping:
+def plain_grouping(trees: Iterable[exp.Expr]) -> GroupingSets:
     keys = tuple({identity(tree): tree for tree in trees}.values())
-    return Grouping(keys, (tuple(range(len(keys))),))
+    return GroupingSets(keys, (tuple(range(len(keys))),))
 
 
-def read_grouping(group: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> Grouping:
+def read_grouping(group: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> GroupingSets:
     allow_only(group, "expressions", "rollup", "cube", "grouping_sets")
     reader = _Reader(bind)
     choices = [reader.sets(part) for part in group.iter_expressions()]
     sets = _limited((frozenset(chain(*choice)) for choice in product(*choices)), group)
     if len(set(sets)) < len(sets):
         raise SqlError("The same grouping set appears twice.", fix="List each with GROUPING SETS, once.", node=group)
-    return Grouping(tuple(reader.keys), tuple(tuple(sorted(members)) for members in sets))
+    return GroupingSets(tuple(reader.keys), tuple(tuple(sorted(members)) for members in sets))
 
 
 class _Reader:

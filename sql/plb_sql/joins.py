@@ -16,7 +16,7 @@ from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
 from plb_sql.relations import Name, Relation, find, lookup, matching
 from plb_sql.row_windows import PERIOD_FIX
-from plb_sql.steps import Join, Mark
+from plb_sql.steps import Join, MarkRows
 from plb_sql.trees import (
     Binder,
     Role,
@@ -167,7 +167,7 @@ def _joined(
     if not keep_unmatched:
         return replace(joined, periods=kept.periods | other.periods), None
     column, matched = marker(joined.identity)
-    return replace(joined, build=replace(step, right=Mark(other.build, column))), matched
+    return replace(joined, build=replace(step, right=MarkRows(other.build, column))), matched
 
 
 def _paired(

@@ -6,14 +6,14 @@ from dataclasses import replace
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.blocks import Block, Item
+from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import as_counted, from_number
 from plb_sql.expressions.term import as_term
 from plb_sql.expressions.translate import as_number, broadcast, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
-from plb_sql.grouping import Grouping, ungrouped_refusal
+from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import make_key, most_values, sortable
 from plb_sql.linked_keys import linked
 from plb_sql.overall_totals import NEEDS_EVERY_GROUP
@@ -50,7 +50,7 @@ from plb_sql.trees import (
 _MAX_FLAGS = 62  # GROUPING() packs its flags into an Int64
 
 
-def to_query(block: Block, text: str) -> Query:
+def to_query(block: QueryBlock, text: str) -> Query:
     grouping = _released_grouping(block)
     cells = _Cells(grouping, by_period=PERIOD in block.relation.carried)
     outputs = [cells.output(item) for item in block.items]
@@ -81,7 +81,7 @@ def to_query(block: Block, text: str) -> Query:
     )
 
 
-def _released_grouping(block: Block) -> Grouping:
+def _released_grouping(block: QueryBlock) -> GroupingSets:
     if not block.relation.private_tables:
         raise SqlError(
             "This query reads only public tables, so it needs no privacy budget.",
@@ -102,7 +102,7 @@ def _released_grouping(block: Block) -> Grouping:
 class _Cells:
     """The columns of the noisy table, gathered as the clauses ask for them."""
 
-    def __init__(self, grouping: Grouping, *, by_period: bool) -> None:
+    def __init__(self, grouping: GroupingSets, *, by_period: bool) -> None:
         self._by_period = by_period
         self.keys = linked(list(map(_key, grouping.keys)), grouping.keys)
         self._key_positions = {identity(tree): position for position, tree in enumerate(grouping.keys)}
@@ -112,7 +112,7 @@ class _Cells:
         self.windows: dict[str, Window] = {}
         self._positions: dict[str, int] = {}
 
-    def output(self, item: Item) -> Output:
+    def output(self, item: SelectItem) -> Output:
         calls = filter(is_aggregate, item.tree.dfs(prune=is_aggregate))
         used = sorted({self._measure(node)[0] for node in calls})
         if used and (column := self._column(unwrapped(item.tree))):
@@ -168,7 +168,7 @@ class _Cells:
 
     def _window(self, node: exp.Window) -> Window:
         tree = window_argument(node) or exp.Literal.number(1)
-        argument, number = self.output(Item("", tree)), as_number(translate(tree, self._unrounded))
+        argument, number = self.output(SelectItem("", tree)), as_number(translate(tree, self._unrounded))
         if not argument.expr.meta.is_column() or not argument.aggregates:
             argument = replace(argument, expr=number.expr)
         over = window_over(node, lambda key: sortable(translate(key, self.as_printed)))

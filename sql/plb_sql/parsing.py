@@ -12,7 +12,7 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from plb_sql.errors import SPAN, Span, SqlError, too_deep
+from plb_sql.errors import SPAN, Excerpt, SqlError, too_deep
 from plb_sql.limits import MAX_LENGTH, MAX_NESTING
 
 _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
@@ -79,7 +79,7 @@ class Parsed:
 
 def parse(sql: str, origin: str) -> Parsed:
     """The one statement or expression in the text."""
-    whole = Span(origin, sql, 0, len(sql))
+    whole = Excerpt(origin, sql, 0, len(sql))
     tokens = _tokenize(whole)
     _check_shape(tokens, whole)
     try:
@@ -119,7 +119,7 @@ def quiet_sqlglot() -> Iterator[None]:
         logger.removeFilter(drop)
 
 
-def _tokenize(whole: Span) -> list[Token]:
+def _tokenize(whole: Excerpt) -> list[Token]:
     if len(whole.text) > MAX_LENGTH:
         raise SqlError(
             f"The SQL is longer than {MAX_LENGTH:,} characters.",
@@ -172,7 +172,7 @@ def _listed(tokens: list[Token], start: int) -> Iterator[list[int]]:
             return
 
 
-def _check_shape(tokens: list[Token], whole: Span) -> None:
+def _check_shape(tokens: list[Token], whole: Excerpt) -> None:
     depth = 0
     for token in tokens:
         depth = max(0, depth + (token.token_type in _OPENING) - (token.token_type in _CLOSING))
@@ -190,16 +190,16 @@ def _check_shape(tokens: list[Token], whole: Span) -> None:
             )
 
 
-def _at(token: Token, whole: Span) -> str:
+def _at(token: Token, whole: Excerpt) -> str:
     return whole._replace(start=token.start, stop=token.end + 1).underlined()
 
 
-def _failure(error: ParseError, tokens: list[Token], whole: Span) -> str:
+def _failure(error: ParseError, tokens: list[Token], whole: Excerpt) -> str:
     places = {(detail["line"], detail["col"]) for detail in error.errors}
     return _at(next((token for token in tokens if (token.line, token.col) in places), tokens[-1]), whole)
 
 
-def _mark_spans(tree: exp.Expr, whole: Span) -> None:
+def _mark_spans(tree: exp.Expr, whole: Excerpt) -> None:
     """Only names and literals come with a position; every other node spans its children."""
     for node in reversed(list(tree.bfs())):
         ends = [child.meta[SPAN][2:] for child in node.iter_expressions() if SPAN in child.meta]

@@ -13,7 +13,7 @@ from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
 from plb_sql.query import RowTest
-from plb_sql.steps import Filter, Scan, Step, filtered_at_scan
+from plb_sql.steps import Filter, RowSource, Scan, filtered_at_scan
 from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, sources
 
 
@@ -29,7 +29,7 @@ class Name:
 
 @dataclass(frozen=True, eq=False)
 class Relation:
-    build: Step
+    build: RowSource
     identity: str
     names: tuple[Name, ...]
     private_tables: frozenset[str]

@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlglot import exp
 
-from plb_sql.blocks import Block, Clauses, Item, distinct_as_grouping, merged
+from plb_sql.blocks import Clauses, QueryBlock, SelectItem, distinct_as_grouping, merged
 from plb_sql.calls import first_aggregate, refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import Table
@@ -51,10 +51,10 @@ class StatementReader:
         self._sources = 0
         self._scans = 0
 
-    def read(self) -> Block:
+    def read(self) -> QueryBlock:
         return self._query(self._parsed.tree, {})
 
-    def _query(self, node: exp.Expr, ctes: _Ctes) -> Block:
+    def _query(self, node: exp.Expr, ctes: _Ctes) -> QueryBlock:
         if isinstance(node, exp.Subquery):
             allow_only(node, "this")
             return self._query(node.this, ctes)
@@ -74,11 +74,11 @@ class StatementReader:
             )
         raise SqlError("Only SELECT is supported.", fix="Write SELECT aggregates FROM table.", node=node)
 
-    def _select(self, select: exp.Select, ctes: _Ctes) -> Block:
+    def _select(self, select: exp.Select, ctes: _Ctes) -> QueryBlock:
         if not select.args.get("from_"):
             raise SqlError("This SELECT has no FROM.", fix=f"Add FROM {next(iter(self._tables))}.", node=select)
         alias, source = self._source(select.args["from_"].this, ctes)
-        if isinstance(source, Block) and source.mixes_people and not select.args.get("joins"):
+        if isinstance(source, QueryBlock) and source.mixes_people and not select.args.get("joins"):
             return self._over_aggregates(with_totals_as_windows(select, is_over_aggregates=True), alias, source)
         select = with_totals_as_windows(select, is_over_aggregates=False)
         relation = self._joined(_relation(alias, source), select, ctes)
@@ -88,7 +88,7 @@ class StatementReader:
         block = clauses.block(relation)
         return distinct_as_grouping(block if block.grouping else with_row_windows(block))
 
-    def _over_aggregates(self, select: exp.Select, alias: str, inner: Block) -> Block:
+    def _over_aggregates(self, select: exp.Select, alias: str, inner: QueryBlock) -> QueryBlock:
         written = [*select.expressions, *filter(None, map(select.args.get, ("order", "qualify")))]
         if select.args.get("group") or select.args.get("having") or any(map(first_aggregate, written)):
             raise mixing_refusal(inner)
@@ -136,7 +136,7 @@ class StatementReader:
             relation = join(relation, _relation(*self._source(node.this, ctes)), node, where, self._binder)
         return relation
 
-    def _source(self, node: exp.Expr, ctes: _Ctes) -> tuple[str, Relation | Block]:
+    def _source(self, node: exp.Expr, ctes: _Ctes) -> tuple[str, Relation | QueryBlock]:
         """A table or subquery in FROM, and the name that qualifies its columns."""
         self._count_source(node)
         if isinstance(node, exp.Subquery):
@@ -195,16 +195,16 @@ def _with(query: exp.Expr, ctes: _Ctes) -> _Ctes:
     return ctes
 
 
-def _renamed(block: Block, node: exp.Expr) -> Block:
+def _renamed(block: QueryBlock, node: exp.Expr) -> QueryBlock:
     """Apply the column list of `AS name (a, b)`."""
     names = node.alias_column_names
     if len(names) > len(block.items):
         raise SqlError("There are more names than columns.", fix="Give each column one name.", node=node.args["alias"])
-    items = [Item(name, item.tree) for name, item in zip(names, block.items, strict=False)]
+    items = [SelectItem(name, item.tree) for name, item in zip(names, block.items, strict=False)]
     return replace(block, items=(*items, *block.items[len(names) :]))
 
 
-def _relation(alias: str, source: Relation | Block) -> Relation:
-    if isinstance(source, Block):
+def _relation(alias: str, source: Relation | QueryBlock) -> Relation:
+    if isinstance(source, QueryBlock):
         return rows_of(source, alias)
     return replace(source, names=tuple(map(partial(replace, table=alias), source.names)))

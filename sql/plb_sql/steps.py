@@ -1,8 +1,8 @@
 """The picklable steps of `Rows.build`.
 
 Claim: if each row of a step's inputs depends on one unit's rows alone, so does each row of its output.
-Why: `Filter` and `Mark` work row by row, `Stack` changes no row, and `Group`, `Extend` and `Join` are given UNIT and
-PERIOD among their keys whenever they bring two private rows together. No step depends on the order that rows come in.
+Why: `Filter` and `MarkRows` work row by row, `Stack` changes no row, and `GroupRows`, `Extend` and `Join` are given
+UNIT and PERIOD among their keys whenever they bring two private rows together. No step depends on the order of rows.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from plb_sql.limits import MAX_JOINED_ROWS
 from plb_sql.query import Ordering, RowTest, sort_arguments
 
 Frames = Mapping[str, pl.LazyFrame]
-Step = Callable[[Frames], pl.LazyFrame]
+RowSource = Callable[[Frames], pl.LazyFrame]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Scan:
 
 @dataclass(frozen=True, eq=False)
 class Filter:
-    source: Step
+    source: RowSource
     test: pl.Expr
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
@@ -47,8 +47,8 @@ class Filter:
 
 
 @dataclass(frozen=True, eq=False)
-class Mark:
-    source: Step
+class MarkRows:
+    source: RowSource
     name: str
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
@@ -57,16 +57,16 @@ class Mark:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    first: Step
-    second: Step
+    first: RowSource
+    second: RowSource
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         return pl.concat([self.first(frames), self.second(frames)], how="diagonal")
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
-    source: Step
+class GroupRows:
+    source: RowSource
     inputs: Mapping[str, pl.Expr]
     """Columns to add first, in order."""
     keys: tuple[str, ...]
@@ -83,7 +83,7 @@ class Extend:
     Columns count in the frame's order, since their names differ between two uses of one WITH query.
     """
 
-    source: Step
+    source: RowSource
     inputs: Mapping[str, pl.Expr]
     order: tuple[Ordering, ...]
     name: str
@@ -111,8 +111,8 @@ def _with_inputs(rows: pl.LazyFrame, inputs: Mapping[str, pl.Expr]) -> pl.LazyFr
 
 @dataclass(frozen=True, eq=False)
 class Join:
-    left: Step
-    right: Step
+    left: RowSource
+    right: RowSource
     shared: tuple[str, ...]
     """UNIT and PERIOD, when both sides are private."""
     keys: tuple[tuple[pl.Expr, pl.Expr], ...]
@@ -144,12 +144,12 @@ class Join:
         return rows.drop(*keys)
 
 
-def filtered_at_scan(step: Step, test: RowTest) -> Step | None:
+def filtered_at_scan(step: RowSource, test: RowTest) -> RowSource | None:
     """The step with the test made by its table's scan, if that leaves the same rows as making it afterwards."""
     match step:
         case Scan(public_rows=None) if step.prefix == test.prefix:
             return replace(step, tests=(*step.tests, test))
-        case Filter() | Mark() if source := filtered_at_scan(step.source, test):
+        case Filter() | MarkRows() if source := filtered_at_scan(step.source, test):
             return replace(step, source=source)
         case Join() if left := filtered_at_scan(step.left, test):
             return replace(step, left=left)
@@ -159,22 +159,22 @@ def filtered_at_scan(step: Step, test: RowTest) -> Step | None:
     return None
 
 
-def scans(step: Step) -> list[tuple[str, tuple[RowTest, ...]]]:
+def scans(step: RowSource) -> list[tuple[str, tuple[RowTest, ...]]]:
     """Each use of a private table, with its tests."""
     match step:
         case Scan(public_rows=None):
             return [(step.table, step.tests)]
-        case Filter() | Mark() | Group() | Extend():
+        case Filter() | MarkRows() | GroupRows() | Extend():
             return scans(step.source)
         case Stack(first, second) | Join(first, second):
             return scans(first) + scans(second)
     return []
 
 
-def _has_one_row_each(step: Step, unit: tuple[str, ...]) -> bool:
-    if isinstance(step, Filter | Mark | Extend):
+def _has_one_row_each(step: RowSource, unit: tuple[str, ...]) -> bool:
+    if isinstance(step, Filter | MarkRows | Extend):
         return _has_one_row_each(step.source, unit)
-    return isinstance(step, Group) and set(step.keys) <= set(unit)
+    return isinstance(step, GroupRows) and set(step.keys) <= set(unit)
 
 
 def _explosive_units(left: pl.LazyFrame, right: pl.LazyFrame, on: list[str], unit: tuple[str, ...]) -> pl.LazyFrame:

@@ -5,16 +5,16 @@ from dataclasses import replace
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.blocks import Block, Item
+from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import COUNTS, is_aggregate, read_call
 from plb_sql.errors import SqlError
-from plb_sql.exact import Stage, any_or_all, exact_total, picked, read_pick
+from plb_sql.exact import GroupInputs, any_or_all, exact_total, picked, read_pick
 from plb_sql.facts import PERIOD, UNIT
-from plb_sql.grouping import Grouping, ungrouped_refusal
+from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
 from plb_sql.row_windows import PERIOD_FIX, with_row_windows
-from plb_sql.steps import Group, Mark, Stack
+from plb_sql.steps import GroupRows, MarkRows, Stack
 from plb_sql.trees import (
     Role,
     choice,
@@ -31,7 +31,7 @@ from plb_sql.trees import (
 )
 
 
-def rows_of(block: Block, alias: str) -> Relation:
+def rows_of(block: QueryBlock, alias: str) -> Relation:
     """The block's rows, with its items as their names. ORDER BY alone changes no rows, so it is dropped."""
     if block.mixes_people:
         raise mixing_refusal(block)
@@ -49,7 +49,7 @@ def rows_of(block: Block, alias: str) -> Relation:
     return replace(block.relation, names=tuple(known(alias, item.name, item.tree) for item in block.items))
 
 
-def mixing_refusal(block: Block) -> SqlError:
+def mixing_refusal(block: QueryBlock) -> SqlError:
     if block.relation.carried:
         fix = "Add the unit to its GROUP BY or DISTINCT list, or aggregate in one step, as with COUNT(DISTINCT x)."
     else:
@@ -64,10 +64,10 @@ def mixing_refusal(block: Block) -> SqlError:
 class _Grouper:
     """GROUP BY inside a subquery: within each unit, and so exact."""
 
-    def __init__(self, block: Block, grouping: Grouping) -> None:
+    def __init__(self, block: QueryBlock, grouping: GroupingSets) -> None:
         self._block, self._source = block, block.relation
         self._totals: dict[str, pl.Expr] = {}
-        self._stage = Stage(list(self._source.carried))
+        self._inputs = GroupInputs(list(self._source.carried))
         self._columns: dict[str, exp.Expr] = {}
         self._periods: set[str] = set()
         self._one_row = True
@@ -78,21 +78,21 @@ class _Grouper:
         for key in grouping.keys:
             self._columns[identity(key)] = self._key(key)
 
-    def rows(self) -> Block:
-        items = tuple(Item(item.name, self._rewritten(item.tree)) for item in self._block.items)
+    def rows(self) -> QueryBlock:
+        items = tuple(SelectItem(item.name, self._rewritten(item.tree)) for item in self._block.items)
         having = [self._rewritten(test) for test in self._block.having]
         qualify = tuple(map(self._rewritten, self._block.qualify))
         relation = replace(
             self._source,
-            build=Group(self._source.build, self._stage.columns, tuple(self._stage.keys), self._totals),
+            build=GroupRows(self._source.build, self._inputs.columns, tuple(self._inputs.keys), self._totals),
             identity=f"{self._name}{sorted(self._totals)}",
             max_rows=1 if self._one_row else self._source.max_rows,
             periods=frozenset(self._periods),
             reads=self._reads,
         )
-        return Block(self._block.node, relation.where(having), items, qualify=qualify)
+        return QueryBlock(self._block.node, relation.where(having), items, qualify=qualify)
 
-    def _check(self, grouping: Grouping) -> None:
+    def _check(self, grouping: GroupingSets) -> None:
         node = self._block.node.args.get("group") or self._block.node
         if len(grouping.sets) > 1 or self._block.distinct or not any(any(leaves(key)) for key in grouping.keys):
             raise SqlError(
@@ -113,23 +113,23 @@ class _Grouper:
             return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
         name, leaf = computed(self._name + identity(key), value, role)
-        self._stage.columns[name] = canonical(value)
+        self._inputs.columns[name] = canonical(value)
         is_period = identity(key) in self._source.periods
         if is_period:
             self._periods.add(leaf.identity)
         if is_period or role is Role.UNIT:
             self._totals[name] = pl.col(name).min()  # one id can be spelt in several ways
         else:
-            self._stage.keys.append(name)
+            self._inputs.keys.append(name)
             self._one_row = False
         return leaf.tree(key.sql("duckdb"))
 
     def _total(self, node: exp.Expr) -> exp.Expr:
         if pick := read_pick(node):
-            total, spelling, of_ids = picked(pick, self._stage), identity(node), names_people(pick.tree)
+            total, spelling, of_ids = picked(pick, self._inputs), identity(node), names_people(pick.tree)
         else:
             call = any_or_all(node) or read_call(node)
-            total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._stage)
+            total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._inputs)
             spelling, of_ids = call.identity, call.function not in COUNTS and all(map(names_people, call.arguments))
         name, leaf = computed(self._name + spelling, total, Role.FROM_UNIT if of_ids else Role.DATA)
         self._totals[name] = total.expr
@@ -147,7 +147,7 @@ class _Grouper:
         return tree.transform(rewrite)
 
 
-def union_all(node: exp.Expr, first: Block, second: Block) -> Block:
+def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlock:
     """The two sides' columns stay apart in the frame; each item chooses between them, row by row."""
     if first.mixes_people or second.mixes_people:
         raise SqlError(
@@ -170,11 +170,11 @@ def union_all(node: exp.Expr, first: Block, second: Block) -> Block:
     for upper, lower in zip(top.names, bottom.names, strict=True):
         above, below = upper.tree(), lower.tree()
         tree = above if identity(above) == identity(below) == UNIT else choice(from_top, above, below)
-        items.append(Item(upper.column, tree))
+        items.append(SelectItem(upper.column, tree))
         if identity(above) in top.periods and identity(below) in bottom.periods:
             periods.add(identity(tree))
     relation = Relation(
-        build=Stack(Mark(top.build, column), bottom.build),
+        build=Stack(MarkRows(top.build, column), bottom.build),
         identity=name,
         names=(),
         private_tables=top.private_tables | bottom.private_tables,
@@ -183,4 +183,4 @@ def union_all(node: exp.Expr, first: Block, second: Block) -> Block:
         periods=frozenset(periods),
         reads=top.reads | bottom.reads,
     )
-    return Block(node, relation, tuple(items))
+    return QueryBlock(node, relation, tuple(items))

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from plb_sql.expressions import spans
 from plb_sql.expressions.conversions import floating, number, without_negative_zero
-from plb_sql.expressions.rules import Function, Rules
+from plb_sql.expressions.rules import Rules, ScalarFunction
 from plb_sql.expressions.spans import EVERYTHING, Span
 from plb_sql.expressions.term import Build, Term, derive, without_nan
 from plb_sql.facts import Kind
@@ -157,11 +157,11 @@ def _sign(term: Term) -> Term:
 
 
 RULES: Rules = {
-    exp.Mul: Function(lambda left, right: combine(operator.mul, left, right)),
-    exp.Div: Function(divide),
-    exp.IntDiv: Function(divide_whole),
-    exp.Mod: Function(remainder),
-    exp.Neg: Function(negative),
-    exp.Abs: Function(_absolute),
-    exp.Sign: Function(_sign),
+    exp.Mul: ScalarFunction(lambda left, right: combine(operator.mul, left, right)),
+    exp.Div: ScalarFunction(divide),
+    exp.IntDiv: ScalarFunction(divide_whole),
+    exp.Mod: ScalarFunction(remainder),
+    exp.Neg: ScalarFunction(negative),
+    exp.Abs: ScalarFunction(_absolute),
+    exp.Sign: ScalarFunction(_sign),
 }

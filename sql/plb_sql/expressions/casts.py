@@ -11,7 +11,7 @@ from plb_sql.expressions import categories, conversions
 from plb_sql.expressions.arithmetic import MAX_SCALE, narrow
 from plb_sql.expressions.conversions import boolean, floating, number
 from plb_sql.expressions.rounding import half_away, half_even, to_digits
-from plb_sql.expressions.rules import Form, Function, Rules, Visit
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit
 from plb_sql.expressions.spans import LIMITS, Span
 from plb_sql.expressions.term import Term, derive
 from plb_sql.facts import Kind
@@ -99,5 +99,5 @@ def _cast(node: exp.Cast, visit: Visit) -> Term:
 RULES: Rules = {
     exp.Cast: Form(_cast, "this to"),
     exp.TryCast: Form(_cast, "this to safe"),
-    exp.Date: Function(_date, "this"),
+    exp.Date: ScalarFunction(_date, "this"),
 }

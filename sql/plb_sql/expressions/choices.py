@@ -11,7 +11,7 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions import categories, domains, spans
 from plb_sql.expressions.comparisons import equal, placed
 from plb_sql.expressions.conversions import alike, boolean
-from plb_sql.expressions.rules import Form, Function, Rules, Visit, check_slots
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, check_slots
 from plb_sql.expressions.term import Build, Term, assemble, derive, literal, with_span
 from plb_sql.facts import Facts, Kind
 
@@ -125,10 +125,10 @@ def _clamp(term: Term, low: Term, high: Term) -> Term:
 
 RULES: Rules = {
     exp.Case: Form(_case, "this ifs default"),
-    exp.If: Function(_if, "this true false"),
-    exp.Coalesce: Function(lambda first, *others: _pick(pl.coalesce, [first, *others]), flags="is_nvl is_null"),
-    exp.Nullif: Function(_nullif),
-    exp.Least: Function(partial(_extreme, False), flags="ignore_nulls"),
-    exp.Greatest: Function(partial(_extreme, True), flags="ignore_nulls"),
-    "clamp": Function(_clamp),
+    exp.If: ScalarFunction(_if, "this true false"),
+    exp.Coalesce: ScalarFunction(lambda first, *others: _pick(pl.coalesce, [first, *others]), flags="is_nvl is_null"),
+    exp.Nullif: ScalarFunction(_nullif),
+    exp.Least: ScalarFunction(partial(_extreme, False), flags="ignore_nulls"),
+    exp.Greatest: ScalarFunction(partial(_extreme, True), flags="ignore_nulls"),
+    "clamp": ScalarFunction(_clamp),
 }

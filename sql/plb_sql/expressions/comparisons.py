@@ -11,7 +11,7 @@ from sqlglot import exp
 from plb_sql.errors import SqlError
 from plb_sql.expressions import categories
 from plb_sql.expressions.conversions import alike, boolean, number
-from plb_sql.expressions.rules import Form, Function, Rules, Visit
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit
 from plb_sql.expressions.term import Build, Term, derive, literal
 from plb_sql.facts import OOD, Kind
 
@@ -117,18 +117,18 @@ def _is(node: exp.Is, visit: Visit) -> Term:
 
 
 RULES: Rules = {
-    exp.And: Function(both),
-    exp.Or: Function(either),
-    exp.Not: Function(negate),
-    exp.EQ: Function(equal),
-    exp.NEQ: Function(lambda left, right: negate(equal(left, right))),
-    exp.NullSafeEQ: Function(not_distinct),
-    exp.NullSafeNEQ: Function(lambda left, right: negate(not_distinct(left, right))),
-    exp.LT: Function(partial(ordered, operator.lt)),
-    exp.LTE: Function(partial(ordered, operator.le)),
-    exp.GT: Function(partial(ordered, operator.gt)),
-    exp.GTE: Function(partial(ordered, operator.ge)),
-    exp.In: Function(is_in),
-    exp.Between: Function(_between, "this low high"),
+    exp.And: ScalarFunction(both),
+    exp.Or: ScalarFunction(either),
+    exp.Not: ScalarFunction(negate),
+    exp.EQ: ScalarFunction(equal),
+    exp.NEQ: ScalarFunction(lambda left, right: negate(equal(left, right))),
+    exp.NullSafeEQ: ScalarFunction(not_distinct),
+    exp.NullSafeNEQ: ScalarFunction(lambda left, right: negate(not_distinct(left, right))),
+    exp.LT: ScalarFunction(partial(ordered, operator.lt)),
+    exp.LTE: ScalarFunction(partial(ordered, operator.le)),
+    exp.GT: ScalarFunction(partial(ordered, operator.gt)),
+    exp.GTE: ScalarFunction(partial(ordered, operator.ge)),
+    exp.In: ScalarFunction(is_in),
+    exp.Between: ScalarFunction(_between, "this low high"),
     exp.Is: Form(_is, "this expression negate"),
 }

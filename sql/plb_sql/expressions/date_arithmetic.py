@@ -10,7 +10,7 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions.arithmetic import combine, divide, divide_whole, negative
 from plb_sql.expressions.conversions import MOMENTS, day, in_calendar, mismatch, moment, number, position, timestamp
 from plb_sql.expressions.rounding import to_digits
-from plb_sql.expressions.rules import Form, Function, Rules, Visit, check_slots, constant_text
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, check_slots, constant_text
 from plb_sql.expressions.spans import DAY, EVERYTHING, is_finite
 from plb_sql.expressions.term import Term, derive, image, literal, monotonic
 from plb_sql.expressions.time_units import (
@@ -175,8 +175,8 @@ RULES: Rules = {
     exp.Add: Form(_plus),
     exp.Sub: Form(_plus),
     exp.DateAdd: Form(_plus),
-    exp.DateDiff: Function(_boundaries, "this expression unit", "date_part_boundary"),
-    "date_sub": Function(elapsed),
-    "datesub": Function(elapsed),
-    exp.UnixToTime: Function(_from_seconds, "this"),
+    exp.DateDiff: ScalarFunction(_boundaries, "this expression unit", "date_part_boundary"),
+    "date_sub": ScalarFunction(elapsed),
+    "datesub": ScalarFunction(elapsed),
+    exp.UnixToTime: ScalarFunction(_from_seconds, "this"),
 }

@@ -13,7 +13,7 @@ from plb_sql.expressions.arithmetic import combine, divide
 from plb_sql.expressions.categories import per_label
 from plb_sql.expressions.conversions import day, in_calendar, moment, number, position, timestamp
 from plb_sql.expressions.date_arithmetic import elapsed, read_interval
-from plb_sql.expressions.rules import Form, Function, Rules, Visit, constant_text
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, constant_text
 from plb_sql.expressions.spans import DAY, SECOND, Span
 from plb_sql.expressions.strings import string
 from plb_sql.expressions.term import Build, Term, derive, literal, monotonic
@@ -175,14 +175,14 @@ RULES: Rules = {
     exp.Minute: _named_part("minute"),
     exp.Second: _named_part("second"),
     exp.TimeToUnix: _named_part("epoch"),
-    **{name: Function(partial(_part, name)) for name in ("isoyear", "yearweek", "decade", "century")},
-    exp.TimestampTrunc: Function(_truncate, "this unit", "input_type_preserved"),
-    exp.DateTrunc: Function(_truncate, "this unit", "input_type_preserved"),
+    **{name: ScalarFunction(partial(_part, name)) for name in ("isoyear", "yearweek", "decade", "century")},
+    exp.TimestampTrunc: ScalarFunction(_truncate, "this unit", "input_type_preserved"),
+    exp.DateTrunc: ScalarFunction(_truncate, "this unit", "input_type_preserved"),
     exp.DateBin: Form(_time_bucket),
-    exp.LastDay: Function(lambda term: monotonic(Kind.DATE, lambda x: x.dt.month_end(), day(term)), "this"),
-    exp.Dayname: Function(lambda term: _format(term, literal("%A")), "this"),
-    exp.Monthname: Function(lambda term: _format(term, literal("%B")), "this"),
-    exp.TimeToStr: Function(_format, "this format"),
-    exp.StrToTime: Function(_parse, "this format", "safe"),
-    exp.DateFromParts: Function(_make_date, "year month day"),
+    exp.LastDay: ScalarFunction(lambda term: monotonic(Kind.DATE, lambda x: x.dt.month_end(), day(term)), "this"),
+    exp.Dayname: ScalarFunction(lambda term: _format(term, literal("%A")), "this"),
+    exp.Monthname: ScalarFunction(lambda term: _format(term, literal("%B")), "this"),
+    exp.TimeToStr: ScalarFunction(_format, "this format"),
+    exp.StrToTime: ScalarFunction(_parse, "this format", "safe"),
+    exp.DateFromParts: ScalarFunction(_make_date, "year month day"),
 }

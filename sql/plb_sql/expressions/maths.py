@@ -9,7 +9,7 @@ from sqlglot import exp
 from plb_sql.expressions import spans
 from plb_sql.expressions.arithmetic import divide
 from plb_sql.expressions.conversions import floating, without_negative_zero
-from plb_sql.expressions.rules import Function, Rules
+from plb_sql.expressions.rules import Rules, ScalarFunction
 from plb_sql.expressions.spans import EVERYTHING, Span
 from plb_sql.expressions.term import Build, Term, derive, image, literal, without_nan
 from plb_sql.facts import Kind
@@ -88,24 +88,24 @@ def _test(build: Build, term: Term) -> Term:
 
 
 RULES: Rules = {
-    exp.Pow: Function(_power),
-    exp.Sqrt: Function(partial(_monotonic, pl.Expr.sqrt, defined=_NON_NEGATIVE), "this"),
-    exp.Cbrt: Function(partial(_monotonic, pl.Expr.cbrt), "this"),
-    exp.Exp: Function(partial(_monotonic, pl.Expr.exp), "this"),
-    exp.Ln: Function(partial(_monotonic, pl.Expr.log, defined=_NON_NEGATIVE), "this"),
-    exp.Log: Function(_log),
-    exp.Pi: Function(lambda: literal(math.pi)),
-    exp.Degrees: Function(partial(_monotonic, pl.Expr.degrees), "this"),
-    exp.Radians: Function(partial(_monotonic, pl.Expr.radians), "this"),
-    exp.Sin: Function(partial(_ranging, pl.Expr.sin, (-1.0, 1.0)), "this"),
-    exp.Cos: Function(partial(_ranging, pl.Expr.cos, (-1.0, 1.0)), "this"),
-    exp.Tan: Function(partial(_ranging, pl.Expr.tan, EVERYTHING), "this"),
-    exp.Asin: Function(partial(_monotonic, pl.Expr.arcsin, defined=(-1.0, 1.0)), "this"),
-    exp.Acos: Function(partial(_monotonic, pl.Expr.arccos, defined=(-1.0, 1.0)), "this"),
-    exp.Atan: Function(partial(_monotonic, pl.Expr.arctan), "this"),
-    exp.Atan2: Function(partial(_ranging, pl.arctan2, (-math.pi, math.pi))),
-    exp.Tanh: Function(partial(_monotonic, pl.Expr.tanh), "this"),
-    exp.IsNan: Function(partial(_test, pl.Expr.is_nan)),
-    exp.IsInf: Function(partial(_test, pl.Expr.is_infinite)),
-    "isfinite": Function(partial(_test, pl.Expr.is_finite)),
+    exp.Pow: ScalarFunction(_power),
+    exp.Sqrt: ScalarFunction(partial(_monotonic, pl.Expr.sqrt, defined=_NON_NEGATIVE), "this"),
+    exp.Cbrt: ScalarFunction(partial(_monotonic, pl.Expr.cbrt), "this"),
+    exp.Exp: ScalarFunction(partial(_monotonic, pl.Expr.exp), "this"),
+    exp.Ln: ScalarFunction(partial(_monotonic, pl.Expr.log, defined=_NON_NEGATIVE), "this"),
+    exp.Log: ScalarFunction(_log),
+    exp.Pi: ScalarFunction(lambda: literal(math.pi)),
+    exp.Degrees: ScalarFunction(partial(_monotonic, pl.Expr.degrees), "this"),
+    exp.Radians: ScalarFunction(partial(_monotonic, pl.Expr.radians), "this"),
+    exp.Sin: ScalarFunction(partial(_ranging, pl.Expr.sin, (-1.0, 1.0)), "this"),
+    exp.Cos: ScalarFunction(partial(_ranging, pl.Expr.cos, (-1.0, 1.0)), "this"),
+    exp.Tan: ScalarFunction(partial(_ranging, pl.Expr.tan, EVERYTHING), "this"),
+    exp.Asin: ScalarFunction(partial(_monotonic, pl.Expr.arcsin, defined=(-1.0, 1.0)), "this"),
+    exp.Acos: ScalarFunction(partial(_monotonic, pl.Expr.arccos, defined=(-1.0, 1.0)), "this"),
+    exp.Atan: ScalarFunction(partial(_monotonic, pl.Expr.arctan), "this"),
+    exp.Atan2: ScalarFunction(partial(_ranging, pl.arctan2, (-math.pi, math.pi))),
+    exp.Tanh: ScalarFunction(partial(_monotonic, pl.Expr.tanh), "this"),
+    exp.IsNan: ScalarFunction(partial(_test, pl.Expr.is_nan)),
+    exp.IsInf: ScalarFunction(partial(_test, pl.Expr.is_infinite)),
+    "isfinite": ScalarFunction(partial(_test, pl.Expr.is_finite)),
 }

@@ -8,7 +8,7 @@ from sqlglot import exp
 from plb_sql.errors import SqlError
 from plb_sql.expressions.categories import per_label
 from plb_sql.expressions.comparisons import negate
-from plb_sql.expressions.rules import Form, Function, Rules, Visit, check_slots, constant_int, constant_text
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, check_slots, constant_int, constant_text
 from plb_sql.expressions.strings import lengthened, string
 from plb_sql.expressions.term import Term
 from plb_sql.facts import Kind
@@ -109,8 +109,8 @@ RULES: Rules = {
     exp.Like: Form(_like, "this expression negate"),
     exp.ILike: Form(_like, "this expression negate"),
     exp.Escape: Form(_escaped_like),
-    exp.RegexpLike: Function(_search, "this expression flag"),
-    exp.RegexpFullMatch: Function(_full_match, "this expression options"),
-    exp.RegexpExtract: Function(_extract, "this expression group parameters", "null_if_pos_overflow"),
-    exp.RegexpReplace: Function(_replace, "this expression replacement modifiers", "single_replace"),
+    exp.RegexpLike: ScalarFunction(_search, "this expression flag"),
+    exp.RegexpFullMatch: ScalarFunction(_full_match, "this expression options"),
+    exp.RegexpExtract: ScalarFunction(_extract, "this expression group parameters", "null_if_pos_overflow"),
+    exp.RegexpReplace: ScalarFunction(_replace, "this expression replacement modifiers", "single_replace"),
 }

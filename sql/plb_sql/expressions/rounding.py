@@ -10,7 +10,7 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions import domains
 from plb_sql.expressions.arithmetic import narrow, quotient
 from plb_sql.expressions.conversions import floating, number, without_negative_zero
-from plb_sql.expressions.rules import Function, Rules, constant_int
+from plb_sql.expressions.rules import Rules, ScalarFunction, constant_int
 from plb_sql.expressions.term import Build, Term, derive, image, monotonic
 from plb_sql.facts import Kind
 
@@ -97,10 +97,10 @@ def _width_bucket(term: Term, low: Term, high: Term, count: Term) -> Term:
 
 
 RULES: Rules = {
-    exp.Round: Function(partial(_round, half_away), "this decimals"),
-    "round_even": Function(partial(_round, half_even)),
-    exp.Trunc: Function(partial(_round, pl.Expr.truncate), "this decimals"),
-    exp.Floor: Function(partial(_directed, pl.Expr.floor), "this"),
-    exp.Ceil: Function(partial(_directed, pl.Expr.ceil), "this"),
-    exp.WidthBucket: Function(_width_bucket, "this min_value max_value num_buckets"),
+    exp.Round: ScalarFunction(partial(_round, half_away), "this decimals"),
+    "round_even": ScalarFunction(partial(_round, half_even)),
+    exp.Trunc: ScalarFunction(partial(_round, pl.Expr.truncate), "this decimals"),
+    exp.Floor: ScalarFunction(partial(_directed, pl.Expr.floor), "this"),
+    exp.Ceil: ScalarFunction(partial(_directed, pl.Expr.ceil), "this"),
+    exp.WidthBucket: ScalarFunction(_width_bucket, "this min_value max_value num_buckets"),
 }

@@ -14,7 +14,7 @@ Visit = Callable[[exp.Expr], Term]
 
 
 @dataclass(frozen=True)
-class Function:
+class ScalarFunction:
     """Built from its translated arguments. `slots` names them in the sqlglot node; `flags` may be set and ignored."""
 
     build: Callable[..., Term]
@@ -30,7 +30,7 @@ class Form:
     slots: str = "this expression"
 
 
-Rules = dict[type[exp.Expr] | str, Function | Form]
+Rules = dict[type[exp.Expr] | str, ScalarFunction | Form]
 """By node type, or by lower-case name for functions that sqlglot does not know."""
 
 

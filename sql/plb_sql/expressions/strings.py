@@ -9,7 +9,7 @@ from sqlglot import exp
 from plb_sql.errors import SqlError
 from plb_sql.expressions.categories import per_label
 from plb_sql.expressions.conversions import label_or_text, mismatch, number
-from plb_sql.expressions.rules import Form, Function, Rules, Visit, constant_int, constant_text
+from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, constant_int, constant_text
 from plb_sql.expressions.term import Build, Term, check_size, literal
 from plb_sql.facts import Kind
 
@@ -36,12 +36,12 @@ def _count(term: Term) -> Term:
     return term
 
 
-def _unary(kind: Kind, build: Build) -> Function:
-    return Function(lambda term: per_label(kind, build, string(term)))
+def _unary(kind: Kind, build: Build) -> ScalarFunction:
+    return ScalarFunction(lambda term: per_label(kind, build, string(term)))
 
 
-def _binary(kind: Kind, build: Build, slots: str = "this expression expressions") -> Function:
-    return Function(lambda term, other: per_label(kind, build, string(term), string(other), repeats=True), slots)
+def _binary(kind: Kind, build: Build, slots: str = "this expression expressions") -> ScalarFunction:
+    return ScalarFunction(lambda term, other: per_label(kind, build, string(term), string(other), repeats=True), slots)
 
 
 def lower(x: pl.Expr) -> pl.Expr:
@@ -145,15 +145,15 @@ RULES: Rules = {
     exp.Length: _unary(Kind.INT, _length),
     "strlen": _unary(Kind.INT, lambda x: x.str.len_bytes().cast(pl.Int64)),
     exp.Trim: Form(_trim, "this expression position"),
-    exp.Substring: Function(_substring, "this start length"),
-    exp.Left: Function(partial(_end, _left)),
-    exp.Right: Function(partial(_end, _right)),
-    exp.Replace: Function(_replace, "this expression replacement"),
-    exp.SplitPart: Function(_split_part, "this delimiter part_index"),
+    exp.Substring: ScalarFunction(_substring, "this start length"),
+    exp.Left: ScalarFunction(partial(_end, _left)),
+    exp.Right: ScalarFunction(partial(_end, _right)),
+    exp.Replace: ScalarFunction(_replace, "this expression replacement"),
+    exp.SplitPart: ScalarFunction(_split_part, "this delimiter part_index"),
     exp.Pad: Form(_pad, "this expression fill_pattern is_left"),
-    exp.DPipe: Function(lambda left, right: _join(left, right, skip_nulls=False), flags="safe"),
-    exp.Concat: Function(lambda first, *others: _join(first, *others, skip_nulls=True), flags="safe coalesce"),
-    exp.ConcatWs: Function(_join_with, flags="safe coalesce"),
+    exp.DPipe: ScalarFunction(lambda left, right: _join(left, right, skip_nulls=False), flags="safe"),
+    exp.Concat: ScalarFunction(lambda first, *others: _join(first, *others, skip_nulls=True), flags="safe coalesce"),
+    exp.ConcatWs: ScalarFunction(_join_with, flags="safe coalesce"),
     exp.StartsWith: _STARTS_WITH,
     "prefix": _STARTS_WITH,
     exp.EndsWith: _ENDS_WITH,
