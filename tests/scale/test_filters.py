@@ -7,7 +7,7 @@ import pytest
 
 from plb_engine import Dataset
 from plb_engine.dataset.pruning import is_ruled_out
-from plb_engine.jobs import plan as planning
+from plb_engine.runs import plan as planning
 from plb_engine.runs.source_state import SourceState
 from plb_sql import steps
 from scale.visits import COUNT, ROWS, dataset, plan_of, totals_of, use_small_pieces, write_tables
