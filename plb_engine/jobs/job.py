@@ -91,12 +91,12 @@ class Job:
         Raises ExportBlocked, having spent nothing, if the policy asks for an export that no new draw could get.
         """
         settings, policy, history = RunOptions(**options), self.file.policy, self._history()
-        outputs = JobOutputs(self.file, out, self._synthesis)
+        outputs = JobOutputs(self.file, out, self._synthesis, is_private=settings.seed is None)
         withdraw(outputs.receipt, outputs.report)
         made = release(
             self._plan_to_run(settings),
             settings,
-            lambda _: refuse_if_doomed(policy, outputs.receipt, history, has_audit=False),
+            lambda: refuse_if_doomed(policy, outputs.receipt, history, has_audit=False),
         )
         with after_release(is_repeat=made.is_repeat):
             receipt = self._write_local(made, outputs)
@@ -133,8 +133,8 @@ class Job:
             for name, path in outputs.tables.items():
                 table, result = made.answers[name].table, receipt["shareable"]["results"][name]
                 write_table(scratch / path.name, table if least is None else table_for_file(table, result, least))
-            if self._synthesis is not None:
-                self._synthesis.write(made.answers, scratch)
+            if outputs.synthesis is not None:
+                outputs.synthesis.write(made.answers, scratch)
             write_json(scratch / outputs.receipt.name, receipt)
         return receipt
 

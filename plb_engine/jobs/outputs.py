@@ -16,14 +16,17 @@ if TYPE_CHECKING:
 
 
 class JobOutputs:
-    """Making one checks every path."""
+    """Making one checks every path. A seeded job gets no tables: a CSV file cannot say that it is not private."""
 
-    def __init__(self, job: JobFile, out: str | Path | None, synthesis: "SynthesisPart | None") -> None:
+    def __init__(
+        self, job: JobFile, out: str | Path | None, synthesis: "SynthesisPart | None", *, is_private: bool
+    ) -> None:
+        self.synthesis = synthesis if is_private else None
         self.folder = job.path.parent / "reports" if out is None else Path(out)
-        self.tables = {name: self.folder / f"{name}.csv" for name in job.queries}
+        self.tables = {name: self.folder / f"{name}.csv" for name in job.queries if is_private}
         self.receipt = self.folder / f"{job.path.stem}_receipt.json"
         self.report = self.folder / f"{job.path.stem}_report.html"
-        self.results = [*self.tables.values(), *(synthesis.paths(self.folder).values() if synthesis else ())]
+        self.results = [*self.tables.values(), *(self.synthesis.paths(self.folder).values() if self.synthesis else ())]
         check_outputs([*self.results, *release_files(self.receipt, self.report)], job.spec, job.files)
         _try_writing(self.folder)
 

@@ -1,4 +1,4 @@
-"""A job's local receipt: all that the gate and a report need. It holds no exact figure from the data."""
+"""A job's local receipt: all that the gate and reports need. It holds no exact figure and no hash of the data."""
 
 import json
 from collections.abc import Mapping
@@ -42,7 +42,6 @@ def job_receipt(job: JobFile, release: Release, queries: Mapping[str, Query], fi
         "paths": {"job": str(job.path), "dataset": str(spec.path), "ledger": str(ledger_of(spec).path)},
         "files": list(map(str, files)),
         "dataset": spec.name,
-        "source_fingerprint": release.source,
         "input_names": _input_names(spec),
         "sql": {name: query.sql for name, query in job.queries.items()},
         "budget": budget_after(release),

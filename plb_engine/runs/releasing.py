@@ -43,8 +43,6 @@ class Release:
     balance: Balance
     is_repeat: bool
     scope_created: bool
-    source: str
-    """The source's fingerprint. It is not private, and is never exported."""
 
     @property
     def warnings(self) -> list[str]:
@@ -54,8 +52,8 @@ class Release:
         return [*weak * (epsilon > _WEAK_EPSILON), *self.health.warnings]
 
 
-def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[str], None] | None = None) -> Release:
-    """`before_charge` is given the source's fingerprint if a charge will be needed, and may refuse by raising."""
+def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[], None] | None = None) -> Release:
+    """`before_charge` is called if a charge will be needed, and may refuse by raising."""
     attempt = _Attempt(plan, options)
     with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
         remove_abandoned()
@@ -65,7 +63,7 @@ def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[str], N
         if (repeat := attempt.repeat(state.fingerprint)) is not None:
             return repeat
         if before_charge is not None and attempt.charge is None:
-            before_charge(state.fingerprint)
+            before_charge()
         reading = load(plan.reading(state.sources), options.progress, options.placement)
         return without_cells(lambda: attempt.run(held.enter_context(reading), state))
 
@@ -97,7 +95,7 @@ class _Attempt:
             checkpoint.finish()
         if payload is None:
             return None
-        return _release(plan, payload, self._ledger.balance(self._scope, self._period), fingerprint)
+        return _release(plan, payload, self._ledger.balance(self._scope, self._period))
 
     def run(self, data: Data, state: SourceState) -> Release:
         plan, checkpoint, is_resumed = self._plan, self.checkpoint, self.charge is not None
@@ -114,7 +112,7 @@ class _Attempt:
             checkpoint.finish()
         balance = self._ledger.balance(self._scope, self._period) if is_resumed else charge.balance
         # Reading it back gives fresh buffers, and the very bytes that a repeat will.
-        made = _release(plan, payload, balance, state.fingerprint)
+        made = _release(plan, payload, balance)
         return replace(made, is_repeat=False, scope_created=charge.scope_created)
 
     def _pay(self) -> Charge:
@@ -162,11 +160,11 @@ def after_release(*, is_repeat: bool) -> Iterator[None]:
         raise
 
 
-def _release(plan: JobPlan, payload: bytes, balance: Balance, fingerprint: str) -> Release:
+def _release(plan: JobPlan, payload: bytes, balance: Balance) -> Release:
     stored = StoredRelease.from_bytes(payload)
     answers = dict(stored.answers)
     health = answers.pop(HEALTH)
-    return Release(plan, answers, health, stored.privacy, stored.noise, balance, True, False, fingerprint)
+    return Release(plan, answers, health, stored.privacy, stored.noise, balance, True, False)
 
 
 def _label(plan: JobPlan) -> str:

@@ -106,9 +106,13 @@ def test_the_gate_counts_units_closely_enough_for_a_few_hundred_people(shop):
     assert step["noise_multiplier"] < 31
 
 
-def test_a_seeded_job_stays_local(shop):
-    assert shop.run(seed=1).decision.reason is Reason.SEEDED
-    assert not shop.export.exists()
+def test_a_seeded_job_writes_only_files_that_say_so(shop):
+    shop.write_job(synth={"mechanism": "independent"}, budget={"epsilon": 1, "delta": 1e-6})
+    done = shop.run(seed=1)
+    assert done.decision.reason is Reason.SEEDED
+    assert done.files == [shop.receipt, shop.audit, shop.report]
+    assert shop.outputs() == sorted(path.name for path in done.files)
+    assert all("seed" in path.read_text() and "formal_dp" not in path.read_text() for path in done.files)
 
 
 def test_an_exhausted_budget_exits_3_and_writes_nothing(shop, plb):

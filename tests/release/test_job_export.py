@@ -73,7 +73,7 @@ def test_no_marker_and_no_rare_key_reaches_an_export(tmp_path):
     assert "marker_amount" in str(result.release.warnings)
     for text in (shop.export.read_text(), shop.page.read_text()):
         assert "bread" in text
-        for secret in ("marker", "rare product", "SELECT", result.release.source, result.receipt["receipt_id"]):
+        for secret in ("marker", "rare product", "SELECT", result.receipt["receipt_id"]):
             assert secret not in text
     assert "rare product" not in shop.report.read_text()
 

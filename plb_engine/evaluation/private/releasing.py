@@ -45,7 +45,7 @@ def release_unless_doomed(
 ) -> Release:
     """`gates` are the upstream results that are known before the draw."""
 
-    def before_charge(_: str) -> None:
+    def before_charge() -> None:
         history = history_of(plan.spec)
         if not all(gate["publishable"] for gate in gates):
             evidence = {"local": {"release_evidence": {"gates": gates, "audit": None}}}
