@@ -51,7 +51,9 @@ class LedgerTarget:
 
     def statement(self, name: str | None = None) -> "Statement":
         scope, ledger = self.scope(name), self.ledger
-        is_stale = self.declared is not None and self.declared.name == scope.name and self.declared != scope
+        is_stale = (
+            self.declared is not None and self.declared.name == scope.name and bool(scope.mismatch(self.declared))
+        )
         return Statement(
             {
                 "ledger": str(ledger.path),

@@ -4,13 +4,15 @@ Each entry that changes a scope carries the running totals after it, so a charge
 history is. Verification replays the history through the same methods.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE, REPLACE_ONE, Cost
 from plb_engine.accounting.filters import Balance, Limit, Usage
 from plb_engine.errors import InputError
+from plb_engine.ledger.period_rules import MAIN_TABLE, PeriodRule
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Scope:
     unit: str
     limit: Limit
     adjacency: str = ADD_OR_REMOVE_ONE
+    period_rules: Mapping[str, PeriodRule] = field(default_factory=dict, compare=False)
+    """Under `unit.per`, by table. The first charge that states a table's rule fixes it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -30,8 +34,11 @@ class Scope:
             raise InputError(f"Unknown adjacency {self.adjacency!r}.", fix=fix, code="bad-adjacency")
 
     def require_same(self, asked: "Scope") -> None:
-        if asked.unit != self.unit:
-            reason = f"protects the unit {self.unit!r}, not {asked.unit!r}"
+        if refusal := self.mismatch(asked):
+            raise refusal
+
+    def mismatch(self, asked: "Scope") -> InputError | None:
+        if reason := self._other_unit(asked):
             fix = "Put the unit back, or name a new `scope`. What two scopes spend on the same people adds up."
         elif asked.adjacency != self.adjacency:
             reason = f"has the adjacency {self.adjacency}, not {asked.adjacency}"
@@ -40,8 +47,19 @@ class Scope:
             reason = f"has the budget {self.limit}, not {asked.limit}"
             fix = "Put the budget back, or record the change with `plb ledger set-limit` and a --reference."
         else:
-            return
-        raise InputError(f"The ledger's scope {self.name!r} {reason}.", fix=fix, code="scope-mismatch")
+            return None
+        return InputError(f"The ledger's scope {self.name!r} {reason}.", fix=fix, code="scope-mismatch")
+
+    def _other_unit(self, asked: "Scope") -> str | None:
+        """Where both state what `per` means, its text does not matter."""
+        shared = sorted(self.period_rules.keys() & asked.period_rules.keys())
+        if MAIN_TABLE not in shared and asked.unit != self.unit:
+            return f"protects the unit {self.unit!r}, not {asked.unit!r}"
+        differences = (self.period_rules[table].difference(asked.period_rules[table]) for table in shared)
+        return next(filter(None, differences), None)
+
+    def with_rules_of(self, asked: "Scope") -> "Scope":
+        return replace(self, period_rules={**asked.period_rules, **self.period_rules})
 
 
 @dataclass(frozen=True)
@@ -111,6 +129,7 @@ class Account:
         return {
             "unit": self.scope.unit,
             "adjacency": self.scope.adjacency,
+            "period_rules": {table: asdict(rule) for table, rule in self.scope.period_rules.items()},
             "limit": {"epsilon": str(limit.epsilon), "delta": str(limit.delta), "accounting": limit.accounting},
             "resets": self.resets,
             "shared": self.shared.to_json(),
@@ -122,7 +141,8 @@ class Account:
     def from_json(cls, name: str, fields: dict[str, Any]) -> "Account":
         stated = fields["limit"]
         limit = Limit(Fraction(stated["epsilon"]), Fraction(stated["delta"]), stated["accounting"])
-        scope = Scope(name, fields["unit"], limit, fields["adjacency"])
+        rules = {table: PeriodRule(**rule) for table, rule in fields.get("period_rules", {}).items()}
+        scope = Scope(name, fields["unit"], limit, fields["adjacency"], rules)
         shared, peak = Tally.from_json(fields["shared"]), Tally.from_json(fields["peak"])
         return cls(scope, fields["resets"], shared, peak, fields["own"] and Tally.from_json(fields["own"]))
 

@@ -54,6 +54,7 @@ def account_for(chain: Chain | None, scope: Scope, period: str | None) -> tuple[
     stored = stored_account(chain, scope.name)
     account = stored or Account(scope)
     account.scope.require_same(scope)
+    account = replace(account, scope=account.scope.with_rules_of(scope))
     if period is not None:
         entry = chain.latest(("charge",), scope=scope.name, key=period) if chain else None
         last = Account.from_json(scope.name, entry.details["account"]) if entry else None

@@ -1,15 +1,57 @@
 """The ledger and the scope that a dataset is charged to."""
 
+import json
+
 from plb_engine.accounting.filters import Limit
-from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.ledger.ledger import Ledger, Scope
+from plb_engine.ledger.period_rules import MAIN_TABLE, PeriodRule
+from plb_sql.facts import Kind
 
 
 def scope_of(spec: DatasetSpec) -> Scope:
     main, budget = spec.main, spec.budget
     unit = "row" if main.unit is None else main.unit + (f" per {main.per}" if main.per else "")
-    return Scope(spec.scope, unit, Limit(budget.epsilon, budget.delta, budget.accounting))
+    rules = {
+        MAIN_TABLE if table is main else name: _period_rule(table) for name, table in spec.tables.items() if table.per
+    }
+    return Scope(spec.scope, unit, Limit(budget.epsilon, budget.delta, budget.accounting), period_rules=rules)
 
 
 def ledger_of(spec: DatasetSpec) -> Ledger:
     return Ledger.default() if spec.ledger is None else Ledger.at(spec.ledger)
+
+
+def _period_rule(table: TableSpec) -> PeriodRule:
+    from sqlglot import exp  # Slow to import, and most datasets have no `per`.
+
+    from plb_sql.parsing import parse
+
+    slices = {name.lower(): sql for name, sql in table.slices.items()}
+    read: set[str] = set()
+
+    def written_out(node: exp.Expr) -> exp.Expr:
+        if not isinstance(node, exp.Column):
+            return node
+        if (name := node.name.lower()) in slices:
+            return exp.Paren(this=parse(slices[name], "").tree.transform(written_out))
+        read.add(name)
+        return exp.column(name, quoted=True)
+
+    sql = parse(str(table.per), "").tree.transform(written_out).unnest().sql("duckdb", comments=False)
+    columns = {name.lower(): _reading(each, table) for name, each in table.columns.items() if name.lower() in read}
+    return PeriodRule(str(table.unit), sql, json.dumps(columns, sort_keys=True))
+
+
+def _reading(column: ColumnSpec, table: TableSpec) -> dict[str, object]:
+    """Bounds are left out: a period is worked out from the unclamped value, so they may grow with the years."""
+    is_number = column.facts.kind in (Kind.INT, Kind.FLOAT)
+    declared = {
+        "type": column.facts.kind.value,
+        "values": sorted(column.facts.labels),
+        "numbers": sorted(label for _, label in column.numbers),
+        "missing": sorted(column.missing, key=repr),
+        "format": column.format,
+        "decimal": table.csv.decimal if is_number else None,
+    }
+    return {key: value for key, value in declared.items() if value}

@@ -103,3 +103,13 @@ def test_a_synthesis_repeats_and_its_saved_model_gives_the_same_rows(answers):
     assert study.rows_of(repeated.table) == study.rows_of(loaded.sample(20)) == answers["synthetic"]
     assert loaded.privacy == repeated.privacy
     assert loaded.quality.equals(repeated.quality)
+
+
+def test_a_scope_with_periods_is_bound_to_their_meaning_by_its_next_charge(answers):
+    assert plb.Dataset.from_yaml("monthly.yaml").query(study.QUERIES["count"], 1).balance.epsilon_spent == 4
+    answers["statements"]["monthly"]["entries"] += 1
+    assert plb.Ledger.default().verify() == answers["entries"] + 2
+    assert study.job("march").release.is_repeat
+    Path("monthly.yaml").write_text(Path("monthly.yaml").read_text().replace("'month'", "'quarter'"))
+    with pytest.raises(plb.InputError, match="QUARTER"):
+        plb.Dataset.from_yaml("monthly.yaml").query(study.QUERIES["count"], 1)
