@@ -7,6 +7,7 @@ import os
 import sys
 
 from plb_engine.errors import PlbError
+from plb_engine.execution.allocator import reuse_freed_arrays
 
 _CLOSED_PIPE = 141
 
@@ -16,6 +17,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)  # Spares the interpreter a last collection of everything.
+    reuse_freed_arrays()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

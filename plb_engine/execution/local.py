@@ -11,7 +11,6 @@ import psutil
 from plb_engine.execution.buckets import Bucket, Buckets, coalesced, frames_of, partition_of, refined
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
-from plb_engine.execution.process import reuse_freed_arrays
 from plb_engine.execution.runner import Data, Progress, reporting
 from plb_engine.execution.scanning import Reading, rows_in
 from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
@@ -74,7 +73,6 @@ class LocalData:
 
 @contextmanager
 def load_locally(wanted: Reading, memory: int, progress: Progress) -> Iterator[Data]:
-    reuse_freed_arrays()
     cores = pl.thread_pool_size()
     # A spare thread keeps a core busy while another waits for Polars or for the interpreter.
     sizes = Sizes.within(memory, wanted.scanner.row_bytes, cores + (cores > 1))

@@ -1,18 +1,14 @@
-"""Settings of the whole process, for a job's private rows."""
+"""Settings of the whole process, for a job's private rows. Each is put back when the job ends."""
 
-import ctypes
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ContextDecorator, ExitStack, contextmanager
-from functools import cache
 
 import polars as pl
 
 _PRIVATE_POLARS = {"POLARS_QUERY_MONITORING": "0", "POLARS_OOC_MEMORY_BUDGET_MB": str(10**9)}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _PrivatePolars(ContextDecorator):
@@ -44,17 +40,6 @@ def _swap(settings: dict[str, str]) -> dict[str, str]:
 
 
 private_polars = _PrivatePolars()
-
-
-@cache
-def reuse_freed_arrays() -> None:
-    """Have glibc keep a few freed arrays, at the limits that it would reach by itself if Dask did not fix them low.
-
-    Otherwise each array takes fresh pages, which nearly doubles a worker's time.
-    """
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_TRIM_THRESHOLD, 2**26)
 
 
 class Terminated(SystemExit):

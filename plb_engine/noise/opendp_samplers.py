@@ -12,6 +12,7 @@ import numpy as np
 
 from plb_engine.errors import InputError, RunFailure
 from plb_engine.noise.entropy import MACHINE_BITS, Integers
+from plb_engine.noise.opendp_features import contrib_enabled
 
 # OpenDP saturates at 2**63. At this scale a value gets there with probability exp(-128).
 _MAX_SCALE_BITS = 56
@@ -47,10 +48,9 @@ def scale_rounded_up(square: Fraction) -> float:
 
 def _draw(make_measurement: Callable[..., Any], metric: object, size: int, scale: float) -> Integers:
     from opendp.domains import atom_domain, vector_domain
-    from opendp.mod import enable_features
 
-    enable_features("contrib")
-    measurement = make_measurement(vector_domain(atom_domain(T="i64")), metric, scale)
+    with contrib_enabled():
+        measurement = make_measurement(vector_domain(atom_domain(T="i64")), metric, scale)
     values = np.array(measurement(np.zeros(size, dtype=np.int64)), dtype=object)
     largest = np.abs(values).max(initial=0)
     if largest >= np.iinfo(np.int64).max:

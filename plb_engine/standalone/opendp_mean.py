@@ -12,6 +12,7 @@ from plb_engine.accounting.exact import Number, float_rounded_down, positive_who
 from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import InputError, RunFailure
 from plb_engine.ledger.budgets import Budget
+from plb_engine.noise.opendp_features import contrib_enabled
 from plb_engine.standalone.base import Target
 from plb_engine.standalone.bounded_mean import PURE_DP, MeanRelease, charge, check_name
 from plb_engine.standalone.values import checked_bounds, checked_list
@@ -78,11 +79,11 @@ class OpenDPBoundedMean:
             backend_version=version("opendp"),
         )
 
+    @contrib_enabled()
     def _chain(self) -> tuple[Any, float, float]:
         """The measurement, with OpenDP's bound on the sensitivity and the noise's scale."""
-        from opendp import domains, measurements, metrics, mod, transformations
+        from opendp import domains, measurements, metrics, transformations
 
-        mod.enable_features("contrib")
         rows = domains.vector_domain(domains.atom_domain(T="f64", nan=False), size=self.public_size)
         clamp = transformations.make_clamp(rows, metrics.symmetric_distance(), (self.lower, self.upper))
         mean = clamp >> transformations.then_mean()

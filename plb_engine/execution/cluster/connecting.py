@@ -16,6 +16,7 @@ from distributed import Client, LocalCluster, Security
 from distributed.versions import VersionMismatchWarning
 
 from plb_engine.errors import RunFailure
+from plb_engine.execution import allocator
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.sizing import PROCESS_BYTES, default_memory
 from plb_engine.execution.spilling import private_spill
@@ -101,6 +102,7 @@ def _workers(scheduler: str, count: int, memory: int, key: Path) -> Iterator[Non
         "nthreads": 1,
         "memory-limit": memory,
         "local-directory": key.parent,
+        "preload": allocator.__name__,
         "death-timeout": _START_SECONDS,
         **dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), key),
     }

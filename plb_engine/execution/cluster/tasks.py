@@ -19,7 +19,7 @@ from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, par
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
-from plb_engine.execution.process import private_polars, reuse_freed_arrays
+from plb_engine.execution.process import private_polars
 from plb_engine.execution.scanning import Batch, Scanner
 from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, Sizes, frame_bytes
 from plb_engine.execution.spilling import read_in_place
@@ -60,7 +60,6 @@ def run(expected: str, call: Sealed, *inputs: Sealed) -> Any:
 
     def work() -> Any:
         require_versions(expected)
-        reuse_freed_arrays()
         with private_polars:
             return pickle.loads(call.value)(*(each.value for each in inputs))
 
