@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.formats.columnar import open_arrow, open_parquet, open_url
 from plb_engine.dataset.formats.excel import open_excel
-from plb_engine.dataset.formats.json_lines import open_json_lines
+from plb_engine.dataset.formats.json_lines import open_json
 from plb_engine.dataset.formats.layout import open_delimited
 from plb_engine.dataset.formats.reader import Reader
 from plb_engine.dataset.formats.streams import PACKED, zip_member
@@ -142,7 +142,7 @@ def open_file(path: str, wanted: Collection[str], csv: CsvOptions, sheet: str | 
             case "Arrow":
                 return open_arrow(path)
             case "JSON Lines":
-                return open_json_lines(path, wanted, csv.encoding)
+                return open_json(path, [(name,) for name in wanted], csv.encoding)
             case "Excel":
                 return open_excel(path, wanted, sheet, csv.decimal)
             case _:

@@ -105,10 +105,12 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
     if public and (private := [keys[key] for key in ("unit", "contribution") if key in keys]):
         raise private[0].error(f"A public table takes no `{private[0].key}`.", "Remove it, or remove `public`.")
     unit, per = (None, None) if public else _unit(node, columns, slices)
+    specs = {column: column_spec(column, entry, folder) for column, entry in columns.items()}
+    texts = [column for column, spec in specs.items() if spec.facts.kind is Kind.TEXT]
     table = TableSpec(
         name=name,
-        source=_source(keys["source"], [*columns, unit] if unit else list(columns)),
-        columns={column: column_spec(column, entry, folder) for column, entry in columns.items()},
+        source=_source(keys["source"], [*columns, unit] if unit else list(columns), texts),
+        columns=specs,
         unit=unit,
         per=per.text() if per else None,
         public=public,
@@ -126,8 +128,8 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
     return table
 
 
-def _source(node: Node, wanted: list[str]) -> tuple[str, ...] | pl.DataFrame | pl.LazyFrame:
-    if (frame := as_polars(node.value, wanted, node.place)) is not None:
+def _source(node: Node, wanted: list[str], texts: list[str]) -> tuple[str, ...] | pl.DataFrame | pl.LazyFrame:
+    if (frame := as_polars(node.value, wanted, node.place, texts)) is not None:
         return frame
     if node.is_mapping or not node.one_or_more():
         raise node.must_be("a file, a glob, a folder, a list of them or, from Python, a frame")
@@ -171,13 +173,16 @@ def _period_form(table: TableSpec) -> str | None:
 
 
 def csv_options(node: Node) -> CsvOptions:
-    keys = node.mapping(("separator", "decimal", "encoding", "header", "multiline"))
+    keys = node.mapping(("separator", "decimal", "encoding", "header", "multiline", "escape", "bad_rows", "short_rows"))
     return CsvOptions(
         separator=_separator(keys["separator"]) if "separator" in keys else None,
         decimal=keys["decimal"].choice((".", ",")) if "decimal" in keys else None,
         encoding=_encoding(keys["encoding"]) if "encoding" in keys else None,
         header=_header(keys["header"]) if "header" in keys else True,
         multiline=keys["multiline"].boolean() if "multiline" in keys else None,
+        escape=keys["escape"].choice(("\\", '"')) if "escape" in keys else None,
+        skips_bad_rows="bad_rows" in keys and keys["bad_rows"].choice(("refuse", "skip")) == "skip",
+        pads_short_rows="short_rows" in keys and keys["short_rows"].choice(("refuse", "pad")) == "pad",
     )
 
 

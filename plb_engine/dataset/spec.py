@@ -34,6 +34,17 @@ class CsvOptions:
     """True: find it by the declared names. A number: its line. False, or the names in order: there is none."""
     multiline: bool | None = None
     """Whether quoted text can span lines."""
+    escape: str | None = None
+    """A backslash, or a quote to say that quotes are only ever doubled."""
+    skips_bad_rows: bool = False
+    pads_short_rows: bool = False
+
+    def identity(self) -> dict[str, object]:
+        """An option that only lifts a refusal changes no answer."""
+        stated = {key: getattr(self, key) for key in ("separator", "decimal", "encoding", "header", "multiline")}
+        later = {"escape": self.escape == "\\", "skips_bad_rows": self.skips_bad_rows}
+        later["pads_short_rows"] = self.pads_short_rows and self.skips_bad_rows
+        return stated | {key: True for key, is_set in later.items() if is_set}
 
 
 @dataclass(frozen=True)
@@ -103,7 +114,7 @@ class DatasetSpec:
                 "columns": [asdict(replace(column, code_list=None)) for column in table.columns.values()],
                 "unit": [table.unit, table.per, table.public, table.max_rows],
                 "slices": dict(table.slices),
-                "reading": [asdict(table.csv), table.sheet],
+                "reading": [table.csv.identity(), table.sheet],
             }
             for table in self.tables.values()
         ]

@@ -12,7 +12,7 @@ import polars as pl
 
 from plb_engine.dataset.cells.text import is_blank
 from plb_engine.dataset.formats.delimited import DelimitedReader
-from plb_engine.dataset.formats.json_lines import JsonLinesReader
+from plb_engine.dataset.formats.json_lines import JsonReader
 from plb_engine.dataset.parts import Part
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
@@ -47,14 +47,14 @@ def _refuse(problem: InputError) -> None:
 
 def checked_to_the_end(table: TableSpec, part: Part, report: Report = _refuse) -> Part:
     """A text file's last rows may be out of the sample's reach, so every reading checks them as it gets there."""
-    if not isinstance(part.reader, DelimitedReader | JsonLinesReader):
+    if not isinstance(part.reader, DelimitedReader | JsonReader):
         return part
     file = replace(part.reader.file, check_end=partial(_check_end, table, part, part.reader, report))
     return replace(part, reader=replace(part.reader, file=file))
 
 
 def _check_end(
-    table: TableSpec, part: Part, reader: DelimitedReader | JsonLinesReader, report: Report, lines: bytes
+    table: TableSpec, part: Part, reader: DelimitedReader | JsonReader, report: Report, lines: bytes
 ) -> None:
     last = b"\n".join(lines.rstrip(b'\r\n\t ",;|').rsplit(b"\n", _LAST_ROWS)[-_LAST_ROWS:])
     if re.search(_TOTAL, last.decode().lower()):  # Spares a thousand small files a second parse.

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from plb_engine.dataset.files import is_url
+from plb_engine.dataset.formats.frames import as_polars
 from plb_engine.dataset.headers import header_key, match_columns
 from plb_engine.dataset.loading import is_reserved
-from plb_engine.dataset.spec import CsvOptions
+from plb_engine.dataset.spec import CsvOptions, TableSpec
 from plb_engine.documents import as_yaml
 from plb_engine.errors import InputError
 from plb_engine.execution.process import private_polars
@@ -24,6 +25,7 @@ _PREFACE = """\
 # A draft: confirm `unit` and `budget`, review the types, then run `plb check` on this file.
 # Everything here is treated as public. Take bounds and values from what you know of the subject, never from the data.
 """
+_NO_SOURCE = "# source: FILE   # save the frame and name it here, or give it to `Dataset` with these settings"
 _UNIT = "# Who is protected: the column that names a person, or `row` if each person has exactly one row."
 _BUDGET = """\
 # The total that all releases may ever spend. A smaller epsilon protects people more. The first release fixes it.
@@ -40,7 +42,7 @@ _COLUMNS = """\
 
 @private_polars
 def draft_dataset(
-    source: str | Path | None,
+    source: object,
     unit: str | None = None,
     *,
     out: str | Path | None = None,
@@ -48,22 +50,22 @@ def draft_dataset(
 ) -> str:
     """The draft's text, also written to `out` if that is a new file. Without `unit`, it runs only once one is added.
 
-    `from_dpsynth` is a DPSynth domain file to convert, in place of looking at the source.
+    `source` is a path or a frame. `from_dpsynth` is a DPSynth domain file to convert, in place of the source.
     """
     if out is not None:
         refuse_existing(Path(out))
         check_writable(Path(out))
-    location = None if source is None else _seen_from(out, str(source))
+    location = _seen_from(out, str(source)) if isinstance(source, str | Path) else None
     if from_dpsynth is not None:
         from plb_engine.synthesis.dpsynth_domain import dataset_text
 
         text = dataset_text(Path(from_dpsynth), source=location)
         if unit is not None:
             text = text.replace("\nunit: row ", f"\nunit: {as_yaml(unit)} ", 1)
-    elif location is None:
+    elif source is None:
         raise InputError("There is nothing to draft from.", fix="Name a data file, or give --from-dpsynth.")
     else:
-        text = _drafted(str(source), location, unit)
+        text = _drafted(_table(source), location, unit)
     if out is not None:
         write_text(Path(out), text)
     return text
@@ -76,17 +78,26 @@ def _seen_from(out: str | Path | None, source: str) -> str:
     return os.path.relpath(source, Path(out).parent.resolve())
 
 
-def _drafted(source: str, location: str, unit: str | None) -> str:
-    csv, columns = sniff(source)
+def _table(source: object) -> TableSpec:
+    """Anything but a path may hold rows, so it is never turned into text."""
+    if isinstance(source, str | Path):
+        return TableSpec(_table_name(str(source)), (str(source),), {}, place=str(source))
+    if (frame := as_polars(source, None, "the frame")) is None:
+        raise InputError("The source must be a path, or a Polars, pandas or Arrow frame.")
+    return TableSpec("data", frame, {}, place="the frame")
+
+
+def _drafted(table: TableSpec, location: str | None, unit: str | None) -> str:
+    csv, columns = sniff(table)
     names = [name for name, _ in columns]
-    unit_column = None if unit in (None, "row") else names[match_columns([str(unit)], names, source)[str(unit)]]
+    unit_column = None if unit in (None, "row") else names[match_columns([str(unit)], names, table.place)[str(unit)]]
     lines = list(_column_lines([(name, guess) for name, guess in columns if name and name != unit_column]))
     is_empty = all(line.startswith("  #") for line in lines)
     return "\n".join(
         [
             _PREFACE,
-            f"name: {as_yaml(_table_name(source))}   # the table's name in SQL, and its budget's name in the ledger",
-            f"source: {as_yaml(location)}   # relative to this file",
+            f"name: {as_yaml(table.name)}   # the table's name in SQL, and its budget's name in the ledger",
+            f"source: {as_yaml(location)}   # relative to this file" if location else _NO_SOURCE,
             *_csv_lines(csv),
             "",
             _UNIT,
@@ -118,7 +129,7 @@ def _likely_units(names: Sequence[str]) -> str:
 
 
 def _csv_lines(csv: CsvOptions) -> Iterator[str]:
-    stated = {"encoding": csv.encoding, "decimal": csv.decimal, "separator": csv.separator}
+    stated = {"encoding": csv.encoding, "decimal": csv.decimal, "separator": csv.separator, "escape": csv.escape}
     settings = [f"{key}: {as_yaml(value)}" for key, value in stated.items() if value]
     if isinstance(csv.header, tuple):
         yield "# The first line looks like a row. If it holds the names, remove `header` and use them under `columns`."

@@ -1,6 +1,5 @@
 """Guess a source's column types and spellings from a sample. Only a draft, which its owner reviews, may do this."""
 
-import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -31,9 +30,9 @@ class Guess:
     """What the owner must settle before the column can be used."""
 
 
-def sniff(source: str) -> tuple[CsvOptions, list[tuple[str, Guess]]]:
+def sniff(table: TableSpec) -> tuple[CsvOptions, list[tuple[str, Guess]]]:
     """The options that the first file needs, and its columns in order."""
-    reader, folders, csv = _open(source)
+    reader, folders, csv = _open(table)
     with reading(reader.place):
         sample = reader.sample({str(position): position for position in range(len(reader.columns))})
         cells = [*sample, *(pl.Series([value], dtype=pl.String) for value in folders.values())]
@@ -49,17 +48,25 @@ def sniff(source: str) -> tuple[CsvOptions, list[tuple[str, Guess]]]:
     return csv, list(zip([*names, *folders], guesses, strict=True))
 
 
-def _open(source: str) -> tuple[Reader, Mapping[str, str | None], CsvOptions]:
-    table = TableSpec("", (source,), {}, place=source)
-    try:
-        return *open_readers(table, ())[0], table.csv
-    except InputError as error:
-        if error.code != "encoding":
-            raise
-        with open(error.place, "rb") as file:
-            is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    csv = CsvOptions(encoding="utf-16" if is_wide else "cp1252")
-    return *open_readers(replace(table, csv=csv), ())[0], csv
+def _open(table: TableSpec) -> tuple[Reader, Mapping[str, str | None], CsvOptions]:
+    """Rows of the wrong width are passed over here. `plb check` names the first."""
+    csv = table.csv
+    while True:
+        try:
+            reader, folders = open_readers(replace(table, csv=csv), ())[0]
+            if isinstance(reader, DelimitedReader):
+                lenient = replace(csv, skips_bad_rows=True, pads_short_rows=True)
+                reader = replace(reader, rules=replace(reader.rules, options=lenient, telling_names=()))
+                with reading(reader.place):
+                    reader.sample({})
+            return reader, folders, csv
+        except InputError as error:
+            if error.code == "encoding" and not csv.encoding:
+                csv = replace(csv, encoding="cp1252")
+            elif error.code == "backslash-escapes":
+                csv = replace(csv, escape="\\")
+            else:
+                raise
 
 
 def _filled(cells: pl.Series, kind: Kind, decimal: str | None = None, pattern: str | None = None) -> pl.DataFrame:

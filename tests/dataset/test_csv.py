@@ -30,8 +30,12 @@ SAVED = {
     "order and extras": "price,,item,x,x,user_id\n2.5,,café,,,1\n9.0,,,,,2\n,,pen,,,3\n",
     "blank rows": PLAIN.replace("\n", '\n\n,,\n , ,\t\n"","",""\n'),
     "spaces and quotes": PLAIN.replace("café,2.5", ' "cafe\u0301" , 2.5 ') + ",,\n",
-    "ragged": "user_id,item,price\n1,café,2.5,more\n2,,9\n3,pen\n",
-    "short first row": "user_id,price,item,x\n\n1,2.5,café\n2,9\n3,,pen,\n",
+    "a separator ends each line": PLAIN.replace("\n", ",\n"),
+    "a separator ends each row": PLAIN.replace("\n", ",\n").replace("price,", "price"),
+    "a separator ends the header": PLAIN.replace("price", "price,"),
+    "utf-16": PLAIN.encode("utf-16"),
+    "utf-16-be": ("\ufeff" + PLAIN).encode("utf-16-be"),
+    "utf-32": PLAIN.encode("utf-32"),
 }
 
 
@@ -131,7 +135,7 @@ def test_the_end_of_a_sorted_file_is_sampled_too(tmp_path):
         open_source(table(write(tmp_path, text), {"x": {"type": "int"}}))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_another_encoding_is_refused_until_declared(tmp_path, encoding):
     path = write(tmp_path, PLAIN.encode(encoding))
     with pytest.raises(InputError, match="encoding: "):
@@ -162,7 +166,7 @@ REFUSED = {
     "empty.csv": (b"", "empty"),
     "absent.csv": ("user_id,item,prise\n", "Did you mean `prise`"),
     "twice.csv": ("user_id,item,price,price\n", "2 columns named"),
-    "shifted.csv": ("user_id,item,price\n1,pen,2,5\n2,ink,3,5\n", "Most rows"),
+    "shifted.csv": ("user_id,item,price\n1,pen,2,5\n2,ink,3,5\n", "has 4 fields"),
     "long.csv": (PLAIN + "x" * 3_000_000 + "\n", "over the limit"),
     "cut.csv.gz": (gzip.compress(PLAIN.encode())[:-9], "cut short"),
     "bomb.csv.gz": (
@@ -171,7 +175,7 @@ REFUSED = {
     ),
     "two.zip": (zipped(a=PLAIN, b=PLAIN), "holds 2 files"),
     **{f"text.{suffix}": (PLAIN, "damaged") for suffix in ("parquet", "arrow", "xlsx", "zip", "csv.zst")},
-    "text.jsonl": (PLAIN, "not JSON Lines"),
+    "text.jsonl": (PLAIN, "not a JSON object"),
     "old.xls": (PLAIN, "not read"),
 }
 

@@ -15,7 +15,7 @@ HEADER, ROWS = "id,site,kg\n", "1,north,2.5\n2,south,3\n3,south,4\n"
     ("text", "unit", "cause"),
     [
         (ROWS + "Total,,9.5\n", "id", "totals"),
-        (ROWS + ",GRAND TOTAL:,9.5\nSource: survey\n", "row", "totals"),
+        (ROWS + ",GRAND TOTAL:,9.5\nSource: survey,,\n", "row", "totals"),
         (",,(kg)\n" + ROWS, "row", "units of measure"),
         ("no.,name,kg\n" + ROWS, "id", "units of measure"),
         ("1,a,$2\n2,b,3 kg\n", "id", "currency signs"),
@@ -47,7 +47,7 @@ LONG_JSON = '{"id": 1, "site": "north", "kg": 2.5}\n' * 10_000
     ("name", "content", "csv"),
     [
         ("t.csv.gz", gzip.compress(f"{LONG}Total,,9.5\n,,\n".encode()), {}),
-        ("t.csv", f"{LONG}TOTAL,,9.5\nSource: café\n".encode("cp1252"), {"encoding": "cp1252"}),
+        ("t.csv", f"{LONG}TOTAL,,9.5\nSource: café,,\n".encode("cp1252"), {"encoding": "cp1252"}),
         ("t.csv", f"{LONG}Total,,9.5".encode(), {}),
         ("t.csv", f'{LONG}4,5" disk,1\nTotal,,9.5\n'.encode(), {}),
         ("t.jsonl", (LONG_JSON + '{"id": "Total", "kg": 9.5}\n').encode(), {}),

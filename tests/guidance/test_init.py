@@ -7,9 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plb_engine.api import Dataset
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.documents import as_yaml, parse_document
+from plb_engine.errors import InputError
 from plb_engine.guidance.checking import check
+from plb_engine.guidance.drafting import draft_dataset
 
 ROWS = pl.DataFrame(
     {
@@ -98,3 +101,23 @@ def test_a_dpsynth_domain_is_converted(plb):
     assert plb("init", "t.csv", "--from-dpsynth", "domain.yaml", "--unit", "who", "--out", "d.yaml").code == 0
     table = load_dataset("d.yaml").main
     assert (table.unit, table.source, table.columns["ward"].facts.labels) == ("who", ("t.csv",), ["oncology"])
+
+
+@pytest.mark.parametrize("frame", [ROWS, ROWS.lazy(), ROWS.to_pandas(), ROWS.to_arrow()], ids=range(4))
+def test_a_frame_is_drafted_without_its_rows(frame):
+    text = draft_dataset(frame, "patient_id")
+    assert not [cell for cell in CELLS if cell in text]
+    settings = parse_document(text, "").plain()
+    assert settings["columns"].keys() == KINDS.keys()
+    assert Dataset(frame, **settings).check().tables[0].people == 20
+
+
+@pytest.mark.parametrize("rows", [ROWS.to_dicts(), ROWS.to_dict(as_series=False)], ids=range(2))
+def test_rows_that_are_no_frame_are_not_quoted(rows):
+    for attempt in (
+        lambda: draft_dataset(rows),
+        lambda: Dataset(rows, name="t", unit="row", budget={"epsilon": 1}, columns={"ward": {"type": "text"}}).check(),
+    ):
+        with pytest.raises(InputError) as refusal:
+            attempt()
+        assert "oncology" not in str(refusal.value)

@@ -1,27 +1,28 @@
 """CSV and its relatives, a bounded block at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
 import polars as pl
 
-from plb_engine.dataset.formats.dialect import Dialect
+from plb_engine.dataset.formats.dialect import ESCAPED_LINE_END, Dialect, as_bytes
 from plb_engine.dataset.formats.reader import SAMPLE_ROWS
-from plb_engine.dataset.formats.streams import HEAD_BYTES, MAX_LINE_BYTES, TextFile, long_line
+from plb_engine.dataset.formats.row_rules import BadRow, RowRules
+from plb_engine.dataset.formats.streams import HEAD_BYTES, MAX_LINE_BYTES, TextFile, long_line, with_line_feeds
 from plb_engine.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class DelimitedReader:
     file: TextFile
-    dialect: Dialect
+    rules: RowRules
     columns: Sequence[tuple[str, pl.DataType]]
     rows: int
     skipped_lines: int
     """The lines above the first row."""
-    trust_quotes: bool
     start: int = 0
     end: int | None = None
 
@@ -29,8 +30,17 @@ class DelimitedReader:
     def place(self) -> str:
         return self.file.path
 
+    @property
+    def dialect(self) -> Dialect:
+        return self.rules.dialect
+
+    @property
+    def _has_escapes(self) -> bool:
+        return self.rules.options.escape == "\\"
+
     def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
-        numbers = {name: dtype for name, dtype in hints.items() if dtype.is_numeric()}
+        is_shared = len(set(positions.values())) < len(positions)
+        numbers = {name: dtype for name, dtype in hints.items() if dtype.is_numeric() and not is_shared}
         yield from (rows.lazy() for rows in self._batches(positions, numbers, 0))
 
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
@@ -40,25 +50,23 @@ class DelimitedReader:
         if not self.file.is_seekable or self.file.size <= HEAD_BYTES:
             return first
         lines, _ = self.file.lines_before(self.file.size, min(self.file.size - HEAD_BYTES, HEAD_BYTES // 4))
-        last = self._regular(lines, positions, {}) if self.dialect.is_regular(lines) else empty
+        is_plain = self.dialect.is_regular(lines) and not self._has_escapes
+        # The stretch may lie within one quoted cell, so its lines are not held to the rules.
+        last = self._regular(lines, positions, {}) if is_plain else empty
         return pl.concat([first.head(SAMPLE_ROWS), last])
 
     def rows_in(self, lines: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
         """Any stretch of the file's lines."""
-        return replace(self, trust_quotes=True)._irregular(self.dialect.records(lines), positions)
+        records = self.dialect.records(lines)
+        return self._cells(self.dialect.fields(records.filter(~self.dialect.is_blank(records, 2))), positions)
 
     def split(self, max_rows: int) -> list[Self]:
-        if self.rows <= max_rows or not self.file.is_seekable:
+        if self.rows <= max_rows or not self.file.is_seekable or self._has_escapes:
             return [self]
         size = self.file.size
         step = max(size * max_rows // self.rows, 2 * MAX_LINE_BYTES)
         cuts = [0, *filter(None, map(self._row_start_near, range(step, size, step))), size]
-        return [
-            replace(
-                self, start=a, end=b, rows=self.rows * (b - a) // size, skipped_lines=0 if a else self.skipped_lines
-            )
-            for a, b in pairwise(cuts)
-        ]
+        return [replace(self, start=a, end=b, rows=self.rows * (b - a) // size) for a, b in pairwise(cuts)]
 
     def _row_start_near(self, offset: int) -> int | None:
         """A row that spans lines starts with an irregular line, so none is open after a row's limit of regular ones."""
@@ -69,22 +77,59 @@ class DelimitedReader:
     def _batches(
         self, positions: Mapping[str, int], hints: dict[str, pl.DataType], size: int
     ) -> Iterator[pl.DataFrame]:
-        held, skip = b"", self.skipped_lines
+        held = b""
+        with self._naming_the_line():
+            for block in self._blocks(size):
+                block, held = held + block, b""
+                if self.dialect.is_regular(block):
+                    yield self._restored(self._regular(self.rules.kept_text(block), positions, hints))
+                    continue
+                # A quote that opens near the end of this block may close in the next.
+                records = self.dialect.records(block)
+                settled = records.str.len_bytes().cum_sum(reverse=True) > MAX_LINE_BYTES
+                held = as_bytes(records.filter(~settled))
+                yield self._restored(self._irregular(records.filter(settled), positions))
+            if held:
+                yield self._restored(self._irregular(self.dialect.records(held), positions))
+
+    def _blocks(self, size: int) -> Iterator[bytes]:
+        """The lines below the header."""
+        skip, rest = 0 if self.start else self.skipped_lines, b""
         for block in self.file.blocks(size, self.start, self.end):
             if skip:
                 *above, block = block.split(b"\n", skip)
                 skip -= len(above)
-            block, held = held + block, b""
-            if self.dialect.is_regular(block):
-                yield self._regular(block, positions, hints)
-                continue
-            # A quote that opens near the end of this block may close in the next.
-            records = self.dialect.records(block)
-            settled = records.str.len_bytes().cum_sum(reverse=True) > MAX_LINE_BYTES
-            held = records.filter(~settled).str.join("").item().encode()
-            yield self._irregular(records.filter(settled), positions)
-        if held:
-            yield self._irregular(self.dialect.records(held), positions)
+            if self._has_escapes:
+                block, line_end, rest = (rest + self.dialect.with_stand_ins(block)).rpartition(b"\n")
+                block += line_end
+                if len(rest) > MAX_LINE_BYTES:
+                    raise long_line(self.place)
+            yield block
+        if rest:
+            yield rest + b"\n"
+
+    def _restored(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.with_columns(self.dialect.restored(pl.col(pl.String))) if self._has_escapes else rows
+
+    @contextmanager
+    def _naming_the_line(self) -> Iterator[None]:
+        try:
+            yield
+            return
+        except BadRow as row:
+            line, reason, fix, code = row.record.partition("\n")[0].encode(), row.reason, row.fix, row.code
+        raise InputError(reason, place=f"{self.place}:{self._number_of(line)}", fix=fix, code=code) from None
+
+    def _number_of(self, line: bytes) -> int:
+        """Where a line first comes below the header. Counting lines on the way would slow every good file."""
+        number = self.skipped_lines + 1
+        whole = replace(self, file=replace(self.file, check_end=None), start=0, end=None)
+        for block in whole._blocks(0):
+            above, found, _ = (b"\n" + with_line_feeds(block)).partition(b"\n" + line + b"\n")
+            number += above.count(b"\n") + above.count(ESCAPED_LINE_END) - (not found)
+            if found:
+                break
+        return number
 
     def _regular(self, block: bytes, positions: Mapping[str, int], hints: dict[str, pl.DataType]) -> pl.DataFrame:
         try:
@@ -114,21 +159,27 @@ class DelimitedReader:
 
     def _irregular(self, records: pl.Series, positions: Mapping[str, int]) -> pl.DataFrame:
         width = len(self.columns)
-        if not self.trust_quotes and self.dialect.hides_rows(records, width):
-            raise InputError(
+        self.rules.refuse_backslashes(records)
+        for record in () if self.rules.options.multiline is not None else self.dialect.hiding_rows(records, width):
+            raise BadRow(
+                record,
                 "Quoted text spans lines that look like rows of their own, so stray quotes may be merging rows.",
-                place=self.place,
-                fix="Add `csv: {multiline: false}` if every line is a row, or `csv: {multiline: true}` if it is text.",
-                code="stray-quotes",
+                "Add `csv: {multiline: false}` if every line is a row, or `csv: {multiline: true}` if it is text.",
+                "stray-quotes",
             )
         if (records.str.len_bytes() > MAX_LINE_BYTES).any():
             raise long_line(self.place)
         records = records.filter(~self.dialect.is_blank(records, width))
-        if positions and self.dialect.is_textbook(block := records.str.join("").cast(pl.Binary).item()):
-            return self._parsed(block, positions, {})
-        fields = self.dialect.fields(records).to_frame("__fields")
+        if self.dialect.is_textbook(block := as_bytes(records)):
+            rows = self._parsed(self.rules.kept_text(block), positions, {})
+            return rows if positions else rows.drop(pl.selectors.all())
+        self.rules.refuse_header(block)
+        fields = self.dialect.fields(records)
+        return self._cells(fields.filter(self.rules.fitting(records, fields.list.len())), positions)
+
+    def _cells(self, fields: pl.Series, positions: Mapping[str, int]) -> pl.DataFrame:
         cells = {name: pl.col("__fields").list.get(i, null_on_oob=True) for name, i in positions.items()}
-        rows = fields.with_columns(**cells).drop("__fields")
+        rows = fields.to_frame("__fields").with_columns(**cells).drop("__fields")
         return rows.with_columns(self.dialect.cell(pl.all())) if positions else rows
 
 

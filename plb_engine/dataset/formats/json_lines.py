@@ -1,29 +1,41 @@
-"""JSON Lines, with every value read as text so that no row decides a type."""
+"""JSON, in lines or as an array. Every value is read as text, so that no row decides a type."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import polars as pl
 
+from plb_engine.dataset.formats.dialect import as_bytes, as_text
+from plb_engine.dataset.formats.json_records import one_on_each_line, other_spellings, with_valid_numbers
 from plb_engine.dataset.formats.reader import SAMPLE_ROWS
 from plb_engine.dataset.formats.streams import TextFile
 from plb_engine.dataset.headers import header_key
 from plb_engine.errors import InputError
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
+KeyPath = tuple[str, ...]
+_RESPELT = "\t"
+"""Marks a key that was written otherwise than declared, and so gives way to one that was not."""
 
 
 @dataclass(frozen=True, eq=False)
-class JsonLinesReader:
+class JsonReader:
     file: TextFile
-    columns: Sequence[tuple[str, pl.DataType]]
-    rows: int
+    paths: Mapping[str, Sequence[KeyPath]]
+    """For each column, where a row may hold it. Its value is the first that is not null."""
+    declared_keys: frozenset[str]
+    """These match in any case and spacing."""
+    rows: int = 0
 
     @property
     def place(self) -> str:
         return self.file.path
+
+    @property
+    def columns(self) -> Sequence[tuple[str, pl.DataType]]:
+        return [(name, pl.String()) for name in self.paths]
 
     def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
         return (self.rows_in(block, positions).lazy() for block in self.file.blocks())
@@ -35,44 +47,116 @@ class JsonLinesReader:
         return [self]
 
     def rows_in(self, lines: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
-        names = {self.columns[position][0]: name for name, position in positions.items()}
-        rows = _parsed(lines, names or ["__none"])
-        return rows.rename(names) if names else rows.drop("__none")
+        by_position = list(self.paths.values())
+        paths = {name: by_position[position] for name, position in positions.items()}
+        text, respelt = with_valid_numbers(as_text(lines)), set()
+        for key in sorted({key for each in paths.values() for path in each for key in path} & self.declared_keys):
+            if text.str.contains(pattern := other_spellings(key)).item():
+                text = text.str.replace_all(pattern, json.dumps(key + _RESPELT).replace("$", "$$") + ":")
+                respelt.add(key)
+        paths = {name: [form for path in each for form in _forms(path, respelt)] for name, each in paths.items()}
+        rows = self._parsed(text, _schema(path for each in paths.values() for path in each))
+        cells = [pl.coalesce(map(_field, each)).alias(name) for name, each in paths.items()]
+        return rows.select(cells) if cells else rows.drop(pl.selectors.all())
+
+    def _parsed(self, text: pl.Series, schema: dict[str, Any]) -> pl.DataFrame:
+        """`ignore_errors` makes null of a value where a record was expected. Bad syntax still raises."""
+        schema = schema or {"__none": pl.String}
+        if not text.str.contains(r"\S").item():
+            return pl.DataFrame(schema=schema)
+        try:
+            if not text.str.contains(r"\A\s*[^{\s]|\n\s*[^{\s]").item():
+                return pl.read_ndjson(as_bytes(text), schema=schema, ignore_errors=True)
+        except pl.exceptions.ComputeError:
+            pass
+        raise _not_json(self.file)
 
 
-def _parsed(block: bytes, names: Collection[str]) -> pl.DataFrame:
-    schema = dict.fromkeys(names, pl.String)
-    try:
-        return pl.read_ndjson(block, schema=schema)
-    except pl.exceptions.ComputeError:
-        return pl.read_ndjson(_with_numbers_quoted(block), schema=schema)
+def _forms(path: KeyPath, respelt: set[str]) -> list[KeyPath]:
+    if not path:
+        return [()]
+    keys = [path[0], path[0] + _RESPELT][: 1 + (path[0] in respelt)]
+    return [(key, *rest) for key in keys for rest in _forms(path[1:], respelt)]
 
 
-def _with_numbers_quoted(block: bytes) -> bytes:
-    """Python writes NaN and Infinity, which are not JSON, and numbers can be too long for the parser."""
-    tokens = pl.Series([block.decode()]).str.extract_all(rf'{_STRING}|[-+.\w]+|[^-+.\w"]+|"').explode()
-    token = pl.first()
-    bare = token.str.contains(r"^-?(?:NaN|Infinity|[0-9])")
-    quoted: str = tokens.to_frame().select(pl.when(bare).then('"' + token + '"').otherwise(token).str.join("")).item()
-    return quoted.encode()
+def _schema(paths: Iterable[KeyPath]) -> dict[str, Any]:
+    below: dict[str, list[KeyPath]] = {}
+    for key, *rest in paths:
+        below.setdefault(key, []).extend([tuple(rest)] if rest else [])
+    return {key: pl.Struct(_schema(rests)) if rests else pl.String for key, rests in below.items()}
 
 
-def open_json_lines(path: str, wanted: Collection[str], encoding: str | None) -> JsonLinesReader:
-    """The columns are the keys near the top. A declared key that is rarer than that is looked for further down."""
-    file = TextFile(path, encoding)
+def _field(path: KeyPath) -> pl.Expr:
+    return _field(path[:-1]).struct.field(path[-1]) if path[1:] else pl.selectors.by_name(path[0]).as_expr()
+
+
+def open_json(path: str, wanted: Sequence[tuple[str, ...]], encoding: str | None) -> JsonReader:
+    """The columns are the wanted ones that any row has, and the other keys near the top."""
+    file = TextFile.at(path, encoding)
+    start = file.start().lstrip()
+    if start.startswith(b"[") or start.partition(b"\n")[0].strip() == b"{":
+        file = replace(file, recut=one_on_each_line)
     head = file.head()
-    names = _keys(head, path)
-    absent = [name for name in wanted if header_key(name) not in map(header_key, names)]
-    blocks = file.blocks()
-    while absent and (block := next(blocks, None)):
-        names += [cells.name for cells in _parsed(block, absent) if cells.count()]
-        absent = [name for name in absent if name not in names]
-    return JsonLinesReader(file, [(name, pl.String()) for name in names], file.estimated_lines(head))
+    near_top, declared = _paths_in(head, file), _declared_paths(wanted)
+    reader = JsonReader(file, declared, frozenset(key for each in declared.values() for path in each for key in path))
+    columns = {_keys(path): name for name, paths in declared.items() for path in paths}
+    taken = {path[:end] for path in columns for end in range(1, len(path) + 1)}
+    records = {path[:-1] for path in near_top}
+    paths: dict[str, Sequence[KeyPath]] = {}
+    for keys, stored in near_top.items():
+        if keys in columns:
+            paths[columns[keys]] = declared[columns[keys]]
+        elif keys not in taken and keys not in records and (len(keys) == 1 or not wanted):
+            paths.setdefault(".".join(stored), [stored])
+    with closing(file.blocks()) as blocks:
+        while (absent := {name: i for i, name in enumerate(declared) if name not in paths}) and (
+            block := next(blocks, None)
+        ):
+            paths |= {cells.name: declared[cells.name] for cells in reader.rows_in(block, absent) if cells.count()}
+    return replace(reader, paths=paths, rows=file.estimated_lines(head))
 
 
-def _keys(head: bytes, path: str) -> list[str]:
+def _declared_paths(wanted: Sequence[tuple[str, ...]]) -> dict[str, Sequence[KeyPath]]:
+    """A dot is part of a key, or else it leads into a record, unless that is itself wanted as a value."""
+    values = [name for names in wanted for name in names]
+    declared: dict[str, list[KeyPath]] = {}
+    for names in wanted:
+        nested = [name for name in names if not any(name.startswith(value + ".") for value in values)]
+        paths = [*((name,) for name in names), *(tuple(name.split(".")) for name in nested)]
+        declared[names[0]] = list(dict.fromkeys([*declared.get(names[0], ()), *paths]))
+    return dict(declared)
+
+
+def _keys(path: KeyPath) -> KeyPath:
+    return tuple(map(header_key, path))
+
+
+def _paths_in(head: bytes, file: TextFile) -> dict[KeyPath, KeyPath]:
+    text = as_bytes(with_valid_numbers(as_text(head)))
     try:
-        objects = [json.loads(line, parse_int=str) for line in head.splitlines()[:SAMPLE_ROWS] if line.strip()]
-        return list(dict.fromkeys(key for row in objects for key in dict.keys(row)))
+        objects = [json.loads(line, parse_int=str) for line in text.splitlines()[:SAMPLE_ROWS] if line.strip()]
+        return {_keys(path): path for path in dict.fromkeys(path for row in objects for path in _paths_of(row))}
     except (ValueError, TypeError, RecursionError):
-        raise InputError("The file is not JSON Lines.", place=path, fix="Write one JSON object on each line.") from None
+        raise _not_json(file) from None
+
+
+def _paths_of(record: Any) -> Iterator[KeyPath]:
+    for key, value in dict.items(record):
+        yield (key,)
+        yield from ((key, *path) for path in (_paths_of(value) if isinstance(value, dict) else ()))
+
+
+def _not_json(file: TextFile) -> InputError:
+    blocks = (as_bytes(with_valid_numbers(as_text(block))) for block in replace(file, check_end=None).blocks())
+    lines = enumerate((line for block in blocks for line in block.splitlines()), 1)
+    number = next((number for number, line in lines if line.strip() and not _is_object(line)), None)
+    place = file.path + ("" if number is None else f", record {number}" if file.recut else f":{number}")
+    fix = "Write one whole JSON object on each line, or one array of objects."
+    return InputError("This is not a JSON object.", place=place, fix=fix, code="bad-row")
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line, parse_int=str), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -9,6 +9,7 @@ import polars as pl
 
 from plb_engine.dataset.formats.delimited import DelimitedReader
 from plb_engine.dataset.formats.dialect import Dialect
+from plb_engine.dataset.formats.row_rules import RowRules, telling_names
 from plb_engine.dataset.formats.streams import TextFile
 from plb_engine.dataset.headers import MAX_TITLE_LINES, find_header, header_key
 from plb_engine.dataset.spec import CsvOptions
@@ -20,7 +21,7 @@ _SEPARATORS = "\t;|,"
 
 def open_delimited(path: str, wanted: Collection[str], options: CsvOptions) -> DelimitedReader:
     """Find the separator and the header by the declared names, so that no private row has a say."""
-    file = TextFile(path, options.encoding)
+    file = TextFile.at(path, options.encoding)
     head = file.head()
     if not head.strip() or b"\0" in head[:2]:
         fix = "Check `source`. For UTF-16 text, add `csv: {encoding: utf-16-le}` to the dataset file."
@@ -38,10 +39,11 @@ def open_delimited(path: str, wanted: Collection[str], options: CsvOptions) -> D
         top = lines[skipped : skipped + MAX_TITLE_LINES] or [b"\n"]
         dialect, names, depth = _header(top, dialects, tuple(wanted), path, search=options.header is True)
         skipped += depth
-    _check_widths(lines[skipped : skipped + MAX_TITLE_LINES], dialect, names, options, path)
-    columns = [(name.strip(), pl.String()) for name in names]
-    rows = max(file.estimated_lines(head) - skipped, 0)
-    return DelimitedReader(file, dialect, columns, rows, skipped, trust_quotes=options.multiline is not None)
+    width = max((position + 1 for position, name in enumerate(names) if name.strip()), default=len(names))
+    padded = _padded_widths(lines[skipped : skipped + MAX_TITLE_LINES], dialect, width, len(names), options, path)
+    rules = RowRules(dialect, options, width, padded, telling_names(names, list(wanted)))
+    columns = [(name.strip(), pl.String()) for name in names[:width]]
+    return DelimitedReader(file, rules, columns, max(file.estimated_lines(head) - skipped, 0), skipped)
 
 
 class _Header(NamedTuple):
@@ -90,19 +92,27 @@ def _best_header(block: bytes, dialects: Sequence[Dialect], wanted: Sequence[str
     return None if found is None else candidates[found]
 
 
-def _check_widths(
-    lines: Sequence[bytes], dialect: Dialect, names: Sequence[str], options: CsvOptions, path: str
-) -> None:
-    """A ragged row is cut or padded. If most are, the cells are under the wrong names."""
+def _padded_widths(
+    lines: Sequence[bytes], dialect: Dialect, named: int, written: int, options: CsvOptions, path: str
+) -> tuple[int, ...]:
+    """The header's width with its empty fields, and that of rows which all end with a separator."""
     block, separator = b"".join(lines), dialect.separator.encode()
-    if b'"' not in block and all(line.count(separator) == len(names) - 1 for line in lines):
-        return  # The usual case, and ten times as quick to tell.
-    widths = dialect.widths(block)
-    too_few = widths["fields"] < (len(names) if options.header is False else min(len(names), 2))
-    if 2 * ((widths["used"] > len(names)) | too_few).sum() > widths.height:
+    padded = {written} - {named}
+    if b'"' not in block and all(line.count(separator) == named - 1 for line in lines):
+        return tuple(padded)  # The usual case, and ten times as quick to tell.
+    widths = dialect.widths(dialect.with_stand_ins(block) + b"\n" if options.escape == "\\" else block)
+    fields = widths["fields"]
+    if not options.skips_bad_rows:
+        # The first rows may lift a refusal, but have no say in which rows are left out.
+        padded |= {int(width) for width in fields.mode() if width > named}
+    is_long = (widths["used"] > named) | ~fields.is_in([*range(named + 1), *padded])
+    is_short = fields < (named if not options.pads_short_rows or options.header is False else min(named, 2))
+    is_excused = options.skips_bad_rows or options.pads_short_rows or options.header is not True
+    if is_excused and 2 * (is_long | is_short).sum() > widths.height:
         raise InputError(
-            f"Most rows do not have the {len(names)} fields that the header has.",
+            f"Most rows do not have the {named} fields that the header has.",
             place=path,
             fix="Export the file again with quotes round cells that hold the separator. If it has no header, name "
             "every column in order, and any separator but a comma: `csv: {header: [a, b], separator: ';'}`.",
         )
+    return tuple(sorted(padded))

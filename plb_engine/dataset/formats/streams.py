@@ -3,11 +3,11 @@
 import codecs
 import gzip
 import zipfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -19,6 +19,10 @@ BLOCK_BYTES = 8 * 2**20
 HEAD_BYTES = 256 * 2**10
 MAX_LINE_BYTES = 2**20
 _READ_AHEAD_BYTES = 2**17
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 FREE_EXPANSION = 64 * 2**20
 MAX_EXPANSION = 200
 """An archive may unpack to FREE_EXPANSION bytes, and this many more for each of its own."""
@@ -55,6 +59,28 @@ class TextFile:
     encoding: str | None = None
     check_end: Callable[[bytes], None] | None = None
     """Is given the last lines, and may raise, whenever reading gets to them."""
+    recut: Callable[[Iterator[bytes]], Iterator[bytes]] | None = None
+    """Makes lines of text whose rows are not lines."""
+
+    @classmethod
+    def at(cls, path: str, encoding: str | None) -> Self:
+        """A byte order mark says more about this file than a setting for all files does."""
+        file = cls(path)
+        if file.packing:
+            file._refuse_bomb()
+        start = file.first_bytes(4)
+        if start.startswith(codecs.BOM_UTF8):
+            return cls(path, encoding and "utf-8")
+        return cls(path, next((name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks)), encoding))
+
+    def first_bytes(self, count: int) -> bytes:
+        with open(self.path, "rb") as packed, ExitStack() as stack:
+            return bytes(self._unpacked(packed, stack).read(count))
+
+    def start(self) -> bytes:
+        """The first text, wherever that ends."""
+        with closing(self._chunks(HEAD_BYTES // 64, 0, None)) as chunks:
+            return next(chunks, b"")
 
     @property
     def packing(self) -> str | None:
@@ -63,8 +89,6 @@ class TextFile:
 
     def head(self) -> bytes:
         """The first lines."""
-        if self.packing:
-            self._refuse_bomb()
         with closing(self._blocks(HEAD_BYTES, 0, None)) as blocks:
             return with_line_feeds(next(blocks, b""))
 
@@ -99,25 +123,30 @@ class TextFile:
             self.check_end(tail if len(tail) < HEAD_BYTES else tail.partition(b"\n")[2])
 
     def _blocks(self, size: int, start: int, end: int | None) -> Generator[bytes, None, None]:
-        with ExitStack() as stack:
-            packed = stack.enter_context(open(self.path, "rb"))
-            is_fenced = packed.read(6).removeprefix(codecs.BOM_UTF8).startswith(b"```")
-            packed.seek(start)
-            stream, offset = self._unpacked(packed, stack), start
+        with open(self.path, "rb") as file:
+            is_fenced = file.read(6).removeprefix(codecs.BOM_UTF8).startswith(b"```")
+        rest = b""
+        with closing(self._chunks(size or BLOCK_BYTES, start, end)) as chunks:
+            for chunk in self.recut(chunks) if self.recut else chunks:
+                block, rest = _whole_lines(rest, chunk)
+                if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
+                    raise long_line(self.path)
+                if block:
+                    yield self._checked(block, is_fenced)
+        if rest:
+            yield self._checked(rest + b"\n", is_fenced)
+
+    def _chunks(self, size: int, start: int, end: int | None) -> Generator[bytes, None, None]:
+        with open(self.path, "rb") as packed, ExitStack() as stack:
+            offset = packed.seek(start)
+            stream = self._unpacked(packed, stack)
             decoder = codecs.getincrementaldecoder(self.encoding or "utf-8")("backslashreplace")
-            rest, size = b"", size or BLOCK_BYTES
             while chunk := stream.read(size if end is None else min(size, end - offset)):
                 if self.packing:
                     check_expansion(offset + len(chunk), packed.tell(), self.path)
                 first, offset = not offset, offset + len(chunk)
                 chunk = self._decoded(decoder, chunk) if self.encoding else chunk
-                block, rest = _whole_lines(rest, chunk.removeprefix(codecs.BOM_UTF8) if first else chunk)
-                if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
-                    raise long_line(self.path)
-                if block:
-                    yield self._checked(block, is_fenced)
-            if rest:
-                yield self._checked(rest + b"\n", is_fenced)
+                yield chunk.removeprefix(codecs.BOM_UTF8) if first else chunk
 
     def _refuse_bomb(self) -> None:
         """Unpack, keeping nothing, while the archive swells faster than its limit. `blocks` checks the rest."""
@@ -180,8 +209,8 @@ def _has_lone_return(block: bytes) -> bool:
 
 
 _ENCODINGS = (
-    "Name its encoding in the dataset file: `csv: {encoding: cp1252}` for CSV from Excel on Windows, or "
-    "`csv: {encoding: utf-16}` for Excel's Unicode text. `csv: {encoding: utf-8}` lets stray bytes pass."
+    "Name its encoding in the dataset file: `csv: {encoding: cp1252}` for CSV from Excel on Windows. "
+    "`csv: {encoding: utf-8}` lets stray bytes pass."
 )
 
 
