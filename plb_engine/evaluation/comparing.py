@@ -22,6 +22,8 @@ from plb_engine.execution.process import private_polars
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
 from plb_engine.release import receipts
+from plb_engine.release.formats.common import ReleaseEvidence
+from plb_engine.release.formats.evaluation_receipt import COMPARISON_SCHEMA, ComparisonContext
 from plb_engine.release.policy import StatedPolicy, load_policy
 from plb_engine.release.publishing import History, publish, release_files, withdraw
 from plb_engine.runs.inputs import check_outputs
@@ -129,13 +131,8 @@ class _Comparison:
     def _published(
         self, found: Json, policy: StatedPolicy, history: History, notes: list[str], warnings: list[str]
     ) -> Outcome:
-        local = {
-            "sharing": "local_only",
-            "paths": {"model_a": str(self.tables[0]), "model_b": str(self.tables[1])},
-            "release_evidence": {"gates": {}, "audit": None},
-            "notes": notes,
-            "warnings": warnings,
-        }
+        paths: dict[str, str | None] = {"model_a": str(self.tables[0]), "model_b": str(self.tables[1])}
+        local = ComparisonContext(paths=paths, release_evidence=ReleaseEvidence({}), notes=notes, warnings=warnings)
         receipt = receipts.local_receipt(receipts.COMPARISON, self._described(found), local, secret=self.secret)
         write_text(self.markdown, as_markdown(receipt))
         decision = publish(receipt, policy, self.artifact, history, secret=self.secret)
@@ -143,7 +140,7 @@ class _Comparison:
 
     def _described(self, found: Json) -> Json:
         return {
-            "comparison_schema": "paired-comparison/v1",
+            "comparison_schema": COMPARISON_SCHEMA,
             "sample_id_column": self.settings.sample_id,
             "target_column": self.settings.target,
             "alignment": {"method": "sample_id", "status": "matched_rows_only" if self.mode else "exact_match"},

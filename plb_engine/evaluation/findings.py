@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+from msgspec import to_builtins
 
 from plb_engine.evaluation.tasks import Task
+from plb_engine.release.formats.common import EXACT, PERTURBED
+from plb_engine.release.formats.common import Json as Json
 
-Json = dict[str, Any]
 UNCERTAINTY_SCHEMA = "uncertainty/v1"
 EVALUATED, TOO_SMALL = "evaluated", "skipped_min_slice_size"
-EXACT_MECHANISM = {"mode": "none", "formal_dp": False, "guarantee_level": "none"}
-PERTURBED_MECHANISM = {
-    "mode": "metric_perturbation",
-    "formal_dp": False,
-    "guarantee_level": "heuristic_no_dp_guarantee",
-}
+EXACT_MECHANISM: Json = to_builtins(EXACT)
+PERTURBED_MECHANISM: Json = to_builtins(PERTURBED)
 
 
 @dataclass(frozen=True, eq=False)

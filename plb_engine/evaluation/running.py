@@ -18,11 +18,18 @@ from plb_engine.evaluation.tasks import PRIMARY_METRICS
 from plb_engine.execution.process import private_polars
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.output_files import write_text
+from plb_engine.release.formats.common import THIS_VERSION, ReleaseEvidence
+from plb_engine.release.formats.evaluation_receipt import (
+    EvaluationCandidate,
+    EvaluationContext,
+    EvaluationRun,
+    InputSchema,
+    LocalEvaluation,
+)
 from plb_engine.release.publishing import History, publish, release_files, withdraw, write_json
 from plb_engine.release.receipts import EVALUATION, Receipt, local_receipt, now, sealed, signing_secret
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
-from plb_engine.version import VERSION
 
 
 @private_polars
@@ -60,36 +67,36 @@ def _receipt(config: Config, findings: Findings, budget: Json | None, secret: st
     gates = {"risk": risk_gate(config.risk_policy, findings.audit)}
     if config.aggregate_policy is not None:
         gates["aggregate"] = aggregate_gate(config.aggregate_policy, findings.site_sizes)
-    run = {"run_id": str(uuid.uuid4()), "created_at": now(), "project": config.project, "task": config.task}
-    shareable = {
-        "run": run | {"report_type": "multi_site_evaluation" if config.is_multi_site else "prediction_evaluation"},
-        "benchmark": config.benchmark,
-        "evaluation": {
-            "task_type": findings.task,
-            "sample_counts": findings.counts,
-            "input_schema": _input_schema(config, findings),
-            "metrics": findings.metrics,
-            "primary_metric": config.primary_metric or _usual_primary(findings),
-            "metric_source": "reported_metrics",
-            "uncertainty": findings.uncertainty,
-            "slices": findings.slices,
-        },
-        "privacy": {**findings.privacy, "audits": {"membership_inference": findings.audit}, "release": gates["risk"]},
-        "provenance": {"package": {"name": "plb-engine", "version": VERSION}},
-        "artifacts": [file.name for file in config.outputs.files],
-    }
-    local = {
-        "sharing": "local_only",
-        "paths": {"config": str(config.path), "input": config.source and str(config.source)},
-        "config_snapshot": config.snapshot,
+    kind = "multi_site_evaluation" if config.is_multi_site else "prediction_evaluation"
+    candidate = EvaluationCandidate(
+        run=EvaluationRun(
+            run_id=str(uuid.uuid4()), created_at=now(), project=config.project, task=config.task, report_type=kind
+        ),
+        benchmark=config.benchmark,
+        evaluation=LocalEvaluation(
+            task_type=findings.task,
+            sample_counts=findings.counts,
+            input_schema=_input_schema(config, findings),
+            metrics=findings.metrics,
+            primary_metric=config.primary_metric or _usual_primary(findings),
+            uncertainty=findings.uncertainty,
+            slices=findings.slices,
+        ),
+        privacy={**findings.privacy, "audits": {"membership_inference": findings.audit}, "release": gates["risk"]},
+        provenance=THIS_VERSION,
+        artifacts=[file.name for file in config.outputs.files],
+    )
+    local = EvaluationContext(
+        paths={"config": str(config.path), "input": str(config.source) if config.source else None},
+        config_snapshot=config.snapshot,
         **findings.local,
-        "uncertainty": findings.uncertainty,
-        "release_evidence": {"gates": gates, "audit": findings.audit},
-        "budget": budget,
-        "notes": findings.notes,
-        "warnings": findings.warnings,
-    }
-    return local_receipt(EVALUATION, shareable, local, secret=secret)
+        uncertainty=findings.uncertainty,
+        release_evidence=ReleaseEvidence(gates, findings.audit),
+        budget=budget,
+        notes=findings.notes,
+        warnings=findings.warnings,
+    )
+    return local_receipt(EVALUATION, candidate, local, secret=secret)
 
 
 def _usual_primary(findings: Findings) -> str:
@@ -97,20 +104,19 @@ def _usual_primary(findings: Findings) -> str:
     return usual if usual in findings.metrics else next(iter(findings.metrics))
 
 
-def _input_schema(config: Config, findings: Findings) -> Json:
+def _input_schema(config: Config, findings: Findings) -> InputSchema:
     table = config.table
-    return {
-        "schema_version": "prediction-table/v1",
-        "target_column": table.target,
-        "prediction_columns": table.predictions,
-        "class_labels": findings.labels,
-        "sample_id_column": table.sample_id,
-        "sample_id_status": findings.sample_id_status,
-        "unit_column": table.unit,
-        "split_column": table.split,
-        "metadata_columns": table.metadata,
-        "slice_columns": table.slice_names,
-    }
+    return InputSchema(
+        target_column=table.target,
+        prediction_columns=table.predictions,
+        class_labels=findings.labels,
+        sample_id_column=table.sample_id,
+        sample_id_status=findings.sample_id_status,
+        unit_column=table.unit,
+        split_column=table.split,
+        metadata_columns=table.metadata,
+        slice_columns=table.slice_names,
+    )
 
 
 def _write_reports(config: Config, receipt: Receipt, secret: str | None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from plb_engine.errors import InputError
 from plb_engine.jobs.job_file import JobFile
 from plb_engine.jobs.outputs import JobOutputs, staging
-from plb_engine.jobs.receipt import job_receipt, min_cell_size
+from plb_engine.jobs.receipt import job_candidate, job_receipt, min_cell_size
 from plb_engine.jobs.summary import PlanSummary
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import write_table
@@ -128,10 +128,11 @@ class Job:
     def _write_local(self, made: Release, outputs: JobOutputs) -> dict[str, Any]:
         """The tables and their receipt appear together, or not at all."""
         queries = {named.name: named.query for named in self._batch.queries} if self._batch else {}
-        receipt, least = job_receipt(self.file, made, queries, outputs.results), min_cell_size(self.file)
+        candidate, least = job_candidate(self.file, made, queries), min_cell_size(self.file)
+        receipt = job_receipt(self.file, made, candidate, outputs.results)
         with staging(outputs.folder) as scratch:
             for name, path in outputs.tables.items():
-                table, result = made.answers[name].table, receipt["shareable"]["results"][name]
+                table, result = made.answers[name].table, candidate.results[name]
                 write_table(scratch / path.name, table if least is None else table_for_file(table, result, least))
             if outputs.synthesis is not None:
                 outputs.synthesis.write(made.answers, scratch)

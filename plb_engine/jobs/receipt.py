@@ -7,50 +7,58 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from msgspec import convert
 
 from plb_engine.accounting.exact import printed_rounded_up
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.jobs.job_file import JobFile
 from plb_engine.ledger.scopes import ledger_of
 from plb_engine.queries.unit_total import UNIT_TOTAL
+from plb_engine.release.formats.common import THIS_VERSION, ProtectedUnit, ReleaseEvidence, StatedGuarantee
+from plb_engine.release.formats.job import JobCandidate, JobContext, JobPrivacy, JobRun, ReceiptTable, Remarks
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import JOB, local_receipt, signing_secret
 from plb_engine.release.suppression import small_cells
 from plb_engine.runs.parts import Answer
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.releasing import Release
-from plb_engine.version import VERSION
 from plb_sql.query import Query
 
 _PREVIEW_ROWS = 10_000
 
 
-def job_receipt(job: JobFile, release: Release, queries: Mapping[str, Query], files: list[Path]) -> dict[str, Any]:
-    spec, answers = job.spec, dict(release.answers)
+def job_candidate(job: JobFile, release: Release, queries: Mapping[str, Query]) -> JobCandidate:
+    answers, main = dict(release.answers), job.spec.main
     total = answers.pop(UNIT_TOTAL, None)
-    results = {name: _result(answers.pop(name), query, job) for name, query in queries.items()}
-    shareable = {
-        "run": {"project": job.path.stem, "task": "job", "report_type": "private_job"},
-        "privacy": {"noise": release.noise, "report": release.privacy.as_dict()},
-        "protects": {"unit": spec.main.unit, "per": spec.main.per, "period": release.plan.period_name},
-        "units": None if total is None else total.table["units"].item(),
-        "results": results,
-        "synthesis": None if job.synth is None else {name: _remarks(answer) for name, answer in answers.items()},
-        "provenance": {"package": {"name": "plb-engine", "version": VERSION}},
-    }
-    local = {
-        "paths": {"job": str(job.path), "dataset": str(spec.path), "ledger": str(ledger_of(spec).path)},
-        "files": list(map(str, files)),
-        "dataset": spec.name,
-        "input_names": _input_names(spec),
-        "sql": {name: query.sql for name, query in job.queries.items()},
-        "budget": budget_after(release),
-        "warnings": release.warnings,
-        "dirty_columns": release.health.details["dirty_columns"],
-        "policy": asdict(job.policy) if isinstance(job.policy, Policy) else None,
-        "release_evidence": {"gates": [], "audit": None},
-    }
-    return local_receipt(JOB, shareable, local, secret=signing_secret())
+    results = {name: _table(answers.pop(name), query, job) for name, query in queries.items()}
+    return JobCandidate(
+        run=JobRun(project=job.path.stem),
+        privacy=JobPrivacy(release.noise, convert(release.privacy.as_dict(), StatedGuarantee)),
+        protects=ProtectedUnit(main.unit, main.per, release.plan.period_name),
+        units=None if total is None else total.table["units"].item(),
+        results=results,
+        synthesis=None
+        if job.synth is None
+        else {name: Remarks(**_remarks(answer)) for name, answer in answers.items()},
+        provenance=THIS_VERSION,
+    )
+
+
+def job_receipt(job: JobFile, release: Release, candidate: JobCandidate, files: list[Path]) -> dict[str, Any]:
+    spec = job.spec
+    local = JobContext(
+        paths={"job": str(job.path), "dataset": str(spec.path), "ledger": str(ledger_of(spec).path)},
+        files=list(map(str, files)),
+        dataset=spec.name,
+        input_names=_input_names(spec),
+        sql={name: query.sql for name, query in job.queries.items()},
+        budget=budget_after(release),
+        warnings=release.warnings,
+        dirty_columns=release.health.details["dirty_columns"],
+        policy=asdict(job.policy) if isinstance(job.policy, Policy) else None,
+        release_evidence=ReleaseEvidence(gates=[]),
+    )
+    return local_receipt(JOB, candidate, local, secret=signing_secret())
 
 
 def budget_facts(plan: JobPlan) -> dict[str, Any]:
@@ -75,20 +83,19 @@ def min_cell_size(job: JobFile) -> int | None:
     return job.policy.min_cell_size if isinstance(job.policy, Policy) and job.policy.enabled else None
 
 
-def _result(answer: Answer, query: Query, job: JobFile) -> dict[str, Any]:
-    """The whole table if it could be exported, and otherwise its first rows. `values` has a list for each column."""
-    least = min_cell_size(job)
-    table = answer.table.head(_PREVIEW_ROWS) if answer.units is None else answer.table
-    return {
-        "columns": table.columns,
-        "keys": answer.details["keys"],
-        "has_open_keys": any(key.public is None for key in query.keys),
-        "row_count": answer.table.height,
-        "values": list(json.loads(table.select(pl.all().implode()).write_json())[0].values()),
-        "units": None if answer.units is None else answer.units.to_list(),
-        "suppressed_cells": small_cells(answer.units, least).sum() if least and answer.units is not None else None,
+def _table(answer: Answer, query: Query, job: JobFile) -> ReceiptTable:
+    least, units = min_cell_size(job), answer.units
+    table = answer.table.head(_PREVIEW_ROWS) if units is None else answer.table
+    return ReceiptTable(
+        columns=table.columns,
+        keys=answer.details["keys"],
+        has_open_keys=any(key.public is None for key in query.keys),
+        row_count=answer.table.height,
+        values=list(json.loads(table.select(pl.all().implode()).write_json())[0].values()),
+        units=None if units is None else units.to_list(),
+        suppressed_cells=int(small_cells(units, least).sum()) if least and units is not None else None,
         **_remarks(answer),
-    }
+    )
 
 
 def _remarks(answer: Answer) -> dict[str, Any]:

@@ -20,8 +20,8 @@ calls `refuse_if_doomed(policy, path, history, has_audit=...)`, which writes the
 - `audit`: null, or an attack's result with `evidence_level: empirical_audit` and a `risk_level`. It counts as passed
   only beside a risk gate, which is a gate whose `policy` has `max_level`.
 
-An exporter builds the export's `shareable` object from an allow-list, and the gate adds the decision to it:
-`export_job` for job receipts, `export_evaluation` for evaluations and comparisons. An exporter refuses by raising
+An exporter reads the receipt into the structures in `formats`, which are its allow-list, and builds the export's
+`shareable` object from them: `export_job`, `export_evaluation` or `export_comparison`. It refuses by raising
 `InsufficientCounts`, `SeededResult` or `InvalidCandidate` from `decision.py`. A field that is missing or of the wrong
 type counts as the last.
 """

@@ -3,12 +3,31 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import date
-from typing import Any
+
+from msgspec import convert
+from msgspec.structs import replace
 
 from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE
 from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
 from plb_engine.accounting.spend import Family
 from plb_engine.release.decision import InsufficientCounts, InvalidCandidate, SeededResult
+from plb_engine.release.formats.common import (
+    ExportedPrivacy,
+    Json,
+    MechanismLabel,
+    ProtectedUnit,
+    Provenance,
+    StatedGuarantee,
+)
+from plb_engine.release.formats.job import (
+    ExportedTable,
+    JobCandidate,
+    JobExport,
+    JobPrivacy,
+    MarginalFit,
+    ReceiptTable,
+    Remarks,
+)
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.suppression import SUPPRESSED, blanked, small_cells, stored_table
@@ -20,28 +39,27 @@ _SHORT_NAME = 3
 _AN_ID = "all rows with one id"
 
 
-def export_job(receipt: Receipt, policy: Policy) -> dict[str, Any]:
-    candidate = receipt["shareable"]
-    if candidate["privacy"]["report"]["guarantee"] != FORMAL_DP:
-        raise SeededResult
-    if candidate["units"] is None:
+def export_job(receipt: Receipt, policy: Policy, decision: Json) -> JobExport:
+    candidate = convert(receipt["shareable"], JobCandidate)
+    privacy = export_guarantee(candidate.privacy, candidate.protects, policy)
+    if candidate.units is None:
         raise InvalidCandidate("The job had no `release` section, so it did not count units. Add one and run it again.")
-    if not candidate["units"] >= policy.min_samples:
+    if candidate.units < policy.min_samples:
         raise InsufficientCounts(f"The noisy count of units is below `min_samples` ({policy.min_samples}).")
-    names = _Names(receipt["local"]["input_names"], policy)
-    return {
-        "run": {"task": "job", "report_type": "private_job"},
-        "benchmark": dict(policy.public_benchmark),
-        "privacy": export_guarantee(candidate, policy),
-        "min_cell_size": policy.min_cell_size,
-        "results": {
+    names = _Names(convert(receipt["local"]["input_names"], list[str]), policy)
+    return JobExport(
+        run={"task": "job", "report_type": "private_job"},
+        benchmark=dict(policy.public_benchmark),
+        privacy=replace(privacy, release=decision),
+        min_cell_size=policy.min_cell_size,
+        results={
             names.public(name, f"query_{position}"): _table(result, names, policy)
-            for position, (name, result) in enumerate(candidate["results"].items(), 1)
+            for position, (name, result) in enumerate(candidate.results.items(), 1)
         },
-        "covers_synthetic_rows": candidate["synthesis"] is not None,
-        "synthesis_quality": list(_quality(candidate["synthesis"] or {}, policy)),
-        "provenance": {"package": {"name": "plb-engine"}},
-    }
+        covers_synthetic_rows=candidate.synthesis is not None,
+        synthesis_quality=list(_quality(candidate.synthesis or {}, policy)),
+        provenance=Provenance(),
+    )
 
 
 class _Names:
@@ -74,60 +92,45 @@ class _Names:
             yield public
 
 
-def _table(result: Receipt, names: _Names, policy: Policy) -> dict[str, Any]:
-    columns, keys = result["columns"], result["keys"]
-    table, is_small = stored_table(result), small_cells(result["units"], policy.min_cell_size)
-    if not table.height == len(is_small) == result["row_count"]:
+def _table(result: ReceiptTable, names: _Names, policy: Policy) -> ExportedTable:
+    table, is_small = stored_table(result), small_cells(result.units, policy.min_cell_size)
+    if not table.height == len(is_small) == result.row_count:
         raise InvalidCandidate("A table lacks rows, or their counts of units.")
     table = blanked(table, is_small, result)
-    table.columns = list(names.of_columns(columns, keys))
-    return {
-        "columns": table.columns,
-        "keys": [public for column, public in zip(columns, table.columns, strict=True) if column in keys],
-        "interval_level": 0.95,
-        "rare_groups_withheld": result["has_open_keys"] is not False,
-        "rows": table.hstack([is_small]).to_dicts(),
-    }
+    table.columns = list(names.of_columns(result.columns, result.keys))
+    return ExportedTable(
+        columns=table.columns,
+        keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
+        rare_groups_withheld=result.has_open_keys,
+        rows=table.hstack([is_small]).to_dicts(),
+    )
 
 
-def _quality(synthesis: Receipt, policy: Policy) -> Iterator[dict[str, Any]]:
-    """The model's fit to each noisy measurement."""
-    fits = (fit for answer in synthesis.values() for fit in answer["details"]["quality"])
+def _quality(synthesis: dict[str, Remarks], policy: Policy) -> Iterator[MarginalFit]:
+    fits = (fit for answer in synthesis.values() for fit in convert(answer.details["quality"], list[MarginalFit]))
     for position, fit in enumerate(fits, 1):
-        names = (fit["table"], fit["columns"]) if policy.include_input_schema else (None, f"measurement_{position}")
-        yield {
-            "table": names[0] and str(names[0]),
-            "columns": str(names[1]),
-            "cells": int(fit["cells"]),
-            "distance": float(fit["distance"]),
-            "noise": float(fit["noise"]),
-        }
+        yield fit if policy.include_input_schema else replace(fit, table=None, columns=f"measurement_{position}")
 
 
-def export_guarantee(candidate: Receipt, policy: Policy) -> dict[str, Any]:
-    stated, protects = candidate["privacy"]["report"], candidate["protects"]
-    period = protects["period"] and date.fromisoformat(protects["period"]).isoformat()
-    unit = "row" if protects["unit"] is None else str(protects["unit"]) if policy.include_input_schema else _AN_ID
-    is_per_period = protects["per"] is not None
-    if stated["neighboring_relation"] != ADD_OR_REMOVE_ONE:
+def export_guarantee(privacy: JobPrivacy, protects: ProtectedUnit, policy: Policy) -> ExportedPrivacy:
+    stated, is_per_period = privacy.report, protects.per is not None
+    if stated.guarantee != FORMAL_DP:
+        raise SeededResult
+    if stated.neighboring_relation != ADD_OR_REMOVE_ONE:
         raise InvalidCandidate("Its neighbouring relation is not a job's.")
+    unit = "row" if protects.unit is None else protects.unit if policy.include_input_schema else _AN_ID
     report = PrivacyReport(
-        epsilon=float(stated["epsilon"]),
-        delta=float(stated["delta"]),
-        epsilon_deltas=_pairs(stated["epsilon_deltas"]),
-        trade_off_curve=_pairs(stated["trade_off_curve"]),
-        advantage=float(stated["advantage"]),
-        gdp_estimate=None if stated["gdp_estimate"] is None else float(stated["gdp_estimate"]),
+        epsilon=stated.epsilon,
+        delta=stated.delta,
+        epsilon_deltas=tuple((epsilon, delta) for epsilon, delta in stated.epsilon_deltas),
+        trade_off_curve=tuple((found, rate) for found, rate in stated.trade_off_curve),
+        advantage=stated.advantage,
+        gdp_estimate=stated.gdp_estimate,
         unit=unit + " per period" * is_per_period,
         notes=("Each period is protected apart: a person in n periods has n times this budget.",) * is_per_period,
     )
-    noise = Family(candidate["privacy"]["noise"]).value
-    return {
-        "mechanism": {"mode": "dp", "formal_dp": True, "guarantee_level": FORMAL_DP, "noise": noise},
-        "report": report.as_dict(),
-        "period": period or None,
-    }
-
-
-def _pairs(listed: Sequence[Sequence[float]]) -> tuple[tuple[float, float], ...]:
-    return tuple((float(first), float(second)) for first, second in listed)
+    return ExportedPrivacy(
+        MechanismLabel("dp", True, FORMAL_DP, Family(privacy.noise).value),
+        convert(report.as_dict(), StatedGuarantee),
+        date.fromisoformat(protects.period).isoformat() if protects.period else None,
+    )

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import ValidationError, to_builtins
+
 from plb_engine.errors import InputError
 from plb_engine.release.decision import AuditStatus, Decision, InvalidCandidate, Reason, Withheld
 from plb_engine.release.policy import InvalidPolicy, Policy, StatedPolicy, error_text, load_policy
 from plb_engine.release.receipts import COMPARISON, EVALUATION, JOB, Receipt, is_intact, read_receipt
 
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValidationError, ValueError)
 _RISK_LEVELS = ("low", "moderate", "high")
 
 
@@ -71,17 +73,13 @@ def _audit_status(evidence: Receipt) -> AuditStatus:
 def _export(receipt: Receipt, policy: Policy, decision: Decision) -> dict[str, Any]:
     if not is_intact(receipt):
         raise InvalidCandidate("It does not match its digest.")
-    schema = receipt["schema_version"]
-    if schema == JOB:
-        from plb_engine.release.export_job import export_job
+    # They need Polars, which is slow to import.
+    from plb_engine.release.export_evaluation import export_comparison, export_evaluation
+    from plb_engine.release.export_job import export_job
 
-        shareable = export_job(receipt, policy)
-    elif schema in (EVALUATION, COMPARISON):
-        from plb_engine.release.export_evaluation import export_evaluation
-
-        shareable = export_evaluation(receipt, policy)
-    else:
+    export = {JOB: export_job, EVALUATION: export_evaluation, COMPARISON: export_comparison}.get(
+        receipt["schema_version"]
+    )
+    if export is None:
         raise InvalidCandidate("Its `schema_version` is unknown.")
-    holder = shareable if schema == COMPARISON else shareable["privacy"]
-    holder["release"] = {**decision.as_dict(), "status": "pass", "publishable": True}
-    return shareable
+    return dict(to_builtins(export(receipt, policy, {**decision.as_dict(), "status": "pass", "publishable": True})))

@@ -10,6 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET, Struct
+from msgspec.structs import asdict
+
 from plb_engine.documents import read_text
 from plb_engine.errors import InputError, VerificationFailed
 
@@ -18,6 +21,7 @@ EVALUATION = "evaluation-receipt/v1"
 COMPARISON = "paired-comparison-artifact/v1"
 
 Receipt = Mapping[str, Any]
+"""As plain JSON, which is what the digest covers. `formats` has the structures of its parts."""
 
 _SECRET_VARIABLES = ("PLB_SIGNING_SECRET", "PRIVATELABBENCH_SIGNING_SECRET")
 _SIGNATURE_ALGORITHM = "hmac-sha256"
@@ -29,7 +33,9 @@ def signing_secret(configured: str | None = None) -> str | None:
     return next(filter(None, (configured, *map(os.environ.get, _SECRET_VARIABLES))), None)
 
 
-def local_receipt(schema: str, shareable: Receipt, local: Receipt, *, secret: str | None = None) -> dict[str, Any]:
+def local_receipt(
+    schema: str, shareable: Struct | Receipt, local: Struct, *, secret: str | None = None
+) -> dict[str, Any]:
     """Its `shareable` part is only a candidate: nothing in it has passed the gate."""
     return sealed({**_envelope(schema, "local"), "shareable": shareable, "local": local}, secret)
 
@@ -41,7 +47,12 @@ def shareable_receipt(schema: str, shareable: Receipt, *, secret: str | None = N
 
 def sealed(fields: Receipt, secret: str | None = None) -> dict[str, Any]:
     """The fields as plain JSON, with undefined numbers as null, and their `integrity`."""
-    return _with_integrity(json.loads(json.dumps(fields), parse_constant=lambda _: None), secret)
+    return _with_integrity(json.loads(json.dumps(fields, default=_set_fields), parse_constant=lambda _: None), secret)
+
+
+def _set_fields(part: Struct) -> dict[str, Any]:
+    """Unlike `to_builtins`, this leaves NumPy's floats to `json`, which takes them."""
+    return {name: value for name, value in asdict(part).items() if value is not UNSET}
 
 
 def _with_integrity(plain: Receipt, secret: str | None) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
+from typing import get_args
 
 import polars as pl
 import pytest
 
 from evaluation.prediction_tables import POLICY, evaluate, export_text, exported, found, private, table
 from plb_engine.evaluation.running import run_evaluation
+from plb_engine.evaluation.tasks import ALL_METRICS, Task
+from plb_engine.release.formats.evaluation_export import ByMetric, MetricName, TaskType
 from plb_engine.release.gate import judge
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import sealed
@@ -104,3 +107,8 @@ def test_the_examples_run(tmp_path, name, exit_code):
     outcome = run_evaluation(Path(__file__).parents[2] / "data" / "evaluation" / f"{name}.yaml", out=tmp_path)
     assert outcome.decision.exit_code == exit_code
     assert (export_text(outcome) is None) == bool(exit_code)
+
+
+def test_every_task_and_metric_has_its_place_in_the_export():
+    assert ALL_METRICS == get_args(MetricName) == ByMetric.__struct_fields__
+    assert set(Task) == set(get_args(TaskType))

@@ -6,9 +6,11 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import convert
 from scipy.stats import norm
 
 from plb_engine.accounting.report import PrivacyReport
+from plb_engine.release.formats.common import StatedGuarantee
 from plb_engine.release.report.charts import cells, dots
 from plb_engine.release.report.content import Estimate
 from plb_engine.release.report.guarantee import most_found
@@ -97,6 +99,6 @@ def test_the_curve_is_never_under_the_best_attack_and_is_close_to_it():
 
     attacks = [(GaussianDpEvent(2), lambda rate: norm.cdf(norm.ppf(rate) + 0.5)), (LaplaceDpEvent(1), against_laplace)]
     for event, best in attacks:
-        report = PrivacyReport.from_dp_event(event).as_dict()
+        report = convert(PrivacyReport.from_dp_event(event).as_dict(), StatedGuarantee)
         gaps = [most_found(report, rate) - best(rate) for rate in np.linspace(0.001, 0.999, 200)]
         assert -1e-9 <= min(gaps) <= max(gaps) < 0.05

@@ -56,14 +56,17 @@ def run(
 
 def _show(result: "JobResult", min_cell_size: int | None) -> None:
     """Small cells are blank here as in the files, because terminal output gets pasted and logged."""
+    from msgspec import convert
+
     from plb_cli.terminal import say, say_cost
     from plb_engine.plain_text import format_table
+    from plb_engine.release.formats.job import ReceiptTable
     from plb_engine.release.suppression import table_for_file
 
     release = result.release
     for name, answer in release.answers.items():
         if name in result.results:
-            stored = result.receipt["shareable"]["results"][name]
+            stored = convert(result.receipt["shareable"]["results"][name], ReceiptTable)
             table = answer.table if min_cell_size is None else table_for_file(answer.table, stored, min_cell_size)
             print(f"{name}\n{format_table(table, _ROWS_SHOWN)}\n", flush=True)
         for label, remarks in (("Note", answer.notes), ("Warning", answer.warnings)):

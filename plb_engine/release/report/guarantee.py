@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from msgspec import convert
+
 from plb_engine.accounting.exact import at_most
 from plb_engine.accounting.report import FORMAL_DP
+from plb_engine.release.formats.common import StatedGuarantee
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import trace
 from plb_engine.release.report.content import Cell, Estimate, Lines, Table
@@ -54,44 +57,44 @@ _SEEDED = Guarantee(_NONE, "Test seed", ["The noise came from a test seed. Anyon
 
 
 def guarantee_of(privacy: Receipt) -> Guarantee:
-    report = privacy.get("report")
+    report = convert(privacy.get("report"), StatedGuarantee | None)
     if report is None:
         return {"none": _EXACT, "metric_perturbation": _PERTURBED}[privacy["mechanism"]["mode"]]
-    if report["guarantee"] != FORMAL_DP:
+    if report.guarantee != FORMAL_DP:
         return _SEEDED
-    is_strong = report["epsilon"] <= _WEAK_EPSILON
+    is_strong = report.epsilon <= _WEAK_EPSILON
     claim = (
-        f"Noise was added to limit what these results can show about any one unit ({report['unit']}). "
+        f"Noise was added to limit what these results can show about any one unit ({report.unit}). "
         if is_strong
         else f"Epsilon is above {_WEAK_EPSILON}, so the noise protects people little or not at all. "
     )
     return Guarantee(
         "Differentially private" if is_strong else "Little real protection",
-        f"epsilon {at_most(report['epsilon'])}, delta {at_most(report['delta'])}",
-        [claim + report["attacker_gain"], *report["notes"], _LIMITS],
+        f"epsilon {at_most(report.epsilon)}, delta {at_most(report.delta)}",
+        [claim + report.attacker_gain, *report.notes, _LIMITS],
         is_strong,
         _curve(report),
         _rates(report),
     )
 
 
-def most_found(report: Receipt, false_positive_rate: float) -> float:
+def most_found(report: StatedGuarantee, false_positive_rate: float) -> float:
     """A bound on any test's true positive rate.
 
     Joining the report's points would understate a concave curve, so this is the least of the bounds that hold at
     every rate: the advantage, each (epsilon, delta) pair, and Gaussian DP with the delta that it leaves out.
     """
-    rate, mu = false_positive_rate, report["gdp_estimate"]
-    bounds = [1.0, rate + report["advantage"]]
-    for epsilon, delta in [(report["epsilon"], report["delta"]), *report["epsilon_deltas"]]:
+    rate, mu = false_positive_rate, report.gdp_estimate
+    bounds = [1.0, rate + report.advantage]
+    for epsilon, delta in [(report.epsilon, report.delta), *report.epsilon_deltas]:
         if epsilon <= _LARGEST_EXPONENT:
             bounds += [delta + math.exp(epsilon) * rate, 1 - math.exp(-epsilon) * (1 - delta - rate)]
     if mu is not None and 0 < rate < 1:
-        bounds.append(NormalDist().cdf(NormalDist().inv_cdf(rate) + mu) + report["delta"])
+        bounds.append(NormalDist().cdf(NormalDist().inv_cdf(rate) + mu) + report.delta)
     return float(min(bounds))
 
 
-def _curve(report: Receipt) -> Lines:
+def _curve(report: StatedGuarantee) -> Lines:
     """The band lies between guessing and the bound."""
     bound = [(rate, Estimate(found := most_found(report, rate), rate, found)) for rate in _RATES_DRAWN]
     guess = [(rate, Estimate(rate)) for rate in _RATES_DRAWN]
@@ -103,10 +106,10 @@ def _curve(report: Receipt) -> Lines:
     return Lines(title, series, x_title, _PERCENT.marks, _PERCENT.marks)
 
 
-def _rates(report: Receipt) -> Table:
+def _rates(report: StatedGuarantee) -> Table:
     rows = [
         (Cell(percent_at_most(rate)), Cell(percent_at_most(found)))
-        for found, rate in report["trade_off_curve"]
+        for found, rate in report.trade_off_curve
         if rate in _RATES_TABLED
     ]
     return Table(("If an attack wrongly flags", "it finds at most"), rows)

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
+from msgspec import convert
 
+from plb_engine.release.formats.job import JobCandidate, JobContext, JobExport, MarginalFit
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.content import Body, Cell, Dots, Mark, Section, Table
 from plb_engine.release.report.numbers import Axis, label, number
@@ -28,42 +30,44 @@ _FIT = (
 
 
 def local_job(receipt: Receipt) -> Body:
-    found, local = receipt["shareable"], receipt["local"]
-    policy = local["policy"]
+    found, local = convert(receipt["shareable"], JobCandidate), convert(receipt["local"], JobContext)
+    policy = local.policy
     least = policy["min_cell_size"] if policy and policy["enabled"] else None
     sections = []
-    for position, (name, result) in enumerate(found["results"].items()):
+    for position, (name, result) in enumerate(found.results.items()):
         table = stored_table(result)
-        is_small = small_cells(result["units"], least) if least else pl.repeat(False, table.height, eager=True)
+        is_small = small_cells(result.units, least) if least else pl.repeat(False, table.height, eager=True)
         table = blanked(table, is_small, result)
-        query = QueryTable(table, result["keys"], is_small, result["row_count"])
-        left_out = [*_suppressed(is_small, least), *_bounded(result["details"])]
-        section = _section(name, query, position, len(found["results"]))
-        remarks = {"notes": result["notes"], "warnings": result["warnings"], "sql": local["sql"][name]}
-        sections.append(replace(section, left_out=left_out, **remarks))
-    for synthesis in (found["synthesis"] or {}).values():
-        details, remarks = synthesis["details"], {key: synthesis[key] for key in ("notes", "warnings")}
+        query = QueryTable(table, result.keys, is_small, result.row_count)
+        left_out = [*_suppressed(is_small, least), *_bounded(result.details)]
+        section = _section(name, query, position, len(found.results))
+        sections.append(
+            replace(section, left_out=left_out, notes=result.notes, warnings=result.warnings, sql=local.sql[name])
+        )
+    for synthesis in (found.synthesis or {}).values():
+        details = synthesis.details
         figures = [(f"{label(name)}: noisy size", Cell(number(round(rows)))) for name, rows in details["rows"].items()]
         figures.append(("method", Cell(details["mechanism"].upper())))
-        sections.append(replace(_synthesis(details["quality"]), figures=figures, **remarks))
-    return _body(sections, found["results"])
+        section = _synthesis(convert(details["quality"], list[MarginalFit]))
+        sections.append(replace(section, figures=figures, notes=synthesis.notes, warnings=synthesis.warnings))
+    return _body(sections, found.results)
 
 
 def exported_job(export: Receipt) -> Body:
-    found, sections = export["shareable"], []
-    for position, (name, result) in enumerate(found["results"].items()):
-        table = pl.DataFrame(result["rows"], [*result["columns"], SUPPRESSED], infer_schema_length=None)
+    found, sections = convert(export["shareable"], JobExport), []
+    for position, (name, result) in enumerate(found.results.items()):
+        table = pl.DataFrame(result.rows, [*result.columns, SUPPRESSED], infer_schema_length=None)
         is_small = table.drop_in_place(SUPPRESSED).cast(pl.Boolean)
-        query = QueryTable(table, result["keys"], is_small, table.height)
-        left_out = [*_suppressed(is_small, found["min_cell_size"])]
-        left_out += ["Rare groups were withheld, and no total includes them."] * result["rare_groups_withheld"]
-        sections.append(replace(_section(name, query, position, len(found["results"])), left_out=left_out))
-    if found["covers_synthetic_rows"]:
-        sections.append(_synthesis(found["synthesis_quality"]))
-    return _body(sections, found["results"])
+        query = QueryTable(table, result.keys, is_small, table.height)
+        left_out = [*_suppressed(is_small, found.min_cell_size)]
+        left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
+        sections.append(replace(_section(name, query, position, len(found.results)), left_out=left_out))
+    if found.covers_synthetic_rows:
+        sections.append(_synthesis(found.synthesis_quality))
+    return _body(sections, found.results)
 
 
-def _body(sections: Sequence[Section], queries: Mapping[str, Receipt]) -> Body:
+def _body(sections: Sequence[Section], queries: Mapping[str, object]) -> Body:
     kinds = ["queries"] * bool(queries) + ["synthetic data"] * (len(sections) > len(queries))
     return Body(" and ".join(kinds).capitalize(), _READING if queries else "", sections)
 
@@ -86,12 +90,12 @@ def _bounded(details: Receipt) -> Iterator[str]:
         yield "Clipped to limit each unit's contribution: nothing measurable."
 
 
-def _synthesis(quality: Sequence[Receipt]) -> Section:
-    shown = sorted(quality, key=lambda each: each["noise"] - each["distance"])[:_MOST_MARGINALS]
-    shown.sort(key=lambda each: -each["distance"])
-    several = len({each["table"] for each in quality}) > 1
-    names = [label(f"{each['table']}: {each['columns']}" if several else each["columns"]) for each in shown]
-    distances, noises = ([100.0 * each[key] for each in shown] for key in ("distance", "noise"))
+def _synthesis(quality: Sequence[MarginalFit]) -> Section:
+    shown = sorted(quality, key=lambda each: each.noise - each.distance)[:_MOST_MARGINALS]
+    shown.sort(key=lambda each: -each.distance)
+    several = len({each.table for each in quality}) > 1
+    names = [label(f"{each.table}: {each.columns}" if several else each.columns) for each in shown]
+    distances, noises = [100 * each.distance for each in shown], [100 * each.noise for each in shown]
     axis = Axis.covering([0, *distances, *noises])
     marks = [
         Mark(name, axis.at(distance), axis.at(noise), axis.at(noise), f"{distance:.1f}%")

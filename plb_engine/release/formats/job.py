@@ -1,0 +1,102 @@
+"""`job-receipt/v1`: a local receipt's `shareable` and `local` parts, and an export's `shareable` part."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from plb_engine.release.formats.common import (
+    ExportedPrivacy,
+    FiniteNumber,
+    Json,
+    ProtectedUnit,
+    Provenance,
+    ReleaseEvidence,
+    StatedGuarantee,
+)
+
+
+class Remarks(Struct, kw_only=True):
+    notes: list[str]
+    warnings: list[str]
+    details: Json
+
+
+class ReceiptTable(Remarks, kw_only=True):
+    """The whole table if it could be exported, and otherwise its first rows."""
+
+    columns: list[str]
+    keys: list[str]
+    has_open_keys: bool
+    row_count: int
+    values: list[list[Any]]
+    """A list for each column."""
+    units: list[FiniteNumber | None] | None
+    """Each row's noisy count of units, if the job paid for them."""
+    suppressed_cells: int | None
+
+
+class JobPrivacy(Struct):
+    noise: str
+    report: StatedGuarantee
+
+
+class JobRun(Struct, kw_only=True):
+    project: str
+    task: str = "job"
+    report_type: str = "private_job"
+
+
+class JobCandidate(Struct, kw_only=True):
+    """What the gate is asked to let out."""
+
+    run: JobRun
+    privacy: JobPrivacy
+    protects: ProtectedUnit
+    units: FiniteNumber | None
+    results: dict[str, ReceiptTable]
+    synthesis: dict[str, Remarks] | None
+    provenance: Provenance
+
+
+class JobContext(Struct, kw_only=True):
+    """What stays local."""
+
+    paths: dict[str, str]
+    files: list[str]
+    dataset: str
+    input_names: list[str]
+    sql: dict[str, str]
+    budget: Json
+    warnings: list[str]
+    dirty_columns: Any
+    policy: Json | None
+    release_evidence: ReleaseEvidence
+
+
+class ExportedTable(Struct, kw_only=True):
+    columns: list[str]
+    keys: list[str]
+    interval_level: float = 0.95
+    rare_groups_withheld: bool
+    rows: list[Json]
+
+
+class MarginalFit(Struct):
+    """A synthesis model's fit to one noisy measurement."""
+
+    table: str | None
+    columns: str
+    cells: int
+    distance: float
+    noise: float
+
+
+class JobExport(Struct, kw_only=True):
+    run: dict[str, str]
+    benchmark: dict[str, str]
+    privacy: ExportedPrivacy
+    min_cell_size: int
+    results: dict[str, ExportedTable]
+    covers_synthetic_rows: bool
+    synthesis_quality: list[MarginalFit]
+    provenance: Provenance
