@@ -3,23 +3,33 @@
 from collections.abc import Mapping
 
 from plb_sql.errors import Excerpt, located
+from plb_sql.expressions.trial import trying_operations
 from plb_sql.facts import Table, Value
+from plb_sql.fan_out import FanOut
 from plb_sql.outputs import to_query
 from plb_sql.parsing import parse, quiet_sqlglot
+from plb_sql.plan_trial import try_query, try_value
 from plb_sql.query import Query
 from plb_sql.relations import TableScope
+from plb_sql.row_width import require_room
 from plb_sql.selects import StatementReader
 from plb_sql.trees import Binder, evaluate
 
 
 def compile_query(sql: str, tables: Mapping[str, Table], *, origin: str = "query") -> Query:
     """Compile one SELECT. Raises SqlError, whose place begins with `origin`."""
-    with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot():
+    with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
         parsed = parse(sql, origin)
-        return to_query(StatementReader(parsed, tables).read(), parsed.canonical_text())
+        query = to_query(StatementReader(parsed, tables).read(), parsed.canonical_text())
+        try_query(query, tables)
+        return query
 
 
 def compile_expression(sql: str, table: Table, *, origin: str) -> Value:
     """Compile one scalar over one row of the table, which may use its slices."""
-    with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot():
-        return evaluate(TableScope(table, Binder()).expression(sql, origin))
+    with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
+        tree = TableScope(table, Binder()).expression(sql, origin)
+        value = evaluate(tree)
+        require_room([tree], FanOut())
+        try_value(value, table)
+        return value

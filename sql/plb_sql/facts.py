@@ -60,7 +60,10 @@ _DTYPES: dict[Kind, pl.DataType] = {
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A total, row-by-row Polars expression of dtype `facts.dtype`, and the frame columns that it reads."""
+    """A total, row-by-row Polars expression of dtype `facts.dtype`, and the frame columns that it reads.
+
+    It may be a bare literal, so add it to a frame with `with_columns` before aggregating it.
+    """
 
     expr: pl.Expr
     facts: Facts

@@ -14,9 +14,10 @@ from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.conversions import alike
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
+from plb_sql.fan_out import FanOut
 from plb_sql.relations import Name, Relation, find, lookup, matching
 from plb_sql.row_windows import PERIOD_FIX
-from plb_sql.steps import Join, MarkRows
+from plb_sql.steps import Join, MarkRows, has_one_row_each
 from plb_sql.trees import (
     Binder,
     Role,
@@ -30,7 +31,6 @@ from plb_sql.trees import (
     leaf_of,
     marker,
     not_null,
-    sources,
     unit_conditions,
 )
 
@@ -101,8 +101,12 @@ def _marked(
     kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Expr
 ) -> tuple[Relation, exp.Expr]:
     joined, step = _paired(kept, other, pairs, tests, node, "marked")
+    fan_out = kept.fan_out.beside(other.fan_out)
+    if tests:  # The pairs are made in order to be tested.
+        step, paired = _limited(step, kept, other, _most_matches(other, step), node)
+        fan_out = fan_out.beside(paired)
     column, matched = marker(joined.identity)
-    return replace(joined, build=replace(step, mark=column)), exp.Paren(this=not_null(matched))
+    return replace(joined, build=replace(step, mark=column), fan_out=fan_out), exp.Paren(this=not_null(matched))
 
 
 def _require_own_names(left: Relation, right: Relation, node: exp.Expr) -> None:
@@ -162,8 +166,17 @@ def _joined(
     kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
 ) -> tuple[Relation, exp.Expr | None]:
     joined, step = _paired(kept, other, pairs, tests, node, "left" if keep_unmatched else "inner")
-    matches = other.max_rows if other.private_tables else _most_matches(kept, other, step.keys, node)
-    joined = replace(joined, max_rows=kept.max_rows * matches if kept.max_rows and matches else None)
+    matches = _most_matches(other, step)
+    if matches and matches > 1 and kept.private_tables and not kept.carried:
+        raise SqlError(
+            f"With `unit: row` a row may match one lookup row at most, and here it could match {matches}.",
+            fix="Join with = on columns whose values are unique in the lookup table.",
+            node=node,
+        )
+    step, fan_out = _limited(step, kept, other, matches, node)
+    most = matches or other.max_rows
+    max_rows = kept.max_rows * most if kept.max_rows and most else None
+    joined = replace(joined, build=step, max_rows=max_rows, fan_out=fan_out)
     if not keep_unmatched:
         return replace(joined, periods=kept.periods | other.periods), None
     column, matched = marker(joined.identity)
@@ -184,7 +197,7 @@ def _paired(
         build=step,
         identity=f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{how})",
         private_tables=kept.private_tables | other.private_tables,
-        reads=kept.reads | other.reads | sources([*tests, *(tree for pair in pairs for tree in pair)]),
+        evaluated=(*kept.evaluated, *other.evaluated, *tests, *(tree for pair in pairs for tree in pair)),
     ), step
 
 
@@ -223,19 +236,26 @@ def _across_periods(node: exp.Expr) -> SqlError:
     )
 
 
-def _most_matches(kept: Relation, public: Relation, keys: Sequence[tuple[pl.Expr, pl.Expr]], node: exp.Join) -> int:
-    """The most rows of a lookup table that one row can match, counted on the very keys that the join uses."""
-    named = {f"__key_{position}": key for position, (_, key) in enumerate(keys)}
-    rows = public.build({}).with_columns(**named)
+def _most_matches(other: Relation, step: Join) -> int | None:
+    """For a lookup table, the most rows that one row can match, counted on the very keys that the join uses."""
+    if other.private_tables:
+        return None
+    named = {f"__key_{position}": key for position, (_, key) in enumerate(step.keys)}
+    rows = other.build({}).with_columns(**named)
     counts = rows.drop_nulls(list(named)).group_by(*named).len("__rows") if named else rows.select(__rows=pl.len())
-    most: int = counts.select(pl.col("__rows").max()).collect().item() or 1
-    if most > 1 and kept.private_tables and not kept.carried:
-        raise SqlError(
-            f"With `unit: row` a row may match one lookup row at most, and here it could match {most}.",
-            fix="Join with = on columns whose values are unique in the lookup table.",
-            node=node,
-        )
-    return most
+    return counts.select(pl.col("__rows").max()).collect().item() or 1
+
+
+def _limited(step: Join, kept: Relation, other: Relation, matches: int | None, node: exp.Expr) -> tuple[Join, FanOut]:
+    """The step with the limits that only rows can decide, if it could reach them, and its fan-out."""
+    if matches is None and has_one_row_each(step.left, step.shared):
+        return step, other.fan_out.beside(kept.fan_out)
+    if matches == 1 or (matches is None and has_one_row_each(step.right, step.shared)):
+        return step, kept.fan_out.beside(other.fan_out)
+    with blaming(node):
+        fan_out = kept.fan_out.with_lookup(matches) if matches else kept.fan_out.paired(other.fan_out)
+    is_limited = matches is None or fan_out.needs_cap
+    return replace(step, limited=kept.carried if is_limited else (), caps_fan_out=fan_out.needs_cap), fan_out.capped()
 
 
 def _comparable(left: exp.Expr, right: exp.Expr) -> tuple[pl.Expr, pl.Expr]:

@@ -1,14 +1,12 @@
 """Group keys: their canonical values and, where the facts allow, their public sets."""
 
-from dataclasses import replace
-
 import polars as pl
 from sqlglot import exp
 
 from plb_sql.expressions.categories import is_numeric, look_up
 from plb_sql.expressions.conversions import without_negative_zero
 from plb_sql.expressions.term import Term, as_term, without_nan
-from plb_sql.expressions.translate import as_number, broadcast, translate
+from plb_sql.expressions.translate import as_number, translate
 from plb_sql.facts import OOD, Facts, Kind, Value
 from plb_sql.query import Key
 from plb_sql.trees import evaluate, leaf_of
@@ -19,8 +17,7 @@ _MAX_COUNTED_VALUES = 200_000
 
 def canonical(value: Value) -> pl.Expr:
     """The value with one spelling for each group, so that no row decides how a group is shown."""
-    expr = broadcast(as_term(value)).expr
-    return without_negative_zero(without_nan(expr)) if value.facts.kind is Kind.FLOAT else expr
+    return without_negative_zero(without_nan(value.expr)) if value.facts.kind is Kind.FLOAT else value.expr
 
 
 def sortable(value: Value) -> pl.Expr:
@@ -87,7 +84,7 @@ def _within_bounds(expr: pl.Expr, term: Term) -> pl.Expr:
 def _in_output_order(values: pl.Series, term: Term) -> pl.Series:
     if term.kind is Kind.FLOAT:
         finite = values.filter(values.is_finite())
-        values = pl.select(canonical(replace(term, expr=pl.lit(finite), is_constant=False))).to_series()
+        values = pl.select(canonical(Value(pl.lit(finite), term.facts))).to_series()
     values = values.sort().unique(maintain_order=True)
     return pl.concat([values.filter(values != OOD), values.filter(values == OOD)]) if term.may_be_ood else values
 

@@ -13,3 +13,11 @@ MAX_SOURCES = 32
 MAX_GROUPING_SETS = 256
 MAX_JOINED_ROWS = 10_000_000
 """Rows that a private join adds for one unit. This alone is no refusal, as rows decide it: the unit is left out."""
+MAX_FAN_OUT = 50_000
+"""Rows that joins make of each row that is read. `fan_out.py` says how it is kept."""
+MAX_TEXT_BYTES = 10_000
+"""Bytes to which a function may lengthen a text. Rows decide this too: a longer result is NULL."""
+MAX_BYTES_PER_ROW = 100_000_000
+"""Bytes that a query's joins and expressions together make of one row, whose texts count as CELL_BYTES each."""
+CELL_BYTES = 32
+NUMBER_BYTES = 8

@@ -10,8 +10,7 @@ from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import as_counted, from_number
-from plb_sql.expressions.term import as_term
-from plb_sql.expressions.translate import as_number, broadcast, condition, translate
+from plb_sql.expressions.translate import as_number, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import make_key, most_values, sortable
@@ -33,7 +32,8 @@ from plb_sql.query import (
     key_column,
 )
 from plb_sql.result_windows import window_argument, window_kind, window_over
-from plb_sql.steps import scans
+from plb_sql.row_width import require_room
+from plb_sql.steps import private_scans
 from plb_sql.trees import (
     UNIT_LEAF,
     all_hold,
@@ -62,11 +62,14 @@ def to_query(block: QueryBlock, text: str) -> Query:
     if not cells.keys and not cells.aggregates:
         raise SqlError("This query asks nothing about the table.", fix="Select an aggregate.", node=block.node)
     relation = block.relation
-    needed = relation.reads | sources([*grouping.keys, *cells.measured])
+    evaluated = [*relation.evaluated, *grouping.keys, *cells.measured]
+    require_room(evaluated, relation.fan_out)
+    needed = sources(evaluated)
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
+    scans = [(scan.table, scan.tests) for scan in private_scans(relation.build)]
     return Query(
         text=text,
-        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans(relation.build)),
+        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans),
         keys=cells.keys,
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),
@@ -117,7 +120,7 @@ class _Cells:
         used = sorted({self._measure(node)[0] for node in calls})
         if used and (column := self._column(unwrapped(item.tree))):
             return Output(item.name, pl.col(column[0]), column[1], tuple(used))
-        value = broadcast(as_term(translate(item.tree, self._unrounded if used else self.as_printed)))
+        value = translate(item.tree, self._unrounded if used else self.as_printed)
         expr = as_number(value).expr if used and value.facts.kind in TEMPORAL else value.expr
         return Output(item.name, expr, value.facts.kind, tuple(used))
 
@@ -235,7 +238,11 @@ def _argument(call: Call, tree: exp.Expr) -> Argument:
     match number.facts.bounds:
         case (int() | float() as low, int() | float() as high):
             return Argument(identity(tree), text, number.expr, kind, (float(low), float(high)))
-    return Argument(identity(tree), text, number.expr, kind, None)
+    if number.columns:
+        return Argument(identity(tree), text, number.expr, kind, None)
+    if number.facts.values:
+        raise SqlError("This is infinite in every row.", fix="Check it for a division by zero.", node=tree)
+    return Argument(identity(tree), text, number.expr, kind, (0.0, 0.0))  # always NULL, so there are none to find
 
 
 def _is_indicator(facts: Facts) -> bool:

@@ -1,7 +1,7 @@
 """Relations: rows that keep their unit, and the names by which SQL reaches their columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
@@ -10,6 +10,7 @@ from sqlglot import exp
 from plb_sql.calls import refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.fan_out import FanOut
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
 from plb_sql.query import RowTest
@@ -38,8 +39,9 @@ class Relation:
     max_rows: int | None
     periods: frozenset[str] = frozenset()
     """The identities of trees that equal PERIOD."""
-    reads: frozenset[tuple[str, str]] = frozenset()
-    """The declared columns that its steps need."""
+    evaluated: tuple[exp.Expr, ...] = ()
+    """The trees that its steps work out."""
+    fan_out: FanOut = field(default_factory=FanOut)
 
     def where(self, tests: Sequence[exp.Expr]) -> "Relation":
         if not tests:
@@ -54,7 +56,7 @@ class Relation:
             self,
             build=Filter(build, all_hold(late)) if late else build,
             identity=f"filter({self.identity},{sorted(map(identity, tests))})",
-            reads=self.reads | sources(tests),
+            evaluated=(*self.evaluated, *tests),
         )
 
 

@@ -56,7 +56,7 @@ def window_over(window: exp.Window, key: Callable[[exp.Expr], pl.Expr]) -> Calla
     clauses = [f"{word} BY {', '.join(names)}" for word, names in (("PARTITION", partition), ("ORDER", order)) if names]
     sql = f"SELECT ({_call(window.this)} OVER ({' '.join(clauses)} {frame}))::DOUBLE AS y FROM cells ORDER BY place"
     _require_valid(sql, list(inputs))
-    named = [expr.alias(name) for name, expr in inputs.items()]
+    named = [pl.int_range(pl.len()).alias("place"), *(expr.alias(name) for name, expr in inputs.items())]
     return lambda argument: pl.struct(argument.alias("x"), *named).map_batches(partial(_answer, sql), pl.Float64)
 
 
@@ -95,7 +95,7 @@ def _require_valid(sql: str, inputs: list[str]) -> None:
     import duckdb
 
     try:
-        _answer(sql, pl.DataFrame({name: [0.0] for name in ("x", *inputs)}).to_struct())
+        _answer(sql, pl.DataFrame({name: [0.0] for name in ("x", "place", *inputs)}).to_struct())
     except duckdb.Error:
         raise SqlError("This window's frame is not valid.", fix="Write its start before its end.") from None
 
@@ -104,5 +104,5 @@ def _answer(sql: str, inputs: pl.Series) -> pl.Series:
     import duckdb
 
     with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as database:
-        database.register("cells", inputs.struct.unnest().with_row_index("place").to_arrow())
+        database.register("cells", inputs.struct.unnest().to_arrow())
         return pl.DataFrame(database.sql(sql)).to_series()

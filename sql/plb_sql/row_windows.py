@@ -18,6 +18,7 @@ from plb_sql.expressions.term import as_term
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation
+from plb_sql.row_width import width
 from plb_sql.steps import Extend
 from plb_sql.trees import (
     Role,
@@ -29,7 +30,6 @@ from plb_sql.trees import (
     names_people,
     placed_at,
     read_sorts,
-    sources,
 )
 
 PERIOD_FIX = "or run one period at a time, with `period` in a job file."
@@ -66,9 +66,10 @@ def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) 
     order = [ordering(sort, inputs) for sort in sorts]
     value, arguments = _value(window.this.copy(), [each.expr for each in order], relation.max_rows, inputs)
     identified = f"window({relation.identity},{identity(window)})"
-    name, leaf = computed(identified, value, Role.FROM_UNIT if any(map(names_people, arguments)) else Role.DATA)
+    role = Role.FROM_UNIT if any(map(names_people, arguments)) else Role.DATA
+    name, leaf = computed(identified, value, role, width(window.this))
     build = Extend(relation.build, inputs.columns, tuple(order), name, value.expr, siblings)
-    extended = replace(relation, build=build, identity=identified, reads=relation.reads | sources([window]))
+    extended = replace(relation, build=build, identity=identified, evaluated=(*relation.evaluated, window))
     return extended, leaf.tree(window.sql("duckdb"))
 
 

@@ -5,14 +5,14 @@ Why: `Filter` and `MarkRows` work row by row, `Stack` changes no row, and `Group
 UNIT and PERIOD among their keys whenever they bring two private rows together. No step depends on the order of rows.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
 from plb_sql.facts import PERIOD, UNIT
-from plb_sql.limits import MAX_JOINED_ROWS
+from plb_sql.limits import MAX_FAN_OUT, MAX_JOINED_ROWS
 from plb_sql.query import Ordering, RowTest, sort_arguments
 
 Frames = Mapping[str, pl.LazyFrame]
@@ -121,6 +121,10 @@ class Join:
     tested_columns: frozenset[str] = frozenset()
     mark: str | None = None
     """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
+    limited: tuple[str, ...] = ()
+    """UNIT and PERIOD, if a unit is left out when the join would add more than MAX_JOINED_ROWS to its rows."""
+    caps_fan_out: bool = False
+    """Whether it is also left out when it would get more than MAX_FAN_OUT rows for each that it has in a table."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         # With no key at all, a constant pairs each row with every row of a lookup table.
@@ -132,16 +136,42 @@ class Join:
         if self.mark and self.test is None:
             found = right.select(on).unique().with_columns(pl.lit(True).alias(self.mark))
             return left.join(found, on=on, how="left").drop(*keys)
-        if self.shared and not any(_has_one_row_each(side, self.shared) for side in (self.left, self.right)):
-            left = left.join(_explosive_units(left, right, on, self.shared), on=self.shared, how="anti")
+        if self.limited:
+            left, right = _held(left), _held(right)
+            left = left.join(self._explosive_units(left, right, on, frames), on=self.limited, how="anti")
         if self.test is None:
             return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
+        if self.keep_unmatched:
+            left, right = _held(left), _held(right)
         rows = left.join(right, on=on).filter(self.test)
         if self.keep_unmatched:
             alike = partial(left.join, rows, on=_exactly(left, {*on, *self.tested_columns}), nulls_equal=True)
             matched = alike(how="semi").with_columns(pl.lit(True).alias(self.mark)) if self.mark else rows
             rows = pl.concat([matched, alike(how="anti")], how="diagonal")
         return rows.drop(*keys)
+
+    def _explosive_units(self, left: pl.LazyFrame, right: pl.LazyFrame, on: list[str], frames: Frames) -> pl.LazyFrame:
+        """The units whose rows would multiply past a limit. They are left out, so that no one person can end a run."""
+        unit = self.limited
+        ours, theirs = _counted(left, [*dict.fromkeys([*unit, *on])], "__l"), _counted(right, on, "__r")
+        pairs = pl.col("__l") * pl.col("__r").fill_null(1)
+        added = pairs - pl.max_horizontal("__l", "__r")
+        sizes = ours.join(theirs, on=on, how="left").group_by(unit).agg(__pairs=pairs.sum(), __added=added.sum())
+        is_explosive = pl.col("__added") > MAX_JOINED_ROWS
+        if self.caps_fan_out:
+            read = pl.concat(_counted(scan(frames), unit, "__read") for scan in private_scans(self))
+            sizes = sizes.join(read.group_by(unit).max(), on=unit)
+            is_explosive |= pl.col("__pairs") > MAX_FAN_OUT * pl.col("__read")
+        return sizes.filter(is_explosive)
+
+
+def _held(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """For rows that are used more than once. Left lazy, even if cached, the plan would double with each join."""
+    return rows.collect(engine="in-memory").lazy()
+
+
+def _counted(rows: pl.LazyFrame, keys: Sequence[str], name: str) -> pl.LazyFrame:
+    return rows.group_by(keys).agg(pl.len().cast(pl.Int64).alias(name))
 
 
 def filtered_at_scan(step: RowSource, test: RowTest) -> RowSource | None:
@@ -159,31 +189,24 @@ def filtered_at_scan(step: RowSource, test: RowTest) -> RowSource | None:
     return None
 
 
-def scans(step: RowSource) -> list[tuple[str, tuple[RowTest, ...]]]:
-    """Each use of a private table, with its tests."""
+def private_scans(step: RowSource) -> list[Scan]:
     match step:
         case Scan(public_rows=None):
-            return [(step.table, step.tests)]
+            return [step]
         case Filter() | MarkRows() | GroupRows() | Extend():
-            return scans(step.source)
+            return private_scans(step.source)
         case Stack(first, second) | Join(first, second):
-            return scans(first) + scans(second)
+            return private_scans(first) + private_scans(second)
     return []
 
 
-def _has_one_row_each(step: RowSource, unit: tuple[str, ...]) -> bool:
-    if isinstance(step, Filter | MarkRows | Extend):
-        return _has_one_row_each(step.source, unit)
+def has_one_row_each(step: RowSource, unit: tuple[str, ...]) -> bool:
+    match step:
+        case Filter() | MarkRows() | Extend():
+            return has_one_row_each(step.source, unit)
+        case Join(left, right):
+            return has_one_row_each(left, unit) and bool(step.mark or (step.shared and has_one_row_each(right, unit)))
     return isinstance(step, GroupRows) and set(step.keys) <= set(unit)
-
-
-def _explosive_units(left: pl.LazyFrame, right: pl.LazyFrame, on: list[str], unit: tuple[str, ...]) -> pl.LazyFrame:
-    """The units whose rows would multiply past the limit. They are left out, so that no one person can end a run."""
-    sizes = [
-        side.group_by(on).agg(pl.len().cast(pl.Int64).alias(name)) for side, name in ((left, "__l"), (right, "__r"))
-    ]
-    added = pl.col("__l") * pl.col("__r") - pl.max_horizontal("__l", "__r")
-    return sizes[0].join(sizes[1], on=on).group_by(unit).agg(added.sum()).filter(pl.col("__l") > MAX_JOINED_ROWS)
 
 
 def _exactly(left: pl.LazyFrame, deciding: set[str]) -> list[pl.Expr]:

@@ -7,12 +7,13 @@ from sqlglot import exp
 
 from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import COUNTS, is_aggregate, read_call
-from plb_sql.errors import SqlError
+from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import GroupInputs, any_or_all, exact_total, picked, read_pick
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
+from plb_sql.row_width import width
 from plb_sql.row_windows import PERIOD_FIX, with_row_windows
 from plb_sql.steps import GroupRows, MarkRows, Stack
 from plb_sql.trees import (
@@ -27,7 +28,6 @@ from plb_sql.trees import (
     marker,
     names_people,
     placed_at,
-    sources,
 )
 
 
@@ -72,7 +72,7 @@ class _Grouper:
         self._periods: set[str] = set()
         self._one_row = True
         trees = [*grouping.keys, *block.having, *block.qualify, *(item.tree for item in block.items)]
-        self._reads = self._source.reads | sources(trees)
+        self._evaluated = (*self._source.evaluated, *trees)
         self._name = f"group({self._source.identity},{sorted(map(identity, grouping.keys))})"
         self._check(grouping)
         for key in grouping.keys:
@@ -88,7 +88,8 @@ class _Grouper:
             identity=f"{self._name}{sorted(self._totals)}",
             max_rows=1 if self._one_row else self._source.max_rows,
             periods=frozenset(self._periods),
-            reads=self._reads,
+            evaluated=self._evaluated,
+            fan_out=self._source.fan_out.one_row_each() if self._one_row else self._source.fan_out,
         )
         return QueryBlock(self._block.node, relation.where(having), items, qualify=qualify)
 
@@ -112,7 +113,7 @@ class _Grouper:
         if identity(key) == UNIT or not value.columns:
             return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
-        name, leaf = computed(self._name + identity(key), value, role)
+        name, leaf = computed(self._name + identity(key), value, role, width(key))
         self._inputs.columns[name] = canonical(value)
         is_period = identity(key) in self._source.periods
         if is_period:
@@ -131,7 +132,7 @@ class _Grouper:
             call = any_or_all(node) or read_call(node)
             total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._inputs)
             spelling, of_ids = call.identity, call.function not in COUNTS and all(map(names_people, call.arguments))
-        name, leaf = computed(self._name + spelling, total, Role.FROM_UNIT if of_ids else Role.DATA)
+        name, leaf = computed(self._name + spelling, total, Role.FROM_UNIT if of_ids else Role.DATA, width(node))
         self._totals[name] = total.expr
         return leaf.tree(node.sql("duckdb"))
 
@@ -164,6 +165,8 @@ def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlo
         )
     if len(top.names) != len(bottom.names):
         raise SqlError("The sides of UNION ALL differ in their number of columns.", fix="Select the same.", node=node)
+    with blaming(node):
+        fan_out = top.fan_out.stacked(bottom.fan_out)
     name = f"union({top.identity},{bottom.identity})"
     column, from_top = marker(name)
     items, periods = [], set()
@@ -181,6 +184,7 @@ def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlo
         carried=top.carried,
         max_rows=top.max_rows + bottom.max_rows if top.max_rows and bottom.max_rows else None,
         periods=frozenset(periods),
-        reads=top.reads | bottom.reads,
+        evaluated=(*top.evaluated, *bottom.evaluated),
+        fan_out=fan_out,
     )
     return QueryBlock(node, relation, tuple(items))

@@ -13,7 +13,7 @@ from sqlglot import exp
 from plb_sql.errors import SPAN, SqlError, allow_only, blaming
 from plb_sql.expressions.translate import condition, translate, unit_value
 from plb_sql.facts import UNIT, Facts, Kind, Value
-from plb_sql.limits import MAX_DEPTH, MAX_TERMS
+from plb_sql.limits import CELL_BYTES, MAX_DEPTH, MAX_TERMS, NUMBER_BYTES
 
 _LEAF = "leaf"
 
@@ -36,10 +36,19 @@ class Leaf:
     """The private table and declared column that it is read from."""
     lookup: Callable[..., pl.LazyFrame] | None = None
     """The scan of the public table that it is read from."""
+    made_width: int = 0
+    """For a computed column, the bytes of its value at most."""
 
     @cached_property
     def value(self) -> Value:
         return self.load()
+
+    @cached_property
+    def width(self) -> int:
+        facts = self.value.facts
+        if facts.kind not in (Kind.TEXT, Kind.CATEGORY):
+            return NUMBER_BYTES
+        return max(self.made_width, CELL_BYTES, *(len(label.encode()) for label in facts.labels))
 
     def tree(self, shown_as: str) -> exp.Expr:
         node = exp.Column(this=exp.to_identifier(shown_as))
@@ -137,10 +146,12 @@ def sources(trees: Iterable[exp.Expr]) -> frozenset[tuple[str, str]]:
     return frozenset(leaf.source for tree in trees for leaf in leaves(tree) if leaf.source)
 
 
-def computed(identity: str, value: Value, role: Role) -> tuple[str, Leaf]:
+def computed(identity: str, value: Value, role: Role, width: int = 0) -> tuple[str, Leaf]:
     """A name for a new frame column, equal only for equal contents, and the leaf that reads the value back."""
     name = "__" + sha256(identity.encode()).hexdigest()[:24]
-    return name, Leaf(name, lambda: replace(value, expr=pl.col(name), columns=frozenset({name})), role)
+    return name, Leaf(
+        name, lambda: replace(value, expr=pl.col(name), columns=frozenset({name})), role, made_width=width
+    )
 
 
 def marker(identity: str) -> tuple[str, exp.Expr]:

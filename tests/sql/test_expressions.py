@@ -36,7 +36,7 @@ def compiled(sql):
 
 def results(value, **cells):
     frame = pl.DataFrame([pl.Series(k, v, COLUMNS[k].dtype if k in COLUMNS else None) for k, v in cells.items()])
-    return frame.select(value.expr).to_series().to_list()
+    return frame.with_columns(result=value.expr)["result"].to_list()
 
 
 @pytest.mark.parametrize(
@@ -236,9 +236,8 @@ def test_size_grows_in_step_with_depth(template, innermost):
     [
         nested("{} + 1", "n", 200),
         nested("NULLIF({}, n)", "age", 20),
-        nested("replace({}, 'a', 'aaaaaaaaaa')", "product", 9),
     ],
-    ids=["depth", "operations", "text growth"],
+    ids=["depth", "operations"],
 )
 def test_limits(sql):
     with pytest.raises(SqlError, match="more than"):

@@ -97,7 +97,7 @@ def check_total(sql, frame):
     value = compiled(sql)
     whole = run(pickle.loads(pickle.dumps(value.expr)), frame)
     for engine in ("streaming", "in-memory"):
-        assert frame.lazy().select(canonical(value)).collect(engine=engine).height == frame.height, sql
+        assert len(run(canonical(value), frame, engine)) == frame.height, sql
     assert whole.dtype == value.facts.dtype, sql
     assert not any(isinstance(cell, float) and math.isnan(cell) for cell in whole.to_list()), sql
     assert_series_equal(run(value.expr, frame, "in-memory"), whole, check_exact=True)

@@ -119,4 +119,4 @@ def test_zero_has_one_spelling(sql):
 
 
 def test_a_constant_key_has_a_value_in_each_row():
-    assert sample_frame(3).select(key_of("'all'").index).to_series().to_list() == [0, 0, 0]
+    assert sample_frame(3).with_columns(index=key_of("'all'").index)["index"].to_list() == [0, 0, 0]

@@ -13,6 +13,7 @@ from plb_sql.expressions.comparisons import equal, placed
 from plb_sql.expressions.conversions import alike, boolean
 from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, check_slots
 from plb_sql.expressions.term import Build, Term, assemble, derive, literal, with_span
+from plb_sql.expressions.trial import try_later
 from plb_sql.facts import Facts, Kind
 
 _CHAIN = 32
@@ -36,6 +37,7 @@ def _pick(build: Build, branches: Sequence[Term], tests: Sequence[Term] = ()) ->
     operands, kind = [*branches, *tests], branches[0].kind
     if all(operand.is_constant for operand in operands):
         return replace(derive(kind, build, *operands), scale=_scale(branches))
+    try_later(build, (operand.facts for operand in operands))
     expr = build(*(operand.expr for operand in operands))
     if category:
         whole = assemble(Kind.TEXT, expr, operands, spans.EVERYTHING, domains.unknown)

@@ -40,8 +40,8 @@ def equal(left: Term, right: Term) -> Term:
     if right.is_constant and not right.is_null and (left.kind is Kind.CATEGORY or left.unit is not None):
         return _among(left, [right])
     pair = alike([left, right])
-    if pair[0].kind is Kind.TEXT or not (left.may_be_ood or right.may_be_ood):
-        return derive(Kind.BOOL, operator.eq, *pair)
+    if pair[0].kind is Kind.TEXT or left.is_null or right.is_null or not (left.may_be_ood or right.may_be_ood):
+        return _compared(operator.eq, *pair)
     # OOD has no number, yet it is known to equal none.
     unknown = either(is_null(left), is_null(right))
     return derive(Kind.BOOL, lambda a, b, null: pl.when(~null).then((a == b).fill_null(False)), *pair, unknown)
@@ -83,7 +83,12 @@ def not_distinct(left: Term, right: Term) -> Term:
 
 def ordered(compare: Build, left: Term, right: Term) -> Term:
     pair = alike([_declared_spelling(left, right), _declared_spelling(right, left)])
-    return derive(Kind.BOOL, compare, *map(placed, pair))
+    return _compared(compare, *map(placed, pair))
+
+
+def _compared(compare: Build, left: Term, right: Term) -> Term:
+    # Polars rewrites a comparison with NULL in terms of the frame's length, and then it is no longer row by row.
+    return literal(None, Kind.BOOL) if left.is_null or right.is_null else derive(Kind.BOOL, compare, left, right)
 
 
 def _declared_spelling(term: Term, other: Term) -> Term:

@@ -20,6 +20,7 @@ from plb_sql.expressions.term import Build, Term, derive, literal, monotonic
 from plb_sql.expressions.time_units import MICROSECONDS, MONTHS
 from plb_sql.facts import Kind
 
+_MAX_FORMAT = 1_000  # keeps a formatted date within the limit on text
 _BUCKET_MONTH = 2000 * 12
 _BUCKET_MONDAY = 10_959 * DAY
 """DuckDB counts weeks and other buckets from 3 January 2000, and buckets of months from that January."""
@@ -113,6 +114,8 @@ def _time_bucket(node: exp.DateBin, visit: Visit) -> Term:
 
 
 def _fields(form: str) -> list[str]:
+    if len(form) > _MAX_FORMAT:
+        raise SqlError(f"The format is longer than {_MAX_FORMAT:,} characters.", fix="Shorten it.")
     fields: list[str] = re.findall(r"%(-?.?)", form, flags=re.DOTALL)
     for field in fields:
         if field not in _FIELDS:
@@ -126,6 +129,8 @@ def _format(term: Term, form: Term) -> Term:
     written = constant_text(form, "format")
     finest = min((_FIELDS[field] for field in _fields(written)), default=DAY)
     coarse = day(term) if finest == DAY else time_units.start_of_period(moment(term), finest)
+    if "%" not in written:  # Polars takes some plain words, such as `iso`, for the names of formats.
+        return derive(Kind.TEXT, lambda x: pl.when(x.is_not_null()).then(pl.lit(written)), coarse)
     return derive(Kind.TEXT, lambda x: x.dt.strftime(written), coarse)
 
 

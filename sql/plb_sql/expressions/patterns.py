@@ -1,6 +1,7 @@
 """LIKE and regular expressions. Patterns are constants, because a bad one in a cell would raise."""
 
 import re
+from functools import partial
 
 import polars as pl
 from sqlglot import exp
@@ -9,8 +10,9 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions.categories import per_label
 from plb_sql.expressions.comparisons import negate
 from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, check_slots, constant_int, constant_text
-from plb_sql.expressions.strings import lengthened, string
+from plb_sql.expressions.strings import string
 from plb_sql.expressions.term import Term
+from plb_sql.expressions.text_limit import substituted
 from plb_sql.facts import Kind
 
 _ASCII_CLASSES = {
@@ -23,6 +25,8 @@ _ASCII_CLASSES = {
     r"\b": r"(?-u:\b)",
 }
 """DuckDB's classes hold ASCII only; those of Polars hold all of Unicode."""
+_REPLACEMENT_PIECE = re.compile(r"\\([0-9])|\\(\\)|(\\|[^\\]+)")
+"""A group's number, an escaped backslash, or plain text."""
 
 
 def _checked(pattern: str) -> str:
@@ -96,13 +100,13 @@ def _extract(term: Term, pattern: Term, group: Term | None = None, options: Term
 def _replace(term: Term, pattern: Term, replacement: Term, options: Term | None = None) -> Term:
     letters, written = _options(options, "cgis"), constant_text(replacement, "replacement")
     # The group keeps Polars from taking the pattern for plain text, and then the replacement too.
-    regex = f"(?:{_regex(pattern, letters)})"
-    new = re.sub(
-        r"\\([0-9\\])", lambda found: "\\" if found[1] == "\\" else f"${{{found[1]}}}", written.replace("$", "$$")
-    )
-    method = "replace_all" if "g" in letters else "replace"
-    replaced = per_label(Kind.TEXT, lambda x: getattr(x.str, method)(regex, new), string(term))
-    return lengthened(replaced, 1 + (len(written) if "g" in letters else written.count("\\")))
+    regex = _checked(f"(?:{_regex(pattern, letters)})")
+    pieces = [int(group) if group else slash or text for group, slash, text in _REPLACEMENT_PIECE.findall(written)]
+
+    def substitute(x: pl.Expr, new: str) -> pl.Expr:
+        return x.str.replace_all(regex, new) if "g" in letters else x.str.replace(regex, new)
+
+    return per_label(Kind.TEXT, partial(substituted, substitute, pieces=pieces), string(term), repeats=True)
 
 
 RULES: Rules = {

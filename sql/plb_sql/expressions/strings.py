@@ -1,6 +1,5 @@
 """Text functions. Positions count characters from 1."""
 
-from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -10,7 +9,8 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions.categories import per_label
 from plb_sql.expressions.conversions import label_or_text, mismatch, number
 from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, constant_int, constant_text
-from plb_sql.expressions.term import Build, Term, check_size, literal
+from plb_sql.expressions.term import Build, Term, literal
+from plb_sql.expressions.text_limit import byte_length, joined, recased, replaced
 from plb_sql.facts import Kind
 
 _FAR = 2**31 - 1
@@ -22,11 +22,6 @@ def string(term: Term) -> Term:
     if term.kind not in (Kind.TEXT, Kind.CATEGORY) and not term.is_null:
         raise mismatch(term, "text")
     return label_or_text(term)
-
-
-def lengthened(term: Term, factor: int) -> Term:
-    """Count growth against the size limit: nested replacements could otherwise exhaust memory on one cell."""
-    return replace(term, size=check_size(term.size * max(factor, 1)))
 
 
 def _count(term: Term) -> Term:
@@ -44,7 +39,11 @@ def _binary(kind: Kind, build: Build, slots: str = "this expression expressions"
     return ScalarFunction(lambda term, other: per_label(kind, build, string(term), string(other), repeats=True), slots)
 
 
-def lower(x: pl.Expr) -> pl.Expr:
+def _recasing(change: Build) -> ScalarFunction:
+    return ScalarFunction(lambda term: per_label(Kind.TEXT, partial(recased, change), string(term), repeats=True))
+
+
+def _lower(x: pl.Expr) -> pl.Expr:
     # DuckDB maps each letter by itself, to one letter.
     return x.str.replace_many(["\u0130", "\u03a3"], ["i", "\u03c3"]).str.to_lowercase()
 
@@ -94,17 +93,24 @@ def _end(build: Build, term: Term, count: Term) -> Term:
 
 
 def _find(x: pl.Expr, part: pl.Expr) -> pl.Expr:
-    before = _length(x.str.split(part).list.first())
-    found = x.str.contains(part, literal=True)
-    return pl.when(~found).then(0).when(found & (part == "")).then(1).otherwise(before + 1).cast(pl.Int64)
+    """Not by `contains`: in a frame of one row it makes a regex of the part, and raises if that cell is long."""
+    before = x.str.split(part).list.first()
+    is_found = byte_length(before) < byte_length(x)
+    return pl.when(x.is_not_null() & (part == "")).then(1).otherwise((_length(before) + 1) * is_found).cast(pl.Int64)
+
+
+def _contains(term: Term, part: Term) -> Term:
+    def build(x: pl.Expr, sought: pl.Expr) -> pl.Expr:
+        return x.str.contains(sought, literal=True) if part.is_constant else _find(x, sought) > 0
+
+    return per_label(Kind.BOOL, build, string(term), string(part), repeats=True)
 
 
 def _replace(term: Term, old: Term, new: Term) -> Term:
     before, after = constant_text(old, "text to replace"), constant_text(new, "replacement")
     if not before:
         return string(term)
-    replaced = per_label(Kind.TEXT, lambda x: x.str.replace_many([before], [after]), string(term))
-    return lengthened(replaced, -(-len(after) // len(before)))
+    return per_label(Kind.TEXT, partial(replaced, before=before, after=after), string(term), repeats=True)
 
 
 def _split_part(term: Term, separator: Term, index: Term) -> Term:
@@ -127,8 +133,8 @@ def _pad(node: exp.Pad, visit: Visit) -> Term:
 
 
 def _join(*terms: Term, separator: str = "", skip_nulls: bool) -> Term:
-    build = partial(pl.concat_str, separator=separator, ignore_nulls=skip_nulls)
-    return per_label(Kind.TEXT, build, *map(label_or_text, terms))
+    build = partial(joined, separator=separator, skip_nulls=skip_nulls)
+    return per_label(Kind.TEXT, build, *map(label_or_text, terms), repeats=True)
 
 
 def _join_with(separator: Term, first: Term, *others: Term) -> Term:
@@ -139,11 +145,11 @@ _STARTS_WITH = _binary(Kind.BOOL, lambda x, part: x.str.starts_with(part))
 _ENDS_WITH = _binary(Kind.BOOL, lambda x, part: x.str.ends_with(part))
 
 RULES: Rules = {
-    exp.Lower: _unary(Kind.TEXT, lower),
-    exp.Upper: _unary(Kind.TEXT, _upper),
+    exp.Lower: _recasing(_lower),
+    exp.Upper: _recasing(_upper),
     exp.Reverse: _unary(Kind.TEXT, lambda x: x.str.reverse()),
     exp.Length: _unary(Kind.INT, _length),
-    "strlen": _unary(Kind.INT, lambda x: x.str.len_bytes().cast(pl.Int64)),
+    "strlen": _unary(Kind.INT, byte_length),
     exp.Trim: Form(_trim, "this expression position"),
     exp.Substring: ScalarFunction(_substring, "this start length"),
     exp.Left: ScalarFunction(partial(_end, _left)),
@@ -158,6 +164,6 @@ RULES: Rules = {
     "prefix": _STARTS_WITH,
     exp.EndsWith: _ENDS_WITH,
     "suffix": _ENDS_WITH,
-    exp.Contains: _binary(Kind.BOOL, lambda x, part: x.str.contains(part, literal=True)),
+    exp.Contains: ScalarFunction(_contains),
     exp.StrPosition: _binary(Kind.INT, _find, "this substr"),
 }

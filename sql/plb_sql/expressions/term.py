@@ -13,6 +13,7 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions import domains
 from plb_sql.expressions.domains import Domain, Outcomes
 from plb_sql.expressions.spans import EVERYTHING, Span, to_bounds, to_position
+from plb_sql.expressions.trial import try_later
 from plb_sql.facts import OOD, Facts, Kind, Scalar, Value
 
 MAX_SIZE = 10_000
@@ -100,6 +101,7 @@ def derive(
     def domain(limit: int) -> Outcomes | None:
         return domains.evaluated(fill, [operand.domain for operand in varying], limit) or fallback(limit)
 
+    try_later(fill, (operand.facts for operand in varying))
     exprs = [operand.expr for operand in varying]
     bind = repeats and any(operand.size > 1 for operand in varying)
     return assemble(kind, _bound(fill, exprs) if bind else fill(*exprs), operands, span, domain)

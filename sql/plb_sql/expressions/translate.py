@@ -2,7 +2,7 @@
 
 Claim: a row's result depends on that row alone, and no cell can make it raise, wrap or be NaN.
 Why: only the rules below are applied; each is row by row and total, and every refusal rests on the SQL and the facts.
-Checked by: tests/sql/test_expressions_generated.py.
+Checked by: tests/sql/test_expressions_generated.py and tests/fuzz/test_neighbouring_tables.py.
 """
 
 import inspect
@@ -31,6 +31,7 @@ from plb_sql.expressions import (
 from plb_sql.expressions.rules import Form, Rules, Visit, check_slots
 from plb_sql.expressions.spans import SECOND
 from plb_sql.expressions.term import Term, as_term, literal
+from plb_sql.expressions.trial import written_at
 from plb_sql.facts import Facts, Kind, Value
 
 Resolver = Callable[[exp.Expr], Value | None]
@@ -59,17 +60,10 @@ def as_number(value: Value) -> Value:
     term = as_term(value)
     if term.kind in conversions.MOMENTS:
         unit = SECOND if term.kind is Kind.TIMESTAMP else 1
-        return broadcast(arithmetic.divide(conversions.position(term), literal(unit)))
+        return arithmetic.divide(conversions.position(term), literal(unit))
     if term.kind is Kind.TEXT and term.unit is None and not term.is_null:
         raise conversions.mismatch(term, "a number")
-    return broadcast(conversions.floating(term))
-
-
-def broadcast(term: Term) -> Term:
-    """A bare literal is one value however many rows there are, so that summing it would count one row."""
-    if not term.is_constant:
-        return term
-    return replace(term, expr=pl.repeat(term.expr, pl.len()), is_constant=False, constant=None)
+    return conversions.floating(term)
 
 
 def unit_value(column: str) -> Value:
@@ -83,7 +77,9 @@ def _translate(node: exp.Expr, resolve: Resolver, depth: int) -> Term:
     try:
         if depth > MAX_DEPTH:
             raise SqlError(f"This expression nests more than {MAX_DEPTH} deep.", fix="Use IN, or fewer brackets.")
-        return _apply(node, lambda child: _translate(child, resolve, depth + 1))
+        term = _apply(node, lambda child: _translate(child, resolve, depth + 1))
+        written_at(node)
+        return term
     except SqlError as error:
         error.node = error.node or node
         raise

@@ -1,0 +1,65 @@
+"""A whole plan is tried on made-up rows, as `expressions/trial.py` tries each of its operations.
+
+Claim: every row expression that leaves the compiler passes Polars' `is_row_separable`, and no grouping, window or join
+fails for the number of its rows. Otherwise the SQL is refused, on public facts alone.
+Checked by: tests/sql/test_trial.py and tests/fuzz/test_neighbouring_tables.py.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from plb_sql.expressions.trial import made_up_frames, try_row_expressions
+from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.query import Query
+from plb_sql.steps import Extend, Filter, GroupRows, Join, MarkRows, RowSource, Scan, Stack
+
+_LOOKUP_ROWS = 2
+
+
+def try_value(value: Value, table: Table) -> None:
+    try_row_expressions([value.expr], _made_up(table, value.columns))
+
+
+def try_query(query: Query, tables: Mapping[str, Table]) -> None:
+    """Raises SqlError, or what Polars raises."""
+    reads = query.rows.reads
+    made_up = zip(*(_made_up(tables[name], columns) for name, columns in reads.items()), strict=True)
+    inputs = [dict(zip(reads, frames, strict=True)) for frames in made_up]
+
+    def tried(step: RowSource, *exprs: pl.Expr) -> RowSource:
+        try_row_expressions(exprs, [step(frames) for frames in inputs])
+        return step
+
+    def unfiltered(step: RowSource) -> RowSource:
+        """A filter could keep the made-up rows from the steps behind it, so its test is tried apart."""
+        match step:
+            case Scan(public_rows=rows):
+                scan = replace(step, tests=(), public_rows=None if rows is None else rows.head(_LOOKUP_ROWS))
+                return tried(scan, *(test.holds for test in step.tests)) if step.tests else scan
+            case Filter():
+                return tried(unfiltered(step.source), step.test)
+            case MarkRows() | GroupRows() | Extend():
+                return replace(step, source=unfiltered(step.source))
+            case Stack(first, second):
+                return Stack(unfiltered(first), unfiltered(second))
+        assert isinstance(step, Join)
+        return replace(step, left=unfiltered(step.left), right=unfiltered(step.right))
+
+    tried(unfiltered(query.rows.build), *row_expressions(query))
+
+
+def row_expressions(query: Query) -> Iterator[pl.Expr]:
+    """All that is evaluated on the query's rows in order to total them."""
+    for key in query.keys:
+        yield from (expr for expr in (key.value, key.index) if expr is not None)
+    for aggregate in query.aggregates:
+        yield from (each.expr for each in (*aggregate.arguments, aggregate.filter) if each)
+
+
+def _made_up(table: Table, columns: frozenset[str]) -> list[pl.LazyFrame]:
+    ids = [UNIT, PERIOD] if table.per else [UNIT]
+    declared = {name: facts for name, facts in table.columns.items() if name in columns}
+    frames = made_up_frames(declared | dict.fromkeys(ids, Facts(Kind.INT)))
+    return [frame.with_columns(pl.col(ids).fill_null(0)) if table.unit else frame.drop(ids) for frame in frames]
