@@ -7,27 +7,36 @@ from typing import TYPE_CHECKING
 from plb_engine.version import VERSION
 
 if TYPE_CHECKING:
+    from plb_engine.accounting.cost import Cost as Cost
     from plb_engine.accounting.events import GaussianEvent as GaussianEvent
     from plb_engine.accounting.events import PureEvent as PureEvent
     from plb_engine.accounting.events import UnsupportedEventError as UnsupportedEventError
     from plb_engine.accounting.events import to_dp_accounting as to_dp_accounting
     from plb_engine.accounting.events import with_group_size as with_group_size
+    from plb_engine.accounting.filters import Balance as Balance
+    from plb_engine.accounting.filters import Limit as Limit
     from plb_engine.accounting.mechanism import Mechanism as Mechanism
     from plb_engine.accounting.report import PrivacyReport as PrivacyReport
     from plb_engine.api import Dataset as Dataset
     from plb_engine.audit.auditing import audit_job as audit_job
     from plb_engine.audit.auditing import audit_mechanisms as audit_mechanisms
     from plb_engine.errors import BudgetExhausted as BudgetExhausted
+    from plb_engine.errors import EngineBug as EngineBug
     from plb_engine.errors import InputError as InputError
     from plb_engine.errors import PlbError as PlbError
     from plb_engine.errors import RunFailure as RunFailure
+    from plb_engine.errors import VerificationFailed as VerificationFailed
     from plb_engine.evaluation.comparing import compare as compare
+    from plb_engine.evaluation.outcome import Outcome as Outcome
+    from plb_engine.evaluation.predictions import Predictions as Predictions
     from plb_engine.evaluation.private.planning import evaluation_plan as evaluation_plan
     from plb_engine.evaluation.running import run_evaluation as run_evaluation
     from plb_engine.guidance.drafting import draft_dataset as draft_dataset
     from plb_engine.jobs.job import Job as Job
     from plb_engine.jobs.job import JobResult as JobResult
     from plb_engine.jobs.statement import LedgerTarget as LedgerTarget
+    from plb_engine.ledger.accounts import Scope as Scope
+    from plb_engine.ledger.budgets import DurableBudget as DurableBudget
     from plb_engine.ledger.budgets import PrivacyBudget as PrivacyBudget
     from plb_engine.ledger.budgets import budget as budget
     from plb_engine.ledger.ledger import Ledger as Ledger
@@ -40,6 +49,7 @@ if TYPE_CHECKING:
     from plb_engine.standalone.additive import DiscreteLaplaceConfig as DiscreteLaplaceConfig
     from plb_engine.standalone.additive import GaussianConfig as GaussianConfig
     from plb_engine.standalone.base import MechanismConfig as MechanismConfig
+    from plb_engine.standalone.base import Target as Target
     from plb_engine.standalone.base import calibrate as calibrate
     from plb_engine.standalone.bounded_mean import BoundedMeanQuery as BoundedMeanQuery
     from plb_engine.standalone.bounded_mean import release_bounded_mean as release_bounded_mean
@@ -62,12 +72,16 @@ __version__ = VERSION
 
 # Each name loads its module on first use, so that a command pays only for what it runs.
 _MODULES = {
+    "Balance": "accounting.filters",
     "BoundedMeanQuery": "standalone.bounded_mean",
     "BudgetExhausted": "errors",
+    "Cost": "accounting.cost",
     "CountConfig": "standalone.row_totals",
     "Dataset": "api",
     "Decision": "release.decision",
     "DiscreteLaplaceConfig": "standalone.additive",
+    "DurableBudget": "ledger.budgets",
+    "EngineBug": "errors",
     "ExponentialConfig": "standalone.exponential",
     "ExportBlocked": "release.decision",
     "GaussianConfig": "standalone.additive",
@@ -79,22 +93,28 @@ _MODULES = {
     "LaplaceConfig": "standalone.snapping",
     "Ledger": "ledger.ledger",
     "LedgerTarget": "jobs.statement",
+    "Limit": "accounting.filters",
     "Mechanism": "accounting.mechanism",
     "MechanismConfig": "standalone.base",
     "OpenDPBoundedMean": "standalone.opendp_mean",
+    "Outcome": "evaluation.outcome",
     "PlbError": "errors",
     "Policy": "release.policy",
+    "Predictions": "evaluation.predictions",
     "PrivacyBudget": "ledger.budgets",
     "PrivacyReport": "accounting.report",
     "PureEvent": "accounting.events",
     "Result": "runs.result",
     "RunFailure": "errors",
+    "Scope": "ledger.accounts",
     "SparseVectorConfig": "standalone.sparse_vector",
     "SumConfig": "standalone.row_totals",
     "SynthesisConfig": "synthesis.config",
     "Synthetic": "synthesis.result",
+    "Target": "standalone.base",
     "TopKConfig": "standalone.exponential",
     "UnsupportedEventError": "accounting.events",
+    "VerificationFailed": "errors",
     "audit_job": "audit.auditing",
     "audit_mechanisms": "audit.auditing",
     "budget": "ledger.budgets",

@@ -13,7 +13,7 @@ from plb_engine.evaluation.reading import (
     SPLIT,
     TARGET,
     TARGET_WORD,
-    Table,
+    PredictionTable,
     number_column,
 )
 from plb_engine.evaluation.table_settings import MEMBERS, NON_MEMBERS, TableSettings, label_key
@@ -23,14 +23,14 @@ _SUM_TOLERANCE = 1e-4
 _LARGEST_NUMBER = 1e100
 
 
-def check_ids(table: Table, name: str) -> None:
+def check_ids(table: PredictionTable, name: str) -> None:
     table.refuse_any(pl.col(ID).is_null(), name, "a blank sample id", "Give every row an id.")
     if may_repeat(table.rows.select(ID)):
         fix = "Give every row its own id. If this column names a person with several rows, make it the unit."
         table.refuse_any(~pl.col(ID).is_first_distinct(), name, "a duplicate sample id", fix)
 
 
-def find_classes(tables: Sequence[Table], settings: TableSettings) -> tuple[Task, Sequence[str]]:
+def find_classes(tables: Sequence[PredictionTable], settings: TableSettings) -> tuple[Task, Sequence[str]]:
     task = settings.stated_task
     for table in tables:
         if table.rows.is_empty():
@@ -54,7 +54,7 @@ def find_classes(tables: Sequence[Table], settings: TableSettings) -> tuple[Task
     return Task.BINARY, sorted(labels.values(), key=str.casefold)
 
 
-def checked(table: Table, settings: TableSettings, task: Task, labels: Sequence[str]) -> Table:
+def checked(table: PredictionTable, settings: TableSettings, task: Task, labels: Sequence[str]) -> PredictionTable:
     """The table with each class as its position, and the split as whether a row is a member."""
     numbers = {name: pl.col(number_column(name)) for name in (*settings.predictions, settings.baseline) if name}
     if task is Task.REGRESSION:
@@ -73,7 +73,7 @@ def checked(table: Table, settings: TableSettings, task: Task, labels: Sequence[
     return _with_membership(table, settings.split) if settings.split else table
 
 
-def _with_classes(table: Table, name: str, labels: Sequence[str]) -> Table:
+def _with_classes(table: PredictionTable, name: str, labels: Sequence[str]) -> PredictionTable:
     positions = {label_key(label): position for position, label in enumerate(labels)}
     words = table.rows[TARGET_WORD].unique().drop_nulls()
     lookups = {
@@ -88,7 +88,7 @@ def _with_classes(table: Table, name: str, labels: Sequence[str]) -> Table:
     return table
 
 
-def _with_membership(table: Table, name: str) -> Table:
+def _with_membership(table: PredictionTable, name: str) -> PredictionTable:
     meanings = dict.fromkeys(MEMBERS, True) | dict.fromkeys(NON_MEMBERS, False)
     words = table.rows.select(pl.col(SPLIT).unique()).with_columns(key=folded(pl.col(SPLIT).cast(pl.String)))
     known = {word: meanings.get(key.removesuffix(".0")) for word, key in words.iter_rows()}

@@ -14,7 +14,7 @@ from plb_engine.evaluation.reading import (
     TARGET,
     TARGET_WORD,
     UNIT,
-    Table,
+    PredictionTable,
     number_column,
     read_table,
     slice_column,
@@ -71,7 +71,7 @@ def load_pair(path_a: str, path_b: str, settings: TableSettings) -> Predictions:
     return replace(pair, models=[pair.models[0], _matrix(b.rows, settings.predictions)]).in_order()
 
 
-def _load(tables: list[Table], settings: TableSettings) -> Loaded:
+def _load(tables: list[PredictionTable], settings: TableSettings) -> Loaded:
     read, has_ids = sum(table.rows.height for table in tables), all(ID in table.rows.columns for table in tables)
     for position, table in enumerate(tables):
         is_complete = table.rows.select(~pl.any_horizontal(_gaps(settings).values())).to_series()
@@ -93,7 +93,7 @@ def _gaps(settings: TableSettings) -> dict[str, pl.Expr]:
     return {settings.target: pl.col(TARGET).is_null() & pl.col(TARGET_WORD).is_null(), **gaps}
 
 
-def _without_ids(table: Table, settings: TableSettings) -> Table:
+def _without_ids(table: PredictionTable, settings: TableSettings) -> PredictionTable:
     """Once checked, ids are only a mark that they were there."""
     if ID not in table.rows.columns:
         return table
@@ -101,7 +101,7 @@ def _without_ids(table: Table, settings: TableSettings) -> Table:
     return replace(table, rows=table.rows.with_columns(pl.lit(None).alias(ID)))
 
 
-def _complete(table: Table, settings: TableSettings) -> Table:
+def _complete(table: PredictionTable, settings: TableSettings) -> PredictionTable:
     check_ids(table, str(settings.sample_id))
     for name, is_missing in _gaps(settings).items():
         table.refuse_any(is_missing, name, "a missing value", "Fill it in, or remove that row from both tables.")

@@ -25,7 +25,7 @@ _UNREADABLE = "unreadable "
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class PredictionTable:
     """One source's cells under names that say their role. A target is a number, or else a word."""
 
     place: str
@@ -48,7 +48,7 @@ def slice_column(name: str) -> str:
     return f"slice {name}"
 
 
-def read_table(path: str, settings: TableSettings) -> Table:
+def read_table(path: str, settings: TableSettings) -> PredictionTable:
     numbers = list(dict.fromkeys([*settings.predictions, *filter(None, [settings.baseline])]))
     stored = list_columns(path, [settings.target, *numbers], settings.csv)
     has_id = settings.requires_id or header_key(settings.sample_id or "") in map(header_key, stored)
@@ -66,7 +66,7 @@ def read_table(path: str, settings: TableSettings) -> Table:
             batches += [rows.select(cells) for rows in gathered(each.collect() for each in part.read(names, {}))]
     rows = pl.concat(batches, how="vertical_relaxed")
     is_filled = pl.any_horizontal(pl.selectors.all().exclude(pl.Boolean).is_not_null())
-    table = Table(path, rows.with_columns(filled=is_filled).with_row_index(ROW, 1))
+    table = PredictionTable(path, rows.with_columns(filled=is_filled).with_row_index(ROW, 1))
     for name in numbers:
         fix = 'Correct the cell. If a comma is the decimal mark, say so with `csv: {decimal: ","}` or --decimal.'
         table.refuse_any(pl.col(_UNREADABLE + name), name, "text that is no number", fix)
@@ -76,7 +76,9 @@ def read_table(path: str, settings: TableSettings) -> Table:
         expression_labels(name, sql, known, stored, decimal).alias(slice_column(name))
         for name, sql in settings.slice_expressions.items()
     ]
-    return Table(path, rows.drop(pl.selectors.boolean() | pl.selectors.starts_with("text ")).with_columns(labels))
+    return PredictionTable(
+        path, rows.drop(pl.selectors.boolean() | pl.selectors.starts_with("text ")).with_columns(labels)
+    )
 
 
 def _cells(

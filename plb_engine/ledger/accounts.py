@@ -63,20 +63,20 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ChargeTotal:
     """A number of charges, and their total."""
 
     usage: Usage = field(default_factory=Usage)
     charges: int = 0
 
-    def plus(self, price: Usage) -> "Tally":
-        return Tally(self.usage + price, self.charges + 1)
+    def plus(self, price: Usage) -> "ChargeTotal":
+        return ChargeTotal(self.usage + price, self.charges + 1)
 
     def to_json(self) -> dict[str, Any]:
         return {"amount": str(self.usage.amount), "delta": str(self.usage.delta), "charges": self.charges}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Tally":
+    def from_json(cls, fields: dict[str, Any]) -> "ChargeTotal":
         return cls(Usage(Fraction(fields["amount"]), Fraction(fields["delta"])), fields["charges"])
 
 
@@ -90,9 +90,9 @@ class Account:
 
     scope: Scope
     resets: int = 0
-    shared: Tally = field(default_factory=Tally)
-    peak: Tally = field(default_factory=Tally)
-    own: Tally | None = None
+    shared: ChargeTotal = field(default_factory=ChargeTotal)
+    peak: ChargeTotal = field(default_factory=ChargeTotal)
+    own: ChargeTotal | None = None
 
     @property
     def used(self) -> Usage:
@@ -106,7 +106,7 @@ class Account:
         if self.own is None:
             return replace(self, shared=self.shared.plus(price))
         own = self.own.plus(price)
-        return replace(self, own=own, peak=Tally(self.peak.usage.covering(own.usage), self.peak.charges + 1))
+        return replace(self, own=own, peak=ChargeTotal(self.peak.usage.covering(own.usage), self.peak.charges + 1))
 
     def fits(self, cost: Cost) -> bool:
         return self.scope.limit.admits(self.used + self.scope.limit.price(cost))
@@ -143,8 +143,8 @@ class Account:
         limit = Limit(Fraction(stated["epsilon"]), Fraction(stated["delta"]), stated["accounting"])
         rules = {table: PeriodRule(**rule) for table, rule in fields.get("period_rules", {}).items()}
         scope = Scope(name, fields["unit"], limit, fields["adjacency"], rules)
-        shared, peak = Tally.from_json(fields["shared"]), Tally.from_json(fields["peak"])
-        return cls(scope, fields["resets"], shared, peak, fields["own"] and Tally.from_json(fields["own"]))
+        shared, peak = ChargeTotal.from_json(fields["shared"]), ChargeTotal.from_json(fields["peak"])
+        return cls(scope, fields["resets"], shared, peak, fields["own"] and ChargeTotal.from_json(fields["own"]))
 
 
 def cost_to_json(cost: Cost) -> dict[str, Any]:

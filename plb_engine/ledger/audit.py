@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from plb_engine.accounting.filters import Usage
-from plb_engine.ledger.accounts import Account, Tally
+from plb_engine.ledger.accounts import Account, ChargeTotal
 from plb_engine.ledger.chain import Chain, Entry
 
 ACCOUNT_KINDS = ("scope", "charge", "limit", "reset")
@@ -31,7 +31,7 @@ def check_releases(chain: Chain) -> None:
 class _Replay:
     def __init__(self) -> None:
         self._accounts: dict[str, Account] = {}
-        self._periods: dict[tuple[str, int, str], Tally | None] = {}
+        self._periods: dict[tuple[str, int, str], ChargeTotal | None] = {}
 
     def agrees_with(self, entry: Entry) -> bool:
         name, details = json.loads(entry.scope), entry.details
@@ -47,7 +47,7 @@ class _Replay:
             return False
         if details["period"] is not None:
             period = (name, before.resets, details["period"])
-            before = replace(before, own=self._periods.get(period, Tally()))
+            before = replace(before, own=self._periods.get(period, ChargeTotal()))
             self._periods[period] = stated.own
         price = Usage(*map(Fraction, details["price"]))
         return stated == before.charged(price)

@@ -31,7 +31,7 @@ class Consumed(TypedDict):
     privacy: PrivacyReport
 
 
-class Budget(ABC):
+class MechanismBudget(ABC):
     """Safe to share between threads. The first release fixes the adjacency, as costs under two do not add up."""
 
     def __init__(self, limit: Limit, unit: str | None = None) -> None:
@@ -114,7 +114,7 @@ class Budget(ABC):
         }
 
 
-class PrivacyBudget(Budget):
+class PrivacyBudget(MechanismBudget):
     """A budget that lasts as long as this object. `spends` are earlier ones, as `as_dict` lists them."""
 
     def __init__(
@@ -158,7 +158,7 @@ class PrivacyBudget(Budget):
             return self.balance(), list(self._charges)
 
 
-class DurableBudget(Budget):
+class DurableBudget(MechanismBudget):
     """A scope in a ledger, shared by every process that names it."""
 
     def __init__(self, ledger: Ledger, scope: Scope, *, audit: bool = True) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Usage
-from plb_engine.ledger.accounts import Account, Scope, Tally, cost_from_json, cost_to_json
+from plb_engine.ledger.accounts import Account, ChargeTotal, Scope, cost_from_json, cost_to_json
 from plb_engine.ledger.audit import ACCOUNT_KINDS
 from plb_engine.ledger.chain import Chain, Entry
 
@@ -58,7 +58,7 @@ def account_for(chain: Chain | None, scope: Scope, period: str | None) -> tuple[
     if period is not None:
         entry = chain.latest(("charge",), scope=scope.name, key=period) if chain else None
         last = Account.from_json(scope.name, entry.details["account"]) if entry else None
-        account = replace(account, own=last.own if last and last.resets == account.resets else Tally())
+        account = replace(account, own=last.own if last and last.resets == account.resets else ChargeTotal())
     return account, stored is None
 
 

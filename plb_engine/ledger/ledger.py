@@ -12,7 +12,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Limit
 from plb_engine.errors import EngineBug, InputError, RunFailure, VerificationFailed
 from plb_engine.ledger.access import reading, writing
-from plb_engine.ledger.accounts import Account, Scope, Tally
+from plb_engine.ledger.accounts import Account, ChargeTotal, Scope
 from plb_engine.ledger.approvals import Approval, judge
 from plb_engine.ledger.audit import check_history, check_releases
 from plb_engine.ledger.chain import Chain
@@ -108,7 +108,7 @@ class Ledger:
             account, _ = account_for(chain, scope, None)
             charges = [entry.details for entry in charges_since_reset(chain, account)]
         own = {charge["period"]: charge["account"]["own"] for charge in charges if charge["period"] is not None}
-        return {period: replace(account, own=Tally.from_json(own[period])).balance for period in sorted(own)}
+        return {period: replace(account, own=ChargeTotal.from_json(own[period])).balance for period in sorted(own)}
 
     def prepare(
         self, scope: Scope, cost: Cost, *, request: str, source: str, period: str | None = None, fresh: bool = False

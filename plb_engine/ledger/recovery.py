@@ -12,7 +12,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Usage
 from plb_engine.errors import InputError, RunFailure
 from plb_engine.ledger.access import locked, started
-from plb_engine.ledger.accounts import Account, Tally
+from plb_engine.ledger.accounts import Account, ChargeTotal
 from plb_engine.ledger.audit import ACCOUNT_KINDS, check_history
 from plb_engine.ledger.chain import Chain, Entry
 from plb_engine.ledger.charges import add_charge, add_scope
@@ -69,7 +69,7 @@ def _survey(files: LedgerFiles) -> tuple[list[Entry], bool]:
 def _carry_over(entries: Iterable[Entry], chain: Chain) -> None:
     """Approvals, and each scope's latest running totals, which also count any earlier charges that were lost."""
     accounts: dict[str, Account] = {}
-    periods: dict[tuple[str, int], dict[str | None, Tally]] = {}
+    periods: dict[tuple[str, int], dict[str | None, ChargeTotal]] = {}
     for entry in entries:
         name, details = json.loads(entry.scope), entry.details
         if entry.kind == "approval":
@@ -89,5 +89,5 @@ def _carry_over(entries: Iterable[Entry], chain: Chain) -> None:
             if tally.charges:
                 spent = old.scope.limit.balance(tally.usage, tally.charges)
                 cost, label = Cost(spent.epsilon_spent, spent.delta_spent), "carried over from a damaged ledger"
-                account = replace(account, own=None if period is None else Tally()).charged(tally.usage)
+                account = replace(account, own=None if period is None else ChargeTotal()).charged(tally.usage)
                 add_charge(chain, account, tally.usage, cost, label, period)

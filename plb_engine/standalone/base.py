@@ -118,5 +118,5 @@ class Standalone(Mechanism, Generic[Checked]):
         return partial(self.run, self.check(value), Draws(NoiseSource()))
 
     def __call__(self, value: Any) -> Any:
-        """One release that no budget counts. `Budget.consume` is the same call, charged."""
+        """One release that no budget counts. `MechanismBudget.consume` is the same call, charged."""
         return self.prepare(value)()

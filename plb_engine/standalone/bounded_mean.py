@@ -15,7 +15,7 @@ from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import ONE
 from plb_engine.kernel.meter import Curator, Draws
-from plb_engine.ledger.budgets import Budget, PrivacyBudget
+from plb_engine.ledger.budgets import MechanismBudget, PrivacyBudget
 from plb_engine.noise.source import noise_source
 from plb_engine.standalone.base import Target
 from plb_engine.standalone.values import checked_bounds, checked_list
@@ -80,7 +80,7 @@ class BoundedMeanRelease(MeanRelease):
 
 
 def release_bounded_mean(
-    query: BoundedMeanQuery, *, epsilon: Number, seed: int | None = None, budget: Budget | None = None
+    query: BoundedMeanQuery, *, epsilon: Number, seed: int | None = None, budget: MechanismBudget | None = None
 ) -> BoundedMeanRelease:
     """The noisy mean, charged to `budget` first. A seed is for tests, and its result is labelled as not private."""
     _checked_queries([query])
@@ -95,7 +95,7 @@ def release_bounded_means(
     epsilon_total: Number,
     seed: int | None = None,
     weights: Sequence[Number] | Mapping[str, Number] | None = None,
-    budget: Budget | None = None,
+    budget: MechanismBudget | None = None,
 ) -> dict[str, Any]:
     """Several means, whose epsilons are in proportion to `weights` and add up exactly. `budget` pays all or nothing."""
     queries, total = _checked_queries(queries), Target.of(epsilon_total).epsilon
@@ -143,9 +143,9 @@ def _release(query: BoundedMeanQuery, target: Target, draws: Draws) -> BoundedMe
     )
 
 
-def charge(budget: Budget | None, cost: Cost, label: str) -> None:
+def charge(budget: MechanismBudget | None, cost: Cost, label: str) -> None:
     """A budget that has paid for a release under add-or-remove refuses this one."""
-    if isinstance(budget, Budget):
+    if isinstance(budget, MechanismBudget):
         budget.charge(cost, label=label, adjacency=REPLACE_ONE)
     elif budget is not None:
         raise InputError("budget must come from PrivacyBudget(...) or budget(...).", code="bad-budget")

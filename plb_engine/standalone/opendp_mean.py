@@ -11,7 +11,7 @@ from plb_engine.accounting.cost import REPLACE_ONE
 from plb_engine.accounting.exact import Number, float_rounded_down, positive_whole, printed_rounded_up
 from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import InputError, RunFailure
-from plb_engine.ledger.budgets import Budget
+from plb_engine.ledger.budgets import MechanismBudget
 from plb_engine.noise.opendp_features import contrib_enabled
 from plb_engine.standalone.base import Target
 from plb_engine.standalone.bounded_mean import PURE_DP, MeanRelease, charge, check_name
@@ -51,7 +51,7 @@ class OpenDPBoundedMean:
         self.epsilon = printed_rounded_up(self._target.epsilon)
         self.measurement, self._sensitivity, self._scale = self._chain()
 
-    def release(self, values: object, *, budget: Budget | None = None) -> OpenDPMeanRelease:
+    def release(self, values: object, *, budget: MechanismBudget | None = None) -> OpenDPMeanRelease:
         """The noisy mean of exactly `public_size` finite values, charged to `budget` first."""
         from opendp.mod import OpenDPException
 

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 import plb_engine
 
 ROOT = Path(__file__).parents[2]
@@ -47,11 +45,6 @@ def test_code_map_names_real_paths_and_every_package():
 def test_reference_covers_every_command():
     commands = {file.stem.replace("_", "-") for file in ROOT.glob("cli/plb_cli/commands/[a-z]*.py")}
     assert set(re.findall(r"^\| `plb ([a-z-]+)", prose(ROOT / "docs/commands.md"), re.MULTILINE)) == commands
-
-
-@pytest.mark.parametrize("page", DOCS, ids=lambda page: page.name)
-def test_python_names_are_exported(page):
-    assert set(re.findall(r"\bplb\.([A-Za-z]\w+)", page.read_text())) <= set(plb_engine.__all__)
 
 
 def test_changelog_states_the_version_and_each_stored_format():

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from plb_engine.accounting.report import PrivacyReport
 from plb_engine.release.formats.common import StatedGuarantee
 from plb_engine.release.report.charts import cells, dots
-from plb_engine.release.report.content import Estimate
+from plb_engine.release.report.content import ShownValue
 from plb_engine.release.report.guarantee import most_found
 from plb_engine.release.report.query_tables import QueryTable
 
@@ -27,14 +27,14 @@ def section(keys, values, blank=None):
 
 
 def test_bars_and_their_intervals_lie_where_the_axis_says():
-    chart = dots("n", ["a", "b", "c"], [Estimate(30, 20, 40), Estimate(10, 5, math.inf), None])
+    chart = dots("n", ["a", "b", "c"], [ShownValue(30, 20, 40), ShownValue(10, 5, math.inf), None])
     assert chart.ticks == [(0, "0"), (25, "10"), (50, "20"), (75, "30"), (100, "40")]
     assert chart.marks == [("a", 75, 50, 100, "30"), ("b", 25, 12.5, 100, "10"), ("c", None, 0, 0, "suppressed")]
 
 
 def test_a_column_has_the_digits_that_its_intervals_support():
-    assert cells([Estimate(1234.5678, 1234.31, 1234.82)])[0][:2] == ("1,234.57", "1,234.31 to 1,234.82")
-    assert cells([Estimate(1234.5678, 1100.1, 1300.2)])[0].text == "1,235"
+    assert cells([ShownValue(1234.5678, 1234.31, 1234.82)])[0][:2] == ("1,234.57", "1,234.31 to 1,234.82")
+    assert cells([ShownValue(1234.5678, 1100.1, 1300.2)])[0].text == "1,235"
 
 
 def test_an_unbounded_interval_never_looks_certain():

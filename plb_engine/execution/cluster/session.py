@@ -19,7 +19,7 @@ from distributed import Client, Future, KilledWorker
 
 from plb_engine.errors import PlbError, RunFailure
 from plb_engine.execution.cluster import tasks
-from plb_engine.execution.cluster.tasks import Sealed
+from plb_engine.execution.cluster.tasks import Parcel
 from plb_engine.execution.placement import Placement
 
 PATIENCE_SECONDS = 60.0
@@ -53,16 +53,16 @@ class Session:
                     raise outcome
         return list(workers.values())
 
-    def call(self, function: Callable[..., Any], *args: object) -> Sealed:
+    def call(self, function: Callable[..., Any], *args: object) -> Parcel:
         """Pickled here, so that Dask neither looks inside it nor loads it before the versions are checked."""
         content = cloudpickle.dumps(partial(function, *args))
-        return Sealed(content, len(content))
+        return Parcel(content, len(content))
 
-    def shared(self, call: Sealed) -> Future:
+    def shared(self, call: Parcel) -> Future:
         """Sends a call once for many tasks. Unlike scattered data, it survives the loss of a worker."""
-        return self.submit("call", Sealed, call.value, call.size)
+        return self.submit("call", Parcel, call.value, call.size)
 
-    def run(self, name: str, call: Sealed | Future, *inputs: Future) -> Future:
+    def run(self, name: str, call: Parcel | Future, *inputs: Future) -> Future:
         return self.submit(name, tasks.run, tasks.versions(), call, *inputs)
 
     def submit(self, name: str, function: Callable[..., Any], *args: object) -> Future:

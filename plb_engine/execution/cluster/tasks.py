@@ -26,14 +26,14 @@ from plb_engine.execution.spilling import read_in_place
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sealed:
+class Parcel:
     """Private values, with a size for Dask to spill by, and no repr for it to log."""
 
     value: Any
     size: int
 
 
-sizeof.register(Sealed)(lambda sealed: sealed.size)
+sizeof.register(Parcel)(lambda parcel: parcel.size)
 
 
 @cache
@@ -55,7 +55,7 @@ def require_versions(expected: str) -> None:
         )
 
 
-def run(expected: str, call: Sealed, *inputs: Sealed) -> Any:
+def run(expected: str, call: Parcel, *inputs: Parcel) -> Any:
     """The one function that is submitted. Each task checks the versions, because workers may join at any time."""
 
     def work() -> Any:
@@ -104,20 +104,20 @@ def _received(streams: Sequence[tuple[str, Any]]) -> Piece:
     return Piece([(name, read_in_place(stream)) for name, stream in streams])
 
 
-def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Sealed:
+def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Parcel:
     buckets = Buckets(ways, depth, sizes.partition_rows)
     buckets.add(batch for load in loads for batch in load)
     pieces = [Piece([(name, frame.rechunk()) for name, frame in joined(each.drain())]) for each in buckets.buckets]
-    sealed = [Sealed(piece, _bytes_of(piece)) for piece in pieces]
-    return Sealed(sealed, sum(piece.size for piece in sealed))
+    parcels = [Parcel(piece, _bytes_of(piece)) for piece in pieces]
+    return Parcel(parcels, sum(parcel.size for parcel in parcels))
 
 
 def _bytes_of(batches: Iterable[Batch]) -> int:
     return sum(frame_bytes(frame) for _, frame in batches)
 
 
-def pick(way: int, pieces: Sealed) -> Sealed:
-    piece: Sealed = pieces.value[way]
+def pick(way: int, pieces: Parcel) -> Parcel:
+    piece: Parcel = pieces.value[way]
     return piece
 
 
@@ -136,13 +136,13 @@ class Block:
         return partitions
 
 
-def arrange(scanner: Scanner, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Sealed:
+def arrange(scanner: Scanner, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Parcel:
     whole = Bucket([batch for load in loads for batch in load])
     size = _bytes_of(whole.held) + WORKING_BYTES_A_ROW * whole.rows
     buckets = refined(whole, depth, sizes.partition_rows)
-    return Sealed(Block(partition_of(bucket.drain(), scanner.empty) for bucket in buckets), size)
+    return Parcel(Block(partition_of(bucket.drain(), scanner.empty) for bucket in buckets), size)
 
 
-def total(task: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], block: Block) -> Sealed:
+def total(task: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], block: Block) -> Parcel:
     merged = merge(task(partition, *args, **kwargs) for partition in block.partitions())
-    return Sealed(merged, frame_bytes(merged) if isinstance(merged, pl.DataFrame) else sizeof(merged))
+    return Parcel(merged, frame_bytes(merged) if isinstance(merged, pl.DataFrame) else sizeof(merged))

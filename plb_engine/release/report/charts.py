@@ -4,16 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from plb_engine.release.report.content import Cell, Dots, Estimate, Lines, Mark, Series
+from plb_engine.release.report.content import Cell, Dots, Lines, Mark, Series, ShownValue
 from plb_engine.release.report.numbers import Axis, number, places_for
 
 SUPPRESSED = Cell("suppressed", is_blank=True)
 _MOST_POINTS_MARKED = 24
 
-Points = Sequence[tuple[float, Estimate | None]]
+Points = Sequence[tuple[float, ShownValue | None]]
 
 
-def cells(estimates: Sequence[Estimate | None]) -> list[Cell]:
+def cells(estimates: Sequence[ShownValue | None]) -> list[Cell]:
     """A column, with no more digits than its narrowest interval supports. None is a suppressed cell."""
     known = [each for each in estimates if each is not None and each.value is not None]
     widths = [each.high - each.low for each in known if each.low is not None and each.high is not None]
@@ -24,7 +24,7 @@ def cells(estimates: Sequence[Estimate | None]) -> list[Cell]:
     return [SUPPRESSED if each is None else _cell(each, places) for each in estimates]
 
 
-def _cell(estimate: Estimate, places: int) -> Cell:
+def _cell(estimate: ShownValue, places: int) -> Cell:
     value, low, high = estimate
     if value is None or low is None or high is None:
         return Cell(number(value, places), is_blank=value is None)
@@ -32,7 +32,7 @@ def _cell(estimate: Estimate, places: int) -> Cell:
     return Cell(number(value, places), "unbounded" if (low, high) == (-math.inf, math.inf) else " to ".join(ends))
 
 
-def dots(title: str, labels: Sequence[str], estimates: Sequence[Estimate | None], *, from_zero: bool = True) -> Dots:
+def dots(title: str, labels: Sequence[str], estimates: Sequence[ShownValue | None], *, from_zero: bool = True) -> Dots:
     """Bars from zero, or else dots on an axis that fits the values."""
     axis = Axis.covering([*(end for each in estimates if each for end in each), *[0] * from_zero])
     marks = [
@@ -44,7 +44,7 @@ def dots(title: str, labels: Sequence[str], estimates: Sequence[Estimate | None]
     return Dots(title, marks, axis.marks, axis.at(0) if from_zero else None)
 
 
-def _ends(estimate: Estimate, axis: Axis) -> tuple[float, float]:
+def _ends(estimate: ShownValue, axis: Axis) -> tuple[float, float]:
     """An unbounded interval runs to the axis's end, and a missing one has no length."""
     value, low, high = estimate
     if low is None or high is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 
-class Estimate(NamedTuple):
+class ShownValue(NamedTuple):
     """Ends of None mean that no interval was estimated. An unbounded end is infinite."""
 
     value: float | None
@@ -20,7 +20,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ShownTable:
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     keys: int = 1
@@ -81,7 +81,7 @@ class Section:
     """Single numbers, by name."""
     charts: Sequence[Dots | Lines] = ()
     chart_note: str = ""
-    table: Table | None = None
+    table: ShownTable | None = None
     left_out: Sequence[str] = ()
     """What was suppressed, withheld or clipped."""
     notes: Sequence[str] = ()

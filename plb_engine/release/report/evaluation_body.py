@@ -6,7 +6,7 @@ from itertools import islice
 
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import cells, dots
-from plb_engine.release.report.content import Body, Cell, Dots, Estimate, Section, Table
+from plb_engine.release.report.content import Body, Cell, Dots, Section, ShownTable, ShownValue
 from plb_engine.release.report.numbers import label, number
 
 _MOST_LABELS = 30
@@ -64,19 +64,19 @@ def _name(metric: str) -> str:
     return _METRICS.get(metric, metric)
 
 
-def _estimates(cell: Receipt, *, has_intervals: bool = True) -> dict[str, Estimate]:
+def _estimates(cell: Receipt, *, has_intervals: bool = True) -> dict[str, ShownValue]:
     intervals = (cell.get("uncertainty") or {}).get("metrics", {}) if has_intervals else {}
     return {
-        name: Estimate(value, *map(intervals.get(name, {}).get, ("lower", "upper")))
+        name: ShownValue(value, *map(intervals.get(name, {}).get, ("lower", "upper")))
         for name, value in cell.get("metrics", {}).items()
     }
 
 
-def _figures(estimates: Mapping[str, Estimate]) -> list[tuple[str, Cell]]:
+def _figures(estimates: Mapping[str, ShownValue]) -> list[tuple[str, Cell]]:
     return [(_name(metric), cells([estimate])[0]) for metric, estimate in estimates.items()]
 
 
-def _charts(estimates: Mapping[str, Estimate]) -> Iterator[Dots]:
+def _charts(estimates: Mapping[str, ShownValue]) -> Iterator[Dots]:
     """Errors have the target's units, so they get an axis of their own."""
     for title, is_error in (("Errors", True), ("Scores", False)):
         if metrics := [metric for metric in estimates if (metric in _IN_TARGET_UNITS) == is_error]:
@@ -101,14 +101,14 @@ def _baseline(local: Receipt) -> list[str]:
     return [f"The baseline scores {', '.join(scores)}."] * bool(scores)
 
 
-def _slices(column: str, labels: Receipt, overall: Mapping[str, Estimate], mode: str) -> Section:
+def _slices(column: str, labels: Receipt, overall: Mapping[str, ShownValue], mode: str) -> Section:
     shown = dict(islice(labels.items(), _MOST_LABELS))
     names, rows = list(map(label, shown)), list(map(_estimates, shown.values()))
-    columns: dict[str, Sequence[Estimate | None]] = {
-        _name(metric): [row.get(metric, Estimate(None)) if row else None for row in rows] for metric in overall
+    columns: dict[str, Sequence[ShownValue | None]] = {
+        _name(metric): [row.get(metric, ShownValue(None)) if row else None for row in rows] for metric in overall
     }
-    sizes = cells([Estimate(cell["n"]) if row else None for cell, row in zip(shown.values(), rows, strict=True)])
-    table = Table(
+    sizes = cells([ShownValue(cell["n"]) if row else None for cell, row in zip(shown.values(), rows, strict=True)])
+    table = ShownTable(
         [label(column), "noisy units" if mode == "dp" else "rows", *columns],
         list(zip(map(Cell, names), sizes, *map(cells, columns.values()), strict=True)),
         caption=f"The first {len(shown)} of {len(labels):,} labels." * (len(shown) < len(labels)),
@@ -138,5 +138,5 @@ def _audit_figures(audit: Receipt) -> Iterator[tuple[str, Cell]]:
         chance = f"by chance: {number(audit['chance_advantage'], 3)}"
         yield "Advantage", Cell(number(audit["member_advantage"], 3), chance)
         yield "Attack AUC", Cell(number(audit["attack_auc"], 3), "by guessing: 0.5")
-        held_out = Estimate(*(audit[f"held_out_accuracy{end}"] for end in ("", "_lower", "_upper")))
+        held_out = ShownValue(*(audit[f"held_out_accuracy{end}"] for end in ("", "_lower", "_upper")))
         yield "Held-out accuracy", cells([held_out])[0]

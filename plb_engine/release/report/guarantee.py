@@ -12,7 +12,7 @@ from plb_engine.accounting.report import FORMAL_DP
 from plb_engine.release.formats.common import StatedGuarantee
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import trace
-from plb_engine.release.report.content import Cell, Estimate, Lines, Table
+from plb_engine.release.report.content import Cell, Lines, ShownTable, ShownValue
 from plb_engine.release.report.numbers import Axis, percent_at_most
 
 _WEAK_EPSILON = 10
@@ -33,7 +33,7 @@ class Guarantee:
     paragraphs: Sequence[str]
     is_strong: bool = False
     curve: Lines | None = None
-    rates: Table | None = None
+    rates: ShownTable | None = None
 
 
 _NONE = "No privacy guarantee"
@@ -96,8 +96,8 @@ def most_found(report: StatedGuarantee, false_positive_rate: float) -> float:
 
 def _curve(report: StatedGuarantee) -> Lines:
     """The band lies between guessing and the bound."""
-    bound = [(rate, Estimate(found := most_found(report, rate), rate, found)) for rate in _RATES_DRAWN]
-    guess = [(rate, Estimate(rate)) for rate in _RATES_DRAWN]
+    bound = [(rate, ShownValue(found := most_found(report, rate), rate, found)) for rate in _RATES_DRAWN]
+    guess = [(rate, ShownValue(rate)) for rate in _RATES_DRAWN]
     series = [
         trace("the best possible attack", bound, _PERCENT, _PERCENT),
         trace("guessing", guess, _PERCENT, _PERCENT),
@@ -106,10 +106,10 @@ def _curve(report: StatedGuarantee) -> Lines:
     return Lines(title, series, x_title, _PERCENT.marks, _PERCENT.marks)
 
 
-def _rates(report: StatedGuarantee) -> Table:
+def _rates(report: StatedGuarantee) -> ShownTable:
     rows = [
         (Cell(percent_at_most(rate)), Cell(percent_at_most(found)))
         for found, rate in report.trade_off_curve
         if rate in _RATES_TABLED
     ]
-    return Table(("If an attack wrongly flags", "it finds at most"), rows)
+    return ShownTable(("If an attack wrongly flags", "it finds at most"), rows)

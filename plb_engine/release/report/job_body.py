@@ -8,7 +8,7 @@ from msgspec import convert
 
 from plb_engine.release.formats.job import JobCandidate, JobContext, JobExport, MarginalFit
 from plb_engine.release.receipts import Receipt
-from plb_engine.release.report.content import Body, Cell, Dots, Mark, Section, Table
+from plb_engine.release.report.content import Body, Cell, Dots, Mark, Section, ShownTable
 from plb_engine.release.report.numbers import Axis, label, number
 from plb_engine.release.report.query_tables import QueryTable
 from plb_engine.release.suppression import SUPPRESSED, blanked, small_cells, stored_table
@@ -109,5 +109,5 @@ def _synthesis(quality: Sequence[MarginalFit]) -> Section:
     caption = f"The {len(shown)} of {len(quality):,} measurements that fit worst for their noise." * (
         len(shown) < len(quality)
     )
-    table = Table(("columns measured", "distance", "noise alone"), rows, caption=caption)
+    table = ShownTable(("columns measured", "distance", "noise alone"), rows, caption=caption)
     return Section("Synthetic rows", _SYNTHETIC, charts=[chart], chart_note=_FIT, table=table)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from plb_engine.release.report.charts import SUPPRESSED, Points, cells, dots, lines
-from plb_engine.release.report.content import Cell, Estimate, Section, Table
+from plb_engine.release.report.content import Cell, Section, ShownTable, ShownValue
 from plb_engine.release.report.numbers import Axis, label
 
 _MOST_COLUMNS = 6
@@ -52,9 +52,9 @@ class QueryTable:
         along = next((key for key in reversed(self.keys) if self._positions(key) is not None), None)
         return self._with_bars(section) if along is None else self._with_lines(section, along)
 
-    def _estimates(self, rows: pl.DataFrame, measure: str) -> list[Estimate | None]:
+    def _estimates(self, rows: pl.DataFrame, measure: str) -> list[ShownValue | None]:
         return [
-            None if blank else Estimate(value, -math.inf if low is None else low, math.inf if high is None else high)
+            None if blank else ShownValue(value, -math.inf if low is None else low, math.inf if high is None else high)
             for blank, value, low, high in rows[[_BLANK, *self.measures[measure]]].rows()
         ]
 
@@ -68,7 +68,7 @@ class QueryTable:
             for blank, *own in rows[[_BLANK, at, *others]].rows()
         ]
 
-    def _table(self, most_rows: int) -> Table:
+    def _table(self, most_rows: int) -> ShownTable:
         rows, keys, values = self.frame.head(most_rows), self.keys[:_MOST_COLUMNS], self.values[:_MOST_COLUMNS]
         columns, width = keys + values, len(self.keys + self.values)
         remarks = [f"The first {rows.height:,} of {self.row_count:,} rows."] * (rows.height < self.row_count)
@@ -76,7 +76,7 @@ class QueryTable:
         has_null_key = any(rows[key].filter(~rows[_BLANK]).has_nulls() for key in keys)
         remarks += ["A NULL key is the group with no value or, in a table with margins, a total."] * has_null_key
         body = list(zip(*(self._cells(rows, at) for at in columns), strict=True))
-        return Table([self.names[at] for at in columns], body, len(keys), " ".join(remarks))
+        return ShownTable([self.names[at] for at in columns], body, len(keys), " ".join(remarks))
 
     def _chart_note(self, *remarks: str) -> str:
         height, measures = self.frame.height, len(self.measures)
