@@ -15,7 +15,8 @@ from plb_engine.accounting.gaussian import largest_mu_squared
 from plb_engine.dataset.loading import build_dataset
 from plb_engine.dataset.sources import unreadable_column
 from plb_engine.execution.partition import Partition
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import NoiseSource
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.plan import plan_job
@@ -76,7 +77,10 @@ def automatic_error(rows: pl.DataFrame, cells: int, runs: int) -> tuple[float, f
     sql = "SELECT COUNT(*) AS n FROM t" + " GROUP BY cell" * (cells > 1)
     plan, data = plan_job(spec, [QueryBatch.compile(spec, {"q": sql})], EPSILON, DELTA), OnePartition(rows)
     truth = np.bincount(rows["cell"], minlength=cells)
-    tables = [plan.run(data, Draws(NoiseSource()))["q"].table.to_numpy()[:cells].T for _ in range(runs)]
+    tables = [
+        plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["q"].table.to_numpy()[:cells].T
+        for _ in range(runs)
+    ]
     value, low, high = np.stack(tables, axis=1)
     return math.sqrt(np.mean((value - truth) ** 2.0)), float(np.mean((low <= truth) & (truth <= high)))
 

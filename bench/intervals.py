@@ -10,7 +10,8 @@ import numpy as np
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.dataset.sources import open_source
 from plb_engine.execution.loading import load
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import NoiseSource
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.plan import plan_job
@@ -44,7 +45,10 @@ def measure(spec, sql: str, truth: np.ndarray, epsilon: float, runs: int) -> str
     plan = plan_job(spec, [QueryBatch.compile(spec, {"q": sql})], epsilon, 1e-6)
     sources = {name: open_source(table) for name, table in spec.tables.items()}
     with load(plan.reading(sources), lambda *_: None) as data:
-        tables = [plan.run(data, Draws(NoiseSource()))["q"].table.head(len(truth)) for _ in range(runs)]
+        tables = [
+            plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["q"].table.head(len(truth))
+            for _ in range(runs)
+        ]
     value, low, high = np.moveaxis(np.array(tables, float).reshape(runs, *truth.shape, 3), -1, 0)
     low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
     held = np.mean((low <= truth) & (truth <= high))

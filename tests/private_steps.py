@@ -33,6 +33,8 @@ class Loss:
     mu_squared: Fraction = Fraction(0)
     choice_range: Fraction = Fraction(0)
     threshold_delta: object = 0
+    reach: float = 0.0
+    """How much of the stated sensitivity the neighbour used."""
 
 
 class _Noised:
@@ -44,19 +46,20 @@ class _Noised:
 
     def _noisy(self, samples):
         require([each.sampler for each in samples] == [self.noise.family], "It must sample its own family, once.")
-        (size, self.spread), drawn = samples[0].arguments, samples[0].drawn
+        (size, self.dispersion), drawn = samples[0].arguments, samples[0].drawn
         require(size == self.totals.size, "Every total needs a draw of its own.")
         return self.totals + drawn.astype(object).reshape(self.totals.shape)
 
     def _cost(self, changes):
-        """`spread` is what the sampler was given: Laplace's scale, or the Gaussian's variance."""
+        """`dispersion` is what the sampler was given: Laplace's scale, or the Gaussian's variance."""
         power, limit = 1 if self.noise.family == "laplace" else 2, int(self.noise.sensitivity)
         length = sum(abs(change) ** power for change in changes)
         require(length <= limit**power, f"One unit moved totals by {length ** (1 / power):g}, past {limit:g}.")
+        reach = length ** (1 / power) / limit
         if power == 1:
-            return {"epsilon": limit / self.spread}
-        require(self.spread > ROUNDING_VARIANCE, "The Gaussian noise is too slight to account for.")
-        return {"mu_squared": limit**2 / (self.spread - ROUNDING_VARIANCE)}
+            return {"epsilon": limit / self.dispersion, "reach": reach}
+        require(self.dispersion > ROUNDING_VARIANCE, "The Gaussian noise is too slight to account for.")
+        return {"mu_squared": limit**2 / (self.dispersion - ROUNDING_VARIANCE), "reach": reach}
 
 
 class Perturb(_Noised):
@@ -102,18 +105,20 @@ class Keep(_Noised):
         """The chance that one discrete draw is at least `cutoff`."""
         if cutoff < 1:
             return 1 - self._tail(1 - cutoff)
-        spread = _real(self.spread)
+        dispersion = _real(self.dispersion)
         if self.noise.family == "laplace":
-            return mpmath.exp(-cutoff / spread) / (1 + mpmath.exp(-1 / spread))
-        sigma = mpmath.sqrt(spread)
+            return mpmath.exp(-cutoff / dispersion) / (1 + mpmath.exp(-1 / dispersion))
+        sigma = mpmath.sqrt(dispersion)
         if sigma > 1000:
             # Euler-Maclaurin: the next term is below one part in a billion of the sum.
             z = cutoff / sigma
             return mpmath.ncdf(-z) + mpmath.npdf(z) / sigma * (0.5 + z / sigma / 12)
         steps = np.arange(int(12 * sigma) + 2.0)
-        beyond = np.exp(-steps * (steps + 2.0 * cutoff) / float(2 * spread)).sum()
+        beyond = np.exp(-steps * (steps + 2.0 * cutoff) / float(2 * dispersion)).sum()
         return (
-            mpmath.exp(-(cutoff**2) / (2 * spread)) * beyond / (2 * np.exp(-(steps**2) / float(2 * spread)).sum() - 1)
+            mpmath.exp(-(cutoff**2) / (2 * dispersion))
+            * beyond
+            / (2 * np.exp(-(steps**2) / float(2 * dispersion)).sum() - 1)
         )
 
 
@@ -141,7 +146,7 @@ class Choose:
         change = self._penalties_at(places) - other._penalties_at(places)
         width = sum(max(each) - min(each) for each in np.split(change, np.searchsorted(places, self.firsts))[1:])
         require(width <= self.sensitivity, f"One unit moved penalties by {width:g}, past {self.sensitivity:g}.")
-        return Loss(choice_range=self.rate * self.sensitivity)
+        return Loss(choice_range=self.rate * self.sensitivity, reach=width / self.sensitivity)
 
     def _penalties_at(self, places):
         return self.penalties[np.searchsorted(self.run_ends, places, side="right")].astype(object)

@@ -15,6 +15,7 @@ import io
 import os
 import sys
 import tempfile
+import traceback
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -27,7 +28,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.errors import PlbError
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource, OpenDPNoiseSource
@@ -54,6 +55,10 @@ class Run:
 
     seed: int
     steps: list = field(default_factory=list)
+    callers: list = field(default_factory=list)
+    """For each step, the engine's frames above the kernel, innermost first, as (module, line)."""
+    losses: list = field(default_factory=list)
+    """For each step, what it cost against the latest replay."""
     charges: list = field(default_factory=list)
     stored: list = field(default_factory=list)
     value: object = None
@@ -94,7 +99,9 @@ def replay(run, recorded):
     for (name, ours), theirs in zip(recorded.shown().items(), again.shown().values(), strict=True):
         require(ours == theirs, f"The {name} depends on the data:\n{ours!r:.600}\n{theirs!r:.600}")
     require(len(again.steps) == len(recorded.steps), "The number of private steps depends on the data.")
-    losses = [ours.loss_against(theirs) for ours, theirs in zip(recorded.steps, again.steps, strict=True)]
+    recorded.losses = losses = [
+        ours.loss_against(theirs) for ours, theirs in zip(recorded.steps, again.steps, strict=True)
+    ]
     is_sampled = recorded.steps and isinstance(recorded.steps[0], SamplePeople)
     check_cost(losses, recorded.steps[0].allowances(recorded.charges) if is_sampled else recorded.charges)
     return again
@@ -163,6 +170,7 @@ class _Session:
                 require(self.run.charges, "Noise was drawn before the charge.")
                 step, position = kind(*arguments), len(self.run.steps)
                 self.run.steps.append(step)
+                self.run.callers.append(_callers())
                 if self.recorded is not None:
                     require(position < len(self.recorded.steps), "The number of private steps depends on the data.")
                     return step.repeat(self.recorded.steps[position])
@@ -203,6 +211,11 @@ class _Session:
             return real(*arguments, **keywords)
 
         return store
+
+
+def _callers():
+    frames = ((frame.f_globals["__name__"], line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return [(name, line) for name, line in frames if name.startswith("plb_engine.") and ".kernel." not in name]
 
 
 def _as_bytes(value):

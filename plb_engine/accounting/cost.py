@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from plb_engine.accounting import gaussian
 from plb_engine.errors import InputError
 
 ADD_OR_REMOVE_ONE = "add_or_remove_one"
 REPLACE_ONE = "fixed_size_replace_one"
+NOISELESS_EPSILON = Fraction(10**30)
+"""Noise is calibrated to no more than this: past it there is none left to remove."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,35 @@ class Cost:
         parts = (self.epsilon, self.delta, self.mu_squared, self.threshold_delta, *self.pure_epsilons)
         if not all(isinstance(part, Fraction | int) and part >= 0 for part in parts):
             raise InputError("A cost is made of exact fractions, none of them negative.", code="bad-cost")
+
+    @classmethod
+    def pure(cls, *epsilons: Fraction, threshold_delta: Fraction = Fraction(0)) -> "Cost":
+        """Pure steps, which together may fail with this probability. One such covers any (epsilon, delta) release."""
+        return cls(sum(epsilons, Fraction(0)), threshold_delta, epsilons, threshold_delta=threshold_delta)
+
+    @classmethod
+    def gaussian(
+        cls,
+        epsilon: Fraction,
+        delta: Fraction,
+        *,
+        threshold_delta: Fraction = Fraction(0),
+        at_most: Fraction | None = None,
+    ) -> "Cost":
+        """The most mu squared that this guarantee allows beside its thresholds, if that is `at_most` so much."""
+        allowed = gaussian.largest_mu_squared(min(epsilon, NOISELESS_EPSILON), delta - threshold_delta)
+        return cls(epsilon, delta, (), allowed if at_most is None else min(allowed, at_most), threshold_delta)
+
+    @classmethod
+    def of_choices(cls, epsilon: Fraction, choices: int) -> "Cost":
+        """Exponential mechanisms that share epsilon. A filter charges each as a pure step of half its range."""
+        each = gaussian.pure_mu_squared(min(epsilon, NOISELESS_EPSILON) / choices / 2)
+        return cls(epsilon, mu_squared=choices * each)
+
+    @classmethod
+    def stated(cls, epsilon: Fraction, delta: Fraction = Fraction(0)) -> "Cost":
+        """A guarantee with nothing known of the mechanisms behind it."""
+        return cls(epsilon, delta)
 
     def itemised(self) -> "Cost":
         """A cost that names no mechanism is the worst that its guarantee allows: one pure step, failing with delta."""

@@ -6,6 +6,8 @@ from enum import IntEnum, StrEnum
 from fractions import Fraction
 
 from plb_engine.accounting import gaussian, tails
+from plb_engine.accounting.cost import NOISELESS_EPSILON, Cost
+from plb_engine.errors import EngineBug
 
 ROUNDING_VARIANCE = 4
 """With this much extra variance, in grid steps, the continuous Gaussian's curve bounds the discrete one's."""
@@ -67,6 +69,19 @@ class Spend:
     family: Family
     amount: Fraction
     threshold_delta: Fraction = Fraction(0)
+
+    @classmethod
+    def covered_by(cls, cost: Cost) -> "Spend":
+        """What one run may spend: its Gaussian part or one pure step, if that is within its stated guarantee."""
+        cost = cost.itemised()
+        if cost.mu_squared:
+            family, amount = Family.GAUSSIAN, cost.mu_squared
+            most = Cost.gaussian(cost.epsilon, cost.delta, threshold_delta=cost.threshold_delta).mu_squared
+        else:
+            family, amount, most = Family.LAPLACE, max(cost.pure_epsilons), cost.epsilon
+        if amount > most or cost.threshold_delta > cost.delta:
+            raise EngineBug("A cost's mechanisms exceed its stated guarantee.", fix="Please report this as a bug.")
+        return cls(family, min(amount, NOISELESS_EPSILON) if family is Family.LAPLACE else amount, cost.threshold_delta)
 
     def share(self, part: Fraction, *, of_delta: Fraction = Fraction(0)) -> "Spend":
         return Spend(self.family, self.amount * part, self.threshold_delta * of_delta)

@@ -21,7 +21,7 @@ from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.execution.loading import load
 from plb_engine.execution.runner import Data, Progress, reporting
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.noise.source import NoiseSource
 from plb_engine.runs.noise_family import step_spends
 from plb_engine.runs.options import no_progress

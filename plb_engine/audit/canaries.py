@@ -64,13 +64,13 @@ class _Canary:
     name: str
     change: Change
     has_one_row: bool = False
-    is_spread: bool = False
+    is_broad: bool = False
     """Whether its rows start as copies of many made-up rows, and not of one."""
 
     def rows_like(self, frame: pl.DataFrame, table: TableSpec, first: int, many: int) -> pl.DataFrame:
         past_limit = min(2 * (table.max_rows or 0), _MOST_ROWS)
         count = 1 if self.has_one_row or table.unit is None else max(many, past_limit)
-        starts = pl.int_range(first, first + count) if self.is_spread else pl.repeat(first, count)
+        starts = pl.int_range(first, first + count) if self.is_broad else pl.repeat(first, count)
         rows = frame.select(pl.all().gather(starts))
         cells = {name: self.change(column(name), each.facts) for name, each in table.columns.items()}
         if table.unit:
@@ -87,9 +87,9 @@ _EXTREMES = (
 )
 _PEOPLE = (
     *_EXTREMES,
-    _Canary("many keys of its own", _unheard_of, is_spread=True),
+    _Canary("many keys of its own", _unheard_of, is_broad=True),
     _Canary("one cell", _unchanged),
-    _Canary("many cells", _unchanged, is_spread=True),
+    _Canary("many cells", _unchanged, is_broad=True),
     _Canary("one row", _unchanged, has_one_row=True),
 )
 # A filter on rows may stop any one of them.

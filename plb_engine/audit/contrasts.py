@@ -3,7 +3,7 @@
 Claim: a contrast is no easier to tell apart than its step's spend allows. Why: a step's guarantee holds for any two
 inputs within its sensitivity. Leaving out cells or candidates, or shifting both inputs alike, keeps them within it.
 
-Every draw goes through the real curator and samplers. The observer's scores and forecasts only make the test sharp:
+Every draw goes through the real meter and samplers. The observer's scores and forecasts only make the test sharp:
 if they were wrong, a bound would be lower, and still true.
 """
 
@@ -17,7 +17,8 @@ from scipy.special import log_ndtr
 
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.meter import Choices, Curator, Draws
+from plb_engine.kernel.draws import Choices, Draws
+from plb_engine.kernel.meter import Meter
 
 _MOST_CELLS = 128
 _UNDERDOG = 1.5
@@ -61,7 +62,7 @@ class Contrast(ABC):
 class NoisyTotals(Contrast):
     def scores(self, draws: Draws, table: int, runs: int) -> Floats:
         totals = np.tile(self.inputs[table], (runs, 1))
-        noisy, _ = Curator(draws, self.spend).add_noise(totals, self.sensitivity, self.spend)
+        noisy, _ = Meter(draws, self.spend).add_noise(totals, self.sensitivity, self.spend)
         scale, change = float(self.spend.noise(self.sensitivity).scale), self.change
         shift, past_middle = change / scale, (noisy - self.inputs[0] - change / 2) / scale
         if self.spend.family is Family.GAUSSIAN:
@@ -77,7 +78,7 @@ class _Keys(Contrast):
         """As [run, key]: 1 where the key was kept."""
         tiled, passes = np.tile(totals, runs), np.zeros(runs * len(totals))
         keys = pl.DataFrame({"key": np.arange(len(tiled))})
-        kept = Curator(draws, self.spend).keep(keys, tiled, self.sensitivity, self.threshold, self.spend)
+        kept = Meter(draws, self.spend).keep(keys, tiled, self.sensitivity, self.threshold, self.spend)
         passes[kept["key"].to_numpy()] = 1
         return passes.reshape(runs, -1)
 
@@ -117,5 +118,5 @@ class TwoCandidates(Contrast):
         favoured = np.tile(behind + self.inputs[1] - self.inputs[table], runs)
         penalties = np.column_stack([np.zeros_like(favoured), favoured]).ravel()
         choices = Choices(penalties, np.ones_like(penalties), np.arange(0, len(penalties), 2), self.sensitivity)
-        chosen = Curator(draws, self.spend).choose(choices, self.spend)
+        chosen = Meter(draws, self.spend).choose(choices, self.spend)
         return np.asarray((chosen.reshape(runs, -1) - 0.5) @ self.change * rate)

@@ -12,7 +12,7 @@ from plb_engine.accounting.spend import Family, Spend
 from plb_engine.audit.bounds import Parameter
 from plb_engine.audit.contrasts import Contrast, LoneKeys
 from plb_engine.execution.grid import Floats
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 
 WHOLE_JOB = "whole job"
 FEWEST_RUNS = 200

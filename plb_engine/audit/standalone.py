@@ -15,7 +15,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.spend import Family
 from plb_engine.audit.experiments import FEWEST_RUNS, Claim, claims_of
 from plb_engine.execution.grid import Floats
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.noise.source import OpenDPNoiseSource
 from plb_engine.standalone.base import calibrate
 from plb_engine.standalone.bounded_mean import BoundedMeanQuery, release_bounded_mean, release_bounded_means
@@ -133,4 +133,4 @@ def _means() -> Iterator[Trial]:
         "opendp mean": lambda v: checked.release(v).value,
     }
     for step, observe in observers.items():
-        yield Trial(step, Family.LAPLACE, "one value", Cost(EPSILON), neighbours, observe, _SLOW_CALL)
+        yield Trial(step, Family.LAPLACE, "one value", Cost.stated(EPSILON), neighbours, observe, _SLOW_CALL)

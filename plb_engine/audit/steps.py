@@ -8,7 +8,7 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.audit.contrasts import Contrast, LoneKeys, NoisyTotals, SharedKeys, TwoCandidates
 from plb_engine.execution.grid import Ints
-from plb_engine.kernel.meter import Choices
+from plb_engine.kernel.draws import Choices
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,21 +62,21 @@ class Choose:
 
     def against(self, larger: "Choose") -> list[Contrast]:
         """Between the ends of runs, neither table's penalty changes."""
-        places = np.unique(np.concatenate([self._edges, larger._edges]))[:-1]
-        change, starts = larger._penalties_at(places) - self._penalties_at(places), places.searchsorted(self._firsts)
+        places = np.unique(np.concatenate([self.edges, larger.edges]))[:-1]
+        change, starts = larger.penalties_at(places) - self.penalties_at(places), places.searchsorted(self._firsts)
         widths = np.maximum.reduceat(change, starts) - np.minimum.reduceat(change, starts)
         return [TwoCandidates(self.spend, self.choices.sensitivity, np.array([0 * widths, widths])).most_moved()]
 
     @property
-    def _edges(self) -> Ints:
+    def edges(self) -> Ints:
         return np.append(0, np.cumsum(self.choices.lengths))
 
     @property
     def _firsts(self) -> Ints:
-        return self._edges[self.choices.starts]
+        return self.edges[self.choices.starts]
 
-    def _penalties_at(self, places: Ints) -> Ints:
-        return self.choices.penalties[self._edges.searchsorted(places, side="right") - 1]
+    def penalties_at(self, places: Ints) -> Ints:
+        return self.choices.penalties[self.edges.searchsorted(places, side="right") - 1]
 
 
 Step = AddNoise | Keep | Choose

@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import polars as pl
@@ -17,7 +16,9 @@ from plb_engine.audit.steps import AddNoise, Choose, Keep, Step
 from plb_engine.errors import PlbError
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Choices, Curator, Draws
+from plb_engine.kernel.context import Context
+from plb_engine.kernel.draws import Choices, Draws
+from plb_engine.kernel.meter import Meter
 from plb_engine.runs.parts import Answer
 from plb_engine.runs.plan import JobPlan
 
@@ -78,9 +79,10 @@ class _Run:
         self._recorded, self._transcript = recorded, blank
 
     def take(self, plan: JobPlan, whole: Spend, data: Data, draws: Draws) -> Transcript:
-        steered = replace(plan, spend=whole, probe=plan.probe and replace(plan.probe, laplace=whole, gaussian=whole))
         with suppress(_Enough):
-            self._transcript.answers = steered.run(data, draws, curator_for=partial(_Watched, self))
+            if plan.probe is not None:
+                plan.probe.finds_broad(Context(data, _Watched(self, draws, plan.probe.spend)))
+            self._transcript.answers = replace(plan, probe=None).run(Context(data, _Watched(self, draws, whole)))
         return self._transcript
 
     def step(self, step: Step, draw: Callable[[], T]) -> T:
@@ -98,14 +100,20 @@ class _Run:
 
 
 def _mechanism() -> str:
-    """The module that called the curator."""
+    """The module that called the kernel."""
     modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return str(next(name for name in modules if name != __name__).rpartition(".")[2].replace("_", " "))
+    caller = next(name for name in modules if name != __name__ and ".kernel." not in name)
+    return str(caller.rpartition(".")[2].replace("_", " "))
 
 
-class _Watched(Curator):
-    def __init__(self, run: _Run, draws: Draws, charged: Spend) -> None:
-        self._run, self._real = run, Curator(draws, charged)
+class _Watched(Meter):
+    def __init__(self, run: _Run, draws: Draws, allowance: Spend) -> None:
+        self._run, self._real, self._allowance = run, Meter(draws, allowance), allowance
+
+    @property
+    def remaining(self) -> Spend:
+        """A replay draws nothing, and so spends nothing: both runs must see the same."""
+        return self._allowance
 
     def add_noise(self, totals: Ints, sensitivity: int, spend: Spend) -> tuple[Floats, float]:
         step = AddNoise(totals, sensitivity, spend)

@@ -88,7 +88,7 @@ def threshold_findings(counts: LossCounts) -> dict[str, Any]:
     best = int(np.argmax(np.abs(gaps)))
     advantage, directional = min(abs(float(gaps[best])), 1.0), float(area_under_curve(whole[::-1]))
     auc = max(directional, 1 - directional)
-    spread = math.sqrt(sum(1 / max(units, 1) for units in counts.units))
+    standard_error = math.sqrt(sum(1 / max(units, 1) for units in counts.units))
     return {
         "attack": "loss_threshold_membership_inference",
         "attack_auc": auc,
@@ -100,9 +100,9 @@ def threshold_findings(counts: LossCounts) -> dict[str, Any]:
         "loss_threshold": float(counts.thresholds[best]),
         "n_member": round(members),
         "n_nonmember": round(others),
-        "chance_advantage": min(_CHANCE_LIMIT * spread + 2.5 * counts.noise, 1.0),
-        **_held_out(counts.halves, math.hypot(spread / 2, counts.noise)),
-        "risk_level": _risk_level(max(advantage, 2 * auc - 1), spread, counts.noise),
+        "chance_advantage": min(_CHANCE_LIMIT * standard_error + 2.5 * counts.noise, 1.0),
+        **_held_out(counts.halves, math.hypot(standard_error / 2, counts.noise)),
+        "risk_level": _risk_level(max(advantage, 2 * auc - 1), standard_error, counts.noise),
     }
 
 
@@ -141,9 +141,9 @@ def _held_out(halves: Counts, deviation: float) -> dict[str, float]:
     return {f"held_out_accuracy{end}": min(max(value, 0.0), 1.0) for end, value in ends.items()}
 
 
-def _risk_level(score: float, spread: float, noise: float) -> str:
+def _risk_level(score: float, standard_error: float, noise: float) -> str:
     """A score that chance explains is low, unless the audit is too small or noisy to have shown a high one."""
-    if score > _CHANCE_LIMIT * spread + 2.5 * noise:
-        excess = score - _CHANCE_MEAN * spread
+    if score > _CHANCE_LIMIT * standard_error + 2.5 * noise:
+        excess = score - _CHANCE_MEAN * standard_error
         return [level for level, least in RISK_LEVELS.items() if excess >= least][-1]
-    return "low" if _CHANCE_LIMIT * spread / 2 + 5 * noise < RISK_LEVELS["high"] else "unknown"
+    return "low" if _CHANCE_LIMIT * standard_error / 2 + 5 * noise < RISK_LEVELS["high"] else "unknown"

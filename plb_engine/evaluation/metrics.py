@@ -163,9 +163,9 @@ def _spearman(target: Floats, prediction: Floats) -> _Family:
     def score(weights: Ints) -> Metrics:
         counts = [np.bincount(level, weights) for level in levels]
         ranks = [np.cumsum(count) - (count + count.sum()) / 2 for count in counts]
-        spread = math.prod(math.sqrt(count @ rank**2) for count, rank in zip(counts, ranks, strict=True))
+        norms = math.prod(math.sqrt(count @ rank**2) for count, rank in zip(counts, ranks, strict=True))
         together = float((ranks[0][levels[0]] * weights) @ ranks[1][levels[1]])
-        return {"spearman": together / spread if spread else math.nan}
+        return {"spearman": together / norms if norms else math.nan}
 
     return score
 

@@ -35,7 +35,7 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.target)
 
-    def _take(self, rows: Ints) -> Self:
+    def take(self, rows: Ints) -> Self:
         return replace(
             self,
             target=self.target.take(rows),
@@ -53,7 +53,7 @@ class Predictions:
             rough = (self.target * float(len(self.labels)) + sum(guess)) + self.models[0][:, 0]
         people = [] if self.person is None else [self.person]
         keys = pl.DataFrame([self.target, *guess, *(column for model in self.models for column in model.T), *people])
-        return self._take(sorted_rows(keys, rough))
+        return self.take(sorted_rows(keys, rough))
 
     def parts(self, column: str) -> Iterator[tuple[str, Self]]:
         """The rows with each label of a slice, still in order."""
@@ -64,7 +64,7 @@ class Predictions:
             raise InputError(reason, fix="Slice by an expression that makes bands of it.")
         plain, groups = replace(self, slices={}), groups.sort("label")
         for label, members in zip(groups["label"], groups["row"], strict=True):
-            part = plain._take(members.to_numpy())
+            part = plain.take(members.to_numpy())
             yield label, part if part.person is None else replace(part, person=dense_ranks(pl.Series(part.person)))
 
     def scorer(self, metrics: Sequence[str], model: int = 0) -> Scorer:

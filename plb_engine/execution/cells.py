@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from plb_engine.errors import EngineBug
 from plb_engine.execution.grid import Ints
 from plb_engine.execution.people import People
 from plb_sql.query import Rows, key_column
@@ -37,7 +38,7 @@ class GridCells:
         for index, size in zip(others, self.shape[1:], strict=True):
             cell *= size
             cell += index.to_numpy()
-        return cell
+        return cell.clip(0, self.size - 1, out=cell)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,10 @@ class ListedCells:
     among: OpenKeys
     keys: pl.DataFrame
     token: int = field(default_factory=new_token)
+
+    def __post_init__(self) -> None:
+        if self.keys.is_duplicated().any():
+            raise EngineBug("A key is listed twice.", fix="Please report this as a bug.")
 
     @property
     def size(self) -> int:
@@ -89,6 +94,12 @@ class Level:
     size: int
     of_base: Ints | None = None
     """The cell that each base cell falls in; None for the base cells themselves."""
+
+    def fits(self, cells: Cells) -> bool:
+        """Whether each base cell falls in one of its own, so that stacked levels share no cell."""
+        if self.of_base is None:
+            return self.size == cells.size
+        return len(self.of_base) == cells.size and bool(np.all((self.of_base >= 0) & (self.of_base < self.size)))
 
     def project(self, base_cell: Ints) -> Ints:
         return base_cell if self.of_base is None else self.of_base.take(base_cell)

@@ -7,6 +7,7 @@ on the unit, and a person's row in the parent table is chosen by its content.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 
 import polars as pl
 
@@ -27,6 +28,10 @@ class Member:
 def field_name(table: str, name: str | None) -> str:
     """What these rows call a table's column, or with None, the number of rows that the person has in that table."""
     return repr((table, name))
+
+
+def whole_table(name: str) -> Rows:
+    return Rows(name, {name: frozenset()}, itemgetter(name), max_rows=None)
 
 
 def own_rows(member: Member, max_rows: int | None) -> Rows:

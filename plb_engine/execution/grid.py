@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -33,6 +34,11 @@ def on_grid(fractions: Floats, least: int) -> Ints:
     np.fmin(steps, 1.0, out=steps)
     steps *= ONE
     return np.rint(steps, out=steps).astype(np.int64)
+
+
+def bin_among(value: pl.Expr, cuts: pl.Series, *, right_closed: bool) -> pl.Expr:
+    """How many of these strictly ascending cuts a value lies past, as Int64. Null stays null."""
+    return value.bin_intervals(cuts.to_list(), labels=False, right_closed=right_closed).cast(pl.Int64)
 
 
 def constant_of(values: Ints) -> int | None:

@@ -80,7 +80,7 @@ def cell_count(sizes: Sequence[int], columns: Iterable[int]) -> int:
 def _code(partition: Partition, coded: CodedRows) -> tuple[list[np.ndarray], Floats | None]:
     people = partition.people(coded.rows)
     codes = [
-        column.to_numpy().astype(np.uint8 if size <= 256 else np.int32)
+        column.fill_null(0).to_numpy().clip(0, size - 1).astype(np.uint8 if size <= 256 else np.int32)
         for column, size in zip(people.evaluate(*coded.codes), coded.sizes, strict=True)
     ]
     return codes, None if people.are_rows else people.row_weights(ROW, coded.bound).astype(np.float64)

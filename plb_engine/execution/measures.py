@@ -1,12 +1,13 @@
 """A measure, and the two passes over it: count people by length, then total their bounded vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Norm
+from plb_engine.errors import EngineBug
 from plb_engine.execution import bernstein
 from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, on_grid, run_numbers, run_totals
@@ -17,23 +18,23 @@ from plb_sql.query import Rows
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Totals that are bounded and noised as one vector.
+    """Totals that are bounded and noised as one vector. Whatever these say, a row adds an L1 length of at most ONE."""
 
-    Each part is a Boolean or a Float64 fraction of ONE, and never null. In any row, all parts but one are zero.
-    """
-
-    parts: tuple[pl.Expr, ...]
+    addend: pl.Expr
+    """What a row adds: a Boolean, or a Float64 fraction of ONE. Null adds nothing."""
+    otherwise: pl.Expr | None = None
+    """A Boolean for one more part, which counts only rows whose addend is zero."""
     is_signed: bool = False
     counts_rows: bool = False
     """Whether a row adds either nothing or exactly ONE to one part."""
     ratios: tuple[pl.Expr, ...] = ()
-    """Never-null fractions in [0, 1] by which the first part is split, into Bernstein polynomials of `degrees`."""
+    """Fractions in [0, 1] by which the addend is split, into Bernstein polynomials of `degrees`."""
     degrees: tuple[int, ...] = ()
 
     @property
     def width(self) -> int:
         """How many totals it has in each cell."""
-        return len(bernstein.indexes(self.degrees)) + len(self.parts) - 1
+        return len(bernstein.indexes(self.degrees)) + (self.otherwise is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,16 @@ class Measure:
     """Whether a person's total in a cell stops at ONE, as when counting people."""
     token: int = field(default_factory=new_token)
 
+    def __post_init__(self) -> None:
+        if not all(level.fits(self.cells) for level in self.levels):
+            raise EngineBug("A level does not fit its cells.", fix="Please report this as a bug.")
+
     @property
     def size(self) -> int:
         return sum(level.size for level in self.levels)
+
+    def by_group(self, totals: Ints) -> list[Ints]:
+        return np.split(totals, np.cumsum([group.width for group in self.groups])[:-1])
 
 
 @dataclass(frozen=True)
@@ -85,12 +93,12 @@ def count_lengths(partition: Partition, measure: Measure, norm: Norm) -> Ints:
     return counts
 
 
-def total_units(partition: Partition, rows: Rows) -> Ints:
-    return np.array([partition.people(rows).count * ONE])
+def count_units(partition: Partition, rows: Rows) -> Ints:
+    return np.array([partition.people(rows).count])
 
 
-def count_spread_people(partition: Partition, rows: Rows, cells: Cells, ratio: float) -> Ints:
-    """How many people's row counts have an L1 length of at most `ratio` times their L2 length, and how many more."""
+def count_broad_people(partition: Partition, rows: Rows, cells: Cells, ratio: float) -> Ints:
+    """How many people have a breadth (their row counts' L1 length over its L2) of at most `ratio`, and the rest."""
     pairs = partition.remember("pairs", (rows.identity, cells.token), lambda: _pairs(partition, rows, cells))
     counts = pairs.row_counts()
     total, squares = run_totals(counts, pairs.person_edges), run_totals(counts * counts, pairs.person_edges)
@@ -130,8 +138,11 @@ def _capped_losses(mass: Ints, factors: Floats) -> Ints:
     return capped
 
 
-def total_rows(partition: Partition, measure: Measure) -> Ints:
-    """The totals, as [part, cell], where each row is a unit and so needs no scaling."""
+def total_limited(partition: Partition, measure: Measure, lengths: Mapping[Norm, int]) -> Ints:
+    """The totals, as [part, cell], with each group held to these lengths. None may be shorter than one row's."""
+    if not partition.rows_are_units:
+        bounds = [Bound(group, *limit) for group in range(len(measure.groups)) for limit in lengths.items()]
+        return total_bounded(partition, measure, bounds)[0]
     cell = measure.cells.locate(partition.people(measure.rows))  # NO_CELL lands in a spare last cell.
     groups = _part_totals(partition, measure, lambda values: add_up(cell, values, measure.cells.size + 1)[:-1])
     base = [part for group in groups for part in group]
@@ -142,20 +153,23 @@ def total_rows(partition: Partition, measure: Measure) -> Ints:
 
 
 def _part_totals(partition: Partition, measure: Measure, total: bernstein.Total) -> list[list[Ints]]:
-    exprs = [expr for group in measure.groups for expr in (*group.ratios, *group.parts)]
+    exprs = [expr for g in measure.groups for expr in (*g.ratios, g.addend, g.otherwise) if expr is not None]
     columns = partition.people(measure.rows).evaluate(*exprs).iter_columns()
     values = []
     for group in measure.groups:
         ratios = [on_grid(next(columns).to_numpy(), 0) for _ in group.ratios]
-        first, *others = [_integers(next(columns)) for _ in group.parts]
-        values.append([*bernstein.split(first, ratios, group.degrees, total), *map(total, others)])
+        addend = next(columns).fill_null(strategy="zero")
+        parts = bernstein.split(_integers(addend, 0 if ratios else -ONE), ratios, group.degrees, total)
+        if group.otherwise is not None:
+            parts.append(total(_integers((next(columns) & ~addend.cast(pl.Boolean)).fill_null(False), 0)))
+        values.append(parts)
     return values
 
 
-def _integers(column: pl.Series) -> Ints:
+def _integers(column: pl.Series, least: int) -> Ints:
     """Most flags are the same in every row, and then take no memory."""
     if column.dtype != pl.Boolean:
-        return on_grid(column.to_numpy(), -ONE)
+        return on_grid(column.to_numpy(), least)
     if column.all() or not column.any():
         return np.broadcast_to(np.int64(ONE * column.any()), len(column))
     return column.to_numpy().astype(np.int64) * ONE

@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from plb_engine.errors import EngineBug
 from plb_engine.execution.narrowing import widened
 from plb_engine.execution.people import PERSON, People, numbered
+from plb_sql.facts import PERIOD, UNIT
 from plb_sql.query import Rows
 
 T = TypeVar("T")
@@ -22,6 +24,10 @@ class Partition:
     @property
     def tables(self) -> Mapping[str, People]:
         return self._tables
+
+    @property
+    def rows_are_units(self) -> bool:
+        return all(table.are_rows for table in self.tables.values())
 
     def shelve(self, slot: str) -> None:
         """Say that the next task will want this slot, and that it holds no row numbers. In memory it is kept anyway."""
@@ -44,6 +50,15 @@ class Partition:
                 frames = {name: frame.drop(PERSON, strict=False) for name, frame in frames.items()}
             built = rows.build(frames)
             whole = [self.tables[name] for name in rows.reads if built is frames[name]]
-            return whole[0] if whole else numbered(built.collect(engine="in-memory"))
+            if whole:
+                return whole[0]
+            self._require_owners(rows, built)
+            return numbered(built.collect(engine="in-memory"))
 
         return self.remember("people", rows.identity, build)
+
+    def _require_owners(self, rows: Rows, built: pl.LazyFrame) -> None:
+        """Rows that lost their ids would pass for a unit each. This looks at schemas alone."""
+        ids = {name for table in self.tables.values() for name in (UNIT, PERIOD) if name in table.frame.columns}
+        if not ids.issubset(built.collect_schema()) or (self.rows_are_units and rows.max_rows != 1):
+            raise EngineBug("A query's rows do not say whose they are.", fix="Please report this as a bug.")

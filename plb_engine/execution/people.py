@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from plb_engine.errors import EngineBug
 from plb_engine.execution.grid import Ints
 from plb_engine.execution.narrowing import widened
 from plb_engine.execution.numbering import equal_rows
@@ -47,9 +48,13 @@ class People:
         return of_people.take(self.of_rows())
 
     def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
-        """One column for each expression, row for row; constants are repeated."""
+        """One column for each expression, row for row; constants are repeated. None may look at another row."""
+        rows = widened(self.frame)
+        schema = rows.collect_schema()
+        if not all(expr.meta.is_row_separable(schema=schema) for expr in exprs):
+            raise EngineBug("A row's value would depend on other rows.", fix="Please report this as a bug.")
         named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}
-        return widened(self.frame).with_columns(**named).select(list(named)).collect(engine="in-memory")
+        return rows.with_columns(**named).select(list(named)).collect(engine="in-memory")
 
     def distinct(self, token: Hashable, *exprs: pl.Expr) -> tuple[pl.DataFrame, np.ndarray]:
         """The distinct rows of `evaluate`, and each row's position among them. The latest are kept under `token`."""

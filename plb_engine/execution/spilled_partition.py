@@ -22,10 +22,10 @@ class Spilled:
             file.append(batch)
 
     def run(self, task: Callable[[Partition], T]) -> T:
-        return task(_Loaded(self))
+        return task(_OnDemand(self))
 
 
-class _Loaded(Partition):
+class _OnDemand(Partition):
     """It reads the rows only if the shelf does not hold what the task needs."""
 
     def __init__(self, spilled: Spilled) -> None:

@@ -28,6 +28,8 @@ class Tally:
     cells: Cells = field(default_factory=GridCells)
     once_per_value: bool = False
     """Whether a person's repeats of the same cell and values count as one row."""
+    points: int = 0
+    """If set, the one value is a whole number, and is held from 0 to one less than this."""
     token: int = field(default_factory=new_token)
 
 
@@ -58,9 +60,9 @@ def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> 
     return add_by_key([frame.drop(PERSON, strict=False).with_columns(weights)])
 
 
-def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int, blocks: int) -> Ints:
-    """The same weights as [cell, block], where a row's one value is a whole number, in block `value >> shift`."""
-    frame = _tallied(partition, tally)
+def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int) -> Ints:
+    """The same weights as [cell, block], where a row at a point is in block `point >> shift`."""
+    frame, blocks = _tallied(partition, tally), ((tally.points - 1) >> shift) + 1
     totals = add_up(_block(frame, shift, blocks), People(frame).row_weights(ONE, bound), tally.cells.size * blocks)
     return totals.reshape(-1, blocks)
 
@@ -79,11 +81,12 @@ def _block(frame: pl.DataFrame, shift: int, blocks: int) -> Ints:
     return block
 
 
-def at_level(totals: pl.DataFrame, level: Level) -> pl.DataFrame:
-    """The result of `total_weights`, over a level's cells."""
-    if level.of_base is None:
-        return totals
-    return add_by_key([totals.with_columns(pl.Series(CELL, level.project(totals[CELL].to_numpy())))])
+def count_values(totals: pl.DataFrame, level: Level) -> Ints:
+    """From the result of `total_weights`, the values in a level's cells as [bound, cell]. Each counts up to ONE."""
+    if level.of_base is not None:
+        totals = add_by_key([totals.with_columns(pl.Series(CELL, level.project(totals[CELL].to_numpy())))])
+    weights = totals.select("^weight_.*$").iter_columns()
+    return np.array([add_up(totals[CELL].to_numpy(), np.minimum(each.to_numpy(), ONE), level.size) for each in weights])
 
 
 def _tallied(partition: Partition, tally: Tally) -> pl.DataFrame:
@@ -91,7 +94,8 @@ def _tallied(partition: Partition, tally: Tally) -> pl.DataFrame:
 
     def build() -> pl.DataFrame:
         people = partition.people(tally.rows)
-        frame = people.evaluate(*tally.values, pl.lit(True) if tally.where is None else tally.where)
+        values = [tally.values[0].fill_null(0).clip(0, tally.points - 1)] if tally.points else tally.values
+        frame = people.evaluate(*values, pl.lit(True) if tally.where is None else tally.where)
         frame.columns = [*map(value_column, range(len(tally.values))), "passes"]
         frame = frame.with_columns(pl.Series(CELL, tally.cells.locate(people)))
         if not people.are_rows:

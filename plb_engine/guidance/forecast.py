@@ -45,7 +45,7 @@ class ExpectedError:
 
 
 @dataclass(frozen=True)
-class Target:
+class ErrorTarget:
     """A limit on margins, written as `5%` or `20`, or for one output as `mean=0.5` or `spend.mean=5%`."""
 
     text: str
@@ -76,7 +76,7 @@ class Target:
 class Forecast:
     population: Population
     errors: Sequence[ExpectedError]
-    target: Target | None
+    target: ErrorTarget | None
     least_epsilon_needed: float | None
     epsilon_needed: float | None
     """At worst. None if there is no target, or if it is out of reach."""
@@ -129,13 +129,15 @@ class Forecast:
 
 
 def forecast(plan: JobPlan, population: Population, target_error: str | None) -> Forecast:
-    target = None if target_error is None else Target.parse(target_error)
+    target = None if target_error is None else ErrorTarget.parse(target_error)
     kinds = [USUAL_HABITS, _TIDY_HABITS] if population.people < population.rows else [USUAL_HABITS]
     found, epsilons = zip(*(_among(habits, plan, population, target) for habits in kinds), strict=True)
     return Forecast(population, list(map(ExpectedError.spanning, *found)), target, *_ends(epsilons))
 
 
-def _among(habits: Habits, plan: JobPlan, population: Population, target: Target | None) -> tuple[list[Margin], float]:
+def _among(
+    habits: Habits, plan: JobPlan, population: Population, target: ErrorTarget | None
+) -> tuple[list[Margin], float]:
     """The margins among such people, and the epsilon that meets the target at the plan's delta."""
     epsilon, delta = plan.requested
     with stand_in(plan, population, habits) as data:

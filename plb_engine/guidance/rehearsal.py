@@ -12,7 +12,8 @@ from plb_engine.accounting.exact import Number, readable
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.guidance.new_files import refuse_existing
 from plb_engine.guidance.stand_in import Population, stand_in
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import NoiseSource
 from plb_engine.output_files import check_table_path, write_table, write_text
 from plb_engine.plain_text import format_table
@@ -60,7 +61,7 @@ def rehearse(
     plan = plan_job(spec, [QueryBatch.compile(spec, {"query": sql})], epsilon, delta)
     population = Population.of(spec, rows)
     with stand_in(plan, population) as data:
-        answer = plan.run(data, Draws(NoiseSource()))["query"]
+        answer = plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["query"]
     mark = "rehearsal"
     while mark in answer.table.columns:
         mark += "_"

@@ -8,10 +8,11 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
-from plb_engine.accounting.spend import Family
+from plb_engine.accounting.cost import Cost
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import noise_source
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.unit_total import UNIT_TOTAL
@@ -40,8 +41,8 @@ class Margin:
 
 
 def exact_answers(plan: JobPlan, data: Data) -> dict[str, Answer]:
-    noiseless = replace(plan.spend, family=Family.LAPLACE, amount=_NOISELESS_EPSILON)
-    return _answers(replace(plan, spend=noiseless, probe=None), data, 0)
+    noiseless = Cost.pure(_NOISELESS_EPSILON, threshold_delta=plan.spend.threshold_delta)
+    return _answers(replace(plan, cost=noiseless, probe=None), data, 0)
 
 
 def margins(plan: JobPlan, data: Data, exact: dict[str, Answer]) -> list[Margin]:
@@ -66,7 +67,7 @@ def _pooled(runs: Sequence[dict[str, Answer]], exact: dict[str, Answer]) -> list
 
 def _answers(plan: JobPlan, data: Data, seed: int) -> dict[str, Answer]:
     """The noise is seeded, so that a plan reads the same each time."""
-    answers = plan.run(data, Draws(noise_source(seed=seed)), only=QueryBatch)
+    answers = plan.run(uncharged_context(data, plan.cost, Draws(noise_source(seed=seed))), only=QueryBatch)
     return {name: answer for name, answer in answers.items() if name != UNIT_TOTAL}
 
 

@@ -1,63 +1,39 @@
-"""The three private steps (add noise, keep what passes a threshold, choose the best), and the meter on them."""
+"""The meter on the three private steps."""
 
-from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
 import polars as pl
 
-from plb_engine.accounting.spend import Family, Noise, Spend
+from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import EngineBug
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.noise.source import NoiseSource
+from plb_engine.kernel.draws import Choices, Draws
 
 
-@dataclass(frozen=True, eq=False)
-class Choices:
-    """Independent choices among candidates, in runs of equal penalty: choice j owns runs `starts[j]:starts[j + 1]`."""
-
-    penalties: Ints
-    lengths: Ints
-    starts: Ints
-    sensitivity: int
-    """One unit's changes to a choice's penalties lie in an interval; this bounds the sum of those widths."""
+def require(condition: object, what: str) -> None:
+    """Stop a run that breaks a rule of the kernel. Each condition is on public or noisy values."""
+    if not condition:
+        raise EngineBug(f"{what}. Nothing was released.", fix="Please report this as a bug.")
 
 
-class Draws:
-    """Where exact totals meet randomness. In a job nothing else does, so these calls are a whole run."""
+class Meter:
+    """Claim: all the steps that it lets through cost no more than `allowance` together.
 
-    def __init__(self, source: NoiseSource) -> None:
-        self.source = source
+    Why: each gets the least noise that its spend buys, and spends add up even when earlier outputs choose them.
+    """
 
-    def perturb(self, totals: Ints, noise: Noise) -> Floats:
-        return self._add(totals, noise).astype(np.float64)
+    def __init__(self, draws: Draws, allowance: Spend) -> None:
+        self._draws, self._remaining = draws, allowance
 
-    def keep(self, keys: pl.DataFrame, totals: Ints, noise: Noise, threshold: int) -> pl.DataFrame:
-        return keys.filter((self._add(totals, noise) >= threshold).astype(np.bool_))
-
-    def choose(self, choices: Choices, rate: Fraction) -> Ints:
-        return self.source.choose(choices.penalties, choices.lengths, choices.starts, rate)
-
-    def _add(self, totals: Ints, noise: Noise) -> np.ndarray:
-        """Exact: totals and int64 draws both stay within 2**62, and larger draws are Python integers."""
-        if noise.family is Family.LAPLACE:
-            drawn = self.source.laplace(totals.size, Fraction(noise.scale))
-        else:
-            drawn = self.source.gaussian(totals.size, Fraction(noise.scale**2))
-        noisy: np.ndarray = totals + drawn.reshape(totals.shape)
-        return noisy
-
-
-class Curator:
-    """Takes the private steps of one release, and refuses any that the charged budget does not cover."""
-
-    def __init__(self, draws: Draws, charged: Spend) -> None:
-        self._draws, self._left = draws, charged
+    @property
+    def remaining(self) -> Spend:
+        return self._remaining
 
     def add_noise(self, totals: Ints, sensitivity: int, spend: Spend) -> tuple[Floats, float]:
         """The noisy totals, and the noise's standard deviation."""
-        noise = spend.noise(sensitivity)
         self._use(spend)
+        noise = spend.noise(sensitivity)
         return self._draws.perturb(totals, noise), noise.deviation
 
     def keep(self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend) -> pl.DataFrame:
@@ -71,9 +47,19 @@ class Curator:
         self._use(spend)
         return self._draws.choose(choices, spend.choice_epsilon / choices.sensitivity)
 
+    def switch_to_gaussian(self, threshold_share: Fraction) -> None:
+        """Turn the rest of a pure allowance into Gaussian noise, keeping this share of its delta for thresholds.
+
+        Claim: the whole run is still (epsilon, delta)-DP for the first allowance. Why: what follows is calibrated
+        to the epsilon and delta that remain, and basic composition lets later steps depend on earlier ones.
+        """
+        left = self._remaining
+        require(left.family is Family.LAPLACE and 0 <= threshold_share < 1, "The noise family cannot change")
+        delta = left.threshold_delta
+        self._remaining = Spend.covered_by(Cost.gaussian(left.amount, delta, threshold_delta=delta * threshold_share))
+
     def _use(self, spend: Spend) -> None:
-        left = self._left
-        left = Spend(left.family, left.amount - spend.amount, left.threshold_delta - spend.threshold_delta)
-        if spend.family is not left.family or spend.amount <= 0 or left.amount < 0 or left.threshold_delta < 0:
-            raise EngineBug("A step asked for more than the release was charged. Nothing was released.", spent=True)
-        self._left = left
+        left = self._remaining
+        fits = 0 < spend.amount <= left.amount and 0 <= spend.threshold_delta <= left.threshold_delta
+        require(fits and spend.family is left.family, "A step asked for more than the release was charged")
+        self._remaining = Spend(left.family, left.amount - spend.amount, left.threshold_delta - spend.threshold_delta)

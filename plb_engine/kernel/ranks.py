@@ -22,16 +22,15 @@ class Ranks:
     Which blocks those are depends on the data, but callers cap distances, so they get what the whole grid would give.
     """
 
-    def __init__(self, data: Data, tally: Tally, levels: Sequence[Level], points: int, bound: int) -> None:
-        self.points = points
+    def __init__(self, data: Data, tally: Tally, levels: Sequence[Level], bound: int) -> None:
+        self.points = points = tally.points
         self._data, self._tally, self._levels, self._bound = data, tally, levels, bound
         self._shift = ((points - 1) // max(_MAX_BLOCKS // max(tally.cells.size, 1), 1)).bit_length()
-        blocks = ((points - 1) >> self._shift) + 1
-        self._blocks = data.total(total_blocks, tally, bound, self._shift, blocks)
+        self._blocks = data.total(total_blocks, tally, bound, self._shift)
         self._is_lumped: Flags = self._blocks > 0
         self._level_starts = np.cumsum([0, *(level.size for level in levels)])
         self._stacked = stack_levels(levels, np.arange(tally.cells.size))
-        weights = np.zeros((self._level_starts[-1], 1 + blocks), np.int64)
+        weights = np.zeros((self._level_starts[-1], 1 + self._blocks.shape[1]), np.int64)
         np.add.at(weights[:, 1:], self._stacked, np.tile(self._blocks, (len(levels), 1)))
         self._block_ranks = np.cumsum(weights, axis=1)
         self.totals: Ints = self._block_ranks[:, -1:]

@@ -12,7 +12,7 @@ import polars as pl
 from plb_engine.accounting.spend import Noise
 from plb_engine.errors import RunFailure
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.meter import Choices, Draws
+from plb_engine.kernel.draws import Choices, Draws
 from plb_engine.noise.source import NoiseSource
 
 
@@ -25,7 +25,7 @@ class Record(Protocol):
 
 class RecordedDraws(Draws):
     """Claim: all attempts together reveal what one run does. Why: each call is drawn once, and a replayed output
-    answers only the very call that it was drawn for, so the curator meters the same steps as in an unbroken run.
+    answers only the very call that it was drawn for, so the meter sees the same steps as in an unbroken run.
     """
 
     def __init__(self, source: NoiseSource, record: Record) -> None:

@@ -82,7 +82,7 @@ class MechanismBudget(ABC):
         """Charge for an (epsilon, delta)-DP release that was made some other way."""
         if not isinstance(label, str) or not label.strip():
             raise InputError("A spend needs a label.", fix="Say what was released.", code="bad-label")
-        self.charge(Cost(positive(epsilon, "epsilon"), probability(delta, "delta")), label=label)
+        self.charge(Cost.stated(positive(epsilon, "epsilon"), probability(delta, "delta")), label=label)
 
     def spent(self) -> Amount:
         return _side(self.balance(), "spent")

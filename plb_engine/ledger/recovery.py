@@ -88,6 +88,6 @@ def _carry_over(entries: Iterable[Entry], chain: Chain) -> None:
         for period, tally in tallies.items():
             if tally.charges:
                 spent = old.scope.limit.balance(tally.usage, tally.charges)
-                cost, label = Cost(spent.epsilon_spent, spent.delta_spent), "carried over from a damaged ledger"
+                cost, label = Cost.stated(spent.epsilon_spent, spent.delta_spent), "carried over from a damaged ledger"
                 account = replace(account, own=None if period is None else ChargeTotal()).charged(tally.usage)
                 add_charge(chain, account, tally.usage, cost, label, period)

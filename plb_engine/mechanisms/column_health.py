@@ -8,20 +8,16 @@ import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import ONE, Floats
-from plb_engine.execution.health import FLAGS_COUNTED, total_flags
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.execution.health import FLAGS_COUNTED
+from plb_engine.kernel.context import Context
 
 _FALSE_ALARM = Fraction(1, 100_000)
 
 
-def release_health(data: Data, curator: Curator, table: str, flags: Sequence[pl.Expr], spend: Spend) -> Floats:
-    """For each flag, the share of a unit's rows that have it, on average; 0 where noise could explain it.
-
-    Claim: this costs `spend`. Why: `total_flags` gives a unit an L1 length of at most FLAGS_COUNTED * ONE.
-    """
-    noisy, _ = curator.add_noise(data.total(total_flags, table, flags), FLAGS_COUNTED * ONE, spend)
-    is_clear = noisy >= spend.noise(FLAGS_COUNTED * ONE).cutoff(_FALSE_ALARM / len(noisy))
+def release_health(context: Context, table: str, flags: Sequence[pl.Expr], spend: Spend) -> Floats:
+    """For each flag, the share of a unit's rows that have it, on average; 0 where noise could explain it."""
+    noisy, _ = context.flag_weights(table, flags).add_noise(spend)
+    is_clear = noisy * ONE >= spend.noise(FLAGS_COUNTED * ONE).cutoff(_FALSE_ALARM / len(noisy))
     flagged = noisy[:-1] * is_clear[:-1]
     units = float(flagged.sum() + noisy[-1]) / FLAGS_COUNTED
-    return np.minimum(flagged / max(units, ONE), 1)
+    return np.minimum(flagged / max(units, 1), 1)

@@ -9,10 +9,9 @@ import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells, Level
-from plb_engine.execution.grid import Floats
+from plb_engine.execution.grid import Floats, bin_among
 from plb_engine.execution.measures import Group, Measure
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_sql.query import Rows
 
@@ -32,20 +31,18 @@ Axis = tuple[pl.Expr, int]
 class Counter:
     """Counts some rows in a public grid of cells. A row with a false `where` adds nothing."""
 
-    data: Data
-    curator: Curator
+    context: Context
     rows: Rows
-    each_row_is_a_unit: bool
 
     def count(self, axes: Sequence[Axis], where: pl.Expr, spend: Spend, max_rows: int | None = None) -> NoisyGroup:
-        """Claim: this costs `spend`. Why: it is one measure of one group, bounded and noised as a COUNT(*) is."""
+        """People are bounded as for a COUNT(*)."""
         cells = GridCells([index.clip(0, size - 1) for index, size in axes], [size for _, size in axes])
-        group = Group((where.fill_null(False),), counts_rows=True)
+        group = Group(where, counts_rows=True)
         measure = Measure(self.rows, cells, (Level(cells.size),), (group,))
         limit = max_rows or self.rows.max_rows
         if limit is None:
-            return release_bounded(self.data, self.curator, measure, [spend])[0]
-        return release_fixed(self.data, self.curator, measure, [spend], None if self.each_row_is_a_unit else limit)[0]
+            return release_bounded(self.context, measure, [spend])[0]
+        return release_fixed(self.context, measure, [spend], limit)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +59,15 @@ class Score:
 
     def axes(self, edges: Floats) -> list[Axis]:
         """The class and the bin. The outer bins have no end, and a row is only ever compared with the edges."""
-        inner = pl.Series(np.maximum.accumulate(self.from_log_scale(edges[1:-1])))
-        position = pl.lit(inner).search_sorted(self.value.fill_null(0.0), side="left")
+        cuts, repeats = np.unique(np.maximum.accumulate(self.from_log_scale(edges[1:-1])), return_counts=True)
+        position = bin_among(self.value.fill_null(0.0), pl.Series(cuts), right_closed=True)
+        if repeats.max() > 1:
+            position = position.replace_strict(range(len(cuts) + 1), np.append(0, repeats.cumsum()), default=0)
         return [(self.is_positive.fill_null(False).cast(pl.Int64), 2), (position.cast(pl.Int64), len(edges) - 1)]
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class ScoreDistribution:
     """Roughly where the scores lie. It follows from noisy counts alone."""
 
     edges: Floats
@@ -86,11 +85,8 @@ class Spread:
         return self.equal_bins(2 * int(np.clip(round(pairs_of_bins), 4, max(most, 4))))
 
 
-def find_spread(counter: Counter, score: Score, spend: Spend) -> Spread:
-    """Close in on the scores: each round counts in bins that the last one found to be about equally full.
-
-    Claim: this costs `spend`. Why: the rounds share it equally, and each one's edges follow from earlier noisy counts.
-    """
+def locate_scores(counter: Counter, score: Score, spend: Spend) -> ScoreDistribution:
+    """Close in on the scores: each round counts in bins that the last one found to be about equally full."""
     edges = _FIRST_EDGES
     for _ in range(_ROUNDS):
         noisy = counter.count(score.axes(edges), score.is_known, spend.share(Fraction(1, _ROUNDS)), max_rows=1)
@@ -99,6 +95,6 @@ def find_spread(counter: Counter, score: Score, spend: Spend) -> Spread:
         # Both classes weigh the same, unless one is so rare that its counts are mostly noise.
         mass = (clear / (clear.sum(axis=1, keepdims=True) + _ROUND_BINS * noisy.deviation)).sum(axis=0)
         running = np.append(0, np.cumsum(mass + _SPARE_MASS / _ROUND_BINS))
-        spread = Spread(edges, running / running[-1], max(float(counts.sum(axis=1).min()), 1.0))
-        edges = spread.equal_bins(_ROUND_BINS)
-    return spread
+        located = ScoreDistribution(edges, running / running[-1], max(float(counts.sum(axis=1).min()), 1.0))
+        edges = located.equal_bins(_ROUND_BINS)
+    return located

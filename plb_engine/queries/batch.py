@@ -14,8 +14,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.context import Context
 from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.result_table import result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
@@ -31,15 +30,12 @@ _LOSS_WORTH_A_NOTE = 0.0005
 class QueryBatch:
     """Its answers have the queries' names. With `counts_units` they also say how many units each row rests on."""
 
-    def __init__(self, queries: Sequence[NamedQuery], *, each_row_is_a_unit: bool, counts_units: bool = False) -> None:
+    def __init__(self, queries: Sequence[NamedQuery], *, counts_units: bool = False) -> None:
         alike: dict[Hashable, list[NamedQuery]] = defaultdict(list)
         for named in queries:
             alike[grouping_id(named.query)].append(named)
         self.queries, self.counts_units = queries, counts_units
-        self.plans = [
-            TabulationPlan(group, each_row_is_a_unit=each_row_is_a_unit, counts_units=counts_units)
-            for group in alike.values()
-        ]
+        self.plans = [TabulationPlan(group, counts_units=counts_units) for group in alike.values()]
 
     @classmethod
     def compile(
@@ -59,7 +55,7 @@ class QueryBatch:
             ]
         except SqlError as error:
             raise InputError(error.reason, place=error.place, fix=error.fix, code="bad-sql") from None
-        return cls(queries, each_row_is_a_unit=spec.main.unit is None, counts_units=counts_units)
+        return cls(queries, counts_units=counts_units)
 
     @property
     def identity(self) -> str:
@@ -78,12 +74,12 @@ class QueryBatch:
     def steps(self) -> list[Step]:
         return [replace(s, share=s.share * plan.weight / self.weight) for plan in self.plans for s in plan.steps]
 
-    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+    def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         answers: dict[str, Answer] = {}
         thresholds = sum(plan.has_open_keys for plan in self.plans)
         for plan in self.plans:
             own = spend.share(plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1))
-            tabulation = tabulate(plan, data, curator, own)
+            tabulation = tabulate(plan, context, own)
             answers |= {named.name: _answer(named.query, tabulation) for named in plan.queries}
         return {named.name: answers[named.name] for named in self.queries}
 

@@ -9,8 +9,8 @@ from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.tallies import Tally
+from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.distinct_counts import release_distinct
-from plb_engine.mechanisms.spread_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.margins import Margins
@@ -19,7 +19,7 @@ from plb_engine.queries.uncertain_totals import propagate, stands_clear, uncerta
 from plb_sql.query import Aggregate
 
 
-class People(Measurement):
+class DistinctUnits(Measurement):
     """COUNT(DISTINCT unit). With no aggregate, it only finds the occupied cells, giving each person a length of one."""
 
     @property
@@ -31,23 +31,23 @@ class People(Measurement):
         return self.shape.grouping if self.aggregates else None
 
     def error(self, spend: Spend) -> float:
-        return spend.multiplier * (self.shape.spread if spend.family is Family.LAPLACE else 1)
+        return spend.multiplier * (self.shape.breadth if spend.family is Family.LAPLACE else 1)
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         condition = self.aggregates[0].filter if self.aggregates else None
         part = pl.lit(True) if condition is None else condition.expr
-        layout, groups = setting.layout, (Group((part,), counts_rows=True),)
+        layout, groups = setting.layout, (Group(part, counts_rows=True),)
         measure = Measure(self.shape.rows, layout.cells, tuple(layout.levels), groups, once_per_cell=True)
         max_cells = 1 if layout.cells.size <= 1 or not self.aggregates else self.shape.rows.max_rows
         if max_cells is None:
-            noisy = release_bounded(setting.data, setting.curator, measure, [spend])
+            noisy = release_bounded(setting.context, measure, [spend])
         else:
-            limit = None if self.shape.each_row_is_a_unit else min(max_cells, max(layout.cells.size, 1))
-            noisy = release_fixed(setting.data, setting.curator, measure, [spend], limit)
+            limit = min(max_cells, max(layout.cells.size, 1))
+            noisy = release_fixed(setting.context, measure, [spend], limit)
         return _NoisyCounts(setting, self.aggregates, noisy[0], spend.family)
 
 
-class Values(Measurement):
+class DistinctValues(Measurement):
     """COUNT(DISTINCT x)."""
 
     def error(self, spend: Spend) -> float:
@@ -58,7 +58,7 @@ class Values(Measurement):
         value = aggregate.arguments[0].expr
         where = both(aggregate.filter, value.is_not_null())
         tally = Tally(self.shape.rows, (value,), where, setting.layout.cells, once_per_value=True)
-        noisy = release_distinct(setting.data, setting.curator, tally, setting.layout.levels, spend)
+        noisy = release_distinct(setting.context, tally, setting.layout.levels, spend)
         return _NoisyCounts(setting, self.aggregates, noisy, spend.family, aggregate.arguments[0].most_values)
 
 
@@ -79,7 +79,7 @@ class _NoisyCounts(Measured):
         return stands_clear(self.noisy, self.family)[self.layout.span(level)]
 
     def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
-        (totals,) = uncertain_totals([Group((), counts_rows=True)], [self.noisy], self.family, None)
+        (totals,) = uncertain_totals([Group(pl.lit(True), counts_rows=True)], [self.noisy], self.family, None)
         estimate = propagate(lambda parts: parts[0], totals, self)
         estimate = estimate.stretched_to(np.clip(estimate.value, 0, self.most)).within(0, self.most)
         return {aggregate_id(aggregate): estimate for aggregate in self.aggregates}

@@ -45,8 +45,12 @@ def encode_together(
     origins, spans = [v.low for v in variables], [v.high - v.low or 1.0 for v in variables]
     degrees = tuple(max(each) for each in zip(*powers, strict=True))
     ratios = tuple(_ratio(variable).fill_null(0.0) for variable in variables)
-    parts = tuple(_counts(variables, passes, with_absent=counts_absent))
-    group = Group(parts, ratios=ratios, degrees=degrees, counts_rows=not variables)
+    group = Group(
+        *_counts(variables, passes, with_absent=counts_absent),
+        ratios=ratios,
+        degrees=degrees,
+        counts_rows=not variables,
+    )
     sums = {
         each: np.array(bernstein.weights(degrees, each) + [0] * counts_absent) for each in bernstein.indexes(degrees)
     }
@@ -66,11 +70,11 @@ def encode_separately(
         # A power of zero still makes the product NULL where that variable is.
         factors = [factor for u, p in zip(units, power, strict=True) for factor in ([u] * p or [u * 0.0 + 1.0])]
         if any(power):
-            parts = [_masked(functools.reduce(operator.mul, factors), passes)]
+            addend, absent = _masked(functools.reduce(operator.mul, factors), passes), None
         else:
-            parts = _counts(variables, passes, with_absent=counts_absent)
+            addend, absent = _counts(variables, passes, with_absent=counts_absent)
         is_signed = any(p % 2 and v.low < 0 < v.high for v, p in zip(variables, power, strict=True))
-        groups.append(Group(tuple(parts), is_signed, counts_rows=not any(power)))
+        groups.append(Group(addend, absent, is_signed, counts_rows=not any(power)))
     firsts = np.cumsum([0, *(group.width for group in groups)])
     sums = {power: np.eye(firsts[-1])[first] for power, first in zip(ordered, firsts, strict=False)}
     return Encoding(groups, origins, spans, sums, 1 if counts_absent else None)
@@ -92,10 +96,13 @@ def _unit_value(variable: Variable, origin: float, span: float) -> pl.Expr:
     return (clamped - origin if origin else clamped) * (1 / span)
 
 
-def _counts(variables: Sequence[Variable], passes: pl.Expr | None, *, with_absent: bool) -> list[pl.Expr]:
-    """The rows that pass and have every variable; and, if asked for, those that pass and do not."""
-    is_present = pl.all_horizontal(pl.lit(True), *(variable.expr.is_not_null() for variable in variables))
-    return [flag if passes is None else flag & passes for flag in (is_present, ~is_present)[: 1 + with_absent]]
+def _counts(
+    variables: Sequence[Variable], passes: pl.Expr | None, *, with_absent: bool
+) -> tuple[pl.Expr, pl.Expr | None]:
+    """The rows that pass and have every variable; and, if asked for, the others that pass."""
+    passes = pl.lit(True) if passes is None else passes
+    is_present = pl.all_horizontal(passes, *(variable.expr.is_not_null() for variable in variables))
+    return is_present, passes if with_absent else None
 
 
 def _masked(part: pl.Expr, passes: pl.Expr | None) -> pl.Expr:

@@ -80,23 +80,23 @@ class Margins:
     def _solve(self, observed: list[Floats], free: Flags) -> Floats:
         """Conjugate gradients on the normal equations; a grid has few distinct eigenvalues, so it ends early."""
         base = np.zeros(len(free))
-        residual = self._spread(observed) * free
+        residual = self._to_base(observed) * free
         direction, size = residual, residual @ residual
         small = size * 1e-28
         for _ in range(_MAX_SOLVER_STEPS):
             if size <= small:
                 break
-            image = self._spread([self._add_up(direction, level) for level in self.measured]) * free
+            image = self._to_base([self._add_up(direction, level) for level in self.measured]) * free
             length = size / (direction @ image)
             base, residual = base + length * direction, residual - length * image
             size, previous = residual @ residual, size
             direction = residual + size / previous * direction
         return base
 
-    def _spread(self, values: list[Floats]) -> Floats:
+    def _to_base(self, values: list[Floats]) -> Floats:
         levels = (self.layout.levels[level] for level in self.measured)
-        spread: Floats = np.sum([v[level.project(self._base)] for level, v in zip(levels, values, strict=True)], axis=0)
-        return spread
+        summed: Floats = np.sum([v[level.project(self._base)] for level, v in zip(levels, values, strict=True)], axis=0)
+        return summed
 
     def _add_up(self, base: Floats, level: int) -> Floats:
         cells = self.layout.levels[level]

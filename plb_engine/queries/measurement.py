@@ -12,15 +12,14 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Flags
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
-from plb_engine.mechanisms.contribution_bound import Loss
-from plb_engine.mechanisms.spread_probe import Grouping
-from plb_engine.mechanisms.value_bounds import FoundBounds
+from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.layout import Layout
 from plb_engine.queries.margins import Margins
+from plb_engine.tuning.bound_choice import Loss
+from plb_engine.tuning.value_range import FoundBounds
 from plb_sql.query import Aggregate, Argument, Condition, Rows
 
 AggregateId = Hashable
@@ -46,17 +45,16 @@ class Shape:
     """What is known of a GROUP BY before any row is read."""
 
     rows: Rows
-    each_row_is_a_unit: bool
     grid: GridCells | None
     """None when keys are open."""
 
     @cached_property
     def grouping(self) -> Grouping | None:
-        """Set where bounds adapt to people's spread, and a probe can tell what that is."""
+        """Set where bounds adapt to people's breadth, and a probe can tell what that is."""
         return None if self.grid is None or self.rows.max_rows is not None else Grouping(self.rows, self.grid)
 
     @property
-    def spread(self) -> float:
+    def breadth(self) -> float:
         """A guess at how much longer a person's vector of ones is in L1 than in L2, where no probe can tell."""
         most_cells = min(self.rows.max_rows or _USUAL_CELLS, _USUAL_CELLS if self.grid is None else self.grid.size)
         return 1.0 if self.grouping else math.sqrt(most_cells)
@@ -66,8 +64,7 @@ class Shape:
 class Setting:
     """What measurements share once keys and bounds are fixed."""
 
-    data: Data
-    curator: Curator
+    context: Context
     shape: Shape
     layout: Layout
     additive_levels: Sequence[int]

@@ -62,7 +62,7 @@ class _Moments:
         spans = self.encoding.spans[first] * self.encoding.spans[second]
         return spans * centred / (self.rows(2) - 1 if of_sample else self.rows())
 
-    def spread(self, axis: int) -> Floats:
+    def variance(self, axis: int) -> Floats:
         variance = self.covariance(axis, axis)
         return np.where((variance > 0) & (self.rows(2) > 0), variance, np.nan)
 
@@ -73,15 +73,15 @@ class _Moments:
             case Function.AVG:
                 return self.mean()
             case Function.CORR:
-                return self.covariance(0, 1) / np.sqrt(self.spread(0) * self.spread(1))
+                return self.covariance(0, 1) / np.sqrt(self.variance(0) * self.variance(1))
             case Function.REGR_SLOPE:
-                return self.covariance(0, 1) / self.spread(1)
+                return self.covariance(0, 1) / self.variance(1)
             case Function.REGR_INTERCEPT:
                 return self.mean(0) - self.statistic(Function.REGR_SLOPE) * self.mean(1)
         return self.covariance(0, self.variables - 1, of_sample=function in _OF_SAMPLE)
 
 
-class Reader:
+class MomentReader:
     """Reads aggregates from one encoding's noisy totals."""
 
     def __init__(self, encoding: Encoding, variables: Sequence[Variable], totals: list[Total], measure: Hashable):

@@ -33,10 +33,9 @@ class OrderStatistics(Measurement):
         variable, is_whole = setting.variable(argument), argument.kind in (Kind.INT, Kind.BOOL, Kind.DATE)
         grid = QuantileGrid.over(variable, is_whole=is_whole)
         position = grid.position(variable.expr.clip(variable.low, variable.high))
-        tally = Tally(
-            self.shape.rows, (position,), both(self.aggregates[0].filter, variable.expr.is_not_null()), layout.cells
-        )
-        noisy = release_quantiles(setting.data, setting.curator, tally, layout.levels, grid, quantiles, spend)
+        where = both(self.aggregates[0].filter, variable.expr.is_not_null())
+        tally = Tally(self.shape.rows, (position,), where, layout.cells, points=grid.points)
+        noisy = release_quantiles(setting.context, tally, layout.levels, grid, quantiles, spend)
         estimates = {}
         for aggregate in self.aggregates:
             row = quantiles.index(_quantile(aggregate))
@@ -45,7 +44,7 @@ class OrderStatistics(Measurement):
             if argument.bounds is None:
                 estimate = _open_ended(estimate, variable, noisy.rows_trimmed)
             estimates[aggregate_id(aggregate)] = estimate
-        return _NoisyQuantiles(estimates, Clipping(noisy.bound, noisy.loss), self._notes(noisy.rows_trimmed))
+        return _MeasuredQuantiles(estimates, Clipping(noisy.bound, noisy.loss), self._notes(noisy.rows_trimmed))
 
     @property
     def _quantiles(self) -> list[Quantile]:
@@ -72,7 +71,7 @@ def _open_ended(estimate: Estimate, variable: Variable, rows_trimmed: float) -> 
     return Estimate(estimate.value, low, np.where(high >= variable.high, np.inf, high), estimate.loadings)
 
 
-class _NoisyQuantiles(Measured):
+class _MeasuredQuantiles(Measured):
     def __init__(self, estimates: dict[AggregateId, Estimate], clipping: Clipping, notes: list[str]) -> None:
         self._estimates, self.clipping, self.notes = estimates, clipping, notes
 

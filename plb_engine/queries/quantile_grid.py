@@ -34,7 +34,9 @@ class QuantileGrid:
         exponent = max(math.ceil(math.log10(half_width / _MAX_STEPS * 2)), 0 if is_whole else -280)
         fine_decades = min(max(exponent - (0 if is_whole else _FINEST_EXPONENT), 0), _MAX_FINE_DECADES)
         first, last = pl.select(
-            cls(exponent, fine_decades)._steps(pl.lit(pl.Series([variable.low, variable.high], dtype=pl.Float64)))
+            cls(exponent, fine_decades).steps_from_zero(
+                pl.lit(pl.Series([variable.low, variable.high], dtype=pl.Float64))
+            )
         ).to_series()
         return cls(
             exponent,
@@ -45,7 +47,7 @@ class QuantileGrid:
         )
 
     def position(self, value: pl.Expr) -> pl.Expr:
-        return (self._steps(value) - float(self.first)).clip(0.0, self.points - 1.0).cast(pl.Int32, strict=False)
+        return (self.steps_from_zero(value) - float(self.first)).cast(pl.Int32, strict=False)
 
     def value(self, position: Floats) -> Floats:
         steps = position + self.first
@@ -54,7 +56,7 @@ class QuantileGrid:
         values: Floats = np.sign(steps) * np.max(sizes, axis=0)
         return values
 
-    def _steps(self, value: pl.Expr) -> pl.Expr:
+    def steps_from_zero(self, value: pl.Expr) -> pl.Expr:
         if not self.fine_decades:
             return (value * 10.0**-self.exponent).round()
         lines = (value.abs() * 10.0**-exponent + float(skipped) for exponent, skipped in self._lines())

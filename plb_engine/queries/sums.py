@@ -9,8 +9,8 @@ import numpy as np
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Measure
-from plb_engine.mechanisms.spread_probe import Grouping
-from plb_engine.mechanisms.totals import NoisyGroup, count_units, release_bounded, release_fixed
+from plb_engine.mechanisms.breadth_probe import Grouping
+from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.encodings import Encoding, Powers, encode_separately, encode_together
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.margins import Margins
@@ -24,18 +24,18 @@ from plb_engine.queries.measurement import (
     aggregate_id,
     subject_id,
 )
-from plb_engine.queries.moments import NATURAL_RANGES, POWERS, Reader
+from plb_engine.queries.moments import NATURAL_RANGES, POWERS, MomentReader
 from plb_engine.queries.uncertain_totals import stands_clear, uncertain_totals, without_idle_noise
+from plb_engine.tuning import shares
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Argument, Condition, Function
 
-_CENSUS_SHARE = Fraction(1, 50)
 _POPULOUS = 4_000
 """People, in deviations of a count's noise."""
 
 
 @dataclass(eq=False)
-class Block:
+class SharedTotals:
     """Aggregates over the same rows and values, which share their totals."""
 
     filter: Condition | None
@@ -69,24 +69,24 @@ class Block:
         self.counts_absent |= bool(self.arguments) and self.is_same_rows(count)
 
 
-def make_blocks(aggregates: Sequence[Aggregate]) -> list[Block]:
+def make_blocks(aggregates: Sequence[Aggregate]) -> list[SharedTotals]:
     """A count rides on a block over the same rows where there is one, and so costs next to nothing."""
-    by_subject: dict[object, Block] = {}
+    by_subject: dict[object, SharedTotals] = {}
     for aggregate in aggregates:
         if aggregate.function in POWERS:
-            block = by_subject.setdefault(subject_id(aggregate), Block(aggregate.filter, aggregate.arguments))
+            block = by_subject.setdefault(subject_id(aggregate), SharedTotals(aggregate.filter, aggregate.arguments))
             block.aggregates.append(aggregate)
             block.powers |= POWERS[aggregate.function]
     blocks = list(by_subject.values())
     for count in (aggregate for aggregate in aggregates if aggregate.function is Function.COUNT):
         hosts = [b for b in blocks if len(b.arguments) == 1 and (b.is_same_rows(count) or b.counts_values_of(count))]
         if not hosts:
-            blocks.append(Block(count.filter, ()))
+            blocks.append(SharedTotals(count.filter, ()))
         min(hosts or blocks[-1:], key=lambda block: (not block.has_count, len(block.powers))).add_count(count)
     return blocks
 
 
-def show_occupancy(blocks: Sequence[Block]) -> None:
+def show_occupancy(blocks: Sequence[SharedTotals]) -> None:
     """Under a known limit on rows, a block that counts its values can count the other rows too, at no cost."""
     hosts = [block for block in blocks if block.filter is None and block.has_count]
     if hosts and not any(block.shows_occupancy for block in blocks):
@@ -96,7 +96,7 @@ def show_occupancy(blocks: Sequence[Block]) -> None:
 class Sums(Measurement):
     """Blocks that scale each person by one factor, so that a ratio of their totals stays a weighted mean."""
 
-    def __init__(self, shape: Shape, blocks: Sequence[Block]) -> None:
+    def __init__(self, shape: Shape, blocks: Sequence[SharedTotals]) -> None:
         super().__init__(shape, [aggregate for block in blocks for aggregate in block.aggregates])
         self.blocks = blocks
 
@@ -113,15 +113,15 @@ class Sums(Measurement):
         return self.shape.grouping
 
     def error(self, spend: Spend) -> float:
-        is_spread = spend.family is Family.LAPLACE and self.shape.rows.max_rows is None
-        return spend.share(1 / self.size).multiplier * (self.shape.spread if is_spread else 1)
+        is_broad = spend.family is Family.LAPLACE and self.shape.rows.max_rows is None
+        return spend.share(1 / self.size).multiplier * (self.shape.breadth if is_broad else 1)
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         max_rows = self.shape.rows.max_rows
         is_populous = False
         if max_rows is None and any(len(block.arguments) > 1 for block in self.blocks):
-            counting, spend = spend.share(_CENSUS_SHARE), spend.share(1 - _CENSUS_SHARE)
-            people = count_units(setting.data, setting.curator, self.shape.rows, counting)
+            counting, spend = spend.share(shares.CENSUS), spend.share(1 - shares.CENSUS)
+            (people,), _ = setting.context.unit_count(self.shape.rows).add_noise(counting)
             is_populous = people > _POPULOUS * spend.share(1 / self.size).multiplier
         encodings, spends = [], []
         for block in self.blocks:
@@ -138,10 +138,9 @@ class Sums(Measurement):
         levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
         if max_rows is None:
-            noisy = release_bounded(setting.data, setting.curator, measure, spends)
+            noisy = release_bounded(setting.context, measure, spends)
         else:
-            limit = None if self.shape.each_row_is_a_unit else max_rows
-            noisy = release_fixed(setting.data, setting.curator, measure, spends, limit)
+            noisy = release_fixed(setting.context, measure, spends, max_rows)
         return _NoisySums(setting, self.blocks, encodings, noisy, spend.family)
 
 
@@ -149,7 +148,7 @@ class _NoisySums(Measured):
     def __init__(
         self,
         setting: Setting,
-        blocks: Sequence[Block],
+        blocks: Sequence[SharedTotals],
         encodings: list[Encoding],
         noisy: list[NoisyGroup],
         family: Family,
@@ -173,12 +172,16 @@ class _NoisySums(Measured):
             totals = [total for group in parts for total in group]
             if encoding.absent_part is not None and margins is None:
                 totals[encoding.absent_part] = without_idle_noise(totals[encoding.absent_part], noisy[0].deviation)
-            reader = Reader(encoding, [self.setting.variable(argument) for argument in block.arguments], totals, self)
+            reader = MomentReader(
+                encoding, [self.setting.variable(argument) for argument in block.arguments], totals, self
+            )
             for aggregate in block.aggregates:
                 estimates[aggregate_id(aggregate)] = self._read(aggregate, block, reader, margins)
         return estimates
 
-    def _read(self, aggregate: Aggregate, block: Block, reader: Reader, margins: Margins | None) -> Estimate:
+    def _read(
+        self, aggregate: Aggregate, block: SharedTotals, reader: MomentReader, margins: Margins | None
+    ) -> Estimate:
         if aggregate.function is Function.COUNT:
             return _additive(reader.count(with_absent=block.is_same_rows(aggregate)), margins, 1.0, sign=1)
         estimate = reader.statistic(aggregate.function)

@@ -8,15 +8,15 @@ import numpy as np
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import Cells, ListedCells, OpenKeys
 from plb_engine.execution.grid import Flags
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
-from plb_engine.mechanisms.value_bounds import FoundBounds, find_bounds
+from plb_engine.mechanisms.value_bounds import find_bounds
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.layout import Layout, selection_values
 from plb_engine.queries.margins import Margins, levels_worth_measuring
 from plb_engine.queries.measurement import AggregateId, Measured, Measurement, Setting
 from plb_engine.queries.tabulation_plan import TabulationPlan
+from plb_engine.tuning.value_range import FoundBounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +33,20 @@ class Tabulation:
     """The threshold on open keys."""
 
 
-def tabulate(plan: TabulationPlan, data: Data, curator: Curator, spend: Spend) -> Tabulation:
+def tabulate(plan: TabulationPlan, context: Context, spend: Spend) -> Tabulation:
     rows, people_needed = plan.shape.rows, None
     cells: Cells | None = plan.shape.grid
     if cells is None:
         keys = OpenKeys(rows, selection_values(plan.keys))
         rounds = plan_rounds(spend.share(plan.share(None), of_delta=Fraction(1)), rows.max_rows)
-        cells = ListedCells(keys, select_keys(data, curator, keys, rounds))
+        cells = ListedCells(keys, select_keys(context, keys, rounds))
         people_needed = rounds[-1].people_needed
     layout = Layout(plan.keys, plan.sets, cells)
     found = {
-        identity: find_bounds(data, curator, rows, argument.expr, spend.share(plan.share(identity)))
+        identity: find_bounds(context, rows, argument.expr, spend.share(plan.share(identity)))
         for identity, argument in plan.unbounded.items()
     }
-    setting = Setting(data, curator, plan.shape, layout, levels_worth_measuring(layout, spend.family.norm), found)
+    setting = Setting(context, plan.shape, layout, levels_worth_measuring(layout, spend.family.norm), found)
     measured = {each: each.run(setting, spend.share(plan.share(each))) for each in plan.measurements}
     shown_base = _shown_base_cells(layout, list(measured.values()))
     margins = Margins(layout, setting.additive_levels, shown_base) if layout.has_margins else None

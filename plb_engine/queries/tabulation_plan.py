@@ -10,19 +10,17 @@ from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import ONE
-from plb_engine.queries.distinct import People, Values
+from plb_engine.queries.distinct import DistinctUnits, DistinctValues
 from plb_engine.queries.layout import GroupingSet
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
 from plb_engine.queries.order_statistics import OrderStatistics
-from plb_engine.queries.sums import Block, Sums, make_blocks, show_occupancy
+from plb_engine.queries.sums import SharedTotals, Sums, make_blocks, show_occupancy
 from plb_engine.runs.parts import Step
+from plb_engine.tuning import shares
 from plb_sql.query import Aggregate, Argument, Function, Query
 
 MAX_CELLS = 25_000_000
 _QUANTILES = (Function.QUANTILE_CONT, Function.QUANTILE_DISC, Function.MIN, Function.MAX)
-# Budget, in plain counts' worth, for steps that serve the aggregates asked for.
-_BOUNDS_SIZE, _GATE_COUNT_SIZE, _OCCUPANCY_SIZE = Fraction(1, 2), Fraction(1, 4), Fraction(1, 16)
-_SELECTION_SHARE = Fraction(3, 5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +37,11 @@ def grouping_id(query: Query) -> Hashable:
 
 
 class TabulationPlan:
-    def __init__(self, queries: Sequence[NamedQuery], *, each_row_is_a_unit: bool, counts_units: bool) -> None:
+    def __init__(self, queries: Sequence[NamedQuery], *, counts_units: bool) -> None:
         first = queries[0].query
         self.queries, self.keys = queries, first.keys
         self.sets: list[GroupingSet] = list(dict.fromkeys(first.grouping_sets))
-        self.shape = Shape(first.rows, each_row_is_a_unit, _public_grid(queries[0], self.sets))
+        self.shape = Shape(first.rows, _public_grid(queries[0], self.sets))
         asked = {aggregate_id(a): a for named in queries for a in named.query.aggregates}
         self.unit_count = (
             Aggregate(Function.COUNT if first.rows.max_rows == 1 else Function.COUNT_UNITS) if counts_units else None
@@ -87,7 +85,7 @@ class TabulationPlan:
 
     def _selection_error(self, spend: Spend) -> float:
         cutoff = spend.noise(ONE).cutoff(spend.threshold_delta)
-        return max(cutoff, 1) * (self.shape.spread if spend.family is Family.LAPLACE else 1)
+        return max(cutoff, 1) * (self.shape.breadth if spend.family is Family.LAPLACE else 1)
 
     def _measurements(self, aggregates: list[Aggregate], asked: set[Hashable]) -> list[Measurement]:
         if self.unit_count and aggregate_id(self.unit_count) not in asked:
@@ -101,18 +99,18 @@ class TabulationPlan:
                 quantiles[subject_id(aggregate)].append(aggregate)
         measurements: list[Measurement] = [
             *(Sums(self.shape, linked) for linked in self._linked(blocks)),
-            *(People(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_UNITS),
-            *(Values(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_DISTINCT),
+            *(DistinctUnits(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_UNITS),
+            *(DistinctValues(self.shape, [a]) for a in aggregates if a.function is Function.COUNT_DISTINCT),
             *(OrderStatistics(self.shape, alike) for alike in quantiles.values()),
         ]
         needs_occupancy = not self.has_open_keys and bool(self.keys or not measurements)
         if needs_occupancy and not any(measurement.shows_occupancy for measurement in measurements):
-            measurements.append(People(self.shape, []))
+            measurements.append(DistinctUnits(self.shape, []))
         return measurements
 
-    def _linked(self, blocks: list[Block]) -> list[list[Block]]:
+    def _linked(self, blocks: list[SharedTotals]) -> list[list[SharedTotals]]:
         """Blocks that meet in one output's formula must share each person's factor."""
-        if self.shape.each_row_is_a_unit:
+        if self.shape.rows.max_rows == 1:
             return [[block] for block in blocks]
         linked = [[block] for block in blocks]
         for query in (named.query for named in self.queries):
@@ -125,12 +123,12 @@ class TabulationPlan:
 
     def _split_budget(self) -> dict[Measurement | str | None, Fraction]:
         """Each query divides its weight among the steps that it needs."""
-        shares: dict[Measurement | str | None, Fraction] = defaultdict(Fraction)
+        split: dict[Measurement | str | None, Fraction] = defaultdict(Fraction)
         for named in self.queries:
             sizes = self._needs(named.query)
             for step, size in sizes.items():
-                shares[step] += named.weight / self.weight * size / sum(sizes.values())
-        return dict(shares)
+                split[step] += named.weight / self.weight * size / sum(sizes.values())
+        return dict(split)
 
     def _needs(self, query: Query) -> dict[Measurement | str | None, Fraction]:
         asked = set(map(aggregate_id, query.aggregates))
@@ -139,13 +137,14 @@ class TabulationPlan:
             if asked & set(map(aggregate_id, measurement.aggregates)):
                 sizes[measurement] = measurement.size
             elif not measurement.aggregates:
-                sizes[measurement] = _OCCUPANCY_SIZE
+                sizes[measurement] = shares.OCCUPANCY_SIZE
             elif self.unit_count and aggregate_id(self.unit_count) in map(aggregate_id, measurement.aggregates):
-                sizes[measurement] = _GATE_COUNT_SIZE
+                sizes[measurement] = shares.GATE_COUNT_SIZE
         arguments = {a.identity for aggregate in query.aggregates for a in aggregate.arguments}
-        sizes |= {identity: _BOUNDS_SIZE for identity in self.unbounded if identity in arguments}
+        sizes |= {identity: shares.VALUE_RANGE_SIZE for identity in self.unbounded if identity in arguments}
         if self.has_open_keys:
-            sizes[None] = max(sum(sizes.values(), Fraction(0)), Fraction(1)) * _SELECTION_SHARE / (1 - _SELECTION_SHARE)
+            others = max(sum(sizes.values(), Fraction(0)), Fraction(1))
+            sizes[None] = others * shares.KEY_SELECTION / (1 - shares.KEY_SELECTION)
         return sizes or dict.fromkeys(self.measurements, Fraction(1))
 
 

@@ -8,14 +8,12 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import unreadable_column
 from plb_engine.dataset.spec import DatasetSpec
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.column_health import release_health
 from plb_engine.runs.parts import Answer, Part, Step, joint_reads, joint_selections
 from plb_sql.facts import OOD, Facts, Kind
 
 HEALTH = "__health"
-SHARE = Fraction(3, 100)
 _WORTH_A_WARNING = 0.05
 _PROBLEMS = {
     "unreadable": "could not be read as its type, and counts as NULL",
@@ -33,16 +31,14 @@ class HealthCheck:
         self.spec, self.reads, self.selections, self.weight = spec, joint_reads(parts), joint_selections(parts), weight
         self.steps = [Step("check for dirty columns", Fraction(1), lambda spend: spend.multiplier)]
 
-    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+    def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         findings, warnings = [], []
         for table, names in self.reads.items():
             columns = self.spec.tables[table].columns
             flags = {
                 (name, problem): flag for name in sorted(names) for problem, flag in dirt(name, columns[name].facts)
             }
-            shares = release_health(
-                data, curator, table, list(flags.values()), spend.share(Fraction(1, len(self.reads)))
-            )
+            shares = release_health(context, table, list(flags.values()), spend.share(Fraction(1, len(self.reads))))
             among = ", in the rows that WHERE does not rule out," if self.selections[table].tests else ""
             for (name, problem), share in zip(flags, shares.round(2).tolist(), strict=True):
                 if share >= _WORTH_A_WARNING:

@@ -8,66 +8,62 @@ from fractions import Fraction
 
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Limit
-from plb_engine.accounting.gaussian import largest_mu_squared
-from plb_engine.accounting.spend import Family, Spend
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
-from plb_engine.mechanisms.spread_probe import Grouping, is_spread
+from plb_engine.accounting.spend import Spend
+from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.breadth_probe import Grouping, are_broad
 from plb_engine.runs.parts import Part, Step
+from plb_engine.tuning import shares
 
-_PROBE_SHARE = Fraction(3, 100)
 _CLOSE_ENOUGH = 1.25
 """A probe is not worth its cost unless either family could win by this factor."""
-_NOISELESS_EPSILON = Fraction(10**30)
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Laplace noise is up to three times as accurate if people keep to few cells, and Gaussian noise if they spread.
-
-    Claim: the probe and either branch together are (epsilon, delta)-DP. Why: the probe is pure, each branch is
-    calibrated to the rest of epsilon and all of delta, and basic composition lets later steps depend on earlier ones.
-    """
+    """Laplace noise is up to three times as accurate if people keep to few cells, and Gaussian noise if they do not."""
 
     spend: Spend
     groupings: Sequence[tuple[Grouping, Fraction]]
     break_even: float
     laplace: Spend
     gaussian: Spend
+    """What it will leave in each case."""
 
-    def choose(self, data: Data, curator: Curator) -> Spend:
-        spread = is_spread(data, curator, self.groupings, self.break_even, self.spend)
-        return self.gaussian if spread else self.laplace
+    def finds_broad(self, context: Context) -> bool:
+        return are_broad(context, self.groupings, self.break_even, self.spend)
+
+    def choose_family(self, context: Context) -> None:
+        if self.finds_broad(context):
+            context.switch_to_gaussian(self.gaussian.threshold_delta / self.laplace.threshold_delta)
 
 
-def choose_family(
-    parts: Sequence[Part], epsilon: Fraction, delta: Fraction, limit: Limit
-) -> tuple[Spend, Cost, Probe | None]:
-    """With a probe, the spend is its Gaussian branch, whose error the probe should at worst come close to."""
+def choose_family(parts: Sequence[Part], epsilon: Fraction, delta: Fraction, limit: Limit) -> tuple[Cost, Probe | None]:
+    """With a probe the cost is a pure step that may fail with probability delta, which covers either family."""
     has_threshold = any(step.has_threshold for part in parts for step in part.steps)
-    laplace = _laplace(epsilon, delta * has_threshold)
+    pure = Cost.pure(epsilon, threshold_delta=delta * has_threshold)
     if not delta:
-        return *laplace, None
+        return pure, None
     gaussian = _gaussian(epsilon, delta, limit, has_threshold=has_threshold)
     if limit.accounting != "basic":
-        return *gaussian, None  # For the same error, the rdp and gdp filters charge Laplace noise more.
-    lead = _log_error(parts, gaussian[0]) - _log_error(parts, laplace[0])
+        return gaussian, None  # For the same error, the rdp and gdp filters charge Laplace noise more.
+    laplace = Spend.covered_by(pure)
+    lead = _log_error(parts, Spend.covered_by(gaussian)) - _log_error(parts, laplace)
     unknown: dict[Grouping, Fraction] = defaultdict(Fraction)
-    for step, spend in step_spends(parts, laplace[0]):
+    for step, spend in step_spends(parts, laplace):
         if step.grouping is not None:
-            unknown[step.grouping] += spend.amount / laplace[0].amount
+            unknown[step.grouping] += spend.amount / laplace.amount
     worst = sum(float(share) * math.log(grouping.cells.size) / 2 for grouping, share in unknown.items())
     if min(lead, worst - lead) < math.log(_CLOSE_ENOUGH):
-        return *(laplace if lead > worst - lead else gaussian), None
-    rest, total = epsilon * (1 - _PROBE_SHARE), sum(unknown.values())
-    probe = Probe(
-        _laplace(epsilon * _PROBE_SHARE, Fraction(0))[0],
+        return pure if lead > worst - lead else gaussian, None
+    either, total = Cost.pure(epsilon, threshold_delta=delta), sum(unknown.values())
+    rest = Spend.covered_by(either).share(1 - shares.BREADTH_PROBE, of_delta=Fraction(1))
+    return either, Probe(
+        laplace.share(shares.BREADTH_PROBE),
         [(grouping, share / total) for grouping, share in unknown.items()],
         math.exp(lead / total),
-        _laplace(rest, delta * has_threshold)[0],
-        _gaussian(rest, delta, limit, has_threshold=has_threshold)[0],
+        rest,
+        Spend.covered_by(_gaussian(rest.amount, delta, limit, has_threshold=has_threshold)),
     )
-    return probe.gaussian, _laplace(epsilon, delta)[1], probe
 
 
 def part_spends(parts: Sequence[Part], spend: Spend) -> list[tuple[Part, Spend]]:
@@ -88,20 +84,12 @@ def step_spends(parts: Sequence[Part], spend: Spend) -> list[tuple[Step, Spend]]
     return spends
 
 
-def _laplace(epsilon: Fraction, delta: Fraction) -> tuple[Spend, Cost]:
-    """Its cost, a pure step that may fail with probability delta, also covers any (epsilon, delta)-DP release."""
-    spend = Spend(Family.LAPLACE, min(epsilon, _NOISELESS_EPSILON), delta)
-    return spend, Cost(epsilon, delta, pure_epsilons=(epsilon,), threshold_delta=delta)
-
-
-def _gaussian(epsilon: Fraction, delta: Fraction, limit: Limit, *, has_threshold: bool) -> tuple[Spend, Cost]:
-    threshold = delta / 2 * has_threshold
-    mu_squared = largest_mu_squared(min(epsilon, _NOISELESS_EPSILON), delta - threshold)
+def _gaussian(epsilon: Fraction, delta: Fraction, limit: Limit, *, has_threshold: bool) -> Cost:
+    most = None
     if limit.accounting != "basic" and epsilon <= limit.epsilon:
         # A filter keeps some delta in reserve, and a request for the whole budget should still fit.
-        mu_squared = min(mu_squared, limit.capacity.amount * (2 if limit.accounting == "rdp" else 1))
-    cost = Cost(epsilon, delta, mu_squared=mu_squared, threshold_delta=threshold)
-    return Spend(Family.GAUSSIAN, mu_squared, threshold), cost
+        most = limit.capacity.amount * (2 if limit.accounting == "rdp" else 1)
+    return Cost.gaussian(epsilon, delta, threshold_delta=delta / 2 * has_threshold, at_most=most)
 
 
 def _log_error(parts: Sequence[Part], spend: Spend) -> float:

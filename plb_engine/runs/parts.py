@@ -11,9 +11,8 @@ import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.selection import Selection
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
-from plb_engine.mechanisms.spread_probe import Grouping
+from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_sql.query import Rows
 
 
@@ -27,7 +26,7 @@ class Step:
     """The error expected from a spend, in any unit: only its ratio between noise families is used."""
     has_threshold: bool = False
     grouping: Grouping | None = None
-    """Set if, under Laplace noise, `error` is still to be multiplied by people's unknown spread over these cells."""
+    """Set if, under Laplace noise, `error` is still to be multiplied by people's unknown breadth over these cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class Part(Protocol):
         """Their shares add up to one."""
         ...
 
-    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]: ...
+    def run(self, context: Context, spend: Spend) -> dict[str, Answer]: ...
 
 
 def joint_reads(parts: Sequence[Part]) -> dict[str, frozenset[str]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
@@ -14,13 +14,14 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
-from plb_engine.execution.runner import Data
 from plb_engine.execution.scanning import Reading
-from plb_engine.kernel.meter import Curator, Draws
+from plb_engine.kernel.charging import guarantee_of, period_name
+from plb_engine.kernel.context import Context
 from plb_engine.ledger.scopes import scope_of
 from plb_engine.runs import health
 from plb_engine.runs.noise_family import Probe, choose_family, part_spends, step_spends
 from plb_engine.runs.parts import Answer, Part, Step, joint_reads, joint_selections
+from plb_engine.tuning import shares
 
 _MIN_EPSILON = Fraction(1, 10**18)
 
@@ -29,12 +30,11 @@ _MIN_EPSILON = Fraction(1, 10**18)
 class JobPlan:
     spec: DatasetSpec
     parts: Sequence[Part]
-    spend: Spend
     cost: Cost
     requested: tuple[Fraction, Fraction]
     period: date | None = None
     probe: Probe | None = None
-    """If set, it chooses between `spend` and Laplace noise when the job runs."""
+    """If set, it chooses the noise family when the job runs."""
 
     @property
     def reads(self) -> Mapping[str, frozenset[str]]:
@@ -45,7 +45,7 @@ class JobPlan:
 
     @property
     def period_name(self) -> str | None:
-        return None if self.period is None else self.period.isoformat()
+        return period_name(self.period)
 
     @property
     def request(self) -> str:
@@ -57,26 +57,24 @@ class JobPlan:
 
     @property
     def privacy(self) -> PrivacyReport:
-        per = self.spec.main.per
-        notes = [f"Each period ({per}) is protected apart: a person in n periods has n times this budget."] * bool(per)
-        return PrivacyReport.from_cost(self.cost, unit=scope_of(self.spec).unit, notes=notes)
+        return guarantee_of(self.spec, self.cost)
+
+    @property
+    def spend(self) -> Spend:
+        """What the parts will share. With a probe it is the Gaussian branch, whose error is about the worst."""
+        return Spend.covered_by(self.cost) if self.probe is None else self.probe.gaussian
 
     def spends(self) -> list[tuple[Step, Spend]]:
         return step_spends(self.parts, self.spend)
 
-    def run(
-        self, data: Data, draws: Draws, *, curator_for: Callable[[Draws, Spend], Curator] = Curator, only: type = object
-    ) -> dict[str, Answer]:
-        """Take the private steps. On private data, the cost must already be charged.
-
-        An audit watches the steps through curators of its own, and a forecast runs `only` one kind of part.
-        """
-        whole = self.spend if self.probe is None else self.probe.choose(data, curator_for(draws, self.probe.spend))
-        curator = curator_for(draws, whole)
+    def run(self, context: Context, *, only: type = object) -> dict[str, Answer]:
+        """Divide all that the context allows among the parts. A forecast runs `only` one kind of them."""
+        if self.probe is not None:
+            self.probe.choose_family(context)
         answers: dict[str, Answer] = {}
-        for part, spend in part_spends(self.parts, whole):
+        for part, spend in part_spends(self.parts, context.remaining):
             if isinstance(part, only):
-                answers |= part.run(data, curator, spend)
+                answers |= part.run(context, spend)
         return answers
 
 
@@ -91,7 +89,7 @@ def plan_job(
         )
     share = min(total / spec.budget.epsilon, Fraction(1))
     allowed = spec.budget.delta * share if delta is None else probability(delta, "delta")
-    weight = sum(part.weight for part in parts) * health.SHARE / (1 - health.SHARE)
+    weight = sum(part.weight for part in parts) * shares.HEALTH / (1 - shares.HEALTH)
     parts = [*parts, health.HealthCheck(spec, parts, weight)]
     if not allowed and any(step.has_threshold for part in parts for step in part.steps):
         raise InputError(
@@ -99,5 +97,5 @@ def plan_job(
             fix="Give the budget a delta such as 1e-6, or declare the column's `values`.",
             code="bad-delta",
         )
-    spend, cost, probe = choose_family(parts, total, allowed, scope_of(spec).limit)
-    return JobPlan(spec, parts, spend, cost, (total, allowed), period, probe)
+    cost, probe = choose_family(parts, total, allowed, scope_of(spec).limit)
+    return JobPlan(spec, parts, cost, (total, allowed), period, probe)

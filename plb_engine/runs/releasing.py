@@ -12,16 +12,13 @@ from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import PlbError, RunFailure
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.grid import ONE
-from plb_engine.execution.loading import load
 from plb_engine.execution.process import Terminated, private_polars, unwinding_on_sigterm
-from plb_engine.execution.runner import Data
 from plb_engine.execution.spilling import remove_abandoned
-from plb_engine.kernel.meter import Draws
-from plb_engine.kernel.recorded_draws import RecordedDraws
+from plb_engine.kernel.charging import UnpaidRows, read_rows
+from plb_engine.kernel.checkpoint import Checkpoint
 from plb_engine.ledger.ledger import Charge
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.noise.source import NoiseSource, noise_source
-from plb_engine.runs.checkpoint import Checkpoint
 from plb_engine.runs.health import HEALTH
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.parts import Answer
@@ -59,12 +56,13 @@ def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[], None
         remove_abandoned()
         state = SourceState(plan.spec)
         if options.checkpoint is not None:
-            attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan, state.fingerprint, held)
+            job = f"{plan.request} {plan.spec.scope} {plan.cost!r}"
+            attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan.spec, job, state.fingerprint, held)
         if (repeat := attempt.repeat(state.fingerprint)) is not None:
             return repeat
         if before_charge is not None and attempt.charge is None:
             before_charge()
-        reading = load(plan.reading(state.sources), options.progress, options.placement)
+        reading = read_rows(plan.spec, plan.reading(state.sources), plan.period, options.progress, options.placement)
         return without_cells(lambda: attempt.run(held.enter_context(reading), state))
 
 
@@ -97,15 +95,16 @@ class _Attempt:
             return None
         return _release(plan, payload, self._ledger.balance(self._scope, self._period))
 
-    def run(self, data: Data, state: SourceState) -> Release:
+    def run(self, rows: UnpaidRows, state: SourceState) -> Release:
         plan, checkpoint, is_resumed = self._plan, self.checkpoint, self.charge is not None
         state.require_unchanged(plan.reads)
-        charge = self.charge or self._pay()
-        answers = plan.run(data, Draws(self._noise) if checkpoint is None else RecordedDraws(self._noise, checkpoint))
+        self._is_charging = True
+        paid = rows.pay(plan.cost, _label(plan), self._noise, checkpoint)
+        self.charge = charge = paid.charge
+        answers = plan.run(paid.context)
         if self._options.placement.is_cluster:
             state.require_unchanged(plan.reads)  # A lost worker's shards were read again.
-        privacy = plan.privacy if self._noise.is_private else plan.privacy.not_private()
-        payload = StoredRelease(answers, privacy, answers[HEALTH].details["noise"]).to_bytes()
+        payload = StoredRelease(answers, paid.privacy, answers[HEALTH].details["noise"]).to_bytes()
         if self._noise.is_private:
             self._ledger.store_release(charge.id, request=plan.request, source=state.fingerprint, payload=payload)
         if checkpoint is not None:
@@ -114,12 +113,6 @@ class _Attempt:
         # Reading it back gives fresh buffers, and the very bytes that a repeat will.
         made = _release(plan, payload, balance)
         return replace(made, is_repeat=False, scope_created=charge.scope_created)
-
-    def _pay(self) -> Charge:
-        label = _label(self._plan) + ("" if self.checkpoint is None else self.checkpoint.begin())
-        self._is_charging = True
-        self.charge = self._ledger.charge(self._scope, self._plan.cost, label=label, period=self._period)
-        return self.charge
 
     @contextmanager
     def telling_what_was_spent(self) -> Iterator[None]:

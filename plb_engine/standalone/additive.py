@@ -6,7 +6,8 @@ from typing import Any
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.gaussian import largest_mu_squared
 from plb_engine.accounting.spend import Family, Spend, ceil_sqrt
-from plb_engine.kernel.meter import Curator, Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.meter import Meter
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
 from plb_engine.standalone.values import (
     Grid,
@@ -58,7 +59,7 @@ class AdditiveNoise(Standalone[Numbers]):
 
     @property
     def cost(self) -> Cost:
-        return self.target.cost_with(self.spend)
+        return self.target.cost_with(self.spend.family)
 
     @property
     def deviation(self) -> float:
@@ -71,6 +72,6 @@ class AdditiveNoise(Standalone[Numbers]):
     def run(self, value: Numbers, draws: Draws) -> Any:
         rounding = value.size if self.spend.family is Family.LAPLACE else ceil_sqrt(value.size)
         grid = Grid.for_noise(self.sensitivity, self.spend.multiplier, rounding)
-        steps, _ = Curator(draws, self.spend).add_noise(grid.steps(value), grid.sensitivity, self.spend)
+        steps, _ = Meter(draws, self.spend).add_noise(grid.steps(value), grid.sensitivity, self.spend)
         noisy = grid.values(steps)
         return shaped_like(value, whole_numbers(noisy) if self.sensitivity.is_integer() else noisy)

@@ -7,19 +7,18 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.cost import NOISELESS_EPSILON, Cost
 from plb_engine.accounting.events import sampling_probability
 from plb_engine.accounting.exact import Number, positive, positive_whole, probability
 from plb_engine.accounting.mechanism import Mechanism
-from plb_engine.accounting.spend import Family, Spend
+from plb_engine.accounting.spend import Family
 from plb_engine.errors import InputError
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.noise.source import NoiseSource
 
 Checked = TypeVar("Checked")
 
-_SMALLEST_EPSILON, _LARGEST_EPSILON = Fraction(1, 10**18), Fraction(10**30)
-_SMALLEST_RATE = Fraction(1, 10**18)
+_SMALLEST_EPSILON = _SMALLEST_RATE = Fraction(1, 10**18)
 
 
 @dataclass(frozen=True)
@@ -47,18 +46,17 @@ class Target:
 
     @property
     def useful_epsilon(self) -> Fraction:
-        """What noise is calibrated to. Past the cap there is none left to remove."""
-        return min(self.epsilon, _LARGEST_EPSILON)
+        return min(self.epsilon, NOISELESS_EPSILON)
 
     @property
     def pure_cost(self) -> Cost:
-        return Cost(self.epsilon, pure_epsilons=(self.epsilon,))
+        return Cost.pure(self.epsilon)
 
-    def cost_with(self, noise: Spend) -> Cost:
+    def cost_with(self, family: Family) -> Cost:
         """Sampling lowers neither mu nor rho in general, so the filters get a sampled release's stated pair."""
-        if noise.family is Family.LAPLACE:
+        if family is Family.LAPLACE:
             return self.pure_cost
-        return Cost(self.epsilon, self.delta, mu_squared=noise.amount * (self.poisson_sampling_prob == 1))
+        return (Cost.gaussian if self.poisson_sampling_prob == 1 else Cost.stated)(self.epsilon, self.delta)
 
 
 class MechanismConfig(ABC):

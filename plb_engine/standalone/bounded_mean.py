@@ -14,7 +14,8 @@ from plb_engine.accounting.report import PrivacyReport
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import ONE
-from plb_engine.kernel.meter import Curator, Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.meter import Meter
 from plb_engine.ledger.budgets import MechanismBudget, PrivacyBudget
 from plb_engine.noise.source import noise_source
 from plb_engine.standalone.base import Target
@@ -100,7 +101,7 @@ def release_bounded_means(
     """Several means, whose epsilons are in proportion to `weights` and add up exactly. `budget` pays all or nothing."""
     queries, total = _checked_queries(queries), Target.of(epsilon_total).epsilon
     targets, draws = [Target.of(total * share) for share in _shares(queries, weights)], _draws(seed)
-    cost = Cost(total, pure_epsilons=tuple(target.epsilon for target in targets))
+    cost = Cost.pure(*(target.epsilon for target in targets))
     charge(budget, cost, ", ".join(query.name for query in queries))
     split, releases = PrivacyBudget(total), []
     for query, target in zip(queries, targets, strict=True):
@@ -125,7 +126,7 @@ def _release(query: BoundedMeanQuery, target: Target, draws: Draws) -> BoundedMe
     width, spend = query.upper - query.lower, Spend(Family.LAPLACE, target.useful_epsilon)
     shares = (query.values.clip(query.lower, query.upper) - query.lower) / width
     total = np.rint(shares * ONE).astype(np.int64).sum(keepdims=True)
-    noisy, _ = Curator(draws, spend).add_noise(total, ONE, spend)
+    noisy, _ = Meter(draws, spend).add_noise(total, ONE, spend)
     privacy = _report(target.pure_cost, draws)
     return BoundedMeanRelease(
         name=query.name,

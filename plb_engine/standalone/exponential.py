@@ -9,10 +9,10 @@ import numpy as np
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.events import Event, PureEvent
 from plb_engine.accounting.exact import positive_whole
-from plb_engine.accounting.gaussian import pure_mu_squared
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import InputError
-from plb_engine.kernel.meter import Choices, Curator, Draws
+from plb_engine.kernel.draws import Choices, Draws
+from plb_engine.kernel.meter import Meter
 from plb_engine.noise.entropy import Integers
 from plb_engine.noise.selection import MAX_CANDIDATES
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
@@ -67,8 +67,7 @@ class TopK(Standalone[Numbers]):
 
     @property
     def cost(self) -> Cost:
-        k = self.config.k
-        return Cost(self.target.epsilon, mu_squared=k * pure_mu_squared(self.target.useful_epsilon / k / 2))
+        return Cost.of_choices(self.target.epsilon, self.config.k)
 
     @property
     def dp_event(self) -> Event:
@@ -82,12 +81,12 @@ class TopK(Standalone[Numbers]):
 
     def run(self, value: Numbers, draws: Draws) -> Any:
         whole = Spend(Family.LAPLACE, self.target.useful_epsilon)
-        curator, each = Curator(draws, whole), whole.share(Fraction(1, self.config.k))
+        meter, each = Meter(draws, whole), whole.share(Fraction(1, self.config.k))
         grid = Grid.for_noise(self.config.sensitivity, each.multiplier)
         width = grid.sensitivity * (1 if self.config.monotonic else 2)
         scores, left, chosen = grid.steps(value), np.arange(len(value)), []
         for _ in range(self.config.k):
-            (position,) = curator.choose(_choice(scores[left], width), each)
+            (position,) = meter.choose(_choice(scores[left], width), each)
             chosen.append(int(left[position]))
             left = np.delete(left, position)
         return chosen

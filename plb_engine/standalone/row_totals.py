@@ -19,14 +19,14 @@ from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.people import People
-from plb_engine.kernel.meter import Curator, Draws
-from plb_engine.mechanisms.totals import release_fixed
+from plb_engine.kernel.context import MAX_LIMITED_ROWS, Context
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.meter import Meter
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
 from plb_engine.standalone.rows import ALL_ROWS, ROW, OneTable, checked_name, declared, read_people
 from plb_engine.standalone.values import checked_bounds
 from plb_sql.facts import OOD
 
-_LARGEST_GROUP = 1 << 20
 _EACH_ROW = pl.lit(True)
 
 
@@ -45,8 +45,8 @@ class RowsConfig(MechanismConfig):
             raise InputError("noise must be laplace or gaussian.", fix="Leave it out for the best.", code="bad-noise")
 
     def configure(self, target: Target) -> "RowTotals":
-        if target.group_size > (1 if self.unit == ROW else _LARGEST_GROUP):
-            reason = f'group_size is at most {_LARGEST_GROUP:,}, and 1 where the unit is "row".'
+        if target.group_size > (1 if self.unit == ROW else MAX_LIMITED_ROWS):
+            reason = f'group_size is at most {MAX_LIMITED_ROWS:,}, and 1 where the unit is "row".'
             raise InputError(reason, fix="Set `unit` to the column that names a person.", code="bad-group-size")
         families = [Family(self.noise)] if self.noise else list(Family) if target.delta else [Family.LAPLACE]
         spends = (_spend_on_sample(family, target) for family in families)
@@ -63,7 +63,7 @@ class RowsConfig(MechanismConfig):
 
     @property
     def addend(self) -> pl.Expr:
-        """What a row adds to its cell, as a part of a `Group`."""
+        """What a row adds to its cell, as a `Group` takes it."""
         return _EACH_ROW
 
     @abstractmethod
@@ -136,7 +136,7 @@ class RowTotals(Standalone[People]):
     """Sample people, scale each down to the weight of `group_size` rows, add noise, and scale up to the whole.
 
     Claim: a call is (epsilon, delta)-DP for one person, however many rows they have.
-    Why: `release_fixed` costs `spend` on any sample. The sample holds each person independently, is drawn anew for
+    Why: the noisy totals cost `spend` on any sample. The sample holds each person independently, is drawn anew for
     each call and is never shown, so each call earns the credit for sampling once.
     """
 
@@ -146,7 +146,7 @@ class RowTotals(Standalone[People]):
 
     @property
     def cost(self) -> Cost:
-        return self.target.cost_with(self.spend)
+        return self.target.cost_with(self.spend.family)
 
     @property
     def dp_event(self) -> Event:
@@ -164,10 +164,10 @@ class RowTotals(Standalone[People]):
     def run(self, value: People, draws: Draws) -> Any:
         rate, cells = self.target.poisson_sampling_prob, self.config.cells
         rows = value.frame if rate == 1 else sample_people(draws, value, rate)
-        measure = Measure(ALL_ROWS, cells, (Level(cells.size),), (Group((self.config.addend,), is_signed=True),))
-        max_rows = None if self.unit == ROW else self.target.group_size
-        (noisy,) = release_fixed(OneTable(rows), Curator(draws, self.spend), measure, [self.spend], max_rows)
-        return self.config.answer(noisy.values[0] / float(rate))
+        measure = Measure(ALL_ROWS, cells, (Level(cells.size),), (Group(self.config.addend, is_signed=True),))
+        context = Context(OneTable(rows), Meter(draws, self.spend))
+        (totals,) = context.limited_totals(measure, self.target.group_size)
+        return self.config.answer(totals.add_noise(self.spend).values[0] / float(rate))
 
 
 def sample_people(draws: Draws, people: People, rate: Fraction) -> pl.DataFrame:

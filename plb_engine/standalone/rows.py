@@ -1,7 +1,6 @@
 """A caller's frame, cleaned as a dataset's rows are and arranged by person."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from operator import itemgetter
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -13,17 +12,17 @@ from plb_engine.dataset.sources import open_source, reading, scan
 from plb_engine.dataset.spec import ColumnSpec, TableSpec
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
+from plb_engine.execution.families import whole_table
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import People, numbered
 from plb_engine.execution.process import private_polars
-from plb_sql.query import Rows
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 ROW = "row"
 _TABLE = "rows"
-ALL_ROWS = Rows(_TABLE, {}, itemgetter(_TABLE), max_rows=None)
+ALL_ROWS = whole_table(_TABLE)
 
 
 class OneTable:

@@ -11,7 +11,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.exact import exact, float_rounded_up, positive, readable
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import Floats
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
 from plb_engine.standalone.values import checked_float, checked_numbers, checked_sensitivity, shaped_like
 

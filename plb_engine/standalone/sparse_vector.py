@@ -9,7 +9,7 @@ import numpy as np
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.exact import positive_whole
 from plb_engine.accounting.spend import Family, Noise, Spend
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.noise.entropy import Integers
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
 from plb_engine.standalone.values import Grid, Numbers, checked_float, checked_list, checked_sensitivity

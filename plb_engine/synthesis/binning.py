@@ -8,7 +8,7 @@ import polars as pl
 
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, has_ranges
-from plb_engine.synthesis.estimation import Measurement
+from plb_engine.synthesis.estimation import NoisyMarginal
 from plb_engine.synthesis.sampling import draw
 from plb_sql.facts import Facts, Kind
 
@@ -37,12 +37,12 @@ class Column:
         return float(self.cells.middles @ self.counts[:-1] / self.counts.sum())
 
     def locate(self, value: pl.Expr) -> pl.Expr:
-        return pl.lit(pl.Series(self.bins, dtype=pl.UInt8)).gather(self.cells.locate(value))
+        return self.cells.locate(value).replace_strict(range(len(self.bins)), self.bins, default=0)
 
-    def measurement(self, position: int, deviations: Floats) -> Measurement:
+    def measurement(self, position: int, deviations: Floats) -> NoisyMarginal:
         """The histogram over bins, where the fine cells had this noise."""
         counts, variances = (np.bincount(self.bins, each) for each in (self.counts, deviations**2 * (self.counts > 0)))
-        return Measurement((position,), counts.astype(np.float64), np.sqrt(variances))
+        return NoisyMarginal((position,), counts.astype(np.float64), np.sqrt(variances))
 
     def draw(self, bins: np.ndarray, rng: np.random.Generator) -> pl.Series:
         """A value from within each bin."""

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import Floats
+from plb_engine.execution.grid import Floats, bin_among
 from plb_engine.synthesis.grids import Number, just_below
 from plb_sql.facts import OOD, Facts, Kind
 
@@ -67,8 +67,7 @@ class Ranges:
 
     def locate(self, value: pl.Expr) -> pl.Expr:
         cuts = pl.Series(self.starts[1:], dtype=pl.Float64 if self.facts.kind is Kind.FLOAT else pl.Int64)
-        cell = pl.lit(cuts).search_sorted(as_number(value, self.facts.kind), side="right")
-        return pl.when(value.is_null()).then(self.size - 1).otherwise(cell)
+        return bin_among(as_number(value, self.facts.kind), cuts, right_closed=False).fill_null(self.size - 1)
 
     def draw(self, cells: np.ndarray, rng: np.random.Generator) -> pl.Series:
         first, last = (np.array([*ends, self.high])[cells] for ends in (self.starts, self.lasts))

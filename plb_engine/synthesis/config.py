@@ -10,7 +10,8 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.dataset.loading import build_dataset
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.ledger.scopes import scope_of
 from plb_engine.runs.noise_family import choose_family
 from plb_engine.runs.plan import JobPlan
@@ -44,8 +45,8 @@ class SynthesisConfig(MechanismConfig):
         part = SynthesisPart.from_settings(spec, Node.of(settings, "mechanism config"), one_period=False)
         if not target.delta and any(step.has_threshold for step in part.steps):
             raise InputError("Open text needs a delta above 0.", fix="Give one, or declare `values`.", code="bad-delta")
-        spend, cost, probe = choose_family([part], target.epsilon, target.delta, scope_of(spec).limit)
-        return TableSynthesis(JobPlan(spec, [part], spend, cost, (target.epsilon, target.delta), probe=probe))
+        cost, probe = choose_family([part], target.epsilon, target.delta, scope_of(spec).limit)
+        return TableSynthesis(JobPlan(spec, [part], cost, (target.epsilon, target.delta), probe=probe))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,5 +65,5 @@ class TableSynthesis(Standalone[pl.DataFrame]):
         return read_people(value, self.unit, list(self.plan.spec.main.columns.values())).frame
 
     def run(self, value: pl.DataFrame, draws: Draws) -> Synthetic:
-        answer = self.plan.run(OneTable(value), draws)[ANSWER]
+        answer = self.plan.run(uncharged_context(OneTable(value), self.cost, draws))[ANSWER]
         return Synthetic(from_json(answer.table.item()), self.privacy, answer.notes, answer.warnings)

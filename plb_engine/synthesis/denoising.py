@@ -7,7 +7,7 @@ import numpy as np
 from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.synthesis.cells import Cells, Ranges
-from plb_engine.synthesis.estimation import Measurement
+from plb_engine.synthesis.estimation import NoisyMarginal
 from plb_sql.facts import Kind
 
 _CLEAR = {Family.GAUSSIAN: 3.7, Family.LAPLACE: 6.0}
@@ -17,7 +17,7 @@ _LEVELS = np.array([0.5, 1, 2, 3, 4.5, 6.5, 9])
 _SWITCH = 0.02
 
 
-def with_surveys(cells: Cells, last: Measurement, surveys: Sequence[tuple[Ranges, Measurement]]) -> Measurement:
+def with_surveys(cells: Cells, last: NoisyMarginal, surveys: Sequence[tuple[Ranges, NoisyMarginal]]) -> NoisyMarginal:
     """Move a histogram towards earlier ones on coarser grids, as far as their precision earns."""
     counts, variances = last.counts, last.deviations**2
     for grid, survey in reversed(surveys):
@@ -26,10 +26,10 @@ def with_surveys(cells: Cells, last: Measurement, surveys: Sequence[tuple[Ranges
         gain = variances / (np.bincount(within, variances) + survey.deviations**2)[within]
         counts = counts + gain * (survey.counts - np.bincount(within, counts))[within]
         variances = variances * (1 - gain)
-    return Measurement(last.clique, counts, np.sqrt(variances))
+    return NoisyMarginal(last.clique, counts, np.sqrt(variances))
 
 
-def plausible_histogram(cells: Cells, noisy: Measurement, family: Family, total: float) -> Floats:
+def plausible_histogram(cells: Cells, noisy: NoisyMarginal, family: Family, total: float) -> Floats:
     """Counts that add up to `total`. NULL, `<OOD>` and stretches of a range get none if noise could explain them."""
     scores = noisy.counts / noisy.deviations
     in_use = scores > _CLEAR[family]

@@ -8,7 +8,7 @@ import numpy as np
 
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.execution.marginals import Clique, cell_count
-from plb_engine.synthesis.junction_tree import JunctionTree, Node, model_cells
+from plb_engine.synthesis.junction_tree import JunctionTree, TreeNode, model_cells
 
 MAX_MODEL_CELLS = 2_000_000
 _FORBIDDEN = -1e6
@@ -18,7 +18,7 @@ _PATIENCE, _LEAST_GAIN = 50, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement:
+class NoisyMarginal:
     """A flattened noisy marginal and its standard deviation, cell by cell, in rows."""
 
     clique: Clique
@@ -42,7 +42,7 @@ class GraphicalModel:
         return np.concatenate([np.empty(0), *self.potentials.values()])
 
     @cached_property
-    def conditionals(self) -> dict[Node, Floats]:
+    def conditionals(self) -> dict[TreeNode, Floats]:
         return self.tree.conditionals(self.vector)
 
     @cached_property
@@ -61,7 +61,7 @@ class GraphicalModel:
 class Estimator:
     """The measurements so far, and a model that each fit moves closer to them."""
 
-    def __init__(self, one_way: Sequence[Measurement], total: float, allowed: Mapping[Clique, Flags]) -> None:
+    def __init__(self, one_way: Sequence[NoisyMarginal], total: float, allowed: Mapping[Clique, Flags]) -> None:
         """`allowed` marks the cells that rows may fall in."""
         self.measurements, self.total = list(one_way), max(total, 1.0)
         potentials = {m.clique: np.log(np.maximum(m.counts, m.deviations / 4)) for m in one_way}
@@ -69,7 +69,7 @@ class Estimator:
             potentials[clique] = potentials.get(clique, 0) + np.where(cells, 0, _FORBIDDEN)
         self.model = GraphicalModel([len(m.counts) for m in one_way], potentials)
 
-    def add(self, measurements: Sequence[Measurement]) -> None:
+    def add(self, measurements: Sequence[NoisyMarginal]) -> None:
         self.measurements += measurements
         self.model = model = self.model.including([m.clique for m in measurements])
         if model_cells(model.sizes, model.potentials) > MAX_MODEL_CELLS:
@@ -113,7 +113,7 @@ class Estimator:
         return sums / np.where(precisions > 0, precisions, 1) / self.total, precisions / precisions.max()
 
 
-def estimate_total(measurements: Sequence[Measurement]) -> tuple[float, float]:
+def estimate_total(measurements: Sequence[NoisyMarginal]) -> tuple[float, float]:
     """The number of rows that the measurements' sums agree on best, and its standard deviation."""
     precisions = np.array([1 / (each.deviations**2).sum() for each in measurements])
     total = np.average([each.counts.sum() for each in measurements], weights=precisions)

@@ -11,12 +11,12 @@ from plb_engine.execution.marginals import Clique, cell_count
 
 
 @dataclass(eq=False)
-class Node:
+class TreeNode:
     """Its table is laid out as [the columns that it introduces, the columns that it shares with its parent]."""
 
     new: tuple[int, ...]
     shared: tuple[int, ...]
-    children: list["Node"] = field(default_factory=list)
+    children: list["TreeNode"] = field(default_factory=list)
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -35,17 +35,17 @@ class JunctionTree:
         self.sizes, self.nodes = sizes, _nodes(sizes, cliques)
         ends = np.cumsum([0, *(cell_count(sizes, clique) for clique in cliques)]).tolist()
         self.spans = list(map(slice, ends, ends[1:]))
-        self._factors: dict[Node, list[tuple[slice, np.ndarray]]] = {node: [] for node in self.nodes}
+        self._factors: dict[TreeNode, list[tuple[slice, np.ndarray]]] = {node: [] for node in self.nodes}
         smallest_first = sorted(self.nodes, key=lambda node: cell_count(sizes, node.columns))
         for clique, span in zip(cliques, self.spans, strict=True):
             home = next(node for node in smallest_first if set(clique) <= set(node.columns))
             self._factors[home].append((span, self._cells_of(clique, home)))
         self._links = {child: self._cells_of(child.shared, node) for node in self.nodes for child in node.children}
 
-    def conditionals(self, potentials: Floats) -> dict[Node, Floats]:
+    def conditionals(self, potentials: Floats) -> dict[TreeNode, Floats]:
         """For each node, the chance of its new columns given its shared ones. `potentials` are the factors' logs."""
-        tables: dict[Node, Floats] = {}
-        messages: dict[Node, Floats] = {}
+        tables: dict[TreeNode, Floats] = {}
+        messages: dict[TreeNode, Floats] = {}
         for node in reversed(self.nodes):
             logits = np.zeros(cell_count(self.sizes, node.columns))
             for span, cells in self._factors[node]:
@@ -72,7 +72,7 @@ class JunctionTree:
                 tables[child] *= np.bincount(self._links[child], joint)
         return chances
 
-    def _cells_of(self, columns: Sequence[int], node: Node) -> np.ndarray:
+    def _cells_of(self, columns: Sequence[int], node: TreeNode) -> np.ndarray:
         """For each cell of the node's table, the cell of `columns` that it falls in."""
         cells = np.arange(cell_count(self.sizes, columns)).reshape([self.sizes[column] for column in columns])
         shape = [self.sizes[column] for column in node.columns]
@@ -89,17 +89,17 @@ def aligned(table: np.ndarray, columns: Sequence[int], wider: Sequence[int]) -> 
     return np.expand_dims(ordered, tuple(axis for axis, column in enumerate(wider) if column not in columns))
 
 
-def _nodes(sizes: Sequence[int], cliques: Sequence[Clique]) -> list[Node]:
+def _nodes(sizes: Sequence[int], cliques: Sequence[Clique]) -> list[TreeNode]:
     """A forest, parents first."""
-    nodes: list[Node] = []
-    homes: dict[int, tuple[int, Node]] = {}
+    nodes: list[TreeNode] = []
+    homes: dict[int, tuple[int, TreeNode]] = {}
     for turn, (column, neighbours, _) in enumerate(reversed(list(_eliminate(sizes, cliques)))):
         parent = max(homes[other] for other in neighbours)[1] if neighbours else None
         if parent is not None and set(parent.columns) == neighbours:
             parent.new += (column,)
             homes[column] = turn, parent
             continue
-        nodes.append(Node((column,), tuple(sorted(neighbours))))
+        nodes.append(TreeNode((column,), tuple(sorted(neighbours))))
         homes[column] = turn, nodes[-1]
         if parent is not None:
             parent.children.append(nodes[-1])

@@ -13,7 +13,7 @@ from plb_engine.dataset.expressions import compile_setting
 from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Labels, Ranges
 from plb_engine.synthesis.constraints import Constraints
-from plb_engine.synthesis.estimation import GraphicalModel, Measurement
+from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_sql.facts import Facts, Kind, Table, Value
 
 Json = dict[str, Any]
@@ -29,7 +29,7 @@ class TableModel:
     counts: Mapping[str, Column]
     """For each table, how many of its rows a person has."""
     graph: GraphicalModel
-    measurements: Sequence[Measurement]
+    measurements: Sequence[NoisyMarginal]
     steady: Sequence[str]
     """The columns that have one value in all of a person's rows."""
     rows: int
@@ -89,7 +89,7 @@ def _model(saved: Json) -> TableModel:
         {name: _column(column, declared[name]) for name, column in saved["columns"].items()},
         {name: _column(column, Facts(Kind.INT)) for name, column in saved["counts"].items()},
         GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]}),
-        [Measurement(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]],
+        [NoisyMarginal(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]],
         saved["steady"],
         saved["rows"],
         saved["has_parent"],

@@ -13,10 +13,9 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node
 from plb_engine.execution.grid import MAX_ROWS, ONE
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.contribution_bound import WeightBound
 from plb_engine.mechanisms.key_selection import plan_rounds
-from plb_engine.mechanisms.row_weights import WeightBound
 from plb_engine.runs.parts import Answer, Step
 from plb_engine.synthesis.cells import Ranges
 from plb_engine.synthesis.files import file_stem, write_batches
@@ -80,12 +79,12 @@ class SynthesisPart:
     def steps(self) -> Sequence[Step]:
         return [step for tabular, share in self._tabulars() for step in _steps(tabular, share, self.mechanism)]
 
-    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+    def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         """Claim: this costs `spend`. Why: the tables' shares of it add up to one, as do their shares of its delta."""
         tabulars = self._tabulars()
         thresholds = sum(len(tabular.open_columns) for tabular, _ in tabulars) or 1
         bounds = [
-            tabular.bound(data, curator, spend.share(share, of_delta=Fraction(len(tabular.open_columns), thresholds)))
+            tabular.bound(context, spend.share(share, of_delta=Fraction(len(tabular.open_columns), thresholds)))
             for tabular, share in tabulars
         ]
         counts = {
@@ -94,7 +93,7 @@ class SynthesisPart:
         models: list[TableModel] = []
         warnings: list[str] = []
         for (tabular, _), bound in zip(tabulars, bounds, strict=True):
-            model, own = tabular.run(data, curator, bound, counts, models[0] if tabular.stage.parent else None)
+            model, own = tabular.run(context, bound, counts, models[0] if tabular.stage.parent else None)
             models.append(model)
             warnings += own
         quality = quality_table(models).to_dicts()

@@ -7,7 +7,7 @@ import numpy as np
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.marginals import cell_count, flat_cells
 from plb_engine.synthesis.estimation import GraphicalModel
-from plb_engine.synthesis.junction_tree import Node, aligned
+from plb_engine.synthesis.junction_tree import TreeNode, aligned
 
 _WORKING_CELLS = 2_000_000
 _GROUP = -1
@@ -73,9 +73,9 @@ def _fill(
                 drawn, codes[column] = np.divmod(drawn, model.sizes[column])
 
 
-def _given_evidence(model: GraphicalModel, evidence: np.ndarray, known: frozenset[int]) -> dict[Node, Floats]:
+def _given_evidence(model: GraphicalModel, evidence: np.ndarray, known: frozenset[int]) -> dict[TreeNode, Floats]:
     """Each node's weights as [group, unknown shared columns..., unknown new columns...], given all that is known."""
-    tables: dict[Node, Floats] = {}
+    tables: dict[TreeNode, Floats] = {}
     for node in reversed(model.tree.nodes):
         shared, new = _unknown(node, known)
         seen = [column for column in node.columns if column in known]
@@ -92,5 +92,5 @@ def _given_evidence(model: GraphicalModel, evidence: np.ndarray, known: frozense
     return tables
 
 
-def _unknown(node: Node, known: frozenset[int]) -> tuple[list[int], list[int]]:
+def _unknown(node: TreeNode, known: frozenset[int]) -> tuple[list[int], list[int]]:
     return [c for c in node.shared if c not in known], [c for c in node.new if c not in known]

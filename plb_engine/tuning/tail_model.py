@@ -18,7 +18,7 @@ _LOG_STEP = 0.3
 _MAX_LEVELS = 80
 _VISIBLE = 2  # deviations
 _PACES = (-0.4, -0.75, -1.4)  # the change in the log count from bin to bin
-_ROAM, _WANDER = 0.4, 0.17  # the spread of that change, while roaming and while thinning out
+_ROAM, _WANDER = 0.4, 0.17  # the deviation of that change, while roaming and while thinning out
 _QUICKEN, _STOP, _PAUSE = 0.12, 0.18, 0.02
 _RESUME, RESTART = 0.25, 1e-4
 _NOT_STARTED, _PAUSED, _STOPPED, _EMPTY_STATES = 0, 1, 2, 3
@@ -37,8 +37,8 @@ def plausible_counts(
     top = np.log(max(noisy.max(), 10 * deviation, 10)) + 2 * _LOG_STEP
     log_rates = np.arange(max(np.log(0.1), top - _MAX_LEVELS * _LOG_STEP), top, _LOG_STEP)
     rates = np.append(np.zeros(_EMPTY_STATES), np.tile(np.exp(log_rates), 1 + len(_PACES)))
-    spread = rates + (rates * _LOG_STEP / 2) ** 2
-    evidence = log_likelihood(noisy[:, None] - rates, np.sqrt(spread + deviation**2), family)
+    variance = rates + (rates * _LOG_STEP / 2) ** 2
+    evidence = log_likelihood(noisy[:, None] - rates, np.sqrt(variance + deviation**2), family)
     likelihood = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -200))
     is_visible = np.exp(log_rates) > _VISIBLE * deviation
     chance, roaming = _transitions(log_rates, is_visible), slice(_EMPTY_STATES, _EMPTY_STATES + len(log_rates))
@@ -56,7 +56,7 @@ def plausible_counts(
 
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
     states = _sample_paths(likelihood, into, rng)
-    trust = spread[states] / (spread[states] + deviation**2)
+    trust = variance[states] / (variance[states] + deviation**2)
     expected = np.maximum(rates[states] + trust * (noisy - rates[states]), 0)
     is_seen = (trust > 0.5) | (expected > 1e6)
     return np.where(is_seen, np.round(expected), rng.poisson(np.where(is_seen, 0, expected)))

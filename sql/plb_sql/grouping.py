@@ -27,7 +27,7 @@ def plain_grouping(trees: Iterable[exp.Expr]) -> GroupingSets:
 
 def read_grouping(group: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> GroupingSets:
     allow_only(group, "expressions", "rollup", "cube", "grouping_sets")
-    reader = _Reader(bind)
+    reader = _GroupingReader(bind)
     choices = [reader.sets(part) for part in group.iter_expressions()]
     sets = _limited((frozenset(chain(*choice)) for choice in product(*choices)), group)
     if len(set(sets)) < len(sets):
@@ -35,7 +35,7 @@ def read_grouping(group: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> Grou
     return GroupingSets(tuple(reader.keys), tuple(tuple(sorted(members)) for members in sets))
 
 
-class _Reader:
+class _GroupingReader:
     def __init__(self, bind: Callable[[exp.Expr], exp.Expr]) -> None:
         self._bind = bind
         self._positions: dict[str, int] = {}

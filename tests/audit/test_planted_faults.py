@@ -10,8 +10,8 @@ from plb_engine.accounting.spend import Norm, Spend
 from plb_engine.audit.auditing import audit_job
 from plb_engine.execution import measures
 from plb_engine.execution.grid import ONE
-from plb_engine.kernel.meter import Curator
-from plb_engine.mechanisms import key_selection, totals
+from plb_engine.kernel import sealed
+from plb_engine.kernel.meter import Meter
 from plb_engine.noise.source import NoiseSource
 from plb_engine.runs.health import HealthCheck
 from plb_engine.runs.parts import Answer
@@ -73,49 +73,47 @@ def test_skipped_bounding(tmp_path, plant, accounting):
 
 
 def test_bounding_in_the_wrong_norm(tmp_path, plant):
-    plant(totals, "Bound", lambda real, group, norm, length: real(group, Norm.L2, length))
+    plant(measures, "lengths", lambda real, parts, edges, norm: real(parts, edges, Norm.L2))
     report = audit_job(write_job(tmp_path, "spread", budget={"epsilon": 1, "delta": 0}))
     assert ("totals", "epsilon") in failed(report)
 
 
 @pytest.mark.parametrize(("unit", "accounting"), [("row", "basic"), ("person", "gdp")])
 def test_a_threshold_one_person_too_low(tmp_path, plant, unit, accounting):
-    plant(
-        key_selection, "_plan_round", lambda real, *given: replace(real(*given), threshold=real(*given).threshold - ONE)
-    )
+    plant(sealed, "threshold_for", lambda real, *given: real(*given) - ONE)
     report = audit_job(write_job(tmp_path, "keys", unit=unit, accounting=accounting), FEW)
     assert failed(report) == {("key selection", "delta")}
 
 
 def test_keys_that_pass_without_noise(tmp_path, plant):
     plant(
-        Curator, "keep", lambda real, _, keys, weights, sensitivity, threshold, spend: keys.filter(weights >= threshold)
+        Meter, "keep", lambda real, _, keys, weights, sensitivity, threshold, spend: keys.filter(weights >= threshold)
     )
     assert ("key selection", "epsilon") in failed(audit_job(write_job(tmp_path, "keys", unit="row"), FEW))
 
 
 def test_steps_that_each_take_the_whole_budget(tmp_path, plant):
     plant(Spend, "share", lambda real, spend, part, **_: spend)
-    plant(Curator, "_use", lambda *_: None)
+    plant(Meter, "_use", lambda *_: None)
     report = audit_job(write_job(tmp_path, "total", "moments", unit="limited", accounting="gdp"), 10 * FEW)
     assert ("whole job", "mu") in failed(report)
     assert {step for step, _ in failed(report)} == {"whole job"}
 
 
-def rows_in(data):
-    return int(data.total(lambda partition: np.array([partition.tables["shop"].frame.height]))[0])
+def rows_in(context):
+    return int(context._data.total(lambda partition: np.array([partition.tables["shop"].frame.height]))[0])
 
 
 def test_an_exact_count_in_a_note(tmp_path, plant):
-    plant(HealthCheck, "run", lambda real, part, data, *rest: {"size": Answer(notes=[str(rows_in(data))])})
+    plant(HealthCheck, "run", lambda real, part, context, *rest: {"size": Answer(notes=[str(rows_in(context))])})
     report = audit_job(write_job(tmp_path, "total"), FEW)
     assert not failed(report)
     assert "FAULT: With the canary `one row`, `size` changed" in repr(report)
 
 
 def test_noise_that_is_scaled_to_the_data(tmp_path, plant):
-    def run(real, part, data, curator, spend):
-        curator.add_noise(np.zeros(1, np.int64), rows_in(data), spend)
+    def run(real, part, context, spend):
+        context._meter.add_noise(np.zeros(1, np.int64), rows_in(context), spend)
         return {}
 
     plant(HealthCheck, "run", run)

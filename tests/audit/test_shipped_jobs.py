@@ -44,7 +44,7 @@ def test_a_filter_on_values_that_no_dataset_file_lists(tmp_path):
 
 def test_both_branches_after_a_probe(tmp_path):
     report = audit_job(write_job(tmp_path, "spread"), FEW)
-    assert "spread probe" in mechanisms_that_pass(report)
+    assert "breadth probe" in mechanisms_that_pass(report)
     assert {check.noise for check in report.checks if check.step == "whole job"} == {"laplace", "gaussian"}
 
 

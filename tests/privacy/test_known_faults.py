@@ -15,7 +15,7 @@ import pytest
 from plb_engine import BudgetExhausted, Dataset, InputError, RunFailure, budget, mechanism
 from plb_engine.accounting.spend import Family, Noise
 from plb_engine.execution.grid import ONE
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.noise.source import noise_source
 from private_steps import Keep
 from replay import check_neighbours, command_line, files_in, record

@@ -1,4 +1,4 @@
-"""The replay harness must catch each of these bugs, and name it."""
+"""Bugs in the kernel and below it. The replay harness must catch each, and name it."""
 
 import sys
 import warnings
@@ -12,11 +12,10 @@ import pytest
 from plb_engine.accounting.spend import Noise, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution import measures
-from plb_engine.kernel.meter import Curator, Draws
-from plb_engine.kernel.rank_windows import Windows
-from plb_engine.mechanisms import key_selection
+from plb_engine.kernel import sealed
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.meter import Meter
 from plb_engine.noise.source import NoiseSource
-from plb_engine.runs.plan import JobPlan
 from queries.shop import RARE, Shop, one_unit, orders
 from replay import PrivacyFault, check_neighbours
 
@@ -100,7 +99,7 @@ def test_people_are_bounded_a_thousandth_too_loosely(plant, accounting):
 
 
 def test_there_is_no_threshold(plant):
-    plant(key_selection, "_plan_round", lambda real, *given: replace(real(*given), threshold=-(2**62)))
+    plant(sealed, "threshold_for", lambda *_: -(2**62))
     with caught("one unit alone holds was shown"):
         check(KEYS)
 
@@ -121,7 +120,7 @@ def test_withheld_keys_stay_in_the_buffers_of_the_result():
 
 
 def test_a_quantile_claims_too_little_sensitivity(plant):
-    plant(Windows, "points", lambda real, *given: replace(real(*given), sensitivity=real(*given).sensitivity // 2))
+    plant(Meter, "choose", lambda real, meter, c, spend: real(meter, replace(c, sensitivity=c.sensitivity // 2), spend))
     with caught("One unit moved penalties"):
         check(MEDIAN)
 
@@ -134,7 +133,8 @@ def test_a_quantile_is_drawn_too_sharply(monkeypatch, accounting):
 
 
 def test_a_step_is_taken_twice_for_one_charge(plant, accounting):
-    plant(JobPlan, "run", lambda real, *given: real(*given) and real(*given))
+    plant(Meter, "_use", lambda *_: None)
+    plant(Meter, "add_noise", lambda real, *given: real(*given) and real(*given))
     with caught("The draws cost"):
         check(TOTAL, accounting)
 
@@ -153,7 +153,7 @@ def test_noise_is_drawn_before_the_charge():
 
 
 def test_a_bound_is_taken_from_exact_totals(plant):
-    plant(Curator, "add_noise", lambda real, curator, totals, _, spend: real(curator, totals, int(totals.sum()), spend))
+    plant(Meter, "add_noise", lambda real, meter, totals, _, spend: real(meter, totals, int(totals.sum()), spend))
     with caught("parameters depend on the data"):
         check(TOTAL)
 

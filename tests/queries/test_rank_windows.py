@@ -7,15 +7,18 @@ from unittest import mock
 
 import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from plb_engine.accounting.spend import Norm
+from plb_engine.errors import EngineBug
 from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import ONE
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel import ranks
-from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, Windows, reach, share_of
+from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, SealedRanks, reach, share_of
 from plb_sql.query import Rows
 
 POINTS, CELLS = 40, 2
@@ -34,11 +37,11 @@ def windows_of(table, cuts):
     frame = pl.DataFrame(list(table.elements()), {"cell": pl.Int64, "point": pl.Int32}, orient="row")
     data = SimpleNamespace(total=lambda task, *given: task(Partition({"t": frame}), *given))
     rows = Rows("rows", {}, lambda frames: frames["t"], max_rows=1)
-    tally = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [CELLS]))
+    tally = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [CELLS]), points=POINTS)
     with mock.patch.object(ranks, "_MAX_BLOCKS", 10):
-        ranked = ranks.Ranks(data, tally, LEVELS, POINTS, ONE)
+        ranked = ranks.Ranks(data, tally, LEVELS, ONE)
     arrays = np.tile(np.array(cuts).T[:, None], (1, CELLS + 1, 1))
-    return Windows(ranked, 2 * ONE, Cuts(*arrays[..., :-1]), Cuts(*arrays[..., 1:]))
+    return SealedRanks(None, ranked, {Norm.L1: 2 * ONE}).windows(Cuts(*arrays[..., :-1]), Cuts(*arrays[..., 1:]))
 
 
 def slow_windows(table, cuts):
@@ -63,12 +66,12 @@ def flattened(distance, scale, share):
 
 
 def point_choices(windows, share, scale, pull=0):
-    return windows.points(share_of(windows.rows, share), np.array(max(share, WHOLE - share)), scale, pull)
+    return windows.quantiles(np.array(share / WHOLE), scale, pull)._choices
 
 
 def radius_choices(windows, share, scale, margin):
     centres = (windows.starts.point + 2 * windows.stops.point) // 3
-    return windows.radii(centres, np.array(share), np.array(share), np.array(margin), scale)
+    return windows.radii(centres, np.array(share / WHOLE), np.array(share / WHOLE), np.array(margin), scale)._choices
 
 
 @settings(max_examples=100)
@@ -104,7 +107,15 @@ def test_one_row_moves_all_windows_together_by_no_more_than_they_claim(table, pl
         changes = [a - b for a, b in zip(each_choice(ours), each_choice(theirs), strict=True)]
         assert sum(np.ptp(change) for change in changes) <= ours.sensitivity
     ours, theirs = (windows.parts((windows.starts.point + windows.stops.point) // 2) for windows in pair)
-    assert np.abs(ours - theirs).sum() <= 2 * ONE + pair[0].rounding
+    assert np.abs(ours._totals - theirs._totals).sum() <= ours._lengths[Norm.L1]
+
+
+@pytest.mark.parametrize(
+    "cuts", [[(0, 0), (9, 0), (5, 0), (39, 0)], [(4, 9), (4, 8)], [(0, 0), (40, 0)], [(0, -1), (3, 0)]]
+)
+def test_windows_that_overlap_or_leave_the_grid_are_refused(cuts):
+    with pytest.raises(EngineBug, match="overlap"):
+        windows_of(Counter(), cuts)
 
 
 @given(st.integers(-(2**61), 2**62), st.integers(0, WHOLE))
@@ -116,9 +127,9 @@ def test_ranks_hold_when_the_weight_of_all_levels_together_passes_64_bits():
     blocks = np.array([[0, 1 << 60, 0, 0, 1 << 60, 0, 0, 1 << 60, 0]])
     exact = pl.DataFrame({"cell": [0, 0, 0], "value_0": [1, 4, 7], "weight_0": [1 << 60] * 3})
     data = SimpleNamespace(total=mock.Mock(side_effect=[blocks, exact]))
-    ranked = ranks.Ranks(data, SimpleNamespace(cells=GridCells()), [Level(1)] * 5, 9, ONE)
+    ranked = ranks.Ranks(data, SimpleNamespace(cells=GridCells(), points=9), [Level(1)] * 5, ONE)
     ranked.focus(0 * ranked.totals, ranked.totals)
     zeros = np.zeros((5, 1), np.int64)
-    windows = Windows(ranked, ONE, Cuts(zeros, zeros), Cuts(zeros + 8, zeros + WHOLE))
+    windows = SealedRanks(None, ranked, {Norm.L1: ONE}).windows(Cuts(zeros, zeros), Cuts(zeros + 8, zeros + WHOLE))
     penalties = each_choice(point_choices(windows, WHOLE // 2, 1))
     assert np.sign(penalties).tolist() == [[1, 1, 1, 1, -1, 1, 1, 1, 1]] * 5

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from plb_engine import InputError, Ledger, RunFailure
-from plb_engine.kernel.meter import Draws
-from plb_engine.runs import checkpoint
+from plb_engine.kernel import checkpoint
+from plb_engine.kernel.draws import Draws
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.releasing import release
 from scale.visits import COUNT, OPEN_KEYS, charges, dataset, start_script, synthesis_plan, write_tables

@@ -19,6 +19,7 @@ from evaluation.prediction_tables import evaluate, private, table
 from plb_engine import InputError, RunFailure
 from plb_engine.execution.cluster import running, session, tasks
 from plb_engine.execution.loading import Reading, load
+from plb_engine.kernel import charging
 from plb_engine.runs import releasing
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.source_state import SourceState
@@ -105,7 +106,7 @@ def test_a_killed_worker_changes_no_total_and_costs_no_budget(cluster, files, mo
 
     use_small_pieces(monkeypatch, rows=400)
     monkeypatch.setattr(running, "MOST_WAYS", 3)
-    monkeypatch.setattr(releasing, "Draws", lambda source: draws)
+    monkeypatch.setattr(charging, "Draws", lambda source: draws)
     releasing.release(plan, RunOptions(scheduler=cluster.address, progress=kill_during_the_third_pass))
     assert draws.seen == expected
     assert (len(cluster.workers), charges(data), passes[0]) == (1, 1, 9)
@@ -147,7 +148,7 @@ def test_synthesis_has_the_same_marginals_everywhere(cluster, files, monkeypatch
 def test_private_evaluation_has_the_same_totals_everywhere(cluster, tmp_path, monkeypatch):
     def totals(**options):
         draws = ExactDraws()
-        monkeypatch.setattr(releasing, "Draws", lambda source: draws)
+        monkeypatch.setattr(charging, "Draws", lambda source: draws)
         privacy = private(tmp_path, "classification", 1)
         evaluate(tmp_path, table("classification", 3000, people=1000), {"seed": 0, **options}, privacy=privacy)
         return draws.seen

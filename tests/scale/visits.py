@@ -12,7 +12,8 @@ from plb_engine import Dataset
 from plb_engine.documents import Node
 from plb_engine.execution.loading import load
 from plb_engine.execution.sizing import Sizes
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import noise_source
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.options import RunOptions
@@ -124,7 +125,7 @@ def synthesis_plan(sources):
 def totals_of(plan, **options):
     draws, run = ExactDraws(), RunOptions(**options)
     with load(plan.reading(SourceState(plan.spec).sources), run.progress, run.placement) as data:
-        plan.run(data, draws)
+        plan.run(uncharged_context(data, plan.cost, draws))
     return draws.seen
 
 

@@ -14,7 +14,7 @@ import pytest
 from scipy import stats
 
 from plb_engine.accounting.filters import Limit
-from plb_engine.kernel.meter import Draws
+from plb_engine.kernel.draws import Draws
 from plb_engine.ledger.budgets import budget
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource

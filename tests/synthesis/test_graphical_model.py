@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from plb_engine.synthesis.estimation import Estimator, GraphicalModel, Measurement
+from plb_engine.synthesis.estimation import Estimator, GraphicalModel, NoisyMarginal
 from plb_engine.synthesis.junction_tree import model_cells
 from plb_engine.synthesis.sampling import draw, sample
 
@@ -69,7 +69,7 @@ def test_the_fit_reaches_the_least_squares_optimum_of_a_loop(seed):
     measurements = []
     for clique in [*itertools.combinations(range(4), 1), (0, 1), (1, 2), (2, 3), (0, 3)]:
         exact, deviation = project(truth, clique), rng.uniform(20, 60)
-        measurements.append(Measurement(clique, rng.normal(exact, deviation), np.full(len(exact), deviation)))
+        measurements.append(NoisyMarginal(clique, rng.normal(exact, deviation), np.full(len(exact), deviation)))
     estimator = Estimator(measurements[:4], 5000, {})
     estimator.add(measurements[4:])
     estimator.fit(2000)

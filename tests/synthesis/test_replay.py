@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from plb_engine.execution import marginals
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.meter import Meter
 from private_steps import Choose
 from replay import PrivacyFault, check_neighbours
 from synthesis.samples import BUDGET, CLINIC, MECHANISMS, clinic, dataset, families, linked
@@ -73,11 +73,11 @@ def test_the_harness_catches_unbounded_people(monkeypatch):
 
 
 def test_the_harness_catches_a_score_taken_for_monotonic(monkeypatch):
-    choose = Curator.choose
+    choose = Meter.choose
 
     def halved(curator, choices, spend):
         return choose(curator, replace(choices, sensitivity=choices.sensitivity // 2), spend)
 
-    monkeypatch.setattr(Curator, "choose", halved)
+    monkeypatch.setattr(Meter, "choose", halved)
     with pytest.raises(PrivacyFault, match="moved penalties"):
         check_neighbours(synthesizing("aim", "gaussian"), REAL, REAL[1:])

@@ -24,22 +24,19 @@ from plb_engine.evaluation.slice_expressions import constant_slice
 from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Floats
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
-from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, find_spread
-from plb_engine.mechanisms.spread_probe import Grouping
+from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.breadth_probe import Grouping
+from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, locate_scores
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.estimates import Estimate
 from plb_engine.runs.parts import Answer, Step
+from plb_engine.tuning import shares
 from plb_sql.query import Query, Rows
 
 EVALUATION = "evaluation"
 MAX_PRIVATE_LABELS = 500
 _RANKED = ("auroc", "macro_auroc_ovr")
 _CONFUSED = ("accuracy", "f1", "macro_f1", "weighted_f1")
-# Relative budgets. An area rests on many cells, and a count of units only feeds thresholds.
-_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "attack": 4}
-_FINDING_SCORES = Fraction(3, 20)
 _PROBED_BINS = 64
 
 
@@ -69,11 +66,12 @@ class PrivateEvaluation:
         self._views = self._plan_views()
         queries = {view.query: self._counts_and_means(view) for view in self._views}
         self._batch = QueryBatch.compile(spec, queries, {view.query: view.share for view in self._views})
+        size_of = shares.EVALUATION_SIZES
         sizes = {
-            "counts and means": _SIZES["units"] + _SIZES["mean"] * len(self._means),
-            "confusion": _SIZES["confusion"] * len(sql.models) * any(name in _CONFUSED for name in metrics),
-            "ranking": _SIZES["ranking"] * len(sql.models) * any(name in _RANKED for name in metrics),
-            "attack": _SIZES["attack"] * (sql.is_member is not None),
+            "counts and means": size_of["units"] + size_of["mean"] * len(self._means),
+            "confusion": size_of["confusion"] * len(sql.models) * any(name in _CONFUSED for name in metrics),
+            "ranking": size_of["ranking"] * len(sql.models) * any(name in _RANKED for name in metrics),
+            "attack": size_of["attack"] * (sql.is_member is not None),
         }
         self._shares = {name: Fraction(size, sum(sizes.values())) for name, size in sizes.items() if size}
 
@@ -95,17 +93,17 @@ class PrivateEvaluation:
         ]
 
     def _grouping(self, step: str) -> Grouping | None:
-        """Public cells like a ranking's, over which a probe can tell how widely people's rows spread."""
+        """Public cells like a ranking's, over which a probe can tell people's breadth."""
         if step != "ranking" or self._values.rows.max_rows is not None:
             return None
         score = (self._scores(0)[0].fill_null(0).clip(0, 1) * (_PROBED_BINS - 1)).cast(pl.Int64, strict=False)
         indexes = [self._value("target").eq_missing(0).cast(pl.Int64), score]
         return Grouping(self._values.rows, GridCells(indexes, [2, _PROBED_BINS]))
 
-    def run(self, data: Data, curator: Curator, spend: Spend) -> dict[str, Answer]:
+    def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         spends = {name: spend.share(share) for name, share in self._shares.items()}
-        answers = self._batch.run(data, curator, spends["counts and means"])
-        counter = Counter(data, curator, self._values.rows, self._spec.main.unit is None)
+        answers = self._batch.run(context, spends["counts and means"])
+        counter = Counter(context, self._values.rows)
         found: list[dict[tuple[int, str], Metric]] = [{} for _ in self._views]
         for model in range(len(self._sql.models)):
             for name, measure in (("confusion", self._confusion), ("ranking", self._ranking)):
@@ -183,11 +181,11 @@ class PrivateEvaluation:
         each_class, histograms = spend.share(Fraction(1, len(values))), []
         for label, value in enumerate(values, len(values) == 1):
             score = Score(value, self._value("target") == label, _probability)
-            spread = find_spread(counter, score, each_class.share(_FINDING_SCORES))
-            spends = [each_class.share((1 - _FINDING_SCORES) * view.share) for view in self._views]
+            located = locate_scores(counter, score, each_class.share(shares.FINDING_SCORES))
+            spends = [each_class.share((1 - shares.FINDING_SCORES) * view.share) for view in self._views]
             histograms.append(
                 [
-                    counter.count([view.axis, *score.axes(spread.edges_for(own, view.axis[1]))], score.is_known, own)
+                    counter.count([view.axis, *score.axes(located.edges_for(own, view.axis[1]))], score.is_known, own)
                     for view, own in zip(self._views, spends, strict=True)
                 ]
             )
@@ -200,8 +198,8 @@ class PrivateEvaluation:
     def _attack(self, counter: Counter, spend: Spend, units: int) -> dict[str, Any]:
         is_regression = self._sql.task is Task.REGRESSION
         score = Score(self._value("loss"), self._value("member") == 1, np.exp if is_regression else _probability)
-        own = spend.share(1 - _FINDING_SCORES)
-        edges = find_spread(counter, score, spend.share(_FINDING_SCORES)).edges_for(own, 1)
+        own = spend.share(1 - shares.FINDING_SCORES)
+        edges = locate_scores(counter, score, spend.share(shares.FINDING_SCORES)).edges_for(own, 1)
         upper = score.from_log_scale(edges[1:])
         thresholds = upper if is_regression else -np.log(np.maximum(1 - upper, LEAST_PROBABILITY))
         findings = attack_findings(counter.count(score.axes(edges), score.is_known, own), thresholds, units)

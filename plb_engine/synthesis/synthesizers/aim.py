@@ -6,13 +6,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from plb_engine.accounting.spend import Family, Spend
+from plb_engine.accounting.spend import Spend
 from plb_engine.execution.marginals import Clique
+from plb_engine.kernel.marginals import Candidate
 from plb_engine.synthesis.candidates import Candidates
 from plb_engine.synthesis.estimation import Estimator
-from plb_engine.synthesis.synthesizers.marginals import Candidate, Goal, Marginals
+from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals
+from plb_engine.tuning import shares
 
-_CHOICE_SHARE = {Family.GAUSSIAN: Fraction(1, 5), Family.LAPLACE: Fraction(1, 3)}
 _FIRST_ROUNDS = 5
 """At first a round gets so little that each column could have this many."""
 _GROWTH = 2
@@ -34,7 +35,7 @@ class AIM:
         zero, and spends add up even when earlier noisy outputs choose them.
         """
         pool = Candidates(estimator.model.sizes, goal.given, goal.workload)
-        choice_share, at_once = _CHOICE_SHARE[spend.family], math.ceil(pool.columns / _COLUMNS_A_CHOICE)
+        choice_share, at_once = shares.AIM_CHOICE[spend.family], math.ceil(pool.columns / _COLUMNS_A_CHOICE)
         left, each = Fraction(1), Fraction(1, _FIRST_ROUNDS * max(pool.columns - 1, 1))
         while left:
             each = left / at_once if left < 2 * each * at_once else each
@@ -57,11 +58,11 @@ def _choose_apart(
     marginals: Marginals, estimator: Estimator, pool: Candidates, candidates: list[Candidate], spends: list[Spend]
 ) -> list[Clique]:
     """At most one marginal for each spend, with no column in common. They fit in the model together."""
-    chooser, among = marginals.chooser(candidates, estimator.total), list(range(len(candidates)))
+    choose, among = marginals.chooser(candidates, estimator.total), list(range(len(candidates)))
     chosen: list[Clique] = []
     for spend in spends:
         if among:
-            clique = chooser.choose(among, spend)
+            clique = choose(among, spend)
             among = [position for position in among if set(candidates[position].clique).isdisjoint(clique)]
             if not chosen or pool.has_room([*estimator.model.potentials, *chosen, clique]):
                 chosen.append(clique)

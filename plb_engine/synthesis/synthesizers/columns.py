@@ -12,24 +12,24 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import OpenKeys
 from plb_engine.execution.marginals import ROW, CodedRows
-from plb_engine.execution.runner import Data
-from plb_engine.kernel.meter import Curator
+from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
 from plb_engine.mechanisms.value_bounds import find_bounds
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_number, as_numbers, has_ranges
 from plb_engine.synthesis.denoising import plausible_histogram, with_surveys
-from plb_engine.synthesis.estimation import Measurement
+from plb_engine.synthesis.estimation import NoisyMarginal
 from plb_engine.synthesis.grids import finer_grid, first_grid
 from plb_engine.synthesis.synthesizers.marginals import Marginals
+from plb_engine.tuning import shares
 from plb_sql.facts import OOD, Facts, Kind
 from plb_sql.query import Rows
 
-_SURVEYS, _SURVEY_SHARE = 3, Fraction(1, 5)
+_SURVEYS = 3
 _CROWDED = 0.25
 """A cell with this share of the rows is surveyed again once it is split."""
 _CELLS, _MOST_CELLS = (8, 128), 1024
 _ROWS_A_DEVIATION, _AMPLE_ROWS_A_DEVIATION = 5, 100
-_MOST_DECIMALS, _DECIMALS_SHARE = 4, Fraction(1, 20)
+_MOST_DECIMALS = 4
 _UNROUNDED = 0.01
 """A column counts as rounded if no more than this share of its values have further decimals."""
 _EXTREMES: dict[Kind, Sequence[object]] = {
@@ -39,15 +39,15 @@ _EXTREMES: dict[Kind, Sequence[object]] = {
 }
 
 
-def choose_keys(data: Data, curator: Curator, rows: Rows, field: str, spend: Spend) -> Labels:
+def choose_keys(context: Context, rows: Rows, field: str, spend: Spend) -> Labels:
     """Claim: this costs `spend`, as `select_keys` does."""
-    found = select_keys(data, curator, OpenKeys(rows, (pl.col(field),)), plan_rounds(spend, rows.max_rows))
+    found = select_keys(context, OpenKeys(rows, (pl.col(field),)), plan_rounds(spend, rows.max_rows))
     return Labels(Facts(Kind.TEXT), [key for key in found.to_series() if key not in (None, OOD)])
 
 
-def choose_bounds(data: Data, curator: Curator, rows: Rows, field: str, kind: Kind, spend: Spend) -> Ranges | None:
+def choose_bounds(context: Context, rows: Rows, field: str, kind: Kind, spend: Spend) -> Ranges | None:
     """One cell that spans most values, or None if noise hides them. Claim: like `find_bounds`, it costs `spend`."""
-    found = find_bounds(data, curator, rows, as_number(pl.col(field), kind).cast(pl.Float64), spend)
+    found = find_bounds(context, rows, as_number(pl.col(field), kind).cast(pl.Float64), spend)
     if found.is_fallback:
         return None
     # These bounds suit a sum. A histogram loses nothing by looking further, and keeps more of a long tail.
@@ -70,18 +70,17 @@ def declared_cells(facts: Facts) -> Cells:
 class Histograms:
     """Measures the histograms of some rows, all columns in one pass."""
 
-    data: Data
-    curator: Curator
+    context: Context
     rows: Rows
     bound: int
 
-    def total(self, spend: Spend) -> Measurement:
+    def total(self, spend: Spend) -> NoisyMarginal:
         coded = CodedRows(self.rows, self.bound, [pl.lit(0)], [1])
-        return Marginals(self.data, self.curator, coded).measure([(0,)], [spend])[0]
+        return Marginals(self.context, coded).measure([(0,)], [spend])[0]
 
     def refined(
         self, domains: Mapping[str, Cells], spend: Spend, total: float
-    ) -> tuple[dict[str, Cells], dict[str, Measurement]]:
+    ) -> tuple[dict[str, Cells], dict[str, NoisyMarginal]]:
         """Each field's final cells and their noisy histogram. Ranges are surveyed first, and split where rows crowd.
 
         Claim: each field costs `spend`. Why: its last histogram gets what the other steps left.
@@ -97,25 +96,25 @@ class Histograms:
         pending = {
             field: each for field, each in cells.items() if isinstance(each, Ranges) and each.starts != each.lasts
         }
-        surveyed: dict[str, list[tuple[Ranges, Measurement]]] = {field: [] for field in domains}
+        surveyed: dict[str, list[tuple[Ranges, NoisyMarginal]]] = {field: [] for field in domains}
         for _ in range(_SURVEYS):
-            surveys = self._measure(pending, dict.fromkeys(pending, spend.share(_SURVEY_SHARE)))
+            surveys = self._measure(pending, dict.fromkeys(pending, spend.share(shares.SURVEY)))
             for field, survey in surveys.items():
-                left[field] -= _SURVEY_SHARE
+                left[field] -= shares.SURVEY
                 grid = pending.pop(field)
                 surveyed[field].append((grid, survey))
                 counts = plausible_histogram(grid, survey, spend.family, total)[:-1]
-                shares = np.maximum(counts - survey.deviations[:-1], 0) / max(counts.sum(), 1)
+                crowding = np.maximum(counts - survey.deviations[:-1], 0) / max(counts.sum(), 1)
                 cells[field] = finer = Ranges(
-                    grid.facts, finer_grid(grid.starts, grid.lasts, shares, wanted), grid.high
+                    grid.facts, finer_grid(grid.starts, grid.lasts, crowding, wanted), grid.high
                 )
-                if finer.starts != finer.lasts and np.any(shares[np.not_equal(grid.starts, grid.lasts)] > _CROWDED):
+                if finer.starts != finer.lasts and np.any(crowding[np.not_equal(grid.starts, grid.lasts)] > _CROWDED):
                     pending[field] = finer
         floats = {
             name: each for name, each in cells.items() if isinstance(each, Ranges) and each.facts.kind is Kind.FLOAT
         }
-        for field, decimals in self._decimals(list(floats), spend.share(_DECIMALS_SHARE)).items():
-            left[field] -= _DECIMALS_SHARE
+        for field, decimals in self._decimals(list(floats), spend.share(shares.DECIMALS)).items():
+            left[field] -= shares.DECIMALS
             cells[field] = replace(floats[field], decimals=decimals)
         last = self._measure(cells, {field: spend.share(share) for field, share in left.items()})
         return cells, {field: with_surveys(cells[field], last[field], surveyed[field]) for field in cells}
@@ -125,14 +124,14 @@ class Histograms:
         codes = [_decimal_places(pl.col(field)) for field in fields]
         coded = CodedRows(self.rows, self.bound, codes, [_MOST_DECIMALS + 3] * len(fields))
         cliques = [(position,) for position in range(len(fields))]
-        measured = Marginals(self.data, self.curator, coded).measure(cliques, [spend] * len(fields))
+        measured = Marginals(self.context, coded).measure(cliques, [spend] * len(fields))
         return {field: _enough_decimals(each) for field, each in zip(fields, measured, strict=True)}
 
-    def _measure(self, cells: Mapping[str, Cells], spends: Mapping[str, Spend]) -> dict[str, Measurement]:
+    def _measure(self, cells: Mapping[str, Cells], spends: Mapping[str, Spend]) -> dict[str, NoisyMarginal]:
         codes = [each.locate(pl.col(field)) for field, each in cells.items()]
         coded = CodedRows(self.rows, self.bound, codes, [each.size for each in cells.values()])
         cliques = [(position,) for position in range(len(cells))]
-        measured = Marginals(self.data, self.curator, coded).measure(cliques, [spends[field] for field in cells])
+        measured = Marginals(self.context, coded).measure(cliques, [spends[field] for field in cells])
         return dict(zip(cells, measured, strict=True))
 
 
@@ -145,7 +144,7 @@ def _decimal_places(value: pl.Expr) -> pl.Expr:
     return pl.when(value != 0).then(pl.sum_horizontal(has_more)).otherwise(_MOST_DECIMALS + 2)
 
 
-def _enough_decimals(noisy: Measurement) -> int | None:
+def _enough_decimals(noisy: NoisyMarginal) -> int | None:
     """None unless the counts stand well clear of noise: rounding too far would change the values."""
     counts, deviation = noisy.counts[:-1], noisy.deviations[0]
     if counts.max() < 20 * deviation:

@@ -7,10 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from plb_engine.accounting.spend import Spend
+from plb_engine.kernel.marginals import Candidate
 from plb_engine.synthesis.estimation import Estimator
-from plb_engine.synthesis.synthesizers.marginals import Candidate, Goal, Marginals
-
-_CHOICE_SHARE = Fraction(1, 4)
+from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals
+from plb_engine.tuning import shares
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class MST:
         """Claim: this costs at most `spend`. Why: the choices share one part of it equally, and the measurements
         the other; their number and their candidates follow from noisy values alone.
         """
-        shares = estimator.model.marginals
+        model = estimator.model.marginals
         # The given columns start as one tree, as nothing is gained by linking them.
         tree_of = {c: -1 if c in goal.given else c for c, size in enumerate(estimator.model.sizes) if size > 1}
         edges = len(set(tree_of.values())) - 1
         if edges < 1:
             return
-        choosing, measuring = spend.share(_CHOICE_SHARE / edges), spend.share((1 - _CHOICE_SHARE) / edges)
+        choosing, measuring = spend.share(shares.MST_CHOICE / edges), spend.share((1 - shares.MST_CHOICE) / edges)
         noise = marginals.deviation(measuring) * np.sqrt(2 / np.pi)
         pairs = [(a, b) for a, b in itertools.combinations(tree_of, 2) if tree_of[a] != tree_of[b]]
-        expected = [np.outer(shares[a,], shares[b,]).ravel() for a, b in pairs]
+        expected = [np.outer(model[a,], model[b,]).ravel() for a, b in pairs]
         candidates = [Candidate(pair, each, noise * len(each) / 2) for pair, each in zip(pairs, expected, strict=True)]
-        chooser, chosen = marginals.chooser(candidates, estimator.total), []
+        choose, chosen = marginals.chooser(candidates, estimator.total), []
         for _ in range(edges):
-            chosen.append(chooser.choose([i for i, (a, b) in enumerate(pairs) if tree_of[a] != tree_of[b]], choosing))
+            chosen.append(choose([i for i, (a, b) in enumerate(pairs) if tree_of[a] != tree_of[b]], choosing))
             kept, joined = (tree_of[column] for column in chosen[-1])
             tree_of = {column: kept if tree == joined else tree for column, tree in tree_of.items()}
         estimator.add(marginals.measure(chosen, [measuring] * edges))

@@ -16,11 +16,12 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError, RunFailure
+from plb_engine.kernel.meter import require
 from plb_engine.ledger.journals import Journal, write_durably
 from plb_engine.ledger.ledger import Charge
 from plb_engine.ledger.scopes import ledger_of, scope_of
-from plb_engine.runs.plan import JobPlan
 from plb_engine.version import VERSION
 
 _JOB, _DRAW = "checkpoint.json", "checkpoint-draw-"
@@ -33,13 +34,10 @@ _CHANGES = {
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, plan: JobPlan, fingerprint: str, locks: ExitStack) -> None:
-        self._folder, self._plan, self._locks = folder, plan, locks
-        self._job = {
-            "version": VERSION,
-            "plan": f"{plan.request} {plan.spec.scope} {plan.cost!r}",
-            "source": fingerprint,
-        }
+    def __init__(self, folder: Path, spec: DatasetSpec, plan: str, fingerprint: str, locks: ExitStack) -> None:
+        """`plan` names all that the job will measure, and its cost."""
+        self._folder, self._spec, self._locks, self._is_taken = folder, spec, locks, False
+        self._job = {"version": VERSION, "plan": plan, "source": fingerprint}
         self._journal: Journal
         self._count = self._replayed = 0
         self._hash = hashlib.sha256()
@@ -54,6 +52,12 @@ class Checkpoint:
                 self._resume((folder / _JOB).read_bytes())
             if self.charge is None and any(folder.glob(f"{_DRAW}*")):
                 raise self._refusal("The ledger has no charge for this checkpoint in this scope.", "checkpoint-unpaid")
+
+    def take_over(self, spec: DatasetSpec) -> Charge | None:
+        """The charge of an earlier attempt, if any. A second run on one record would draw again, so there is none."""
+        require(spec is self._spec and not (self._is_taken or self.is_used_up), "A checkpoint was used twice")
+        self._is_taken = True
+        return self.charge
 
     def begin(self) -> str:
         """Call this just before charging. It returns the mark that must end the charge's label."""
@@ -90,7 +94,7 @@ class Checkpoint:
 
     def _resume(self, job: bytes) -> None:
         self._open_journal(job)
-        self.charge = self._journal.ledger.find_charge(scope_of(self._plan.spec), self._journal.mark)
+        self.charge = self._journal.ledger.find_charge(scope_of(self._spec), self._journal.mark)
         if self.charge is None:
             return
         began = json.loads(job)  # It is whole: its hash found the charge.
@@ -123,7 +127,7 @@ class Checkpoint:
         return self._folder / f"{_DRAW}{number}"
 
     def _open_journal(self, job: bytes) -> None:
-        self._journal = Journal(ledger_of(self._plan.spec), hashlib.sha256(job).hexdigest()[:32])
+        self._journal = Journal(ledger_of(self._spec), hashlib.sha256(job).hexdigest()[:32])
         self._hold(self._journal.lock())
 
     def _hold(self, lock: BaseFileLock) -> None:

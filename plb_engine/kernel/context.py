@@ -1,0 +1,156 @@
+"""All that a feature is given of the data: measures, each of which comes back sealed with its own sensitivity."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
+from plb_engine.execution import measures, tallies
+from plb_engine.execution.cells import Cells, Level, OpenKeys
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
+from plb_engine.execution.health import FLAGS_COUNTED, total_flags
+from plb_engine.execution.key_weights import total_support
+from plb_engine.execution.marginals import CodedRows, count_varying_people
+from plb_engine.execution.measures import Bound, Measure
+from plb_engine.execution.runner import Data
+from plb_engine.execution.tallies import Tally
+from plb_engine.kernel.marginals import SealedMarginals
+from plb_engine.kernel.meter import Meter, require
+from plb_engine.kernel.rank_windows import SealedRanks
+from plb_engine.kernel.ranks import Ranks
+from plb_engine.kernel.sealed import Sealed, SealedKeys, SealedTotals
+from plb_sql.query import Rows
+
+MAX_LIMITED_ROWS = 1 << 20
+"""A larger limit on a person's rows is lowered to this."""
+
+
+class BoundedTotals(NamedTuple):
+    totals: SealedTotals
+    """As [part, cell]."""
+    losses: Sequence[SealedTotals]
+    """What scaling took away, where each person counts for at most the edge at this position in LENGTH_EDGES."""
+
+
+class Context(Sealed):
+    """Claim: whatever a caller does with it, what comes out costs no more than the meter's allowance.
+
+    Why: every argument is public or already noisy. Each method names a task of `execution`, whose own claim gives the
+    sensitivity that is sealed in here, and sealed values leave only through the meter. Lengths are in the norm of
+    the current noise family.
+    """
+
+    __slots__ = ("_data", "_meter")
+
+    def __init__(self, data: Data, meter: Meter) -> None:
+        self._data, self._meter = data, meter
+
+    @property
+    def remaining(self) -> Spend:
+        return self._meter.remaining
+
+    def switch_to_gaussian(self, threshold_share: Fraction) -> None:
+        self._meter.switch_to_gaussian(threshold_share)
+
+    def unit_count(self, rows: Rows) -> SealedTotals:
+        return self._people(self._data.total(measures.count_units, rows))
+
+    def length_histograms(self, measure: Measure) -> list[SealedTotals]:
+        """For each group, how many people have a length in each bin of LENGTH_EDGES."""
+        return list(map(self._people, self._data.total(measures.count_lengths, measure, self._norm)))
+
+    def row_histogram(self, tally: Tally) -> SealedTotals:
+        """How many people have a number of tallied rows in each bin of LENGTH_EDGES."""
+        return self._people(self._data.total(tallies.count_tallied_rows, tally))
+
+    def limited_totals(self, measure: Measure, max_rows: int) -> list[SealedTotals]:
+        """Each group's totals as [part, cell], with people scaled down to what so many rows could add."""
+        require(max_rows > 0, "A limit on rows must be above zero")
+        rows, levels = min(int(max_rows), MAX_LIMITED_ROWS), len(measure.levels)
+        lengths = {Norm.L1: rows * levels * ONE}
+        if self._norm is Norm.L2:
+            lengths[Norm.L2] = ceil_sqrt((rows if measure.once_per_cell else rows**2) * levels * ONE**2)
+        totals = self._data.total(measures.total_limited, measure, lengths)
+        return [SealedTotals(self._meter, group, lengths) for group in measure.by_group(totals)]
+
+    def bounded_totals(self, measure: Measure, edges: Sequence[int]) -> list[BoundedTotals]:
+        """Each group's totals, with people scaled down to the length at its position in LENGTH_EDGES."""
+        bounds = [Bound(group, self._norm, int(LENGTH_EDGES[edge])) for group, edge in enumerate(edges)]
+        totals, losses = self._data.total(measures.total_bounded, measure, bounds)
+        return [
+            BoundedTotals(
+                SealedTotals(self._meter, group, {bound.norm: bound.length}),
+                [self._within(lost[at : at + 1], cap) for at, cap in enumerate(LENGTH_EDGES.tolist())],
+            )
+            for group, lost, bound in zip(measure.by_group(totals), losses, bounds, strict=True)
+        ]
+
+    def weights(self, tally: Tally, bound: int) -> SealedTotals:
+        """The weight of the rows at each of the tally's points, as [cell, point]. A person's add up to `bound`."""
+        return self._within(self._data.total(tallies.total_blocks, tally, bound, 0), bound)
+
+    def distinct_counts(self, tally: Tally, levels: Sequence[Level], bounds: Sequence[int]) -> list[SealedTotals]:
+        """Under each bound on a person's weights, the distinct values in the cells of all levels, as [1, cell].
+
+        A value counts as the smaller of ONE and its total weight, which moves by no more than that weight does.
+        """
+        lengths = [self._weight_lengths(tally, levels, bound) for bound in bounds]
+        weights = self._data.total(tallies.total_weights, tally, bounds)
+        counts = np.hstack([tallies.count_values(weights, level) for level in levels])
+        return [SealedTotals(self._meter, counts[at : at + 1], each) for at, each in enumerate(lengths)]
+
+    def ranks(self, tally: Tally, levels: Sequence[Level], bound: int) -> SealedRanks:
+        """Ranks on the tally's points, in the cells of all levels, where a person's weights add up to `bound`."""
+        lengths = self._weight_lengths(tally, levels, bound)
+        return SealedRanks(self._meter, Ranks(self._data, tally, levels, bound), lengths)
+
+    def key_support(self, keys: OpenKeys, found: pl.DataFrame | None, weights: Ints) -> SealedKeys:
+        """The keys not yet `found`. A person with k of them gives each `weights[k - 1]`."""
+        weights = weights.astype(np.int64)
+        support = self._data.total(total_support, keys, found, weights)
+        totals = support.drop_in_place(tallies.weight_column()).to_numpy()
+        return SealedKeys(self._meter, support, totals, weights)
+
+    def marginals(self, coded: CodedRows) -> SealedMarginals:
+        return SealedMarginals(self._data, self._meter, coded)
+
+    def flag_weights(self, table: str, flags: Sequence[pl.Expr]) -> SealedTotals:
+        """Each flag's weight, and last what no flag took of the FLAGS_COUNTED that each unit has."""
+        return self._within(self._data.total(total_flags, table, flags), FLAGS_COUNTED * ONE)
+
+    def breadth_counts(self, groupings: Sequence[tuple[Rows, Cells, Fraction]], ratio: float) -> SealedTotals:
+        """How many people's breadth is at most `ratio`, and how many more, as a weighted sum over groupings."""
+        weights = [int(weight * ONE) for *_, weight in groupings]
+        counts = [self._data.total(measures.count_broad_people, rows, cells, ratio) for rows, cells, _ in groupings]
+        require(sum(map(abs, weights)) <= ONE, "The groupings' weights add up to more than one")
+        return self._within(np.dot(weights, counts), ONE)
+
+    def varying_people(self, rows: Rows, values: Sequence[pl.Expr]) -> SealedTotals:
+        """How many people have several rows, and for each value, how many have rows that differ in it."""
+        counts = self._data.total(count_varying_people, rows, values)
+        return SealedTotals(self._meter, counts * ONE, _in_each(len(counts), ONE))
+
+    @property
+    def _norm(self) -> Norm:
+        return self.remaining.family.norm
+
+    def _people(self, counts: Ints) -> SealedTotals:
+        """Counts to which a person adds 1, in one cell at most."""
+        return self._within(counts * ONE, ONE)
+
+    def _within(self, totals: Ints, length: int) -> SealedTotals:
+        require(length > 0, "A bound must be above zero")
+        return SealedTotals(self._meter, totals, {Norm.L1: int(length)})
+
+    @staticmethod
+    def _weight_lengths(tally: Tally, levels: Sequence[Level], bound: int) -> dict[Norm, int]:
+        require(bound > 0 and all(level.fits(tally.cells) for level in levels), "A bound or a level is out of range")
+        return _in_each(len(levels), int(bound))
+
+
+def _in_each(vectors: int, length: int) -> dict[Norm, int]:
+    """The length of so many vectors end to end, each of at most this L1 length."""
+    return {Norm.L1: vectors * length, Norm.L2: ceil_sqrt(vectors * length**2)}

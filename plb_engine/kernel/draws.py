@@ -1,0 +1,47 @@
+"""Where exact integers meet randomness: add noise, keep what passes a threshold, or choose."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+
+from plb_engine.accounting.spend import Family, Noise
+from plb_engine.execution.grid import Floats, Ints
+from plb_engine.noise.source import NoiseSource
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Independent choices among candidates, in runs of equal penalty: choice j owns runs `starts[j]:starts[j + 1]`."""
+
+    penalties: Ints
+    lengths: Ints
+    starts: Ints
+    sensitivity: int
+    """One unit's changes to a choice's penalties lie in an interval; this bounds the sum of those widths."""
+
+
+class Draws:
+    """A job samples nowhere else, so these calls are a whole run."""
+
+    def __init__(self, source: NoiseSource) -> None:
+        self.source = source
+
+    def perturb(self, totals: Ints, noise: Noise) -> Floats:
+        return self._add(totals, noise).astype(np.float64)
+
+    def keep(self, keys: pl.DataFrame, totals: Ints, noise: Noise, threshold: int) -> pl.DataFrame:
+        return keys.filter((self._add(totals, noise) >= threshold).astype(np.bool_))
+
+    def choose(self, choices: Choices, rate: Fraction) -> Ints:
+        return self.source.choose(choices.penalties, choices.lengths, choices.starts, rate)
+
+    def _add(self, totals: Ints, noise: Noise) -> np.ndarray:
+        """Exact: totals and int64 draws both stay within 2**62, and larger draws are Python integers."""
+        if noise.family is Family.LAPLACE:
+            drawn = self.source.laplace(totals.size, Fraction(noise.scale))
+        else:
+            drawn = self.source.gaussian(totals.size, Fraction(noise.scale**2))
+        noisy: np.ndarray = totals + drawn.reshape(totals.shape)
+        return noisy

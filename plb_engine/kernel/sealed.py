@@ -1,0 +1,88 @@
+"""Exact values that carry their own sensitivity. Their only exits are the meter's three steps."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import polars as pl
+
+from plb_engine.accounting.spend import Norm, Spend
+from plb_engine.execution.grid import ONE, Floats, Ints
+from plb_engine.kernel.draws import Choices
+from plb_engine.kernel.meter import Meter, require
+from plb_engine.kernel.thresholds import threshold_for
+
+
+class Sealed:
+    """It has no public attribute that depends on a row, and cannot be copied or pickled."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError("Exact values are sealed.")
+
+
+class Noisy(NamedTuple):
+    """Both are counted in rows."""
+
+    values: Floats
+    deviation: float
+
+
+class SealedTotals(Sealed):
+    """An array of a public shape. One unit moves it by at most `lengths`, in each of those norms."""
+
+    __slots__ = ("_lengths", "_meter", "_row", "_totals")
+
+    def __init__(self, meter: Meter, totals: Ints, lengths: Mapping[Norm, int], row: int = ONE) -> None:
+        self._meter, self._totals, self._lengths, self._row = meter, totals, lengths, row
+
+    @property
+    def sensitivity(self) -> float:
+        """In rows, in the norm of the noise."""
+        return self._length(self._meter.remaining.family.norm) / self._row
+
+    def part(self, cells: slice) -> "SealedTotals":
+        """Some of the last axis. A slice repeats no cell, so no length grows."""
+        require(isinstance(cells, slice), "Sealed totals can only be sliced")
+        return SealedTotals(self._meter, self._totals[..., cells], self._lengths, self._row)
+
+    def summed(self) -> "SealedTotals":
+        """One total of all the cells, which a unit moves by at most its L1 length."""
+        return SealedTotals(self._meter, self._totals.sum().reshape(1), {Norm.L1: self._length(Norm.L1)}, self._row)
+
+    def add_noise(self, spend: Spend) -> Noisy:
+        values, deviation = self._meter.add_noise(self._totals, self._length(spend.family.norm), spend)
+        return Noisy(values / self._row, deviation / self._row)
+
+    def _length(self, norm: Norm) -> int:
+        """No vector is longer in L2 than in L1."""
+        known = [length for own, length in self._lengths.items() if own <= norm]
+        require(known, "These totals have no bound in that norm")
+        return min(known)
+
+
+class SealedKeys(Sealed):
+    """Open keys and their total support, where a person with k keys gives each `weights[k - 1]`."""
+
+    __slots__ = ("_keys", "_meter", "_support", "_weights")
+
+    def __init__(self, meter: Meter, keys: pl.DataFrame, support: Ints, weights: Ints) -> None:
+        self._meter, self._keys, self._support, self._weights = meter, keys, support, weights
+
+    def keep(self, spend: Spend) -> pl.DataFrame:
+        """The keys that pass the threshold, sorted. See `threshold_for` for the claim."""
+        return self._meter.keep(self._keys, self._support, ONE, threshold_for(self._weights, spend), spend)
+
+
+class SealedChoices(Sealed):
+    """Independent choices among public candidates, in an array of this shape."""
+
+    __slots__ = ("_choices", "_meter", "_shape")
+
+    def __init__(self, meter: Meter, choices: Choices, shape: tuple[int, ...]) -> None:
+        self._meter, self._choices, self._shape = meter, choices, shape
+
+    def choose(self, spend: Spend) -> Ints:
+        """Each choice's position among its candidates."""
+        return np.reshape(self._meter.choose(self._choices, spend), self._shape)

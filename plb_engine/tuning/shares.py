@@ -1,0 +1,44 @@
+"""How each part divides its budget. A wrong share costs accuracy, never privacy: the meter adds them up."""
+
+from fractions import Fraction
+
+from plb_engine.accounting.spend import Family
+
+# Of a job. bench/compare.py and bench/bounds.py measure what these leave for the answers.
+HEALTH = Fraction(3, 100)
+BREADTH_PROBE = Fraction(3, 100)
+UNIT_TOTAL = Fraction(1, 20)
+"""At epsilon 1 this gives the gate's count of units a standard deviation of 20 to 30."""
+
+# Of a GROUP BY (bench/compare.py). Sizes are in plain counts' worth.
+KEY_SELECTION = Fraction(3, 5)
+KEY_ROUNDS = {Family.GAUSSIAN: (Fraction(1, 20), Fraction(19, 20)), Family.LAPLACE: (Fraction(1, 10), Fraction(9, 10))}
+"""The first round finds the commonest keys cheaply, so that people spend their weight on the others."""
+VALUE_RANGE_SIZE, GATE_COUNT_SIZE, OCCUPANCY_SIZE = Fraction(1, 2), Fraction(1, 4), Fraction(1, 16)
+
+# Of a count or a sum (bench/bounds.py).
+LENGTHS, LENGTHS_OF_FEW_CELLS, FEW_CELLS = Fraction(1, 10), Fraction(3, 20), 20
+"""With few cells the best bound lies far out, and is harder to see."""
+SECOND_LOOK = Fraction(1, 4)
+LOSS = Fraction(1, 25)
+CENSUS = Fraction(1, 50)
+DISTINCT_PROBES = Fraction(1, 4)
+
+# Of one round of quantiles (bench/intervals.py). Dividing ties comes on top, in every round of halving but the last.
+ESTIMATE, RADIUS, TIES = Fraction(3, 4), Fraction(1, 4), Fraction(1, 5)
+GROUP_SIZE, ANCHOR, EXTREME = Fraction(1, 20), Fraction(2, 5), Fraction(11, 20)
+ROW_COUNT = Fraction(1, 5)
+
+# Of a table's synthesis (bench/synthesis.py).
+TABLE_TOTAL = Fraction(1, 200)
+STEADY_COLUMNS = {Family.GAUSSIAN: Fraction(1, 50), Family.LAPLACE: Fraction(1, 20)}
+KEYS_WEIGHT, RANGES_WEIGHT = Fraction(3, 5), Fraction(3, 10)
+"""What finding every column's keys, or bounds, would get, if all the rest got 1."""
+SURVEY, DECIMALS = Fraction(1, 5), Fraction(1, 20)
+AIM_CHOICE = {Family.GAUSSIAN: Fraction(1, 5), Family.LAPLACE: Fraction(1, 3)}
+MST_CHOICE = Fraction(1, 4)
+
+# Of a private evaluation (bench/evaluation.py).
+EVALUATION_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "attack": 4}
+"""An area rests on many cells, and a count of units only feeds thresholds."""
+FINDING_SCORES = Fraction(3, 20)

@@ -1,0 +1,205 @@
+"""Bugs above the kernel. Each cannot be written, is stopped as it runs, or leaves the guarantee whole."""
+
+import copy
+import pickle
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import polars as pl
+import pytest
+
+from plb_engine.accounting.cost import Cost
+from plb_engine.accounting.spend import Family, Spend
+from plb_engine.errors import EngineBug
+from plb_engine.execution.cells import GridCells, Level, ListedCells, OpenKeys
+from plb_engine.execution.grid import ONE
+from plb_engine.execution.marginals import ROW, CodedRows
+from plb_engine.execution.measures import Group, Measure
+from plb_engine.execution.tallies import Tally
+from plb_engine.kernel.marginals import Candidate
+from plb_engine.kernel.sealed import Sealed
+from plb_engine.ledger.ledger import Ledger
+from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs import plan as planning
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.parts import Answer, Step
+from plb_engine.runs.releasing import release
+from plb_sql.facts import UNIT
+from queries.shop import RARE, Shop, one_unit, orders
+from replay import check_neighbours
+
+pytestmark = pytest.mark.usefixtures("quick_ledger")
+
+EACH_ROW = pl.lit(True)
+TOTAL = "SELECT SUM(amount) FROM shop"
+
+
+class Feature:
+    """A part whose run is `steps(context, rows, spend)`. It publishes whatever that returns."""
+
+    identity, weight = "feature", Fraction(1)
+    steps = (Step("feature", Fraction(1), lambda spend: spend.multiplier, has_threshold=True),)
+
+    def __init__(self, spec, take):
+        (named,) = QueryBatch.compile(spec, {"q": "SELECT SUM(amount), COUNT(DISTINCT product) FROM shop"}).queries
+        self.measured_rows, self.take = [named.query.rows], take
+        self.amount = named.query.aggregates[0].arguments[0].expr
+        self.product = named.query.aggregates[1].arguments[0].expr
+
+    def run(self, context, spend):
+        self.context, self.rows, self.spend = context, self.measured_rows[0], spend
+        return {"feature": Answer(details={"shown": np.asarray(self.take(self)).tolist()})}
+
+    def measure(self, group=None, cells=None, levels=None, rows=None):
+        cells = cells or GridCells()
+        return Measure(rows or self.rows, cells, levels or (Level(cells.size),), (group or Group(EACH_ROW),))
+
+    def noisy(self, measure, max_rows=1):
+        return self.context.limited_totals(measure, max_rows)[0].add_noise(self.spend).values
+
+
+def run(take, shop=None, accounting="basic"):
+    spec = (shop or Shop(orders(50))).dataset(accounting).spec
+    return release(planning.plan_job(spec, [Feature(spec, take)], 1, 1e-6), RunOptions()).answers["feature"].details
+
+
+def stopped(message):
+    return pytest.raises(EngineBug, match=message)
+
+
+@pytest.mark.parametrize("accounting", ["basic", "gdp"])
+def test_a_planner_that_hands_out_a_thousand_times_the_charge_is_stopped(monkeypatch, accounting):
+    real = planning.part_spends
+    monkeypatch.setattr(planning, "part_spends", lambda parts, spend: real(parts, spend.share(Fraction(1000))))
+    with stopped("more than the release was charged") as failure:
+        Shop(orders(50)).dataset(accounting).query(TOTAL, 1, 1e-6)
+    assert failure.value.spent
+
+
+def test_the_noise_and_the_label_follow_the_charge_when_it_differs_from_the_plan(monkeypatch):
+    real, charged = Ledger.charge, Cost.pure(Fraction(1, 1000))
+    monkeypatch.setattr(Ledger, "charge", lambda ledger, scope, _, **given: real(ledger, scope, charged, **given))
+    shop = Shop(orders(50))
+    recorded = check_neighbours(lambda each: each.dataset().query(TOTAL, 1, 0), shop, shop.plus(one_unit(9)))
+    assert (recorded.charges, recorded.value.privacy.epsilon) == ([charged], pytest.approx(0.001))
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [
+        Cost(Fraction(1), pure_epsilons=(Fraction(1000),)),
+        Cost(Fraction(1), Fraction(1, 10**6), mu_squared=Fraction(1)),
+        Cost(Fraction(1), pure_epsilons=(Fraction(1),), threshold_delta=Fraction(1, 2)),
+    ],
+)
+def test_a_cost_that_says_less_than_it_allows_is_stopped_before_the_charge(monkeypatch, cost):
+    monkeypatch.setattr(planning, "choose_family", lambda *_: (cost, None))
+    with stopped("exceed its stated guarantee") as failure:
+        Shop(orders(50)).dataset().query(TOTAL, 1, 1e-6)
+    assert not failure.value.spent
+
+
+@pytest.mark.parametrize(
+    "spends",
+    [
+        lambda own: [own, own],
+        lambda own: [own.share(Fraction(-5)), own.share(Fraction(5))],
+        lambda own: [replace(own, threshold_delta=Fraction(1, 2))],
+        lambda own: [replace(own, threshold_delta=Fraction(-1))],
+        lambda own: [Spend(Family.LAPLACE, own.amount)],
+    ],
+    ids=["twice", "a refund", "more delta", "a refund of delta", "the other family"],
+)
+def test_overspending_is_stopped(spends):
+    with stopped("more than the release was charged"):
+        run(lambda f: [f.context.unit_count(f.rows).add_noise(each) for each in spends(f.spend)], accounting="gdp")
+
+
+def test_a_gaussian_allowance_cannot_be_converted_again():
+    with stopped("family cannot change"):
+        run(lambda f: f.context.switch_to_gaussian(Fraction(0)), accounting="gdp")
+
+
+# No exit takes a sensitivity, so one can be understated only by describing the measure wrongly.
+UNDERSTATED = {
+    "a limit on rows that is false": lambda f: f.noisy(f.measure(), max_rows=1),
+    "a value that was not scaled to its bounds": lambda f: f.noisy(f.measure(Group(f.amount * 1e6))),
+    "a value that is not a number": lambda f: f.noisy(f.measure(Group(f.amount * float("nan")))),
+    "parts that overlap": lambda f: f.noisy(f.measure(Group(EACH_ROW, EACH_ROW))),
+    "ratios out of range": lambda f: f.noisy(f.measure(Group(-f.amount, ratios=(f.amount,), degrees=(2,)))),
+    "cells out of range": lambda f: f.noisy(f.measure(cells=GridCells([f.amount.fill_null(0).cast(pl.Int64)], [3]))),
+    "the same level many times": lambda f: f.noisy(f.measure(levels=(Level(1),) * 9)),
+    "a bound far below people's lengths": lambda f: (
+        f.context.bounded_totals(f.measure(), [0])[0].totals.add_noise(f.spend).values
+    ),
+    "points out of range": lambda f: (
+        f.context.weights(Tally(f.rows, (f.amount.cast(pl.Int64),), points=3), ONE).add_noise(f.spend).values
+    ),
+    "codes out of range": lambda f: (
+        f.context.marginals(CodedRows(f.rows, ROW, [f.amount.cast(pl.Int64)], [3]))
+        .totals([(0,)])[0]
+        .add_noise(f.spend)
+        .values
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", UNDERSTATED)
+@pytest.mark.parametrize(("unit", "accounting"), [("row", "basic"), ("person", "gdp")])
+def test_people_are_scaled_to_the_sealed_sensitivity_whatever_the_feature_says(bug, unit, accounting):
+    shop, giant = Shop(orders(50), unit), one_unit(1 if unit == "row" else 500, amount=[200.0])
+    check_neighbours(lambda each: run(UNDERSTATED[bug], each, accounting), shop, shop.plus(giant))
+
+
+def _keys(f):
+    return OpenKeys(f.rows, (f.product,))
+
+
+REFUSED = {
+    "depend on other rows": lambda f: f.noisy(f.measure(Group(f.amount / f.amount.max()))),
+    "do not say whose they are": lambda f: f.noisy(
+        f.measure(rows=replace(f.rows, build=lambda frames: f.rows.build(frames).drop(UNIT), max_rows=1))
+    ),
+    "level does not fit": lambda f: f.measure(levels=(Level(1, np.array([1])), Level(1))),
+    "listed twice": lambda f: ListedCells(_keys(f), pl.DataFrame({"key_0": [RARE, RARE]})),
+    "weights within one person's": lambda f: f.context.key_support(_keys(f), None, np.array([ONE, ONE])).keep(f.spend),
+    "only be sliced": lambda f: f.context.unit_count(f.rows).part([0] * 100),
+    "no bound in that norm": lambda f: f.context.bounded_totals(f.measure(), [50])[0].totals.summed(),
+    "add up to more than one": lambda f: f.context.breadth_counts([(f.rows, GridCells(), Fraction(1))] * 2, 1),
+    "shares or weight": lambda f: f.context.marginals(CodedRows(f.rows, ROW, [pl.lit(0)], [1])).scores(
+        [Candidate((0,), np.ones(1), 0, -5)], 10
+    ),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_measure_whose_sensitivity_would_not_hold_is_stopped(message):
+    with stopped(message):
+        run(REFUSED[message], accounting="gdp")
+
+
+def _all_sealed(f):
+    context, tally = f.context, Tally(f.rows, (pl.lit(0),), points=2)
+    ranks = context.ranks(tally, [Level(1)], ONE)
+    windows, marginals = ranks.windows(*ranks.ends), context.marginals(CodedRows(f.rows, ROW, [pl.lit(0)], [1]))
+    scores = marginals.scores([Candidate((0,), np.ones(1), 0)], 10)
+    keys = context.key_support(_keys(f), None, np.array([ONE]))
+    return [context, context.unit_count(f.rows), keys, ranks, windows, marginals, scores, scores.highest([0])]
+
+
+def test_no_exact_value_can_be_read():
+    seen = {}
+
+    def look(f):
+        for each in _all_sealed(f):
+            for read in (int, float, len, iter, vars, pickle.dumps, copy.deepcopy, lambda x: x + 0, lambda x: x[0]):
+                with pytest.raises(TypeError):
+                    read(each)
+            public = {name: getattr(each, name) for name in dir(each) if not name.startswith("_")}
+            seen[type(each)] = {name: repr(value) for name, value in public.items() if not callable(value)}
+        return repr(list(seen.values()))
+
+    shop = Shop(orders(50))
+    assert run(look, shop) == run(look, shop.plus(orders(500, seed=1)))
+    assert {each.__name__ for each in set(Sealed.__subclasses__()) - set(seen)} == {"UnpaidRows"}
