@@ -14,7 +14,7 @@ from plb_engine.audit.contrasts import Contrast
 from plb_engine.audit.experiments import Experiment
 from plb_engine.audit.plans import plan_of
 from plb_engine.audit.report import Audit, Check, JobAudit
-from plb_engine.audit.standalone import Trial, trials
+from plb_engine.audit.standalone import MechanismTrial, trials
 from plb_engine.audit.transcript import Diverged, Transcript, record, replay
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec
@@ -109,13 +109,15 @@ def _loaded(plan: JobPlan, spec: DatasetSpec) -> AbstractContextManager[Data]:
     return load(plan.reading(sources), no_progress)
 
 
-def _all_checks(planned: Sequence[Experiment | Trial], draws: Draws, runs: int, progress: Progress) -> list[Check]:
+def _all_checks(
+    planned: Sequence[Experiment | MechanismTrial], draws: Draws, runs: int, progress: Progress
+) -> list[Check]:
     risk = RISK / max(sum(len(each.claims) for each in planned), 1)
     results = (_checks(each, draws, each.runs(runs), risk) for each in planned)
     return [check for some in reporting(results, "Drawing", len(planned), progress) for check in some]
 
 
-def _checks(each: Experiment | Trial, draws: Draws, runs: int, risk: float) -> list[Check]:
+def _checks(each: Experiment | MechanismTrial, draws: Draws, runs: int, risk: float) -> list[Check]:
     without, with_canary = (each.scores(draws, table, runs) for table in range(2))
     bounds = [(claim, lower_bound(claim.parameter, without, with_canary, claim.delta, risk)) for claim in each.claims]
     return [

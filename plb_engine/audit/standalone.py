@@ -35,7 +35,7 @@ _SLOW_CALL = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class MechanismTrial:
     is_magnified: ClassVar[bool] = False
 
     step: str
@@ -63,7 +63,7 @@ class Trial:
         return np.array(calls, np.float64).ravel()[:runs]
 
 
-def trials() -> list[Trial]:
+def trials() -> list[MechanismTrial]:
     return [*_noise(), *_selections(), *_rows(), *_means()]
 
 
@@ -71,21 +71,21 @@ def _made(kind: str, **settings: Any) -> Any:
     return mechanism(kind, sensitivity=_SENSITIVITY, epsilon=EPSILON, **settings)
 
 
-def _noise() -> Iterator[Trial]:
+def _noise() -> Iterator[MechanismTrial]:
     neighbours, canary = (np.zeros(_CELLS), np.full(_CELLS, _SENSITIVITY)), "one value"
     snapping, opendp = _made("laplace", bound=100), Draws(OpenDPNoiseSource())
-    yield Trial("laplace", Family.LAPLACE, canary, snapping.cost, neighbours, snapping, cells=_CELLS)
+    yield MechanismTrial("laplace", Family.LAPLACE, canary, snapping.cost, neighbours, snapping, cells=_CELLS)
     for kind in ("discrete_laplace", "gaussian"):
         made = _made(kind, delta=DELTA)
-        native = Trial(kind, made.spend.family, canary, made.cost, neighbours, made, cells=_CELLS)
+        native = MechanismTrial(kind, made.spend.family, canary, made.cost, neighbours, made, cells=_CELLS)
         yield native
         yield replace(native, step="opendp sampler", observe=partial(made.run, draws=opendp), price=2)
 
 
-def _selections() -> Iterator[Trial]:
+def _selections() -> Iterator[MechanismTrial]:
     """The canary favours the last few positions, and the score is how many of those come out."""
 
-    def trial(kind: str, price: int, **settings: Any) -> Trial:
+    def trial(kind: str, price: int, **settings: Any) -> MechanismTrial:
         made, is_monotonic = _made(kind, **settings), settings.get("monotonic", False)
         moves = _SENSITIVITY * np.repeat([0 if is_monotonic else -1, 1], [_RIVALS, settings.get("k", 1)])
         canary = "scores one way" if is_monotonic else "scores both ways"
@@ -93,7 +93,7 @@ def _selections() -> Iterator[Trial]:
         def favoured(scores: Floats) -> int:
             return int(np.count_nonzero(np.ravel(made(scores)) >= _RIVALS))
 
-        return Trial(kind, Family.LAPLACE, canary, made.cost, (-moves, np.zeros_like(moves)), favoured, price)
+        return MechanismTrial(kind, Family.LAPLACE, canary, made.cost, (-moves, np.zeros_like(moves)), favoured, price)
 
     yield trial("exponential", 25)
     yield trial("exponential", 25, monotonic=True)
@@ -101,15 +101,19 @@ def _selections() -> Iterator[Trial]:
     yield trial("sparse_vector", 10, threshold=0)
 
 
-def _rows() -> Iterator[Trial]:
+def _rows() -> Iterator[MechanismTrial]:
     """Each cell has a canary with too many rows, whose values are past the bounds."""
 
-    def trial(step: str, config: RowsConfig, rate: float, read: Callable[[Any], ArrayLike], cells: int = 1) -> Trial:
+    def trial(
+        step: str, config: RowsConfig, rate: float, read: Callable[[Any], ArrayLike], cells: int = 1
+    ) -> MechanismTrial:
         made: Any = calibrate(config, epsilon=EPSILON, delta=DELTA, group_size=_GROUP_SIZE, poisson_sampling_prob=rate)
         people = np.repeat(np.arange(cells), _CANARY_ROWS)
         rows = pl.DataFrame({"id": people, "cell": people}).with_columns(x=1e6)
         step, neighbours, price = "sampled " * (rate < 1) + step, (rows.clear(), rows), 4 if cells > 1 else _SLOW_CALL
-        return Trial(step, made.spend.family, "many rows", made.cost, neighbours, lambda v: read(made(v)), price, cells)
+        return MechanismTrial(
+            step, made.spend.family, "many rows", made.cost, neighbours, lambda v: read(made(v)), price, cells
+        )
 
     for noise, rate in product(Family, (1, 0.5)):
         config = HistogramConfig("cell", tuple(range(_CELLS)), unit="id", noise=noise)
@@ -118,7 +122,7 @@ def _rows() -> Iterator[Trial]:
     yield trial("sum", SumConfig("x", -1, 3, unit="id", noise=Family.LAPLACE), 1, float)
 
 
-def _means() -> Iterator[Trial]:
+def _means() -> Iterator[MechanismTrial]:
     """One of two values is replaced by the other extreme, far past the bounds."""
     neighbours, checked = ([0, -1e6], [0, 1e6]), OpenDPBoundedMean("mean", 0, 1, 2, EPSILON)
 
@@ -133,4 +137,4 @@ def _means() -> Iterator[Trial]:
         "opendp mean": lambda v: checked.release(v).value,
     }
     for step, observe in observers.items():
-        yield Trial(step, Family.LAPLACE, "one value", Cost.stated(EPSILON), neighbours, observe, _SLOW_CALL)
+        yield MechanismTrial(step, Family.LAPLACE, "one value", Cost.stated(EPSILON), neighbours, observe, _SLOW_CALL)

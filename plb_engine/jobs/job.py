@@ -27,7 +27,7 @@ from plb_engine.release.publishing import (
 from plb_engine.release.receipts import signing_secret
 from plb_engine.release.suppression import table_for_file
 from plb_engine.runs.options import RunArguments, RunOptions
-from plb_engine.runs.parts import Part
+from plb_engine.runs.parts import JobPart
 from plb_engine.runs.plan import JobPlan, plan_job
 from plb_engine.runs.releasing import Release, after_release, release
 from plb_engine.runs.result import Result
@@ -111,7 +111,7 @@ class Job:
 
     def _planned(self, batch: QueryBatch | None, *, counts_units: bool) -> JobPlan:
         file = self.file
-        parts: list[Part] = [part for part in (batch, self._synthesis) if part is not None]
+        parts: list[JobPart] = [part for part in (batch, self._synthesis) if part is not None]
         if counts_units:
             parts.append(unit_total(file.spec, parts, one_period=file.period is not None))
         return plan_job(file.spec, parts, file.epsilon, file.delta, file.period)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.queries.batch import QueryBatch
-from plb_engine.runs.parts import Part, joint_reads
+from plb_engine.runs.parts import JobPart, joint_reads
 from plb_engine.tuning import shares
 
 UNIT_TOTAL = "(release gate)"
 """The answer's name, which no query can have."""
 
 
-def unit_total(spec: DatasetSpec, parts: Sequence[Part], *, one_period: bool) -> QueryBatch:
+def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, one_period: bool) -> QueryBatch:
     """Cells cannot stand in for it: a person may be in many."""
     reads = joint_reads(parts)
     table = next(table for name, table in spec.tables.items() if name in reads)

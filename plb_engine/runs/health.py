@@ -10,7 +10,7 @@ from plb_engine.dataset.sources import unreadable_column
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.column_health import release_health
-from plb_engine.runs.parts import Answer, Part, Step, joint_reads, joint_selections
+from plb_engine.runs.parts import Answer, JobPart, Step, joint_reads, joint_selections
 from plb_sql.facts import OOD, Facts, Kind
 
 HEALTH = "__health"
@@ -27,7 +27,7 @@ class HealthCheck:
 
     identity, measured_rows = HEALTH, ()
 
-    def __init__(self, spec: DatasetSpec, parts: Sequence[Part], weight: Fraction) -> None:
+    def __init__(self, spec: DatasetSpec, parts: Sequence[JobPart], weight: Fraction) -> None:
         self.spec, self.reads, self.selections, self.weight = spec, joint_reads(parts), joint_selections(parts), weight
         self.steps = [Step("check for dirty columns", Fraction(1), lambda spend: spend.multiplier)]
 

@@ -11,7 +11,7 @@ from plb_engine.accounting.filters import Limit
 from plb_engine.accounting.spend import Spend
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping, are_broad
-from plb_engine.runs.parts import Part, Step
+from plb_engine.runs.parts import JobPart, Step
 from plb_engine.tuning import shares
 
 _CLOSE_ENOUGH = 1.25
@@ -37,7 +37,9 @@ class Probe:
             context.switch_to_gaussian(self.gaussian.threshold_delta / self.laplace.threshold_delta)
 
 
-def choose_family(parts: Sequence[Part], epsilon: Fraction, delta: Fraction, limit: Limit) -> tuple[Cost, Probe | None]:
+def choose_family(
+    parts: Sequence[JobPart], epsilon: Fraction, delta: Fraction, limit: Limit
+) -> tuple[Cost, Probe | None]:
     """With a probe the cost is a pure step that may fail with probability delta, which covers either family."""
     has_threshold = any(step.has_threshold for part in parts for step in part.steps)
     pure = Cost.pure(epsilon, threshold_delta=delta * has_threshold)
@@ -66,7 +68,7 @@ def choose_family(parts: Sequence[Part], epsilon: Fraction, delta: Fraction, lim
     )
 
 
-def part_spends(parts: Sequence[Part], spend: Spend) -> list[tuple[Part, Spend]]:
+def part_spends(parts: Sequence[JobPart], spend: Spend) -> list[tuple[JobPart, Spend]]:
     """Weights divide the budget, and every threshold gets an equal part of the delta."""
     total = sum(part.weight for part in parts)
     thresholds = [sum(step.has_threshold for step in part.steps) for part in parts]
@@ -76,7 +78,7 @@ def part_spends(parts: Sequence[Part], spend: Spend) -> list[tuple[Part, Spend]]
     ]
 
 
-def step_spends(parts: Sequence[Part], spend: Spend) -> list[tuple[Step, Spend]]:
+def step_spends(parts: Sequence[JobPart], spend: Spend) -> list[tuple[Step, Spend]]:
     spends = []
     for part, own in part_spends(parts, spend):
         thresholds = sum(step.has_threshold for step in part.steps) or 1
@@ -92,5 +94,5 @@ def _gaussian(epsilon: Fraction, delta: Fraction, limit: Limit, *, has_threshold
     return Cost.gaussian(epsilon, delta, threshold_delta=delta / 2 * has_threshold, at_most=most)
 
 
-def _log_error(parts: Sequence[Part], spend: Spend) -> float:
+def _log_error(parts: Sequence[JobPart], spend: Spend) -> float:
     return sum(float(own.amount / spend.amount) * math.log(step.error(own)) for step, own in step_spends(parts, spend))

@@ -42,7 +42,7 @@ class Answer:
     """The noisy count of units behind each row, when it was asked for."""
 
 
-class Part(Protocol):
+class JobPart(Protocol):
     @property
     def identity(self) -> str:
         """Equal only for parts whose answers have the same distribution and names."""
@@ -64,7 +64,7 @@ class Part(Protocol):
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]: ...
 
 
-def joint_reads(parts: Sequence[Part]) -> dict[str, frozenset[str]]:
+def joint_reads(parts: Sequence[JobPart]) -> dict[str, frozenset[str]]:
     """The declared columns that are needed, for each private table."""
     reads: dict[str, frozenset[str]] = {}
     for rows in (rows for part in parts for rows in part.measured_rows):
@@ -72,7 +72,7 @@ def joint_reads(parts: Sequence[Part]) -> dict[str, frozenset[str]]:
     return reads
 
 
-def joint_selections(parts: Sequence[Part], period: date | None = None) -> dict[str, Selection]:
+def joint_selections(parts: Sequence[JobPart], period: date | None = None) -> dict[str, Selection]:
     """The rows that are needed, for each private table."""
     uses = defaultdict(list)
     for rows in (rows for part in parts for rows in part.measured_rows):

@@ -20,7 +20,7 @@ from plb_engine.kernel.context import Context
 from plb_engine.ledger.scopes import scope_of
 from plb_engine.runs import health
 from plb_engine.runs.noise_family import Probe, choose_family, part_spends, step_spends
-from plb_engine.runs.parts import Answer, Part, Step, joint_reads, joint_selections
+from plb_engine.runs.parts import Answer, JobPart, Step, joint_reads, joint_selections
 from plb_engine.tuning import shares
 
 _MIN_EPSILON = Fraction(1, 10**18)
@@ -29,7 +29,7 @@ _MIN_EPSILON = Fraction(1, 10**18)
 @dataclass(frozen=True, eq=False)
 class JobPlan:
     spec: DatasetSpec
-    parts: Sequence[Part]
+    parts: Sequence[JobPart]
     cost: Cost
     requested: tuple[Fraction, Fraction]
     period: date | None = None
@@ -79,7 +79,11 @@ class JobPlan:
 
 
 def plan_job(
-    spec: DatasetSpec, parts: Sequence[Part], epsilon: Number, delta: Number | None = None, period: date | None = None
+    spec: DatasetSpec,
+    parts: Sequence[JobPart],
+    epsilon: Number,
+    delta: Number | None = None,
+    period: date | None = None,
 ) -> JobPlan:
     """Add the check for dirty columns, and take the noise family with the least predicted error."""
     total = positive(epsilon, "epsilon")

@@ -37,7 +37,7 @@ def width(tree: exp.Expr) -> int:
     return _measured(tree).width
 
 
-class _Size(NamedTuple):
+class _RowSize(NamedTuple):
     width: int
     made: int = 0
     """The bytes of all the values that are made on the way, its own included."""
@@ -45,11 +45,11 @@ class _Size(NamedTuple):
     """A constant is held once for all rows."""
 
 
-def _measured(node: exp.Expr) -> _Size:
+def _measured(node: exp.Expr) -> _RowSize:
     if leaf := leaf_of(node):
-        return _Size(leaf.width, varies=True)
+        return _RowSize(leaf.width, varies=True)
     if isinstance(node, exp.Literal | exp.RawString):
-        return _Size(NUMBER_BYTES if node.is_number else len(node.name.encode()))
+        return _RowSize(NUMBER_BYTES if node.is_number else len(node.name.encode()))
     parts = [_measured(child) for child in node.iter_expressions()]
     widths, made = [part.width for part in parts], sum(part.made for part in parts)
     longest, varies = max(widths, default=0), any(part.varies for part in parts)
@@ -57,7 +57,7 @@ def _measured(node: exp.Expr) -> _Size:
     if varies and not isinstance(node, exp.Paren) and not (isinstance(node, exp.If) and node.arg_key == "ifs"):
         splits = isinstance(node, exp.SplitPart | exp.StrPosition | exp.Contains)
         made += result + (_PIECE_BYTES * max(longest - CELL_BYTES, 0) if splits else 0)
-    return _Size(result, made, varies)
+    return _RowSize(result, made, varies)
 
 
 def _result_width(node: exp.Expr, widths: list[int]) -> int:

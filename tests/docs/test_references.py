@@ -52,3 +52,13 @@ def test_changelog_states_the_version_and_each_stored_format():
     source = "".join(file.read_text() for file in ROOT.glob("plb_engine/**/*.py"))
     assert f"## {plb_engine.__version__}\n" in changelog
     assert set(re.findall(r"`([a-z-]+/v\d+)`", changelog)) == set(re.findall(r'"([a-z-]+/v\d+)"', source))
+
+
+def test_the_sizes_given_to_an_auditor_are_about_right():
+    rows = re.findall(r"^\| (`[^|]*`) \| ([\d,]+) \|", (ROOT / "docs/privacy.md").read_text(encoding="utf-8"), re.M)
+    assert rows
+    for names, stated in rows:
+        paths = [ROOT / name for name in re.findall("`(.*?)`", names)]
+        files = [file for path in paths for file in ([path] if path.is_file() else path.rglob("*.py"))]
+        lines = sum(len(file.read_text(encoding="utf-8").splitlines()) for file in files)
+        assert abs(lines - int(stated.replace(",", ""))) <= 100 + lines / 4, names
