@@ -5,21 +5,23 @@ fails for the number of its rows. Otherwise the SQL is refused, on public facts 
 Checked by: tests/sql/test_trial.py and tests/fuzz/test_neighbouring_tables.py.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from plb_sql.expressions.trial import made_up_frames, try_row_expressions
+from plb_sql.expressions.trial import made_up_frames, require_row_by_row
 from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
 from plb_sql.query import Query
 from plb_sql.steps import Extend, Filter, GroupRows, Join, MarkRows, RowSource, Scan, Stack
 
 _LOOKUP_ROWS = 2
+_KEY_VALUES = 50_000
+"""A longer public key is found in the same way as a short one, and each try would hash all its values."""
 
 
 def try_value(value: Value, table: Table) -> None:
-    try_row_expressions([value.expr], _made_up(table, value.columns))
+    _try([value.expr], _made_up(table, value.columns))
 
 
 def try_query(query: Query, tables: Mapping[str, Table]) -> None:
@@ -29,7 +31,7 @@ def try_query(query: Query, tables: Mapping[str, Table]) -> None:
     inputs = [dict(zip(reads, frames, strict=True)) for frames in made_up]
 
     def tried(step: RowSource, *exprs: pl.Expr) -> RowSource:
-        try_row_expressions(exprs, [step(frames) for frames in inputs])
+        _try(exprs, [step(frames) for frames in inputs])
         return step
 
     def unfiltered(step: RowSource) -> RowSource:
@@ -47,7 +49,11 @@ def try_query(query: Query, tables: Mapping[str, Table]) -> None:
         assert isinstance(step, Join)
         return replace(step, left=unfiltered(step.left), right=unfiltered(step.right))
 
-    tried(unfiltered(query.rows.build), *row_expressions(query))
+    built = list(map(unfiltered(query.rows.build), inputs))
+    short = tuple(key for key in query.keys if key.public is None or len(key.public) <= _KEY_VALUES)
+    if len(short) < len(query.keys):
+        require_row_by_row(row_expressions(query), built[0])
+    _try(list(row_expressions(replace(query, keys=short))), built)
 
 
 def row_expressions(query: Query) -> Iterator[pl.Expr]:
@@ -56,6 +62,12 @@ def row_expressions(query: Query) -> Iterator[pl.Expr]:
         yield from (expr for expr in (key.value, key.index) if expr is not None)
     for aggregate in query.aggregates:
         yield from (each.expr for each in (*aggregate.arguments, aggregate.filter) if each)
+
+
+def _try(exprs: Sequence[pl.Expr], frames: Sequence[pl.LazyFrame]) -> None:
+    require_row_by_row(exprs, frames[0])
+    named = {f"__tried_{position}": expr for position, expr in enumerate(exprs)}
+    pl.collect_all([frame.with_columns(**named) for frame in frames], engine="in-memory")
 
 
 def _made_up(table: Table, columns: frozenset[str]) -> list[pl.LazyFrame]:

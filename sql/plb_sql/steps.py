@@ -159,7 +159,9 @@ class Join:
         sizes = ours.join(theirs, on=on, how="left").group_by(unit).agg(__pairs=pairs.sum(), __added=added.sum())
         is_explosive = pl.col("__added") > MAX_JOINED_ROWS
         if self.caps_fan_out:
-            read = pl.concat(_counted(scan(frames), unit, "__read") for scan in private_scans(self))
+            sizes = _held(sizes.filter(is_explosive | (pl.col("__pairs") > MAX_FAN_OUT)))  # few units, if any
+            scanned = (scan(frames).join(sizes, on=unit, how="semi") for scan in private_scans(self))
+            read = pl.concat(_counted(rows, unit, "__read") for rows in scanned)
             sizes = sizes.join(read.group_by(unit).max(), on=unit)
             is_explosive |= pl.col("__pairs") > MAX_FAN_OUT * pl.col("__read")
         return sizes.filter(is_explosive)

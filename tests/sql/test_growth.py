@@ -33,6 +33,7 @@ def values(sql, texts):
         "product || product",
         "product || ''",
         "concat(product, NULL, 'é')",
+        "concat(product, product, NULL, product, '')",
         "concat_ws('--', product, NULL, product)",
         "replace(product, 'a', 'aaaaaaaaaa')",
         "replace(product, 'aa', 'b')",

@@ -2,7 +2,7 @@
 
 Claim: no text is longer than both MAX_TEXT_BYTES and the longest cell or constant that it was made from.
 Why: each function that can lengthen text is built here, or has a constant width below the limit. A row whose result
-would be too long gets a NULL operand, so the result is never made. The row alone decides.
+would be too long gets NULL, before more than a few times its operands' bytes are made. The row alone decides.
 Checked by: tests/sql/test_growth.py.
 """
 
@@ -14,6 +14,7 @@ import polars as pl
 from plb_sql.limits import MAX_TEXT_BYTES
 
 _CASE_GROWTH = 3  # the most by which a change of case multiplies a letter's bytes
+_FEW_PARTS = 3  # quicker to join first, and then drop what is too long
 
 
 def byte_length(x: pl.Expr) -> pl.Expr:
@@ -23,10 +24,10 @@ def byte_length(x: pl.Expr) -> pl.Expr:
 def joined(*texts: pl.Expr, separator: str, skip_nulls: bool) -> pl.Expr:
     gap = len(separator.encode())
     lengths = [byte_length(text) for text in texts]
-    total = pl.sum_horizontal(length + gap for length in lengths) - gap
+    total = pl.sum_horizontal([length + gap for length in lengths] if gap else lengths) - gap
     fits = total <= pl.max_horizontal(MAX_TEXT_BYTES, *lengths)
-    result = pl.concat_str([pl.when(fits).then(text) for text in texts], separator=separator, ignore_nulls=skip_nulls)
-    return pl.when(fits).then(result) if skip_nulls else result
+    parts = texts if len(texts) <= _FEW_PARTS else [pl.when(fits).then(text) for text in texts]
+    return pl.when(fits).then(pl.concat_str(parts, separator=separator, ignore_nulls=skip_nulls))
 
 
 def recased(change: Callable[[pl.Expr], pl.Expr], x: pl.Expr) -> pl.Expr:

@@ -53,7 +53,7 @@ class _Trial:
                 return True
             return False
 
-        _require_row_by_row(self.operations, frames[0])
+        require_row_by_row(self.operations, frames[0])
         if self.operations and fail(self.operations):
             placed = zip(self.nodes, self.operations, strict=False)
             raise _refusal(next((node for node, operation in placed if fail([operation])), None))
@@ -90,14 +90,7 @@ def written_at(node: exp.Expr) -> None:
         trial.nodes += [node] * (len(trial.operations) - len(trial.nodes))
 
 
-def try_row_expressions(exprs: Iterable[pl.Expr], frames: Sequence[pl.LazyFrame]) -> None:
-    """Whole expressions, as they are handed on: Polars must find that each works row by row, and must not raise."""
-    named = {f"__tried_{position}": expr for position, expr in enumerate(exprs)}
-    _require_row_by_row(named.values(), frames[0])
-    pl.collect_all([frame.with_columns(**named) for frame in frames], engine="in-memory")
-
-
-def _require_row_by_row(exprs: Iterable[pl.Expr], frame: pl.LazyFrame) -> None:
+def require_row_by_row(exprs: Iterable[pl.Expr], frame: pl.LazyFrame) -> None:
     schema = frame.collect_schema()
     if not all(expr.meta.is_row_separable(schema=schema) for expr in exprs):
         raise SqlError("This cannot be shown to depend on one row alone.", fix="Write it another way.")
