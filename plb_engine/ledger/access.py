@@ -36,13 +36,11 @@ def reading(files: LedgerFiles) -> Iterator[Chain | None]:
 
 @contextmanager
 def locked(files: LedgerFiles) -> Iterator[None]:
-    """Wait for the lock, which the system frees when its holder dies."""
-    from filelock import FileLock, Timeout
+    from filelock import Timeout
 
     with explained(files):
-        files.database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            with FileLock(files.lock, timeout=_WAIT_SECONDS, mode=0o600, fallback_to_soft=False, poll_interval=0.01):
+            with files.lock_at(files.lock, _WAIT_SECONDS):
                 yield
         except Timeout:
             reason, fix = "Another process has held the ledger for too long.", "Let it finish, then run again."
@@ -56,7 +54,7 @@ def started(files: LedgerFiles, details: dict[str, Any]) -> Iterator[Chain]:
     draft.log.unlink(missing_ok=True)
     draft.database.unlink(missing_ok=True)
     with connected(draft, write=True) as chain:
-        draft.database.chmod(0o600)
+        files.permissions.give(draft.database)
         chain.add("created", None, {"id": os.urandom(16).hex(), **details})
         yield chain
         chain.write_first_entries()

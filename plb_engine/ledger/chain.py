@@ -11,7 +11,7 @@ from dataclasses import astuple, dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from plb_engine.ledger.files import FORMAT, UNFINISHED, Head, LedgerFiles, owner_only
+from plb_engine.ledger.files import FORMAT, UNFINISHED, Head, LedgerFiles
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -114,7 +114,7 @@ class Chain:
         entries, self._pending = self._pending, []
         rows = ", ".join(f"({', '.join(map(literal, astuple(entry)))})" for entry in entries)
         # DuckDB would make its log readable by everyone.
-        open(self.files.log, "ab", opener=owner_only).close()
+        open(self.files.log, "ab", opener=self.files.permissions.opener).close()
         self._connection.execute(f"BEGIN; {first} INSERT INTO ledger.entries VALUES {rows}; COMMIT")
         self.tip = Head(entries[-1].position, entries[-1].hash)
 

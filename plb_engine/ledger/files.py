@@ -1,4 +1,4 @@
-"""The files that make up a ledger, and durable owner-only writes.
+"""The files that make up a ledger, and durable writes to them.
 
 Beside the DuckDB file are its lock, a folder of stored releases, and its head: a small record of the latest entry.
 The head shows a lost or rolled-back ledger for what it is. Its name is hidden, so that restoring or deleting
@@ -10,8 +10,13 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plb_engine.errors import RunFailure
+from plb_engine.ledger.permissions import Permissions
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 FORMAT = 1
 
@@ -55,6 +60,20 @@ class LedgerFiles:
         """Where a new ledger is built."""
         return LedgerFiles(self.database.with_name(f".{self.database.name}.draft"))
 
+    @property
+    def permissions(self) -> Permissions:
+        return Permissions.like(self.database, self.head)
+
+    def lock_at(self, path: Path, timeout: float) -> "BaseFileLock":
+        """A lock that every user of the ledger can take. The system frees it when its holder dies."""
+        from filelock import FileLock
+
+        permissions = self.permissions
+        for folder in (self.database.parent, path.parent):
+            permissions.make_folder(folder)
+        open(path, "ab", opener=permissions.opener).close()
+        return FileLock(path, timeout=timeout, mode=permissions.mode, fallback_to_soft=False, poll_interval=0.01)
+
     def ever_made(self) -> bool:
         return self._has(self.database) or self._has(self.head)
 
@@ -84,12 +103,12 @@ class LedgerFiles:
             raise self.unavailable(str(error.strerror)) from None
 
     def write_head(self, head: Head) -> None:
-        replace_durably(self.head, json.dumps(asdict(head)).encode(), Path(f"{self.head}.draft"))
+        replace_durably(self.head, json.dumps(asdict(head)).encode(), Path(f"{self.head}.draft"), self.permissions)
 
     def write_release(self, payload: bytes) -> str:
         digest = hashlib.sha256(payload).hexdigest()
-        self.releases.mkdir(mode=0o700, exist_ok=True)
-        replace_durably(self.releases / digest, payload, self.releases / "draft")
+        self.permissions.make_folder(self.releases)
+        replace_durably(self.releases / digest, payload, self.releases / "draft", self.permissions)
         return digest
 
     def read_release(self, digest: str) -> bytes | None:
@@ -110,7 +129,7 @@ class LedgerFiles:
             )
 
     def unavailable(self, cause: str) -> RunFailure:
-        fix = "Check that its disk has free space and that you may write to its folder, then run again."
+        fix = "Check that its disk has free space and that you may write to its folder and files, then run again."
         reason = f"The ledger could not be used: {cause}."
         return RunFailure(reason, place=str(self.database), fix=fix, code="ledger-unavailable")
 
@@ -128,15 +147,10 @@ class LedgerFiles:
         return RunFailure(reason, place=str(self.database), fix=fix, code=code)
 
 
-def owner_only(path: str, flags: int) -> int:
-    """An opener for `open`."""
-    return os.open(path, flags, 0o600)
-
-
-def replace_durably(path: Path, content: bytes, draft: Path) -> None:
+def replace_durably(path: Path, content: bytes, draft: Path, permissions: Permissions) -> None:
     """The caller holds the ledger's lock, so one name for the draft is enough, and kills leave no pile of them."""
     try:
-        with open(draft, "wb", opener=owner_only) as file:
+        with open(draft, "wb", opener=permissions.opener) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

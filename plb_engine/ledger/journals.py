@@ -6,15 +6,16 @@ It lives beside the ledger, so copying or rolling back a checkpoint's folder doe
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
 
-from plb_engine.ledger.files import replace_durably
+from plb_engine.ledger.files import LedgerFiles, replace_durably
 from plb_engine.ledger.ledger import Ledger
+from plb_engine.ledger.permissions import Permissions
 
 
 def write_durably(path: Path, content: bytes) -> None:
     """Owner-only, and whole or not at all. The caller holds a lock on the path."""
-    replace_durably(path, content, path.with_suffix(".draft"))
+    replace_durably(path, content, path.with_suffix(".draft"), Permissions())
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ class Journal:
         return f" [checkpoint {self.name}]"
 
     def lock(self) -> BaseFileLock:
-        for folder in (self.ledger.path.parent, self.path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return FileLock(self.path.with_suffix(".lock"), timeout=0, mode=0o600, fallback_to_soft=False)
+        return LedgerFiles(self.ledger.path).lock_at(self.path.with_suffix(".lock"), 0)
 
     def read(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None

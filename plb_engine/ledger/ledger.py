@@ -26,7 +26,9 @@ from plb_engine.ledger.charges import (
     require_room,
     stored_account,
 )
+from plb_engine.ledger.connections import explained
 from plb_engine.ledger.files import LedgerFiles
+from plb_engine.ledger.permissions import Permissions
 from plb_engine.ledger.recovery import recover
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
@@ -65,7 +67,8 @@ class Ledger:
         return ledger
 
     @classmethod
-    def create(cls, path: str | Path) -> "Ledger":
+    def create(cls, path: str | Path, *, group: str | int | None = None) -> "Ledger":
+        """With a Unix `group`, each of its members can use the ledger."""
         ledger = cls(path)
         if _DATA_SUFFIXES.intersection(ledger.path.name.lower().split(".")[1:]):
             fix = "End its name with .duckdb."
@@ -73,8 +76,14 @@ class Ledger:
         if ledger._files.in_use():
             fix = "Choose another path. A ledger that was lost is replaced with `plb ledger recover`."
             raise InputError("A file or a ledger is already here.", place=str(path), fix=fix, code="ledger-exists")
-        with writing(ledger._files):
-            return ledger
+        files, shared = ledger._files, None if group is None else Permissions.for_group(str(group))
+        if shared is not None:
+            with explained(files):
+                shared.open_folder(ledger.path.parent)
+        with writing(files):
+            for file in (files.lock, files.head, files.database):
+                (shared or files.permissions).give(file)
+        return ledger
 
     def scope(self, name: str) -> Scope | None:
         """The scope as the ledger holds it."""

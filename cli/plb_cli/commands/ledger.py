@@ -41,16 +41,19 @@ def show(target: TargetOrOwn = None, scope: ScopeName = None, as_json: AsJson = 
         say(warning, label="Warning")
 
 
-def init(path: Annotated[Path, typer.Argument(metavar="PATH", help="The new ledger.", show_default=False)]) -> None:
+def init(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="The new ledger.", show_default=False)],
+    group: Annotated[str | None, typer.Option(metavar="NAME", help="Let this Unix group use it.")] = None,
+) -> None:
     """Make a team's ledger, which dataset files name with `ledger:`.
 
     \b
     Example:
-      plb ledger init team/ledger.duckdb
+      plb ledger init team/ledger.duckdb --group analysts
     """
     from plb_engine.ledger.ledger import Ledger
 
-    _tell(f"Made a ledger at {Ledger.create(path).path}. Name it with `ledger:` in each dataset file.")
+    _tell(f"Made a ledger at {Ledger.create(path, group=group).path}. Name it with `ledger:` in each dataset file.")
 
 
 def verify(target: TargetOrOwn = None, as_json: AsJson = False) -> None:
