@@ -8,6 +8,7 @@ from plb_engine.accounting.exact import Number
 from plb_engine.accounting.filters import Balance
 from plb_engine.dataset.loading import build_dataset, load_dataset
 from plb_engine.documents import Node
+from plb_engine.execution.process import private_polars
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import check_table_path
 from plb_engine.queries.batch import QueryBatch
@@ -35,6 +36,7 @@ class Dataset:
         dataset.spec = load_dataset(path)
         return dataset
 
+    @private_polars
     def query(
         self,
         sql: str,
@@ -58,6 +60,7 @@ class Dataset:
                 result.write(out)
         return result
 
+    @private_polars
     def synthesize(
         self,
         epsilon: Number,
@@ -82,6 +85,7 @@ class Dataset:
         part = SynthesisPart.from_settings(self.spec, node, one_period=False)
         return synthesize(plan_job(self.spec, [part], epsilon, delta), part, out, model, RunOptions(**options))
 
+    @private_polars
     def rehearse(
         self, sql: str, epsilon: Number = 1, delta: Number | None = None, *, rows: int | None = None
     ) -> "Rehearsal":

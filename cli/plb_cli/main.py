@@ -1,15 +1,18 @@
 """The entry point: setting up the process, and how each kind of failure ends."""
 
 import atexit
+import errno
 import gc
 import io
 import os
 import sys
+from contextlib import suppress
 
-from plb_engine.errors import PlbError
+from plb_engine.errors import PlbError, RunFailure
 from plb_engine.execution.allocator import reuse_freed_arrays
 
 _CLOSED_PIPE = 141
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def main() -> None:
@@ -26,7 +29,18 @@ def main() -> None:
     # SQL that opens with a comment is not an option.
     arguments = [f" {each}" if each.startswith("--") and "\n" in each else each for each in sys.argv[1:]]
     try:
-        app(arguments, prog_name="plb")
+        try:
+            app(arguments, prog_name="plb")
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        _end_without_output(_CLOSED_PIPE)
+    except OSError as error:
+        if error.errno not in _DISK_FAULTS:
+            raise
+        kept = "If budget was spent, the ledger holds the release, so repeating the command costs nothing."
+        _end_without_output(RunFailure.exit_code, f"Error: The output cannot be written: {error.strerror}.\n{kept}\n")
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):
             sys.exit(_CLOSED_PIPE)  # Typer's 1 would mean that the gate blocked an export.
@@ -36,3 +50,12 @@ def main() -> None:
 
         say(str(error), label="Error")
         sys.exit(error.exit_code)
+
+
+def _end_without_output(code: int, message: str = "") -> None:
+    """Python would try the streams again as it exits, and then give a code of its own."""
+    with suppress(OSError):
+        os.write(2, message.encode())
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    sys.exit(code)

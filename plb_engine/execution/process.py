@@ -8,6 +8,8 @@ from contextlib import ContextDecorator, ExitStack, contextmanager
 
 import polars as pl
 
+from plb_engine.execution.forking import require_polars_threads
+
 _PRIVATE_POLARS = {"POLARS_QUERY_MONITORING": "0", "POLARS_OOC_MEMORY_BUDGET_MB": str(10**9)}
 
 
@@ -18,6 +20,7 @@ class _PrivatePolars(ContextDecorator):
         self._lock, self._jobs, self._undo = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
+        require_polars_threads()
         with self._lock:
             self._jobs += 1
             if self._jobs == 1:
@@ -43,21 +46,25 @@ private_polars = _PrivatePolars()
 
 
 class Terminated(SystemExit):
-    """SIGTERM, as an exception, so that spilled rows and local workers are cleared away."""
+    """SIGTERM or SIGHUP, as an exception, so that spilled rows and local workers are cleared away."""
 
 
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """A program that handles SIGTERM itself keeps its handler."""
+    """And on SIGHUP. A program that handles or ignores a signal itself, as under nohup, keeps its choice."""
 
     def terminate(number: int, frame: object) -> None:
+        for each in taken:
+            signal.signal(each, signal.SIG_IGN)  # A closing terminal sends a second, which would stop the clearing.
         raise Terminated(128 + number)
 
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, terminate)
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP"))
+    taken = [each for each in endings if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for each in taken:
+        signal.signal(each, terminate)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for each in taken:
+            signal.signal(each, signal.SIG_DFL)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from plb_engine.execution.buckets import frames_of
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import People
+from plb_engine.execution.pickling import FramePickler
 from plb_engine.execution.spilling import SpillFile
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ class _OnDemand(Partition):
         token, work = self._slots[slot]
         if self._spilled.shelved != (slot, token):
             with self._spilled.shelf.opened() as file:
-                pickle.dump(work, file, protocol=5)
+                FramePickler(file, 5).dump(work)
             self._spilled.shelved = slot, token
 
     def remember(self, slot: str, token: Hashable, compute: Callable[[], T]) -> T:

@@ -16,18 +16,12 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from plb_engine.errors import RunFailure
+from plb_engine.execution.pickling import read_in_place
 from plb_engine.execution.scanning import Batch
 
 _PREFIX = "plb-spill-"
 _SWEEP_SECONDS = 10
 """Another job that is looking for abandoned folders may hold a new one's lock for a moment."""
-
-
-def read_in_place(stream: object) -> pl.DataFrame:
-    """A frame that points into an Arrow stream's buffer, which Polars' own reader would copy."""
-    import pyarrow as pa
-
-    return pl.DataFrame(pa.ipc.open_stream(stream).read_all())
 
 
 class SpillFile:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from plb_engine.errors import InputError
+from plb_engine.execution.process import private_polars
 from plb_engine.jobs.job_file import JobFile
 from plb_engine.jobs.outputs import JobOutputs, staging
 from plb_engine.jobs.receipt import job_candidate, job_receipt, min_cell_size
@@ -65,6 +66,7 @@ class JobResult:
 class Job:
     """Making one checks the job file and compiles its queries."""
 
+    @private_polars
     def __init__(self, file: JobFile) -> None:
         self.file = file
         self._synthesis = _synthesis(file)
@@ -75,6 +77,7 @@ class Job:
     def from_yaml(cls, path: str | Path) -> Self:
         return cls(JobFile(path))
 
+    @private_polars
     def plan(self, rows: int | None = None) -> PlanSummary:
         """Reads no private row and spends nothing. `rows` is a public guess at the table's size."""
         if rows is not None and rows < 1:
@@ -85,6 +88,7 @@ class Job:
         runs = history.ledger.runs_that_fit(scope, plan.cost, plan.period_name)
         return PlanSummary(plan, balance, runs, policy, foresee(policy, history, has_audit=False), rows)
 
+    @private_polars
     def run(self, out: str | Path | None = None, **options: Unpack[RunArguments]) -> JobResult:
         """Write the results into `out`, by default `reports` beside the job file.
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -31,6 +32,7 @@ from scale.visits import (
     charges,
     dataset,
     plan_of,
+    start_script,
     synthesis_plan,
     totals_of,
     use_small_pieces,
@@ -124,8 +126,8 @@ def test_every_cleaned_type_survives_a_spill_or_a_transfer(rows):
         "timestamp": pl.Series([-(2**62), 2**62, None]).cast(pl.Datetime("us")),
     }
     frame = pl.DataFrame(columns)[rows]
-    piece, block = deserialize_bytes(serialize_bytes((tasks.Piece([("t", frame)]), tasks.Block([{"t": frame}]))))
-    for received in (dict(piece)["t"], block.partitions()[0].tables["t"].frame):
+    piece, block = deserialize_bytes(serialize_bytes(tasks.Parcel((frame, tasks.Block([{"t": frame}])), 0))).value
+    for received in (piece, block.partitions()[0].tables["t"].frame):
         assert received.schema == frame.schema
         assert received.equals(frame)
 
@@ -259,6 +261,17 @@ def test_a_local_cluster_is_closed_to_others_and_leaves_nothing(files, spill_bas
     assert not any(spill_base.iterdir())
     workers = {process for process, _ in ports.values()} - {me}
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, timeout=5)[1])
+
+
+def test_stuck_workers_end_with_their_killed_driver(files):
+    code = f"data.query({COUNT!r}, 1, workers=1, progress=lambda *_: (print('running', flush=True), input()))"
+    with start_script(code, files, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        assert job.stdout.readline() == "running\n"
+        (guard,) = psutil.Process(job.pid).children()
+        (worker,) = guard.children()
+        worker.send_signal(signal.SIGSTOP)
+        job.kill()
+    worker.wait(30)
 
 
 def page_status(address):

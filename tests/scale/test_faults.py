@@ -68,7 +68,7 @@ def test_tls_and_loopback_are_accepted(address):
     assert RunOptions(scheduler=address).placement.is_cluster
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_spilled_rows_are_private_and_do_not_outlive_the_job(files, spill_base, stop):
     data = dataset(files)
     with start_script(WAITS_WHILE_MEASURING, files, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:

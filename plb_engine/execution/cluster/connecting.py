@@ -11,12 +11,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import dask
-import psutil
 from distributed import Client, LocalCluster, Security
 from distributed.versions import VersionMismatchWarning
 
 from plb_engine.errors import RunFailure
 from plb_engine.execution import allocator
+from plb_engine.execution.cluster import guard
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.sizing import PROCESS_BYTES, default_memory
 from plb_engine.execution.spilling import private_spill
@@ -92,13 +92,12 @@ def _write_certificate(path: Path) -> Security:
 def _workers(scheduler: str, count: int, memory: int, key: Path) -> Iterator[None]:
     """Started as a command: multiprocessing would run the caller's script again in each, and spend its budget.
 
-    Their output is dropped, since a panic prints its own message. They end by themselves if the scheduler dies.
+    Their output is dropped, since a panic prints its own message.
     """
     options = {
         "host": _LOOPBACK,
         "protocol": "tls",
         "dashboard-address": _ANY_PORT,
-        "nworkers": count,
         "nthreads": 1,
         "memory-limit": memory,
         "local-directory": key.parent,
@@ -106,39 +105,26 @@ def _workers(scheduler: str, count: int, memory: int, key: Path) -> Iterator[Non
         "death-timeout": _START_SECONDS,
         **dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), key),
     }
-    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler, "--no-dashboard"]
+    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler, "--no-dashboard", "--no-nanny"]
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "POLARS_MAX_THREADS": "1",
         "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-        # A worker that outgrows its share, on one large person, would only do so again if it were restarted.
-        "DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE": "False",
+        "OPENBLAS_NUM_THREADS": "1",
     }
-    supervisor = psutil.Popen(
-        [*command, *(f"--{name}={value}" for name, value in options.items())],
+    with subprocess.Popen(
+        [sys.executable, "-IS", guard.__file__, str(count), *command, *(f"--{k}={v}" for k, v in options.items())],
         env=environment,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-    )
-    try:
-        yield
-    finally:
-        _end(supervisor)
-
-
-def _end(supervisor: psutil.Popen) -> None:
-    """They hold nothing worth a graceful exit. Python's resource tracker ignores SIGTERM, tidies up and ends too."""
-    children = []
-    with contextlib.suppress(psutil.NoSuchProcess):
-        children = supervisor.children(recursive=True)
-        supervisor.kill()
-    for child in children:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            child.terminate()
-    supervisor.wait()
+    ) as guarding:
+        try:
+            yield
+        finally:
+            guarding.communicate(b".")  # Closing would not do: a child that the caller forked holds the pipe too.
 
 
 @contextmanager

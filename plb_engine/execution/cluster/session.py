@@ -1,6 +1,7 @@
 """Submitting tasks and waiting for them, with one clear error for each way in which a cluster can fail."""
 
 import contextlib
+import io
 import itertools
 import queue
 import secrets
@@ -15,16 +16,23 @@ from importlib import metadata
 from typing import Any
 
 import cloudpickle
+import polars as pl
 from distributed import Client, Future, KilledWorker
 
 from plb_engine.errors import PlbError, RunFailure
 from plb_engine.execution.cluster import tasks
 from plb_engine.execution.cluster.tasks import Parcel
+from plb_engine.execution.pickling import as_arrow
 from plb_engine.execution.placement import Placement
 
 PATIENCE_SECONDS = 60.0
 """How long a job waits while no worker runs anything."""
 _POLL_SECONDS = 1.0
+
+
+class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        return as_arrow(value) if isinstance(value, pl.DataFrame) else super().reducer_override(value)
 
 
 class Session:
@@ -55,8 +63,9 @@ class Session:
 
     def call(self, function: Callable[..., Any], *args: object) -> Parcel:
         """Pickled here, so that Dask neither looks inside it nor loads it before the versions are checked."""
-        content = cloudpickle.dumps(partial(function, *args))
-        return Parcel(content, len(content))
+        stream = io.BytesIO()
+        _CallPickler(stream, 5).dump(partial(function, *args))
+        return Parcel(stream.getvalue(), stream.tell())
 
     def shared(self, call: Parcel) -> Future:
         """Sends a call once for many tasks. Unlike scattered data, it survives the loss of a worker."""

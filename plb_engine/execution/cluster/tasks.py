@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import polars as pl
@@ -19,10 +19,10 @@ from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, par
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
+from plb_engine.execution.pickling import pickled
 from plb_engine.execution.process import private_polars
 from plb_engine.execution.scanning import Batch, Scanner
 from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, Sizes, frame_bytes
-from plb_engine.execution.spilling import read_in_place
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +31,16 @@ class Parcel:
 
     value: Any
     size: int
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Dask pickles beside a running task. It sends a pickle's buffers as they are, and copies the rest."""
+        buffers: list[pickle.PickleBuffer] = []
+        content = pickled(self.value, buffers.append)
+        return _received, (content, buffers if int(protocol) >= 5 else list(map(bytearray, buffers)), self.size)
+
+
+def _received(content: bytes, buffers: Sequence[Any], size: int) -> Parcel:
+    return Parcel(pickle.loads(content, buffers=buffers), size)
 
 
 sizeof.register(Parcel)(lambda parcel: parcel.size)
@@ -85,29 +95,10 @@ class Unread:
             yield from self.scanner.batches(shard, self.sizes.shard_rows)
 
 
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """Rows on their way to another task. Dask sends a pickle's buffers as they are, and copies the rest."""
-
-    batches: list[Batch]
-
-    def __iter__(self) -> Iterator[Batch]:
-        return iter(self.batches)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (
-            [(name, pickle.PickleBuffer(rows.write_ipc_stream(None).getvalue())) for name, rows in self],
-        )
-
-
-def _received(streams: Sequence[tuple[str, Any]]) -> Piece:
-    return Piece([(name, read_in_place(stream)) for name, stream in streams])
-
-
 def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Parcel:
     buckets = Buckets(ways, depth, sizes.partition_rows)
     buckets.add(batch for load in loads for batch in load)
-    pieces = [Piece([(name, frame.rechunk()) for name, frame in joined(each.drain())]) for each in buckets.buckets]
+    pieces = [[(name, frame.rechunk()) for name, frame in joined(each.drain())] for each in buckets.buckets]
     parcels = [Parcel(piece, _bytes_of(piece)) for piece in pieces]
     return Parcel(parcels, sum(parcel.size for parcel in parcels))
 
