@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from plb_engine.errors import BudgetExhausted as BudgetExhausted
     from plb_engine.errors import EngineBug as EngineBug
     from plb_engine.errors import InputError as InputError
+    from plb_engine.errors import NewBudgetWarning as NewBudgetWarning
     from plb_engine.errors import PlbError as PlbError
     from plb_engine.errors import RunFailure as RunFailure
     from plb_engine.errors import VerificationFailed as VerificationFailed
@@ -96,6 +97,7 @@ _MODULES = {
     "Limit": "accounting.filters",
     "Mechanism": "accounting.mechanism",
     "MechanismConfig": "standalone.base",
+    "NewBudgetWarning": "errors",
     "OpenDPBoundedMean": "standalone.opendp_mean",
     "Outcome": "evaluation.outcome",
     "PlbError": "errors",

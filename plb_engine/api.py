@@ -106,5 +106,9 @@ class Dataset:
     def history(self) -> list[dict[str, Any]]:
         return ledger_of(self.spec).history(scope_of(self.spec))
 
+    def add_scope(self, *, reference: str) -> None:
+        """Open this dataset's scope, on the record, though its rows may have another."""
+        ledger_of(self.spec).add_scope(scope_of(self.spec), reference=reference)
+
     def __repr__(self) -> str:
         return f"Dataset({self.spec.name!r}, unit={scope_of(self.spec).unit!r})"

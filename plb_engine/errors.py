@@ -39,3 +39,7 @@ class RunFailure(PlbError):
 
 class EngineBug(PlbError):
     """An internal check failed, so nothing was released."""
+
+
+class NewBudgetWarning(UserWarning):
+    """A call made a scope or a ledger, and so starts from an unspent budget."""

@@ -15,7 +15,7 @@ def test_every_example_runs_within_the_example_budget():
     dataset = plb.Dataset.from_yaml(EXAMPLES / "dataset.yaml")
     files = sorted(EXAMPLES.glob("*.sql"))
     for file in files:
-        assert dataset.query(file.read_text(), epsilon=2).table.height, file.name
+        assert dataset.query(file.read_text(), epsilon=1).table.height, file.name
     assert dataset.balance().entries == len(files) > 5
 
 

@@ -6,9 +6,10 @@ import gc
 import io
 import os
 import sys
+import warnings
 from contextlib import suppress
 
-from plb_engine.errors import PlbError, RunFailure
+from plb_engine.errors import NewBudgetWarning, PlbError, RunFailure
 from plb_engine.execution.allocator import reuse_freed_arrays
 
 _CLOSED_PIPE = 141
@@ -21,6 +22,7 @@ def main() -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)  # Spares the interpreter a last collection of everything.
     reuse_freed_arrays()
+    warnings.simplefilter("ignore", NewBudgetWarning)  # Commands say so in their own words.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

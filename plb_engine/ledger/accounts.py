@@ -25,6 +25,8 @@ class Scope:
     adjacency: str = ADD_OR_REMOVE_ONE
     period_rules: Mapping[str, PeriodRule] = field(default_factory=dict, compare=False)
     """Under `unit.per`, by table. The first charge that states a table's rule fixes it."""
+    sources: tuple[str, ...] = field(default=(), compare=False)
+    """Where its private tables are, as a dataset states it: absolute paths or globs, and hashes of other places."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -39,7 +41,10 @@ class Scope:
 
     def mismatch(self, asked: "Scope") -> InputError | None:
         if reason := self._other_unit(asked):
-            fix = "Put the unit back, or name a new `scope`. What two scopes spend on the same people adds up."
+            fix = (
+                "Put the unit back, or name a new `scope` and record it with `plb ledger add-scope`. "
+                "What two scopes spend on the same people adds up."
+            )
         elif asked.adjacency != self.adjacency:
             reason = f"has the adjacency {self.adjacency}, not {asked.adjacency}"
             fix = "Give these releases a `scope` of their own."

@@ -15,6 +15,7 @@ from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import InputError, PlbError
 from plb_engine.ledger.accounts import Account, Scope, cost_from_json
 from plb_engine.ledger.ledger import Ledger
+from plb_engine.ledger.shared_sources import warn_of_new_budget
 
 _COMPOSITIONS = {"basic": "sequential_sum", "rdp": "zcdp_filter", "gdp": "gdp_filter"}
 
@@ -168,7 +169,11 @@ class DurableBudget(MechanismBudget):
 
     def charge(self, cost: Cost, *, label: str, adjacency: str | None = None) -> Balance:
         scope = replace(self._scope, adjacency=adjacency) if adjacency else self._as_stored(self._scope)
-        return self.ledger.charge(scope, cost, label=label, audit=self._audit).balance
+        is_new_ledger = not self.ledger.exists
+        charge = self.ledger.charge(scope, cost, label=label, audit=self._audit)
+        if charge.scope_created:
+            warn_of_new_budget(scope.name, is_new_ledger=is_new_ledger)
+        return charge.balance
 
     def balance(self) -> Balance:
         return self.ledger.balance(self._as_stored(self._scope))

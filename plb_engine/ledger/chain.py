@@ -6,7 +6,7 @@ head, which is harmless: nothing was acknowledged. A table behind its head has l
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -79,14 +79,17 @@ class Chain:
     def at(self, position: int) -> Entry | None:
         return next(self._select(f"position = {position:d}"), None)
 
-    def latest(self, kinds: tuple[str, ...], **matching: object) -> Entry | None:
-        """The last entry of these kinds whose `scope` or `key` is as given."""
-        query = f"SELECT max(position) FROM ledger.entries WHERE {_condition(kinds, matching)}"
+    def latest(self, kinds: tuple[str, ...], holding: Mapping[str, str] = {}, **matching: object) -> Entry | None:
+        """The last of those that `entries` gives."""
+        query = f"SELECT max(position) FROM ledger.entries WHERE {_condition(kinds, holding, matching)}"
         [(position,)] = self._connection.execute(query).fetchall()
         return None if position is None else self.at(position)
 
-    def entries(self, kinds: tuple[str, ...] = (), **matching: object) -> Iterator[Entry]:
-        return self._select(_condition(kinds, matching))
+    def entries(
+        self, kinds: tuple[str, ...] = (), holding: Mapping[str, str] = {}, **matching: object
+    ) -> Iterator[Entry]:
+        """Those of these kinds whose `scope` or `key` is as given, and whose columns in `holding` contain that text."""
+        return self._select(_condition(kinds, holding, matching))
 
     def intact_entries(self) -> list[Entry]:
         return [entry for entry in self._unchecked("true") if entry == entry.sealed()]
@@ -130,8 +133,9 @@ class Chain:
         return [Entry(*row) for row in self._connection.execute(query).fetchall()]
 
 
-def _condition(kinds: tuple[str, ...], matching: dict[str, object]) -> str:
+def _condition(kinds: tuple[str, ...], holding: Mapping[str, str], matching: dict[str, object]) -> str:
     terms = [f"{column} = {literal(json.dumps(value))}" for column, value in matching.items()]
+    terms += [f"contains({column}, {literal(text)})" for column, text in holding.items()]
     if kinds:
         terms.append(f"kind IN ({', '.join(map(literal, kinds))})")
     return " AND ".join(terms) or "true"

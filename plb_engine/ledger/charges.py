@@ -9,6 +9,7 @@ from plb_engine.accounting.filters import Balance, Usage
 from plb_engine.ledger.accounts import Account, ChargeTotal, Scope, cost_from_json, cost_to_json
 from plb_engine.ledger.audit import ACCOUNT_KINDS
 from plb_engine.ledger.chain import Chain, Entry
+from plb_engine.ledger.shared_sources import new_sources, require_first_scope
 
 
 @dataclass(frozen=True)
@@ -24,24 +25,28 @@ class Charge:
 
 def record_charge(chain: Chain, scope: Scope, cost: Cost, label: str, period: str | None, *, audit: bool) -> Charge:
     account, is_new = account_for(chain, scope, period)
+    if is_new:
+        require_first_scope(chain, scope)
     require_room(chain, account, cost, label, period, audit=audit)
     if is_new:
         add_scope(chain, scope)
     price = scope.limit.price(cost)
-    entry = add_charge(chain, account.charged(price), price, cost, label, period)
+    entry = add_charge(chain, account.charged(price), price, cost, label, period, **new_sources(chain, scope))
     chain.commit()
     return replace(as_charge(entry), scope_created=is_new)
 
 
-def add_scope(chain: Chain, scope: Scope) -> Account:
+def add_scope(chain: Chain, scope: Scope, **details: Any) -> Account:
     account = Account(scope)
-    chain.add("scope", scope.name, {"account": account.to_json()})
+    chain.add("scope", scope.name, {"account": account.to_json(), **details})
     return account
 
 
-def add_charge(chain: Chain, charged: Account, price: Usage, cost: Cost, label: str, period: str | None) -> Entry:
+def add_charge(
+    chain: Chain, charged: Account, price: Usage, cost: Cost, label: str, period: str | None, **details: Any
+) -> Entry:
     totals = {"price": [str(price.amount), str(price.delta)], "account": charged.to_json()}
-    return chain.add("charge", charged.scope.name, _request_details(cost, label, period) | totals, key=period)
+    return chain.add("charge", charged.scope.name, _request_details(cost, label, period) | totals | details, key=period)
 
 
 def stored_account(chain: Chain | None, name: str) -> Account | None:

@@ -19,6 +19,7 @@ from plb_engine.ledger.chain import Chain
 from plb_engine.ledger.charges import (
     Charge,
     account_for,
+    add_scope,
     as_charge,
     charge_entry,
     charges_since_reset,
@@ -30,6 +31,7 @@ from plb_engine.ledger.connections import explained
 from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.permissions import Permissions
 from plb_engine.ledger.recovery import recover
+from plb_engine.ledger.shared_sources import new_sources, require_first_scope, warn_of_new_budget
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
 
@@ -85,6 +87,10 @@ class Ledger:
                 (shared or files.permissions).give(file)
         return ledger
 
+    @property
+    def exists(self) -> bool:
+        return self._files.in_use()
+
     def scope(self, name: str) -> Scope | None:
         """The scope as the ledger holds it."""
         with reading(self._files) as chain:
@@ -120,13 +126,26 @@ class Ledger:
         return {period: replace(account, own=ChargeTotal.from_json(own[period])).balance for period in sorted(own)}
 
     def prepare(
-        self, scope: Scope, cost: Cost, *, request: str, source: str, period: str | None = None, fresh: bool = False
+        self,
+        scope: Scope,
+        cost: Cost,
+        *,
+        request: str,
+        source: str,
+        period: str | None = None,
+        fresh: bool = False,
+        fingerprints: Collection[str] = (),
     ) -> bytes | None:
-        """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses."""
+        """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses.
+
+        `fingerprints` are those of the private tables, on which no other scope may have drawn if this one is new.
+        """
         if not self._files.in_use() and Account(scope).fits(cost):
             return None
         with writing(self._files) as chain:
-            account, _ = account_for(chain, scope, period)
+            account, is_new = account_for(chain, scope, period)
+            if is_new:
+                require_first_scope(chain, scope, fingerprints)
             stored = None if fresh else chain.latest(("release",), scope=scope.name, key=[request, source, period])
             if stored is None:
                 require_room(chain, account, cost, "", period, audit=True)
@@ -185,6 +204,8 @@ class Ledger:
         if dry_run:
             with reading(self._files) as found:
                 return judge(found, policy_id, digest, scope, period, review_reference) if found else Approval.FIRST
+        if not self.exists:
+            warn_of_new_budget(None, is_new_ledger=True)
         with writing(self._files) as chain:
             approval = judge(chain, policy_id, digest, scope, period, review_reference)
             if approval in (Approval.FIRST, Approval.REVIEWED):
@@ -193,6 +214,16 @@ class Ledger:
                 chain.add("approval", scope, {"policy_id": policy_id, "approval": approval, **details}, key=policy_id)
                 chain.commit()
         return approval
+
+    def add_scope(self, scope: Scope, *, reference: str) -> None:
+        """Open a scope even if its rows have one already. What the two spend on the same people adds up."""
+        _require_reference(reference)
+        with writing(self._files) as chain:
+            if stored_account(chain, scope.name) is not None:
+                fix = "For a second budget, first give the dataset file another `scope`."
+                raise InputError(f"The ledger already has the scope {scope.name!r}.", fix=fix, code="scope-exists")
+            add_scope(chain, scope, reference=reference, **new_sources(chain, scope))
+            chain.commit()
 
     def set_limit(self, scope_name: str, limit: Limit, *, reference: str) -> None:
         with self._amending(scope_name, reference) as (chain, account):

@@ -69,6 +69,7 @@ def _survey(files: LedgerFiles) -> tuple[list[Entry], bool]:
 def _carry_over(entries: Iterable[Entry], chain: Chain) -> None:
     """Approvals, and each scope's latest running totals, which also count any earlier charges that were lost."""
     accounts: dict[str, Account] = {}
+    sources: dict[str, list[str]] = {}
     periods: dict[tuple[str, int], dict[str | None, ChargeTotal]] = {}
     for entry in entries:
         name, details = json.loads(entry.scope), entry.details
@@ -76,12 +77,13 @@ def _carry_over(entries: Iterable[Entry], chain: Chain) -> None:
             chain.add(entry.kind, name, details, key=json.loads(entry.key))
         elif entry.kind in ACCOUNT_KINDS:
             account = accounts[name] = Account.from_json(name, details["account"])
+            sources.setdefault(name, []).extend(details.get("sources", ()))
             tallies = periods.setdefault((name, account.resets), {})
             tallies[None] = account.shared
             if account.own is not None:
                 tallies[details["period"]] = account.own
     for name, old in accounts.items():
-        account, tallies = add_scope(chain, old.scope), periods[name, old.resets]
+        account, tallies = add_scope(chain, old.scope, sources=sources[name]), periods[name, old.resets]
         known = (tally.usage for period, tally in tallies.items() if period is not None)
         if reduce(Usage.covering, known, Usage()) != old.peak.usage:
             tallies[_LOST_PERIOD] = old.peak

@@ -1,8 +1,12 @@
 """The ledger and the scope that a dataset is charged to."""
 
+import hashlib
 import json
+import os
+from collections.abc import Iterator
 
 from plb_engine.accounting.filters import Limit
+from plb_engine.dataset.files import is_url
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.ledger.ledger import Ledger, Scope
 from plb_engine.ledger.period_rules import MAIN_TABLE, PeriodRule
@@ -15,11 +19,22 @@ def scope_of(spec: DatasetSpec) -> Scope:
     rules = {
         MAIN_TABLE if table is main else name: _period_rule(table) for name, table in spec.tables.items() if table.per
     }
-    return Scope(spec.scope, unit, Limit(budget.epsilon, budget.delta, budget.accounting), period_rules=rules)
+    sources = tuple(place for table in spec.tables.values() if not table.public for place in _places(table))
+    limit = Limit(budget.epsilon, budget.delta, budget.accounting)
+    return Scope(spec.scope, unit, limit, period_rules=rules, sources=sources)
 
 
 def ledger_of(spec: DatasetSpec) -> Ledger:
     return Ledger.default() if spec.ledger is None else Ledger.at(spec.ledger)
+
+
+def _places(table: TableSpec) -> Iterator[str]:
+    """A frame has none. A URL is hashed, since it may hold a password."""
+    for location in table.source if isinstance(table.source, tuple) else ():
+        if is_url(location):
+            yield hashlib.sha256(location.partition("?")[0].encode(errors="replace")).hexdigest()
+        else:
+            yield os.path.realpath(table.folder / os.path.expanduser(location))
 
 
 def _period_rule(table: TableSpec) -> PeriodRule:

@@ -18,6 +18,7 @@ from plb_engine.kernel.charging import UnpaidRows, read_rows
 from plb_engine.kernel.checkpoint import Checkpoint
 from plb_engine.ledger.ledger import Charge
 from plb_engine.ledger.scopes import ledger_of, scope_of
+from plb_engine.ledger.shared_sources import warn_of_new_budget
 from plb_engine.noise.source import NoiseSource, noise_source
 from plb_engine.runs.health import HEALTH
 from plb_engine.runs.options import RunOptions
@@ -58,12 +59,15 @@ def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[], None
         if options.checkpoint is not None:
             job = f"{plan.request} {plan.spec.scope} {plan.cost!r}"
             attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan.spec, job, state.fingerprint, held)
-        if (repeat := attempt.repeat(state.fingerprint)) is not None:
+        if (repeat := attempt.repeat(state)) is not None:
             return repeat
         if before_charge is not None and attempt.charge is None:
             before_charge()
         reading = read_rows(plan.spec, plan.reading(state.sources), plan.period, options.progress, options.placement)
-        return without_cells(lambda: attempt.run(held.enter_context(reading), state))
+        made = without_cells(lambda: attempt.run(held.enter_context(reading), state))
+    if made.scope_created:
+        warn_of_new_budget(plan.spec.scope, is_new_ledger=attempt.is_new_ledger)
+    return made
 
 
 class _Attempt:
@@ -73,11 +77,12 @@ class _Attempt:
         self._plan, self._options, self._is_charging = plan, options, False
         self._noise = noise_source(options.noise_backend, options.seed)
         self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.period_name
+        self.is_new_ledger = not self._ledger.exists
         self.checkpoint: Checkpoint | None = None
         self.charge: Charge | None = None
         _require_drawable(plan, self._noise)
 
-    def repeat(self, fingerprint: str) -> Release | None:
+    def repeat(self, state: SourceState) -> Release | None:
         """The stored release, or None if the job is paid for or can be. Otherwise it refuses."""
         plan, checkpoint = self._plan, self.checkpoint
         if checkpoint is not None and checkpoint.charge is not None and not checkpoint.is_used_up:
@@ -85,7 +90,13 @@ class _Attempt:
             return None
         fresh = self._options.fresh or not self._noise.is_private
         payload = self._ledger.prepare(
-            self._scope, plan.cost, request=plan.request, source=fingerprint, period=self._period, fresh=fresh
+            self._scope,
+            plan.cost,
+            request=plan.request,
+            source=state.fingerprint,
+            period=self._period,
+            fresh=fresh,
+            fingerprints=state.private_fingerprints,
         )
         if checkpoint is not None and checkpoint.is_used_up:
             if payload is None:

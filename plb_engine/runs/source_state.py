@@ -18,6 +18,7 @@ class SourceState:
         self.sources = {name: open_source(table) for name, table in spec.tables.items()}
         self._fingerprints = {name: source.fingerprint() for name, source in self.sources.items()}
         self.fingerprint = "+".join(self._fingerprints.values())
+        self.private_fingerprints = [each for name, each in self._fingerprints.items() if not spec.tables[name].public]
 
     def require_unchanged(self, tables: Collection[str]) -> None:
         """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""

@@ -1,10 +1,10 @@
 # The RAND health panel with no limit on a person's rows, some slices and a lookup table. Run a query with:
 #   plb query sql/examples/dataset.yaml "$(cat sql/examples/margins.sql)" --epsilon 1
 name: health
-scope: health-examples
+scope: health   # the same rows as data/health, and so the same budget
 source: ../../data/health/rand_hie.csv
 unit: person
-budget: {epsilon: 20, delta: 2e-5}
+budget: {epsilon: 10, delta: 1e-5}
 
 columns:
   year: {type: int, bounds: [1, 5]}

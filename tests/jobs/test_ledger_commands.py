@@ -48,6 +48,7 @@ def test_a_team_ledger_from_init_to_recovery(shop, plb):
     older = ledger.read_bytes()
     for scope in ("first", "second"):
         shop.write_dataset(ledger="team/ledger.duckdb", scope=scope)
+        assert plb("ledger", "add-scope", shop.dataset, "--reference", "BOARD-6").code == 0
         shop.run()
     assert "first, second" in plb("ledger", "show", ledger).err
     assert shown(plb, ledger, "--scope", "first")["entries"] == 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plb_cli.arguments import AsJson
+from plb_cli.arguments import AsJson, DatasetFile
 
 if TYPE_CHECKING:
     from plb_engine.jobs.statement import LedgerTarget
@@ -21,7 +21,7 @@ NewLimit = Annotated[str | None, typer.Option(metavar="NUMBER", help="The new li
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See, check and change budgets.")
-    for command in (show, init, verify, set_limit, reset, recover):
+    for command in (show, init, verify, add_scope, set_limit, reset, recover):
         group.command()(command)
     app.add_typer(group, name="ledger")
 
@@ -71,6 +71,20 @@ def verify(target: TargetOrOwn = None, as_json: AsJson = False) -> None:
         _tell(
             f"All {entries:,} entries of {ledger.path} are sound." if entries else f"{ledger.path} is not in use yet."
         )
+
+
+def add_scope(dataset: DatasetFile, reference: Reference) -> None:
+    """Open a second budget on rows that already have one, and record that.
+
+    \b
+    Example:
+      plb ledger add-scope second_study.yaml --reference BOARD-6
+    """
+    from plb_engine.api import Dataset
+
+    data = Dataset.from_yaml(dataset)
+    data.add_scope(reference=reference)
+    _tell(f"Opened the scope {data.spec.scope}. What it spends adds to what other scopes spend on the same people.")
 
 
 def set_limit(
