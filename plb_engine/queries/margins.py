@@ -1,6 +1,5 @@
 """Make noisy margins agree with their cells, by least squares. All of this is post-processing."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,18 +13,17 @@ _MAX_SIGN_PASSES = 12
 
 def levels_worth_measuring(layout: Layout, norm: int) -> list[int]:
     """Each measured level dilutes the budget, so add margins only while the levels' summed error falls."""
-
-    def error(measured: list[int]) -> float:
-        sizes = [max(level.size, 1) for level in layout.levels]
-        precisions = (sum(sizes[s] / sizes[t] for t in layout.finer(s, measured)) for s in range(len(sizes)))
-        return math.pow(len(measured), 1 / norm) * sum(1 / math.sqrt(precision) for precision in precisions)
-
+    sizes = np.array([max(level.size, 1) for level in layout.levels])
+    has_key = np.array([[key in own for key in range(len(layout.keys))] for own in layout.sets], np.bool_)
+    gains = ~(has_key @ ~has_key.T) * (sizes[:, None] / sizes)  # As [level, a finer level that is measured].
     measured = list(layout.finest)
-    while others := [level for level in range(len(layout.levels)) if level not in measured]:
-        best = min(([*measured, level] for level in others), key=error)
-        if error(best) >= error(measured):
+    while len(measured) < len(sizes):
+        precisions = gains[:, measured].sum(axis=1)
+        errors = (len(measured) + 1) ** (1 / norm) * ((precisions[:, None] + gains) ** -0.5).sum(axis=0)
+        errors[measured] = np.inf
+        if errors.min() >= len(measured) ** (1 / norm) * (precisions**-0.5).sum():
             break
-        measured = best
+        measured.append(int(np.argmax(errors <= errors.min() * (1 + 1e-12))))  # The first, however ties are rounded.
     return sorted(measured)
 
 

@@ -7,6 +7,7 @@ from itertools import permutations
 
 import polars as pl
 from sqlglot import exp
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from plb_sql.calls import refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, blaming
@@ -32,6 +33,7 @@ from plb_sql.trees import (
     marker,
     not_null,
     unit_conditions,
+    unwrapped,
 )
 
 _Pair = tuple[exp.Expr, exp.Expr]
@@ -128,11 +130,27 @@ def _conditions(
     ]
     if columns:
         return [(_bound(column, binder, kept), _bound(column, binder, other)) for column in columns], []
-    if on := node.args.get("on"):
-        return _split(kept, other, conjuncts(on), binder)
-    # `FROM a, b WHERE ...` has its equalities in WHERE, which is applied in full later.
-    equalities = [test for test in conjuncts(where) if _equated(test, kept, other)] if where and not node.side else []
-    return _split(kept, other, equalities, binder)
+    on = node.args.get("on")
+    written = conjuncts(on) if on else []
+    # An inner join may have its equalities in WHERE, which is applied in full later, as is an OR that implies one.
+    sources = [*written, *([where] if where and not node.side else [])]
+    stated = [test for test in written if _equated(test, kept, other)]
+    implied = [] if stated else [test for each in sources for test in _implied_equalities(each, kept, other)]
+    return _split(kept, other, [*implied, *written], binder)
+
+
+def _implied_equalities(written: exp.Expr, kept: Relation, other: Relation) -> list[exp.Expr]:
+    """The equalities between the sides that hold whenever this does: those in any arm of AND, or in all arms of OR."""
+
+    def spelling(equality: exp.Expr) -> frozenset[str]:
+        return frozenset(normalize_identifiers(side.copy(), "duckdb").sql() for side in equality.iter_expressions())
+
+    node = unwrapped(written)
+    if not isinstance(node, exp.And | exp.Or):
+        return [node] if _equated(node, kept, other) else []
+    arms = [{spelling(each): each for each in _implied_equalities(arm, kept, other)} for arm in node.flatten()]
+    found = {spelt: equality for arm in arms for spelt, equality in arm.items()}
+    return [each for spelt, each in found.items() if isinstance(node, exp.And) or all(spelt in arm for arm in arms)]
 
 
 def _split(

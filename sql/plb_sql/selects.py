@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 
 from sqlglot import exp
 
@@ -10,6 +11,7 @@ from plb_sql.blocks import Clauses, QueryBlock, SelectItem, distinct_as_grouping
 from plb_sql.calls import first_aggregate, refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import Table
+from plb_sql.join_order import is_listed, joined_in_best_order
 from plb_sql.joins import exists, join, membership
 from plb_sql.limits import MAX_SOURCES
 from plb_sql.overall_totals import with_totals_as_windows
@@ -126,14 +128,20 @@ class StatementReader:
 
     def _joined(self, relation: Relation, select: exp.Select, ctes: _Ctes) -> Relation:
         where = select.args["where"].this if select.args.get("where") else None
-        after_comma = False
-        for node in select.args.get("joins") or ():
-            if (
-                after_comma and node.side == "RIGHT"
-            ):  # a comma binds more loosely than JOIN, but sqlglot lists them alike
-                raise SqlError("RIGHT JOIN cannot follow a comma join.", fix="Use JOIN ... ON throughout.", node=node)
-            after_comma |= not (node.args.get("on") or node.args.get("using"))
-            relation = join(relation, _relation(*self._source(node.this, ctes)), node, where, self._binder)
+        written, after_comma = select.args.get("joins") or (), False
+        # Rows that an earlier join dropped for WHERE's sake would come back as NULLs in a RIGHT JOIN.
+        early = None if any(node.side == "RIGHT" for node in written) else where
+        for are_listed, nodes in groupby(written, is_listed):
+            others = [(_relation(*self._source(node.this, ctes)), node) for node in nodes]
+            if are_listed:
+                relation = joined_in_best_order(relation, others, partial(join, where=where, binder=self._binder))
+                after_comma = True
+                continue
+            for other, node in others:
+                if after_comma and node.side == "RIGHT":  # A comma binds more loosely, but sqlglot lists them alike.
+                    fix = "Use JOIN ... ON throughout."
+                    raise SqlError("RIGHT JOIN cannot follow a comma join.", fix=fix, node=node)
+                relation = join(relation, other, node, early, self._binder)
         return relation
 
     def _source(self, node: exp.Expr, ctes: _Ctes) -> tuple[str, Relation | QueryBlock]:
