@@ -1,6 +1,7 @@
 """A dataset's tables as SQL sees them."""
 
 from dataclasses import replace
+from datetime import date
 
 import polars as pl
 
@@ -11,12 +12,13 @@ from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_sql.facts import Table
 
 
-def sql_tables(spec: DatasetSpec, *, one_period: bool = False) -> dict[str, Table]:
+def sql_tables(spec: DatasetSpec, *, period: date | None = None) -> dict[str, Table]:
     """Every table by name. Public tables are read and cleaned; no private row is."""
     return {
         name: replace(
             sql_table(table),
-            per=None if one_period else table.per,
+            per=None if period else table.per,
+            given=f"({table.per}\n) = DATE '{period}'" if period and table.per else None,
             public_rows=_public_rows(table) if table.public else None,
         )
         for name, table in spec.tables.items()

@@ -117,7 +117,7 @@ class Job:
         file = self.file
         parts: list[JobPart] = [part for part in (batch, self._synthesis) if part is not None]
         if counts_units:
-            parts.append(unit_total(file.spec, parts, one_period=file.period is not None))
+            parts.append(unit_total(file.spec, parts, period=file.period))
         return plan_job(file.spec, parts, file.epsilon, file.delta, file.period)
 
     def _plan_to_run(self, options: RunOptions) -> JobPlan:
@@ -150,11 +150,9 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
     sql = {name: query.sql for name, query in file.queries.items()}
     weights = {name: query.weight for name, query in file.queries.items()}
     try:
-        return QueryBatch.compile(
-            file.spec, sql, weights, one_period=file.period is not None, counts_units=counts_units
-        )
+        return QueryBatch.compile(file.spec, sql, weights, period=file.period, counts_units=counts_units)
     except InputError as error:
-        if error.code in ("bad-sql", "too-many-cells"):
+        if error.code == "bad-sql":
             error.place = f"{file.path}, in the query\n{error.place}"
         raise
 

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from fractions import Fraction
 from typing import Any
 
@@ -44,10 +45,10 @@ class QueryBatch:
         sql: Mapping[str, str],
         weights: Mapping[str, Fraction] | None = None,
         *,
-        one_period: bool = False,
+        period: date | None = None,
         counts_units: bool = False,
     ) -> "QueryBatch":
-        tables = sql_tables(spec, one_period=one_period)
+        tables = sql_tables(spec, period=period)
         try:
             queries = [
                 NamedQuery(name, compile_query(text, tables, origin=name), (weights or {}).get(name, Fraction(1)))

@@ -66,7 +66,7 @@ class Layout:
         return self._selected.to_series(position).unique().sort(nulls_last=True)
 
     def is_optional(self, level: int) -> Flags:
-        """Cells that are shown only if clear of zero: a key is NULL or OOD, or keys rule each other out."""
+        """Cells that are shown only if clear of zero: a key is NULL or OOD, or no row is expected there."""
         optional = np.zeros(self.levels[level].size, np.bool_)
         for position in self.sets[level] if self._selected is None else ():
             values = self.key_values(position)
@@ -79,14 +79,14 @@ class Layout:
     def _is_ruled_out(self, level: int) -> Flags | bool:
         linked: dict[Hashable, list[tuple[int, pl.Series]]] = defaultdict(list)
         for position in self.sets[level]:
-            if link := self.keys[position].link:
-                linked[link[0]].append((position, link[1]))
+            for name, indices in self.keys[position].links.items():
+                linked[name].append((position, indices))
         is_ruled_out: Flags | bool = False
         for members in linked.values():
             shape = [len(self.key_values(position)) for position, _ in members]
             possible = np.ravel_multi_index([indices.to_numpy() for _, indices in members], shape)
             cells = np.ravel_multi_index([self.codes(level, position) for position, _ in members], shape)
-            is_ruled_out |= ~np.isin(cells, possible) if len(members) > 1 else False
+            is_ruled_out |= ~np.isin(cells, possible)
         return is_ruled_out
 
     def _level(self, positions: GroupingSet) -> Level:

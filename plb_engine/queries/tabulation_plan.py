@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from plb_engine.accounting.spend import Family, Spend
-from plb_engine.errors import InputError
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import ONE
 from plb_engine.queries.distinct import DistinctUnits, DistinctValues
@@ -17,7 +16,7 @@ from plb_engine.queries.order_statistics import OrderStatistics
 from plb_engine.queries.sums import SharedTotals, Sums, make_blocks, show_occupancy
 from plb_engine.runs.parts import Step
 from plb_engine.tuning import shares
-from plb_sql.query import Aggregate, Argument, Function, Query
+from plb_sql.query import Aggregate, Argument, Function, Key, Query
 
 MAX_CELLS = 25_000_000
 _QUANTILES = (Function.QUANTILE_CONT, Function.QUANTILE_DISC, Function.MIN, Function.MAX)
@@ -41,7 +40,7 @@ class TabulationPlan:
         first = queries[0].query
         self.queries, self.keys = queries, first.keys
         self.sets: list[GroupingSet] = list(dict.fromkeys(first.grouping_sets))
-        self.shape = Shape(first.rows, _public_grid(queries[0], self.sets))
+        self.shape = Shape(first.rows, _public_grid(first.keys, self.sets))
         asked = {aggregate_id(a): a for named in queries for a in named.query.aggregates}
         self.unit_count = (
             Aggregate(Function.COUNT if first.rows.max_rows == 1 else Function.COUNT_UNITS) if counts_units else None
@@ -153,17 +152,12 @@ def outputs_served(query: Query, measurement: Measurement) -> list[str]:
     return [o.name for o in query.outputs if any(aggregate_id(query.aggregates[i]) in measured for i in o.aggregates)]
 
 
-def _public_grid(named: NamedQuery, sets: Sequence[GroupingSet]) -> GridCells | None:
-    keys = named.query.keys
+def _public_grid(keys: Sequence[Key], sets: Sequence[GroupingSet]) -> GridCells | None:
+    """None if the keys must be chosen privately: some are open, or there are too many cells to list."""
     shape = [len(key.public) for key in keys if key.public is not None]
     if len(shape) < len(keys):
         return None
     cells = max(math.prod(shape), sum(math.prod(shape[position] for position in each) for each in sets))
     if cells > MAX_CELLS:
-        raise InputError(
-            f"This grouping has {cells:,} cells, counting NULL and <OOD>, and the limit is {MAX_CELLS:,}.",
-            place=named.name,
-            fix="Group by fewer keys, or by buckets such as x // 10 * 10.",
-            code="too-many-cells",
-        )
+        return None
     return GridCells([key.index for key in keys if key.index is not None], shape)

@@ -1,6 +1,7 @@
 """The noisy count of a job's units, on which the gate judges `min_samples`."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
@@ -12,11 +13,11 @@ UNIT_TOTAL = "(release gate)"
 """The answer's name, which no query can have."""
 
 
-def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, one_period: bool) -> QueryBatch:
+def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, period: date | None) -> QueryBatch:
     """Cells cannot stand in for it: a person may be in many."""
     reads = joint_reads(parts)
     table = next(table for name, table in spec.tables.items() if name in reads)
     counted = "*" if table.unit is None else f"DISTINCT {quoted(table.unit)}"
     sql = f"SELECT COUNT({counted}) AS units FROM {quoted(table.name)}"
     weight = sum(part.weight for part in parts) * shares.UNIT_TOTAL / (1 - shares.UNIT_TOTAL)
-    return QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, one_period=one_period)
+    return QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period)

@@ -98,7 +98,7 @@ def plan_job(
     if not allowed and any(step.has_threshold for part in parts for step in part.steps):
         raise InputError(
             "Choosing open keys needs a delta above 0.",
-            fix="Give the budget a delta such as 1e-6, or declare the column's `values`.",
+            fix="Give the budget a delta such as 1e-6, declare the column's `values`, or group into fewer cells.",
             code="bad-delta",
         )
     cost, probe = choose_family(parts, total, allowed, scope_of(spec).limit)

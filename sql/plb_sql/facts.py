@@ -85,3 +85,5 @@ class Table:
     """The declared limit on a unit's rows."""
     public_rows: pl.DataFrame | None = None
     """The cleaned rows of a public lookup table."""
+    given: str | None = None
+    """SQL for a condition that every row has met before a query sees it, such as being in the job's period."""

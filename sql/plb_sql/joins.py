@@ -17,6 +17,7 @@ from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
 from plb_sql.fan_out import FanOut
 from plb_sql.relations import Name, Relation, find, lookup, matching
+from plb_sql.row_facts import Match, RowFacts
 from plb_sql.row_windows import PERIOD_FIX
 from plb_sql.steps import Join, MarkRows, has_one_row_each
 from plb_sql.trees import (
@@ -58,6 +59,10 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
         )
     pairs, tests = _conditions(kept, other, node, where, binder)
     relation, matched = _joined(kept, other, pairs, tests, node, keep_unmatched=bool(node.side))
+    if node.side:
+        own = [test for test in conjuncts(on) if _is_of(test, other, kept)] if (on := node.args.get("on")) else []
+        facts = other.facts.passing(_bound(test, binder, other) for test in own)
+        relation = replace(relation, facts=kept.facts & facts.or_absent())
     using = {column.name.lower() for column in node.args.get("using") or ()}
     added = [_joined_name(name, using, matched) for name in other.names]
     return replace(relation, names=(*added, *kept.names) if swapped else (*kept.names, *added))
@@ -78,7 +83,8 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
     listed = members.build({}).with_columns(__member=evaluate(member).expr).collect()["__member"]
     # As in SQL, where there is no match a NULL on either side leaves the answer unknown.
     is_known = exp.true() if listed.is_empty() else exp.false() if listed.has_nulls() else not_null(tested)
-    return marked, choice(is_found, exp.true(), choice(is_known, exp.false()))
+    test = choice(is_found, exp.true(), choice(is_known, exp.false()))
+    return replace(marked, facts=marked.facts.implying(test, marked.facts.implied[identity(is_found)])), test
 
 
 def exists(outer: Relation, inner: Relation, select: exp.Expr, binder: Binder) -> tuple[Relation, exp.Expr]:
@@ -108,7 +114,9 @@ def _marked(
         step, paired = _limited(step, kept, other, _most_matches(other, step), node)
         fan_out = fan_out.beside(paired)
     column, matched = marker(joined.identity)
-    return replace(joined, build=replace(step, mark=column), fan_out=fan_out), exp.Paren(this=not_null(matched))
+    test = exp.Paren(this=not_null(matched))
+    facts = kept.facts.implying(test, joined.facts)
+    return replace(joined, build=replace(step, mark=column), fan_out=fan_out, facts=facts), test
 
 
 def _require_own_names(left: Relation, right: Relation, node: exp.Expr) -> None:
@@ -168,16 +176,16 @@ def _split(
 
 def _equated(written: exp.Expr, kept: Relation, other: Relation) -> _Pair | None:
     """For `a = b` where each operand names columns of one side only: the kept side's operand, then the other's."""
-
-    def is_of(operand: exp.Expr, side: Relation, opposite: Relation) -> bool:
-        columns = list(operand.find_all(exp.Column))
-        return bool(columns) and all(matching(side.names, c) and not matching(opposite.names, c) for c in columns)
-
     if isinstance(written, exp.EQ):
         for first, second in permutations((written.this, written.expression)):
-            if is_of(first, kept, other) and is_of(second, other, kept):
+            if _is_of(first, kept, other) and _is_of(second, other, kept):
                 return first, second
     return None
+
+
+def _is_of(written: exp.Expr, side: Relation, opposite: Relation) -> bool:
+    columns = list(written.find_all(exp.Column))
+    return bool(columns) and all(matching(side.names, c) and not matching(opposite.names, c) for c in columns)
 
 
 def _joined(
@@ -216,6 +224,7 @@ def _paired(
         identity=f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{how})",
         private_tables=kept.private_tables | other.private_tables,
         evaluated=(*kept.evaluated, *other.evaluated, *tests, *(tree for pair in pairs for tree in pair)),
+        facts=(kept.facts & other.facts & RowFacts(matches=tuple(map(Match, pairs, keys)))).passing(tests),
     ), step
 
 

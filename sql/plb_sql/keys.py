@@ -1,5 +1,7 @@
 """Group keys: their canonical values and, where the facts allow, their public sets."""
 
+from dataclasses import replace
+
 import polars as pl
 from sqlglot import exp
 
@@ -60,6 +62,18 @@ def make_key(value: Value, identity: str) -> Key:
     public = pl.concat([values, values.clear(1)])
     kept = pl.when(position.is_not_null()).then(expr)
     return Key(identity, term.facts, kept, public, position.fill_null(pl.lit(len(values), pl.UInt32)))
+
+
+def restricted(key: Key, is_kept: pl.Series) -> Key:
+    """A public key with fewer values. A row with any other joins the NULL group, which is always kept."""
+    assert key.public is not None
+    assert key.index is not None
+    if is_kept.all():
+        return key
+    places = is_kept.arg_true().head(-1).cast(pl.Int64)
+    position = _position(key.index.cast(pl.Int64), places)
+    value, index = pl.when(position.is_not_null()).then(key.value), position.fill_null(pl.lit(len(places), pl.UInt32))
+    return replace(key, value=value, public=key.public.filter(is_kept), index=index)
 
 
 def _category_key(term: Term, identity: str) -> Key:

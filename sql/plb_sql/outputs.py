@@ -14,8 +14,8 @@ from plb_sql.expressions.translate import as_number, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import make_key, most_values, sortable
-from plb_sql.linked_keys import linked
 from plb_sql.overall_totals import NEEDS_EVERY_GROUP
+from plb_sql.possible_keys import possible_keys
 from plb_sql.query import (
     Aggregate,
     Argument,
@@ -31,6 +31,7 @@ from plb_sql.query import (
     grouping_column,
     key_column,
 )
+from plb_sql.relations import Relation
 from plb_sql.result_windows import window_argument, window_kind, window_over
 from plb_sql.row_width import require_room
 from plb_sql.steps import private_scans
@@ -52,7 +53,7 @@ _MAX_FLAGS = 62  # GROUPING() packs its flags into an Int64
 
 def to_query(block: QueryBlock, text: str) -> Query:
     grouping = _released_grouping(block)
-    cells = _Cells(grouping, by_period=PERIOD in block.relation.carried)
+    cells = _Cells(grouping, block.relation)
     outputs = [cells.output(item) for item in block.items]
     having, qualify = cells.all_hold(block.having), cells.all_hold(block.qualify)
     if any(test.find(exp.Window) for test in block.having):
@@ -105,9 +106,9 @@ def _released_grouping(block: QueryBlock) -> GroupingSets:
 class _Cells:
     """The columns of the noisy table, gathered as the clauses ask for them."""
 
-    def __init__(self, grouping: GroupingSets, *, by_period: bool) -> None:
-        self._by_period = by_period
-        self.keys = linked(list(map(_key, grouping.keys)), grouping.keys)
+    def __init__(self, grouping: GroupingSets, relation: Relation) -> None:
+        self._by_period = PERIOD in relation.carried
+        self.keys = possible_keys(list(map(_key, grouping.keys)), grouping.keys, relation.facts)
         self._key_positions = {identity(tree): position for position, tree in enumerate(grouping.keys)}
         self.aggregates: list[Aggregate] = []
         self.measured: list[exp.Expr] = []

@@ -1,7 +1,7 @@
 """A compiled query: everything that follows from its text and the public facts, before any row is read."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
 
@@ -47,11 +47,11 @@ class Key:
     value: pl.Expr
     """The key in canonical form: NULL beyond its bounds, no negative zero, never NaN."""
     public: pl.Series | None
-    """For a public key, every value that it can take, in output order; then OOD if possible; then null."""
+    """For a public key, every value that a row can have, in output order; then OOD if possible; then null."""
     index: pl.Expr | None
     """For a public key, each row's position in `public`: UInt32, never null, always in range."""
-    link: tuple[Hashable, pl.Series] | None = None
-    """What it shares with other keys, a column or a lookup table, and its `index` for each public value of that."""
+    links: Mapping[Hashable, pl.Series] = field(default_factory=dict)
+    """Positions in `public`. Those under one name line up across keys: the combinations that rows are expected in."""
 
 
 class Function(StrEnum):

@@ -14,6 +14,7 @@ from plb_sql.fan_out import FanOut
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
 from plb_sql.query import RowTest
+from plb_sql.row_facts import RowFacts
 from plb_sql.steps import Filter, RowSource, Scan, filtered_at_scan
 from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, sources
 
@@ -42,6 +43,7 @@ class Relation:
     evaluated: tuple[exp.Expr, ...] = ()
     """The trees that its steps work out."""
     fan_out: FanOut = field(default_factory=FanOut)
+    facts: RowFacts = field(default_factory=RowFacts)
 
     def where(self, tests: Sequence[exp.Expr]) -> "Relation":
         if not tests:
@@ -57,6 +59,7 @@ class Relation:
             build=Filter(build, all_hold(late)) if late else build,
             identity=f"filter({self.identity},{sorted(map(identity, tests))})",
             evaluated=(*self.evaluated, *tests),
+            facts=self.facts.passing(tests),
         )
 
 
@@ -142,6 +145,7 @@ class TableScope:
             carried=carried,
             max_rows=table.max_rows if table.unit else 1,
             periods=frozenset({identity(self.expression(table.per, "unit.per"))} if table.per else ()),
+            facts=RowFacts().passing([self.expression(table.given, "period")] if table.given else ()),
         )
 
     def expression(self, sql: str, origin: str) -> exp.Expr:

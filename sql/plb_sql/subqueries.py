@@ -13,6 +13,7 @@ from plb_sql.facts import PERIOD, UNIT
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
+from plb_sql.row_facts import RowFacts
 from plb_sql.row_width import width
 from plb_sql.row_windows import PERIOD_FIX, with_row_windows
 from plb_sql.steps import GroupRows, MarkRows, Stack
@@ -70,6 +71,7 @@ class _Grouper:
         self._inputs = GroupInputs(list(self._source.carried))
         self._columns: dict[str, exp.Expr] = {}
         self._periods: set[str] = set()
+        self._definitions: dict[str, exp.Expr] = {}
         self._one_row = True
         trees = [*grouping.keys, *block.having, *block.qualify, *(item.tree for item in block.items)]
         self._evaluated = (*self._source.evaluated, *trees)
@@ -90,6 +92,7 @@ class _Grouper:
             periods=frozenset(self._periods),
             evaluated=self._evaluated,
             fan_out=self._source.fan_out.one_row_each() if self._one_row else self._source.fan_out,
+            facts=self._source.facts & RowFacts(definitions=self._definitions),
         )
         return QueryBlock(self._block.node, relation.where(having), items, qualify=qualify)
 
@@ -114,7 +117,7 @@ class _Grouper:
             return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
         name, leaf = computed(self._name + identity(key), value, role, width(key))
-        self._inputs.columns[name] = canonical(value)
+        self._inputs.columns[name], self._definitions[leaf.identity] = canonical(value), key
         is_period = identity(key) in self._source.periods
         if is_period:
             self._periods.add(leaf.identity)
@@ -186,5 +189,6 @@ def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlo
         periods=frozenset(periods),
         evaluated=(*top.evaluated, *bottom.evaluated),
         fan_out=fan_out,
+        facts=top.facts.or_absent() & bottom.facts.or_absent(),
     )
     return QueryBlock(node, relation, tuple(items))

@@ -211,19 +211,19 @@ def choice(test: exp.Expr, then: exp.Expr, otherwise: exp.Expr | None = None) ->
 
 
 def evaluate(tree: exp.Expr) -> Value:
-    return translate(tree, _leaf_value)
+    return translate(tree, leaf_value)
 
 
 def all_hold(tests: Iterable[exp.Expr]) -> pl.Expr:
     """True where every test is true; never null."""
-    return pl.all_horizontal([condition(test, _leaf_value).expr for test in tests]).fill_null(False)
+    return pl.all_horizontal([condition(test, leaf_value).expr for test in tests]).fill_null(False)
 
 
 def frame_columns(trees: Iterable[exp.Expr]) -> frozenset[str]:
     return frozenset(name for tree in trees for leaf in leaves(tree) for name in leaf.value.columns)
 
 
-def _leaf_value(node: exp.Expr) -> Value | None:
+def leaf_value(node: exp.Expr) -> Value | None:
     leaf = leaf_of(node)
     return leaf.value if leaf else None
 

@@ -101,4 +101,4 @@ def test_the_catalog_reads_only_public_tables(tmp_path):
     spec = load(tmp_path, unit=MONTHLY, tables=lookup)
     assert sql_tables(spec)["ages"].public_rows.rows() == [(7, "child")]
     assert sql_tables(spec)["shop"].per == "date_trunc('month', day)"
-    assert sql_tables(spec, one_period=True)["shop"].per is None
+    assert sql_tables(spec, period=date(2026, 1, 1))["shop"].per is None

@@ -111,7 +111,7 @@ class ExactDraws(Draws):
 
 
 def plan_of(data, queries, period=None):
-    batch = QueryBatch.compile(data.spec, queries, one_period=period is not None)
+    batch = QueryBatch.compile(data.spec, queries, period=period)
     return plan_job(data.spec, [batch], 5, 1e-5, period)
 
 

@@ -136,7 +136,7 @@ def test_a_false_row_limit_sends_the_count_to_the_null_group():
 
 def test_lookup_tables_give_public_keys_and_bounds():
     query = compiled("SELECT region, SUM(amount * rate) FROM shop JOIN sites ON site = place GROUP BY region")
-    assert query.keys[0].public.to_list() == ["cold", "warm", "wet", None]
+    assert query.keys[0].public.to_list() == ["cold", "warm", None]
     assert query.aggregates[0].arguments[0].bounds == (0, 400)
 
 
