@@ -107,21 +107,22 @@ def _mechanism() -> str:
 
 
 class _Watched(Meter):
-    def __init__(self, run: _Run, draws: Draws, allowance: Spend) -> None:
-        self._run, self._real, self._allowance = run, Meter(draws, allowance), allowance
+    """A replay draws nothing, but must see as much budget left, so each step is counted here as well."""
 
-    @property
-    def remaining(self) -> Spend:
-        """A replay draws nothing, and so spends nothing: both runs must see the same."""
-        return self._allowance
+    def __init__(self, run: _Run, draws: Draws, allowance: Spend) -> None:
+        super().__init__(draws, allowance)
+        self._run, self._real = run, Meter(draws, allowance)
 
     def add_noise(self, totals: Ints, sensitivity: int, spend: Spend) -> tuple[Floats, float]:
+        self._use(spend)
         step = AddNoise(totals, sensitivity, spend)
         return self._run.step(step, lambda: self._real.add_noise(totals, sensitivity, spend))
 
     def keep(self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend) -> pl.DataFrame:
+        self._use(spend)
         step = Keep(keys, totals, sensitivity, threshold, spend)
         return self._run.step(step, lambda: self._real.keep(keys, totals, sensitivity, threshold, spend))
 
     def choose(self, choices: Choices, spend: Spend) -> Ints:
+        self._use(spend)
         return self._run.step(Choose(choices, spend), lambda: self._real.choose(choices, spend))

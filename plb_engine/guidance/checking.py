@@ -75,7 +75,7 @@ def _batches(table: TableSpec, parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
 
 def _add_column(found: ColumnCheck, spec: ColumnSpec, rows: pl.DataFrame, decimal: str | None) -> None:
     stored, dtype = pl.col(_as_stored(spec.name)), rows.schema[_as_stored(spec.name)]
-    flags = dict(dirt(spec.name, spec.facts))
+    flags: dict[str, pl.Expr] = dict(dirt(spec.name, spec.facts))
     if spec.facts.kind is Kind.INT and not dtype.is_integer():
         flags["rounded_down"] = pl.col(spec.name).is_not_null() & (clean_float(stored, dtype, decimal) % 1 > 0)
     found.counts["null"] += rows[spec.name].null_count()

@@ -30,7 +30,7 @@ _PREVIEW_ROWS = 10_000
 def job_candidate(job: JobFile, release: Release, queries: Mapping[str, Query]) -> JobCandidate:
     answers, main = dict(release.answers), job.spec.main
     total = answers.pop(UNIT_TOTAL, None)
-    results = {name: _table(answers.pop(name), query, job) for name, query in queries.items()}
+    results = {name: _table(answers.pop(name), query, job, release) for name, query in queries.items()}
     return JobCandidate(
         run=JobRun(project=job.path.stem),
         privacy=JobPrivacy(release.noise, convert(release.privacy.as_dict(), StatedGuarantee)),
@@ -39,7 +39,7 @@ def job_candidate(job: JobFile, release: Release, queries: Mapping[str, Query]) 
         results=results,
         synthesis=None
         if job.synth is None
-        else {name: Remarks(**_remarks(answer)) for name, answer in answers.items()},
+        else {name: Remarks(**_remarks(answer, release, release.plan.reads)) for name, answer in answers.items()},
         provenance=THIS_VERSION,
     )
 
@@ -83,7 +83,7 @@ def min_cell_size(job: JobFile) -> int | None:
     return job.policy.min_cell_size if isinstance(job.policy, Policy) and job.policy.enabled else None
 
 
-def _table(answer: Answer, query: Query, job: JobFile) -> ReceiptTable:
+def _table(answer: Answer, query: Query, job: JobFile, release: Release) -> ReceiptTable:
     least, units = min_cell_size(job), answer.units
     table = answer.table.head(_PREVIEW_ROWS) if units is None else answer.table
     return ReceiptTable(
@@ -94,12 +94,13 @@ def _table(answer: Answer, query: Query, job: JobFile) -> ReceiptTable:
         values=list(json.loads(table.select(pl.all().implode()).write_json())[0].values()),
         units=None if units is None else units.to_list(),
         suppressed_cells=int(small_cells(units, least).sum()) if least and units is not None else None,
-        **_remarks(answer),
+        **_remarks(answer, release, query.rows.reads),
     )
 
 
-def _remarks(answer: Answer) -> dict[str, Any]:
-    return {"notes": answer.notes, "warnings": answer.warnings, "details": answer.details}
+def _remarks(answer: Answer, release: Release, reads: Mapping[str, frozenset[str]]) -> dict[str, Any]:
+    found = release.data_warnings(reads)
+    return {"notes": answer.notes, "warnings": answer.warnings, "details": answer.details, "data_warnings": found}
 
 
 def _input_names(spec: DatasetSpec) -> list[str]:

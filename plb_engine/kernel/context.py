@@ -11,7 +11,7 @@ from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
 from plb_engine.execution import measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
-from plb_engine.execution.health import FLAGS_COUNTED, total_flags
+from plb_engine.execution.health import count_flagged_people, total_flag_shares
 from plb_engine.execution.key_weights import total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
 from plb_engine.execution.measures import Bound, Measure
@@ -117,9 +117,14 @@ class Context(Sealed):
     def marginals(self, coded: CodedRows) -> SealedMarginals:
         return SealedMarginals(self._data, self._meter, coded)
 
-    def flag_weights(self, table: str, flags: Sequence[pl.Expr]) -> SealedTotals:
-        """Each flag's weight, and last what no flag took of the FLAGS_COUNTED that each unit has."""
-        return self._within(self._data.total(total_flags, table, flags), FLAGS_COUNTED * ONE)
+    def flagged_people(self, table: str, flags: Sequence[pl.Expr]) -> SealedTotals:
+        """How many people have each flag. Those who have several count for less in each."""
+        counts = self._data.total(count_flagged_people, table, flags, self._norm)
+        return SealedTotals(self._meter, counts, {self._norm: ONE})
+
+    def flag_shares(self, table: str, flags: Sequence[pl.Expr]) -> SealedTotals:
+        """For each flag, the shares of people's rows that have it, added up; and last, what is left of them all."""
+        return self._within(self._data.total(total_flag_shares, table, flags), len(flags) * ONE)
 
     def breadth_counts(self, groupings: Sequence[tuple[Rows, Cells, Fraction]], ratio: float) -> SealedTotals:
         """How many people's breadth is at most `ratio`, and how many more, as a weighted sum over groupings."""

@@ -6,7 +6,7 @@ from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import asdict, replace
 
 from plb_engine.release.decision import InsufficientCounts, InvalidCandidate, SeededResult
-from plb_engine.release.export_job import export_guarantee
+from plb_engine.release.export_job import export_guarantee, export_warnings
 from plb_engine.release.formats.common import (
     EXACT,
     PERTURBED,
@@ -36,6 +36,7 @@ from plb_engine.release.formats.evaluation_receipt import EvaluationRun
 from plb_engine.release.formats.job import JobPrivacy
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
+from plb_engine.runs.data_warnings import DataWarning
 
 _Slice = TypeVar("_Slice", bound=SliceSize)
 
@@ -59,6 +60,7 @@ def export_evaluation(receipt: Receipt, policy: Policy, decision: Json) -> Evalu
             slices=_partition(evaluation["slices"], EvaluatedSlice, counts.n_samples, privacy.mechanism, policy),
         ),
         privacy=replace(privacy, audits={"status": audit}, release=decision),
+        warnings=export_warnings(convert(found["privacy"].get("data_warnings", []), list[DataWarning]), policy),
         benchmark=dict(policy.public_benchmark),
         provenance=Provenance(),
     )
@@ -80,6 +82,7 @@ def export_comparison(receipt: Receipt, policy: Policy, decision: Json) -> Compa
         model_b=_model(found, "model_b"),
         slices=_partition(found["slices"], ComparedSlice, figures.n_samples, privacy.mechanism, policy),
         privacy=privacy,
+        warnings=export_warnings(convert(found["privacy"].get("data_warnings", []), list[DataWarning]), policy),
         benchmark=dict(policy.public_benchmark),
         provenance=Provenance(),
         release=decision,

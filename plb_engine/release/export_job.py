@@ -1,10 +1,10 @@
 """A private job's export. Each field is named here and rebuilt, so nothing else in the receipt can reach it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
-from msgspec import convert
+from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import replace
 
 from plb_engine.accounting.cost import ADD_OR_REMOVE_ONE
@@ -31,6 +31,7 @@ from plb_engine.release.formats.job import (
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.suppression import SUPPRESSED, blanked, small_cells, stored_table
+from plb_engine.runs.data_warnings import DataWarning
 
 _ENDS = ("_low", "_high")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w .+-]*")
@@ -58,6 +59,9 @@ def export_job(receipt: Receipt, policy: Policy, decision: Json) -> JobExport:
         },
         covers_synthetic_rows=candidate.synthesis is not None,
         synthesis_quality=list(_quality(candidate.synthesis or {}, policy)),
+        synthesis_warnings=export_warnings(
+            (each for answer in (candidate.synthesis or {}).values() for each in answer.data_warnings), policy
+        ),
         provenance=Provenance(),
     )
 
@@ -102,8 +106,14 @@ def _table(result: ReceiptTable, names: _Names, policy: Policy) -> ExportedTable
         columns=table.columns,
         keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
         rare_groups_withheld=result.has_open_keys,
+        warnings=export_warnings(result.data_warnings, policy),
         rows=table.hstack([is_small]).to_dicts(),
     )
+
+
+def export_warnings(found: Iterable[DataWarning], policy: Policy) -> list[str] | UnsetType:
+    """With none, the field is left out, so that an export which was approved without it keeps its digest."""
+    return [each.sentence(shows_names=policy.include_input_schema) for each in found] or UNSET
 
 
 def _quality(synthesis: dict[str, Remarks], policy: Policy) -> Iterator[MarginalFit]:

@@ -1,56 +1,54 @@
-"""The part that every job has: noisy warnings about dirty columns."""
+"""The part that every job runs first: noisy warnings about dirty columns."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import polars as pl
+from msgspec import to_builtins
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import unreadable_column
-from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.kernel.context import Context
-from plb_engine.mechanisms.column_health import release_health
+from plb_engine.mechanisms.column_health import find_flags
+from plb_engine.runs.data_warnings import DataWarning, Problem
 from plb_engine.runs.parts import Answer, JobPart, Step, joint_reads, joint_selections
+from plb_engine.tuning import shares
 from plb_sql.facts import OOD, Facts, Kind
 
 HEALTH = "__health"
-_WORTH_A_WARNING = 0.05
-_PROBLEMS = {
-    "unreadable": "could not be read as its type, and counts as NULL",
-    "clamped": "lay beyond its bounds, and was clamped (or, as a key, grouped under NULL)",
-    "out_of_domain": f"was not among its values, and counts as {OOD}",
-}
 
 
 class HealthCheck:
-    """It looks at the rows and columns that the other parts need, and asks for no more."""
+    """It looks at the rows and columns that the other parts need. With nothing there to check, its weight is zero.
+
+    It takes more than its share only to follow up what it finds.
+    """
 
     identity, measured_rows = HEALTH, ()
 
-    def __init__(self, spec: DatasetSpec, parts: Sequence[JobPart], weight: Fraction) -> None:
-        self.spec, self.reads, self.selections, self.weight = spec, joint_reads(parts), joint_selections(parts), weight
-        self.steps = [Step("check for dirty columns", Fraction(1), lambda spend: spend.multiplier)]
+    def __init__(self, spec: DatasetSpec, parts: Sequence[JobPart]) -> None:
+        flags = {table: _flags(spec.tables[table], sorted(names)) for table, names in joint_reads(parts).items()}
+        self._flags, self._selections = {table: own for table, own in flags.items() if own}, joint_selections(parts)
+        self.weight = sum(part.weight for part in parts) * shares.HEALTH / (1 - shares.HEALTH) * bool(self._flags)
+        self.steps = [Step("check for dirty columns", Fraction(1), lambda spend: spend.multiplier)] * bool(self._flags)
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
-        findings, warnings = [], []
-        for table, names in self.reads.items():
-            columns = self.spec.tables[table].columns
-            flags = {
-                (name, problem): flag for name in sorted(names) for problem, flag in dirt(name, columns[name].facts)
-            }
-            shares = release_health(context, table, list(flags.values()), spend.share(Fraction(1, len(self.reads))))
-            among = ", in the rows that WHERE does not rule out," if self.selections[table].tests else ""
-            for (name, problem), share in zip(flags, shares.round(2).tolist(), strict=True):
-                if share >= _WORTH_A_WARNING:
-                    findings.append({"table": table, "column": name, "problem": problem, "share": share})
-                    warnings.append(
-                        f"About {share:.0%} of {table}.{name}{among} {_PROBLEMS[problem]}. "
-                        "`plb check` gives exact figures."
-                    )
-        return {HEALTH: Answer(warnings=warnings, details={"noise": spend.family, "dirty_columns": findings})}
+        found = []
+        for table, flags in self._flags.items():
+            whole, subjects = spend.share(1 / shares.HEALTH / len(self._flags)), list(flags)
+            for at, share in find_flags(context, table, list(flags.values()), whole, len(self._flags)).items():
+                found.append(DataWarning(table, *subjects[at], *share, bool(self._selections[table].tests)))
+        warnings = [f"{each.sentence(shows_names=True)} `plb check` gives exact figures." for each in found]
+        details = {"noise": spend.family, "dirty_columns": to_builtins(found), "data_warnings": to_builtins(found)}
+        return {HEALTH: Answer(warnings=warnings, details=details)}
 
 
-def dirt(name: str, facts: Facts) -> Iterator[tuple[str, pl.Expr]]:
+def _flags(table: TableSpec, names: Sequence[str]) -> dict[tuple[str, Problem], pl.Expr]:
+    return {(name, problem): flag for name in names for problem, flag in dirt(name, table.columns[name].facts)}
+
+
+def dirt(name: str, facts: Facts) -> Iterator[tuple[Problem, pl.Expr]]:
     """Each problem that a cleaned column can have, and the rows that have it."""
     if facts.kind is Kind.CATEGORY:
         yield "out_of_domain", pl.col(name) == OOD

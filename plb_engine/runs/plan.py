@@ -21,9 +21,10 @@ from plb_engine.ledger.scopes import scope_of
 from plb_engine.runs import health
 from plb_engine.runs.noise_family import Probe, choose_family, part_spends, step_spends
 from plb_engine.runs.parts import Answer, JobPart, Step, joint_reads, joint_selections
-from plb_engine.tuning import shares
 
 _MIN_EPSILON = Fraction(1, 10**18)
+_HEALTH_IN_REQUESTS = Fraction(3, 100)
+"""Ledgers hold requests that name this share, so it stays whatever the check really takes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +51,9 @@ class JobPlan:
     @property
     def request(self) -> str:
         """Equal for requests that a stored release answers."""
-        total = sum(part.weight for part in self.parts)
-        parts = [[part.identity, str(part.weight / total)] for part in self.parts]
+        total = sum(part.weight for part in self._asked) / (1 - _HEALTH_IN_REQUESTS)
+        parts = [[part.identity, str(part.weight / total)] for part in self._asked]
+        parts.append([health.HEALTH, str(_HEALTH_IN_REQUESTS)])
         text = json.dumps([self.spec.identity(), parts, list(map(str, self.requested)), self.period_name])
         return hashlib.sha256(text.encode()).hexdigest()
 
@@ -68,14 +70,23 @@ class JobPlan:
         return step_spends(self.parts, self.spend)
 
     def run(self, context: Context, *, only: type = object) -> dict[str, Answer]:
-        """Divide all that the context allows among the parts. A forecast runs `only` one kind of them."""
+        """Check the data, and divide what that leaves among the parts. A forecast runs `only` one kind of them."""
         if self.probe is not None:
             self.probe.choose_family(context)
         answers: dict[str, Answer] = {}
-        for part, spend in part_spends(self.parts, context.remaining):
+        spends = part_spends(self.parts, context.remaining)
+        check, own = spends[-1]
+        if check.identity == health.HEALTH and isinstance(check, only):
+            answers |= check.run(context, own)
+            spends = part_spends(self._asked, context.remaining)
+        for part, spend in spends:
             if isinstance(part, only):
                 answers |= part.run(context, spend)
         return answers
+
+    @property
+    def _asked(self) -> list[JobPart]:
+        return [part for part in self.parts if part.identity != health.HEALTH]
 
 
 def plan_job(
@@ -93,8 +104,7 @@ def plan_job(
         )
     share = min(total / spec.budget.epsilon, Fraction(1))
     allowed = spec.budget.delta * share if delta is None else probability(delta, "delta")
-    weight = sum(part.weight for part in parts) * shares.HEALTH / (1 - shares.HEALTH)
-    parts = [*parts, health.HealthCheck(spec, parts, weight)]
+    parts = [*parts, health.HealthCheck(spec, parts)]
     if not allowed and any(step.has_threshold for part in parts for step in part.steps):
         raise InputError(
             "Choosing open keys needs a delta above 0.",

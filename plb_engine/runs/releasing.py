@@ -1,10 +1,12 @@
 """The one path to a private release: repeat or check, read, charge, draw, store."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
+
+from msgspec import convert
 
 from plb_engine.accounting.exact import readable
 from plb_engine.accounting.filters import Balance
@@ -20,6 +22,7 @@ from plb_engine.ledger.ledger import Charge
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.ledger.shared_sources import warn_of_new_budget
 from plb_engine.noise.source import NoiseSource, noise_source
+from plb_engine.runs.data_warnings import DataWarning
 from plb_engine.runs.health import HEALTH
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.parts import Answer
@@ -48,6 +51,11 @@ class Release:
         epsilon = self.plan.cost.epsilon
         weak = [f"Epsilon {readable(epsilon)} is above {_WEAK_EPSILON}, which protects people little."]
         return [*weak * (epsilon > _WEAK_EPSILON), *self.health.warnings]
+
+    def data_warnings(self, reads: Mapping[str, Collection[str]]) -> list[DataWarning]:
+        """Those about these columns. Releases stored by 0.1.0 have none, so their approved exports stay the same."""
+        found = convert(self.health.details.get("data_warnings", []), list[DataWarning])
+        return [each for each in found if each.concerns(reads)]
 
 
 def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[], None] | None = None) -> Release:

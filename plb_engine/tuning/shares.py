@@ -6,6 +6,8 @@ from plb_engine.accounting.spend import Family
 
 # Of a job. bench/compare.py and bench/bounds.py measure what these leave for the answers.
 HEALTH = Fraction(3, 100)
+HEALTH_SECOND_LOOK, HEALTH_FIGURES = Fraction(3, 50), Fraction(1, 25)
+"""These are taken only where the first look finds something doubtful, and something clear."""
 BREADTH_PROBE = Fraction(3, 100)
 UNIT_TOTAL = Fraction(1, 20)
 """At epsilon 1 this gives the gate's count of units a standard deviation of 20 to 30."""

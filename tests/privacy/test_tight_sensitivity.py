@@ -53,7 +53,9 @@ LOW, HIGH, OWN_WORDS = giant(), giant(x=100.0), giant(word=[f"own {number}" for 
 # Three columns agree. A giant in which two of them differ raises the error of one pair, and lowers that of another.
 ALIKE = EVEN.with_columns(k=pl.col("k") % 2, wide=pl.col("k") % 2, x=pl.col("k") % 2 * 1.0)
 PAIRS = {"columns": {name: {"values": [0, 1]} for name in ("k", "wide", "x")}}
+SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
 CASES = [
+    (query("SELECT SUM(x), SUM(k) FROM t", 9), SOME_CLAMPED, [giant(x=999.0), giant(x=999.0, k=9)], {}),
     (query("SELECT k, SUM(x), AVG(free) FROM t GROUP BY k"), EVEN, [HIGH], {}),
     (query("SELECT CORR(x, k) FROM t"), EVEN, [giant(x=100.0, k=3)], {}),
     (query("SELECT wide, COUNT(*) FROM t GROUP BY wide"), HEAVY, [LOW], {}),

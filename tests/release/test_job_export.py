@@ -1,6 +1,7 @@
 import json
 
 import polars as pl
+import pytest
 
 from jobs.project import BY_SITE, POLICY, Project, purchases, read
 from plb_engine.release.gate import judge
@@ -76,6 +77,17 @@ def test_no_marker_and_no_rare_key_reaches_an_export(tmp_path):
         for secret in ("marker", "rare product", "SELECT", result.receipt["receipt_id"]):
             assert secret not in text
     assert "rare product" not in shop.report.read_text()
+
+
+@pytest.mark.parametrize(("policy", "subject"), [(WITH_NAMES, "shop.amount"), (POLICY, "an input column")])
+def test_a_warning_goes_with_each_table_that_it_concerns(shop, policy, subject):
+    shop.write_rows(purchases().with_columns(pl.col("amount") * 2))
+    queries = {"spend": BY_SITE, "mean": "SELECT AVG(amount) AS x FROM shop"}
+    shop.write_job(queries=queries, release=policy)
+    (warning,) = exported(shop, "mean")["warnings"]
+    assert warning.startswith(f"About 48% of {subject} lay beyond its bounds")
+    assert shop.page.read_text().count(warning) == 1
+    assert "warnings" not in exported(shop)
 
 
 def test_fields_added_to_a_receipt_do_not_reach_an_export(shop):

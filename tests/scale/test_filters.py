@@ -1,5 +1,6 @@
 """Filters and periods reach the reader, and change no total."""
 
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
@@ -92,18 +93,20 @@ def test_filters_pass_only_the_joins_that_allow_it(tables, monkeypatch, sql, fil
     plan = plan_of(dataset(tables), {"q": sql})
     selections = reading(plan).selections
     assert [bool(selections[table].tests) for table in sorted(selections)] == filtered
-    totals = totals_of(plan)[: -len(filtered)]  # The check for dirty columns comes last.
+    plan = replace(plan, parts=plan.parts[:-1])  # The check for dirty columns sees only the rows that are read.
+    totals = totals_of(plan)
     monkeypatch.setattr(planning, "joint_selections", lambda *arguments: {})
-    assert totals_of(plan)[: -len(filtered)] == totals
+    assert totals_of(plan) == totals
 
 
 def test_the_limit_on_a_join_counts_the_same_rows_whatever_else_is_read(tables, monkeypatch):
     monkeypatch.setattr(steps, "MAX_JOINED_ROWS", 1000)
     tables = tables | {"members": pl.DataFrame({"person": [7] * 5, "tier": "gold"})}
     plan = plan_of(dataset(tables), {"q": "SELECT COUNT(*) FROM visits JOIN members USING (person) WHERE amount > 20"})
-    totals = totals_of(plan)[:-2]
+    plan = replace(plan, parts=plan.parts[:-1])
+    totals = totals_of(plan)
     monkeypatch.setattr(planning, "joint_selections", lambda *arguments: {})
-    assert totals_of(plan)[:-2] == totals
+    assert totals_of(plan) == totals
 
 
 def test_a_filtered_column_may_be_named_like_a_python_argument():
@@ -116,5 +119,6 @@ def test_a_filtered_column_may_be_named_like_a_python_argument():
 def test_a_filter_hides_no_misread_cell(tables, test, column):
     amounts = pl.when(pl.col("weight") > 75).then(pl.lit("unknown")).otherwise(pl.col("amount").cast(pl.String))
     data = dataset({"visits": tables["visits"].with_columns(amount=amounts)}, "row")
-    (warning,) = data.query(f"SELECT COUNT(*) FROM visits WHERE {test}", 5).warnings
+    warning, *_ = data.query(f"SELECT COUNT(*) FROM visits WHERE {test}", 5).warnings
     assert f"visits.{column}, in the rows that WHERE does not rule out," in warning
+    assert "beyond its bounds" not in warning

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from msgspec import to_builtins
+
 from plb_engine.accounting.report import FORMAL_DP
 from plb_engine.evaluation.attacks import LOSS_THRESHOLD, labelled
 from plb_engine.evaluation.config import Config
@@ -54,6 +56,7 @@ def privacy_fields(made: Release) -> Json:
         "report": made.privacy.as_dict(),
         "noise": made.noise,
         "protects": {"unit": main.unit, "per": main.per, "period": None},
+        "data_warnings": to_builtins(made.data_warnings(made.plan.reads)),
     }
 
 

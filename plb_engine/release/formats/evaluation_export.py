@@ -117,6 +117,7 @@ class EvaluationExport(Struct, kw_only=True):
     run: EvaluationRun
     evaluation: ExportedEvaluation
     privacy: ExportedPrivacy
+    warnings: list[str] | UnsetType = UNSET
     artifacts: list[str] = []
     benchmark: dict[str, str]
     provenance: Provenance
@@ -188,6 +189,7 @@ class ComparisonExport(ComparisonFigures, kw_only=True):
     model_b: ExportedModel
     slices: dict[str, dict[str, ComparedSlice | Omission]]
     privacy: ExportedPrivacy
+    warnings: list[str] | UnsetType = UNSET
     benchmark: dict[str, str]
     provenance: Provenance
     release: Json

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from plb_engine.release.formats.common import (
     ExportedPrivacy,
@@ -13,12 +13,15 @@ from plb_engine.release.formats.common import (
     ReleaseEvidence,
     StatedGuarantee,
 )
+from plb_engine.runs.data_warnings import DataWarning
 
 
 class Remarks(Struct, kw_only=True):
     notes: list[str]
     warnings: list[str]
     details: Json
+    data_warnings: list[DataWarning] = []
+    """What the job's paid check found in the columns behind this answer."""
 
 
 class ReceiptTable(Remarks, kw_only=True):
@@ -78,6 +81,7 @@ class ExportedTable(Struct, kw_only=True):
     keys: list[str]
     interval_level: float = 0.95
     rare_groups_withheld: bool
+    warnings: list[str] | UnsetType = UNSET
     rows: list[Json]
 
 
@@ -99,4 +103,5 @@ class JobExport(Struct, kw_only=True):
     results: dict[str, ExportedTable]
     covers_synthetic_rows: bool
     synthesis_quality: list[MarginalFit]
+    synthesis_warnings: list[str] | UnsetType = UNSET
     provenance: Provenance

@@ -48,9 +48,8 @@ def evaluation_body(receipt: Receipt, export: Receipt | None = None) -> Body:
     mode = privacy["mechanism"]["mode"]
     is_perturbed = mode == "metric_perturbation"
     overall = _estimates(evaluation, has_intervals=not is_perturbed)
-    sections = [
-        Section("Overall", _lead(evaluation, mode), _figures(overall), list(_charts(overall)), notes=_baseline(local))
-    ]
+    first = Section("Overall", _lead(evaluation, mode), _figures(overall), list(_charts(overall)))
+    sections = [replace(first, notes=_baseline(local), warnings=found.get("warnings", ()))]
     for column, labels in evaluation["slices"].items():
         is_withheld = export is not None and column not in export["shareable"]["evaluation"]["slices"]
         sections.append(replace(_slices(column, labels, overall, mode), notes=[_WITHHELD] * is_withheld))

@@ -61,9 +61,10 @@ def exported_job(export: Receipt) -> Body:
         query = QueryTable(table, result.keys, is_small, table.height)
         left_out = [*_suppressed(is_small, found.min_cell_size)]
         left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
-        sections.append(replace(_section(name, query, position, len(found.results)), left_out=left_out))
+        section = _section(name, query, position, len(found.results))
+        sections.append(replace(section, left_out=left_out, warnings=result.warnings or ()))
     if found.covers_synthetic_rows:
-        sections.append(_synthesis(found.synthesis_quality))
+        sections.append(replace(_synthesis(found.synthesis_quality), warnings=found.synthesis_warnings or ()))
     return _body(sections, found.results)
 
 
