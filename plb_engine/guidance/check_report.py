@@ -40,6 +40,8 @@ class TableCheck:
     people: int | None = None
     """Under `unit.per`, a person counts once in each period."""
     people_over_max_rows: int = 0
+    heaviest: list[dict[str, float]] = field(default_factory=list)
+    """The `rows` that so many `people` with the most rows hold, and their `share` of those with a unit."""
     refusals: Sequence[str] = ()
     """Why a run would stop before its charge, and what to change."""
 
@@ -60,6 +62,9 @@ class TableCheck:
         for lacking, count in (("unit", self.rows_without_unit), ("period", self.rows_without_period)):
             if count:
                 yield f"Rows left out for lack of a {lacking}: {count:,}."
+        if self.heaviest:
+            held = (f"the top {each['people']}, {each['rows']:,} ({each['share']:.1%})" for each in self.heaviest)
+            yield f"Rows held by the heaviest units: {'; '.join(held)}."
         if self.people_over_max_rows:
             yield f"Units with over {self.max_rows:,} rows, who are scaled down: {self.people_over_max_rows:,}."
 

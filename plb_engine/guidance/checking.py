@@ -16,11 +16,11 @@ from plb_engine.dataset.sample_check import sample_problems
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stray_rows import checked_to_the_end
-from plb_engine.execution.grid import Ints
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.process import private_polars, unwinding_on_sigterm
+from plb_engine.execution.tallies import weight_column
 from plb_engine.guidance.check_report import CheckReport, ColumnCheck, TableCheck
 from plb_engine.runs.health import dirt
 from plb_engine.runs.options import no_progress
@@ -28,6 +28,7 @@ from plb_sql.facts import Kind
 
 _BATCH_CELLS = 2_000_000
 _MEMORY = 500 * 10**6
+_HEAVIEST = (1, 10, 100)
 _EXAMPLES = 3
 _EXAMPLE_LENGTH = 40
 
@@ -58,7 +59,7 @@ def _check_table(table: TableSpec) -> TableCheck:
     distinct = {problem.reason: problem for problem in reversed(problems)}
     found.refusals = [f"{each.place}: {each.reason} {each.fix}" for each in reversed(distinct.values())]
     if table.unit:
-        found.people, found.people_over_max_rows = _count_people(Source(table, parts))
+        _add_people(found, Source(table, parts))
     return found
 
 
@@ -88,14 +89,19 @@ def _add_column(found: ColumnCheck, spec: ColumnSpec, rows: pl.DataFrame, decima
             known[:] = list(dict.fromkeys([*known, *commonest.head(_EXAMPLES)]))[:_EXAMPLES]
 
 
-def _count_people(source: Source) -> tuple[int, int]:
+def _add_people(found: TableCheck, source: Source) -> None:
     """By way of the engine's own partitions, which spill, as there may be too many people to hold."""
     name = source.table.name
     with load(Reading({name: source}, {name: frozenset()}), no_progress, Placement(_MEMORY)) as data:
-        people, over = data.total(_people, name, source.table.max_rows).tolist()
-    return people, over
+        rows, people = data.total(_people_by_rows, name).sort("rows", descending=True).to_numpy().T
+    found.people, found.people_over_max_rows = int(people.sum()), int(people[rows > (found.max_rows or np.inf)].sum())
+    heavier = np.cumsum(people) - people
+    for top in (top for top in _HEAVIEST if top < found.people):
+        held = int(rows @ np.clip(top - heavier, 0, people))
+        found.heaviest.append({"people": top, "rows": held, "share": held / int(rows @ people)})
 
 
-def _people(partition: Partition, table: str, max_rows: int | None) -> Ints:
-    people = partition.tables[table]
-    return np.array([people.count, np.count_nonzero(people.row_counts > max_rows) if max_rows else 0])
+def _people_by_rows(partition: Partition, table: str) -> pl.DataFrame:
+    counts = partition.tables[table].row_counts
+    rows, people = np.unique(counts[counts > 0], return_counts=True)
+    return pl.DataFrame({"rows": rows, weight_column(): people})

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import polars as pl
 
+from plb_engine import Dataset
 from plb_engine.dataset.loading import build_dataset
 from plb_engine.guidance import checking
 
@@ -59,3 +60,12 @@ def test_counts_add_up_over_batches(monkeypatch):
     spec = build_dataset({"name": "t", "source": rows, "unit": "row", "budget": {"epsilon": 1}, "columns": columns})
     [table] = checking.check(spec).tables
     assert (table.rows, table.columns["x"].counts["clamped"]) == (1_200_000, 10 + 199_999)
+
+
+def test_it_shows_what_the_heaviest_people_hold():
+    ids = [person for person, rows in enumerate([500] + [20] * 15 + [1] * 200) for _ in range(rows)]
+    columns = {"x": {"type": "int"}}
+    data = Dataset(pl.DataFrame({"id": ids, "x": 0}), name="t", unit="id", budget={"epsilon": 1}, columns=columns)
+    report = data.check()
+    assert [each["rows"] for each in report.as_dict()["tables"]["t"]["heaviest"]] == [500, 680, 884]
+    assert "the top 1, 500 (50.0%); the top 10, 680 (68.0%); the top 100, 884 (88.4%)." in repr(report)
