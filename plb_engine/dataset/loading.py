@@ -13,6 +13,7 @@ from plb_engine.dataset.column_settings import column_spec
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.formats.frames import as_polars
 from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.periods import period_form
 from plb_engine.dataset.spec import Budget, CsvOptions, DatasetSpec, TableSpec
 from plb_engine.documents import Node, read_document
 from plb_sql.facts import Kind
@@ -161,15 +162,9 @@ def _max_rows(node: Node, unit: str | None) -> int | None:
 
 
 def _check_same_unit(main: TableSpec, other: TableSpec, node: Node) -> None:
-    if not other.public and (bool(other.unit), _period_form(other)) != (bool(main.unit), _period_form(main)):
+    if not other.public and (bool(other.unit), period_form(other)) != (bool(main.unit), period_form(main)):
         fix = "Give every private table a unit column, or none; and the same `per`, but for its column, or none."
         raise node.error(f"`{other.name}` and `{main.name}` share a budget but protect different units.", fix)
-
-
-def _period_form(table: TableSpec) -> str | None:
-    from plb_sql.parsing import form_of
-
-    return table.per and form_of(table.per)
 
 
 def csv_options(node: Node) -> CsvOptions:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from plb_engine.accounting.filters import Limit
 from plb_engine.dataset.files import is_url
+from plb_engine.dataset.periods import period_tree
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.ledger.ledger import Ledger, Scope
 from plb_engine.ledger.period_rules import MAIN_TABLE, PeriodRule
@@ -40,20 +41,8 @@ def _places(table: TableSpec) -> Iterator[str]:
 def _period_rule(table: TableSpec) -> PeriodRule:
     from sqlglot import exp  # Slow to import, and most datasets have no `per`.
 
-    from plb_sql.parsing import parse
-
-    slices = {name.lower(): sql for name, sql in table.slices.items()}
-    read: set[str] = set()
-
-    def written_out(node: exp.Expr) -> exp.Expr:
-        if not isinstance(node, exp.Column):
-            return node
-        if (name := node.name.lower()) in slices:
-            return exp.Paren(this=parse(slices[name], "").tree.transform(written_out))
-        read.add(name)
-        return exp.column(name, quoted=True)
-
-    sql = parse(str(table.per), "").tree.transform(written_out).unnest().sql("duckdb", comments=False)
+    tree = period_tree(table)
+    sql, read = tree.sql("duckdb", comments=False), {column.name for column in tree.find_all(exp.Column)}
     columns = {name.lower(): _reading(each, table) for name, each in table.columns.items() if name.lower() in read}
     return PeriodRule(str(table.unit), sql, json.dumps(columns, sort_keys=True))
 

@@ -98,12 +98,6 @@ def parse(sql: str, origin: str) -> Parsed:
     return Parsed(sql, tokens, tree)
 
 
-def form_of(sql: str) -> str:
-    """An expression in one spelling and with its columns blanked, to compare it with one over another table."""
-    blanked = parse(sql, "").tree.transform(lambda node: exp.column("x") if isinstance(node, exp.Column) else node)
-    return blanked.sql("duckdb", comments=False).lower()
-
-
 @contextmanager
 def quiet_sqlglot() -> Iterator[None]:
     """sqlglot logs SQL that it does not understand, raw; a refusal says it better."""
