@@ -313,12 +313,12 @@ def test_having_and_limit_see_noisy_values():
 
 def test_the_exact_discrete_tail_is_what_the_harness_holds_thresholds_to():
     """Under discrete Laplace noise of scale 1, a key with one supporter reaches 5 with probability 0.01339."""
-    for family, spread, expected in [
+    for family, dispersion, expected in [
         (Family.LAPLACE, 1, 0.01339),
         (Family.GAUSSIAN, 9, sum(math.exp(-k * k / 18) for k in range(4, 50)) / math.sqrt(18 * math.pi)),
     ]:
         alone, none = (Keep(pl.DataFrame({"k": range(n)}), np.ones(n, int), Noise(family, 1, 1), 5) for n in (1, 0))
-        alone.spread = Fraction(spread)
+        alone.dispersion = Fraction(dispersion)
         assert alone.loss_against(none).threshold_delta == pytest.approx(expected, abs=1e-5)
 
 
