@@ -70,6 +70,11 @@ class Spend:
     amount: Fraction
     threshold_delta: Fraction = Fraction(0)
 
+    def __post_init__(self) -> None:
+        """A float would round in the meter's sums, and a fraction of NumPy integers would wrap."""
+        for name in ("amount", "threshold_delta"):
+            object.__setattr__(self, name, Fraction(*map(int, Fraction(getattr(self, name)).as_integer_ratio())))
+
     @classmethod
     def covered_by(cls, cost: Cost) -> "Spend":
         """What one run may spend: its Gaussian part or one pure step, if that is within its stated guarantee."""

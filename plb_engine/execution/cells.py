@@ -15,7 +15,13 @@ from plb_sql.query import Rows, key_column
 
 NO_CELL = -1
 new_token = itertools.count().__next__
-"""Names an object in a partition's memory, in a way that survives pickling."""
+"""Names an object in a partition's memory, in a way that survives pickling. No changed copy may inherit it."""
+
+
+def whole_numbers(column: pl.Series) -> np.ndarray:
+    """A null or a NaN is 0. Left in, it would change the array's type, and one row could make a run fail."""
+    whole = column if column.dtype.is_integer() else column.cast(pl.Int64, strict=False)
+    return (whole.fill_null(0) if whole.has_nulls() else whole).to_numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +30,7 @@ class GridCells:
 
     indexes: Sequence[pl.Expr] = ()
     shape: Sequence[int] = ()
-    token: int = field(default_factory=new_token)
+    token: int = field(default_factory=new_token, init=False)
 
     @property
     def size(self) -> int:
@@ -34,10 +40,10 @@ class GridCells:
         if not self.indexes:
             return np.zeros(people.frame.height, np.int64)
         first, *others = people.evaluate(*self.indexes)
-        cell = first.to_numpy().astype(np.int64)
+        cell = whole_numbers(first).astype(np.int64)
         for index, size in zip(others, self.shape[1:], strict=True):
             cell *= size
-            cell += index.to_numpy()
+            cell += whole_numbers(index)
         return cell.clip(0, self.size - 1, out=cell)
 
 
@@ -47,11 +53,13 @@ class OpenKeys:
 
     rows: Rows
     values: tuple[pl.Expr, ...]
-    token: int = field(default_factory=new_token)
+    token: int = field(default_factory=new_token, init=False)
 
     def held_by(self, people: People) -> tuple[pl.DataFrame, np.ndarray]:
-        """The distinct keys, and each row's position among them."""
+        """The distinct keys, and each row's position among them. A key does not show one row's sign of zero."""
         keys, positions = people.distinct(self.token, *self.values)
+        floats = pl.selectors.float().as_expr()
+        keys = keys.with_columns(pl.when((floats == 0) | floats.is_nan()).then(floats.abs()).otherwise(floats))
         return keys.rename({name: key_column(place) for place, name in enumerate(keys.columns)}), positions
 
 
@@ -61,7 +69,7 @@ class ListedCells:
 
     among: OpenKeys
     keys: pl.DataFrame
-    token: int = field(default_factory=new_token)
+    token: int = field(default_factory=new_token, init=False)
 
     def __post_init__(self) -> None:
         if self.keys.is_duplicated().any():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.cells import new_token
+from plb_engine.execution.cells import new_token, whole_numbers
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.execution.partition import Partition
 from plb_sql.query import Rows
@@ -27,7 +27,7 @@ class CodedRows:
     bound: int
     codes: Sequence[pl.Expr]
     sizes: Sequence[int]
-    token: int = field(default_factory=new_token)
+    token: int = field(default_factory=new_token, init=False)
 
 
 def total_marginals(partition: Partition, coded: CodedRows, cliques: Sequence[Clique]) -> Ints:
@@ -80,7 +80,7 @@ def cell_count(sizes: Sequence[int], columns: Iterable[int]) -> int:
 def _code(partition: Partition, coded: CodedRows) -> tuple[list[np.ndarray], Floats | None]:
     people = partition.people(coded.rows)
     codes = [
-        column.fill_null(0).to_numpy().clip(0, size - 1).astype(np.uint8 if size <= 256 else np.int32)
+        whole_numbers(column).clip(0, size - 1).astype(np.uint8 if size <= 256 else np.int32)
         for column, size in zip(people.evaluate(*coded.codes), coded.sizes, strict=True)
     ]
     return codes, None if people.are_rows else people.row_weights(ROW, coded.bound).astype(np.float64)

@@ -30,7 +30,7 @@ class Tally:
     """Whether a person's repeats of the same cell and values count as one row."""
     points: int = 0
     """If set, the one value is a whole number, and is held from 0 to one less than this."""
-    token: int = field(default_factory=new_token)
+    token: int = field(default_factory=new_token, init=False)
 
 
 def weight_column(position: int = 0) -> str:

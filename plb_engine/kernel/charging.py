@@ -62,6 +62,8 @@ def read_rows(
 ) -> Iterator[UnpaidRows]:
     """Every row has been read when this yields. With a period, no other period's row is among them."""
     require(all(wanted.sources[name].table is spec.tables[name] for name in wanted.columns), "A source is another's")
+    # Each name has a budget of its own, so no two may stand for the same rows.
+    require(period is None or (spec.main.per and type(period) is date), "A period needs `per`, and must be a date")
     selections = {name: replace(wanted.selections.get(name, EVERYTHING), period=period) for name in wanted.columns}
     with load(replace(wanted, selections=selections), progress, placement) as data:
         yield UnpaidRows(spec, period, data)

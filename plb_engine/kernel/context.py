@@ -18,7 +18,7 @@ from plb_engine.execution.measures import Bound, Measure
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.marginals import SealedMarginals
-from plb_engine.kernel.meter import Meter, require
+from plb_engine.kernel.meter import Meter, require, whole_bound
 from plb_engine.kernel.rank_windows import SealedRanks
 from plb_engine.kernel.ranks import Ranks
 from plb_engine.kernel.sealed import Sealed, SealedKeys, SealedTotals
@@ -68,7 +68,8 @@ class Context(Sealed):
 
     def limited_totals(self, measure: Measure, max_rows: int) -> list[SealedTotals]:
         """Each group's totals as [part, cell], with people scaled down to what so many rows could add."""
-        require(max_rows > 0, "A limit on rows must be above zero")
+        require(max_rows >= 1, "A limit on rows must be one or more")
+        _require_known_parts(measure)
         rows, levels = min(int(max_rows), MAX_LIMITED_ROWS), len(measure.levels)
         lengths = {Norm.L1: rows * levels * ONE}
         if self._norm is Norm.L2:
@@ -78,6 +79,7 @@ class Context(Sealed):
 
     def bounded_totals(self, measure: Measure, edges: Sequence[int]) -> list[BoundedTotals]:
         """Each group's totals, with people scaled down to the length at its position in LENGTH_EDGES."""
+        _require_known_parts(measure)
         bounds = [Bound(group, self._norm, int(LENGTH_EDGES[edge])) for group, edge in enumerate(edges)]
         totals, losses = self._data.total(measures.total_bounded, measure, bounds)
         return [
@@ -90,6 +92,7 @@ class Context(Sealed):
 
     def weights(self, tally: Tally, bound: int) -> SealedTotals:
         """The weight of the rows at each of the tally's points, as [cell, point]. A person's add up to `bound`."""
+        require(tally.points > 0, "A tally has no points")
         return self._within(self._data.total(tallies.total_blocks, tally, bound, 0), bound)
 
     def distinct_counts(self, tally: Tally, levels: Sequence[Level], bounds: Sequence[int]) -> list[SealedTotals]:
@@ -104,11 +107,13 @@ class Context(Sealed):
 
     def ranks(self, tally: Tally, levels: Sequence[Level], bound: int) -> SealedRanks:
         """Ranks on the tally's points, in the cells of all levels, where a person's weights add up to `bound`."""
+        require(tally.points > 0, "A tally has no points")
         lengths = self._weight_lengths(tally, levels, bound)
         return SealedRanks(self._meter, Ranks(self._data, tally, levels, bound), lengths)
 
     def key_support(self, keys: OpenKeys, found: pl.DataFrame | None, weights: Ints) -> SealedKeys:
         """The keys not yet `found`. A person with k of them gives each `weights[k - 1]`."""
+        require(found is None or not found.is_duplicated().any(), "A key is listed twice")
         weights = weights.astype(np.int64)
         support = self._data.total(total_support, keys, found, weights)
         totals = support.drop_in_place(tallies.weight_column()).to_numpy()
@@ -147,13 +152,18 @@ class Context(Sealed):
         return self._within(counts * ONE, ONE)
 
     def _within(self, totals: Ints, length: int) -> SealedTotals:
-        require(length > 0, "A bound must be above zero")
-        return SealedTotals(self._meter, totals, {Norm.L1: int(length)})
+        return SealedTotals(self._meter, totals, {Norm.L1: whole_bound(length)})
 
     @staticmethod
     def _weight_lengths(tally: Tally, levels: Sequence[Level], bound: int) -> dict[Norm, int]:
-        require(bound > 0 and all(level.fits(tally.cells) for level in levels), "A bound or a level is out of range")
-        return _in_each(len(levels), int(bound))
+        require(all(level.fits(tally.cells) for level in levels), "A level does not fit its cells")
+        return _in_each(len(levels), whole_bound(bound))
+
+
+def _require_known_parts(measure: Measure) -> None:
+    """A group that made other parts than its width says would be sealed together with its neighbour's."""
+    is_known = (len(group.ratios) == len(group.degrees) and {*group.degrees} <= {0, 1, 2} for group in measure.groups)
+    require(all(is_known), "Each ratio needs a degree from 0 to 2")
 
 
 def _in_each(vectors: int, length: int) -> dict[Norm, int]:

@@ -10,7 +10,7 @@ from plb_engine.execution.grid import MAX_ROWS, Floats, Ints
 from plb_engine.execution.marginals import ROW, Clique, CodedRows, cell_count, total_marginals
 from plb_engine.execution.runner import Data
 from plb_engine.kernel.draws import Choices
-from plb_engine.kernel.meter import Meter, require
+from plb_engine.kernel.meter import Meter, require, whole_bound
 from plb_engine.kernel.sealed import Sealed, SealedChoices, SealedTotals
 
 _MAX_TOTAL = MAX_ROWS * ROW
@@ -34,19 +34,19 @@ class Candidate:
 class SealedMarginals(Sealed):
     """Claim: a unit moves each marginal by at most `coded.bound`, in either norm. See `total_marginals`."""
 
-    __slots__ = ("_coded", "_data", "_exact", "_meter")
+    __slots__ = ("_bound", "_coded", "_data", "_exact", "_meter")
 
     def __init__(self, data: Data, meter: Meter, coded: CodedRows) -> None:
-        require(coded.bound > 0, "A bound must be above zero")
-        self._data, self._meter, self._coded = data, meter, coded
+        self._data, self._meter, self._coded, self._bound = data, meter, coded, whole_bound(coded.bound)
         self._exact: dict[Clique, Ints] = {}
 
     def totals(self, cliques: Sequence[Clique]) -> list[SealedTotals]:
         self._fetch(cliques)
-        return [SealedTotals(self._meter, self._exact[each], {Norm.L1: self._coded.bound}, ROW) for each in cliques]
+        return [SealedTotals(self._meter, self._exact[each], {Norm.L1: self._bound}, ROW) for each in cliques]
 
     def scores(self, candidates: Sequence[Candidate], rows: float) -> "SealedScores":
         """Each candidate's weight times how far its L1 error, on a table of so many rows, passes its allowance."""
+        require(not np.isnan(rows), "A number of rows is not a number")
         self._fetch([each.clique for each in candidates])
         total, scores = min(max(rows, 0) * ROW, _MAX_TOTAL), []
         for each in candidates:
@@ -54,7 +54,7 @@ class SealedMarginals(Sealed):
             require(fits and 0 < each.weight <= _MAX_WEIGHT, "A candidate's shares or weight are out of range")
             error = np.abs(self._exact[each.clique] - np.rint(each.shares * total).astype(np.int64)).sum()
             scores.append(int(each.weight) * (int(error) - round(min(max(each.allowance, 0) * ROW, 2 * _MAX_TOTAL))))
-        reaches = [self._coded.bound * int(each.weight) for each in candidates]
+        reaches = [self._bound * int(each.weight) for each in candidates]
         return SealedScores(self._meter, np.array(scores), reaches)
 
     def _fetch(self, cliques: Sequence[Clique]) -> None:

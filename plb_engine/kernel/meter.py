@@ -1,6 +1,7 @@
 """The meter on the three private steps."""
 
 from fractions import Fraction
+from numbers import Integral
 
 import polars as pl
 
@@ -15,6 +16,12 @@ def require(condition: object, what: str) -> None:
     """Stop a run that breaks a rule of the kernel. Each condition is on public or noisy values."""
     if not condition:
         raise EngineBug(f"{what}. Nothing was released.", fix="Please report this as a bug.")
+
+
+def whole_bound(bound: int) -> int:
+    """A fraction of a step in a total would show through integer noise, and a NumPy integer wraps when squared."""
+    require(isinstance(bound, Integral) and bound > 0, "A bound must be a whole number above zero")
+    return int(bound)
 
 
 class Meter:

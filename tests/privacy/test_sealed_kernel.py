@@ -3,7 +3,9 @@
 import copy
 import pickle
 from dataclasses import replace
+from datetime import date, datetime
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -77,11 +79,12 @@ def test_a_planner_that_hands_out_a_thousand_times_the_charge_is_stopped(monkeyp
     assert failure.value.spent
 
 
-def test_the_noise_and_the_label_follow_the_charge_when_it_differs_from_the_plan(monkeypatch):
+def test_the_noise_and_the_label_follow_the_charge_when_it_differs_from_the_plan():
     real, charged = Ledger.charge, Cost.pure(Fraction(1, 1000))
-    monkeypatch.setattr(Ledger, "charge", lambda ledger, scope, _, **given: real(ledger, scope, charged, **given))
     shop = Shop(orders(50))
-    recorded = check_neighbours(lambda each: each.dataset().query(TOTAL, 1, 0), shop, shop.plus(one_unit(9)))
+    # `monkeypatch` would be undone after `quick_ledger`, and leave its stand-in for every later test.
+    with mock.patch.object(Ledger, "charge", lambda ledger, scope, _, **given: real(ledger, scope, charged, **given)):
+        recorded = check_neighbours(lambda each: each.dataset().query(TOTAL, 1, 0), shop, shop.plus(one_unit(9)))
     assert (recorded.charges, recorded.value.privacy.epsilon) == ([charged], pytest.approx(0.001))
 
 
@@ -142,13 +145,40 @@ UNDERSTATED = {
         .add_noise(f.spend)
         .values
     ),
+    "a copy of a measure with a lower bound": lambda f: _after_a_higher_bound(f).add_noise(f.spend).values,
+    "a NumPy bound whose square wraps": lambda f: _count(f, _coded(f, np.int32(ROW))).add_noise(f.spend).values,
+    "a cell that is null for one person": lambda f: f.noisy(
+        f.measure(cells=GridCells([_unless_giant(f, 1)] * 2, [2, 2]))
+    ),
+    "a code that is not a number for one person": lambda f: (
+        _count(f, CodedRows(f.rows, ROW, [_unless_giant(f, 1.0).fill_null(float("nan"))], [300]))
+        .add_noise(f.spend)
+        .values
+    ),
 }
+
+
+def _coded(f, bound):
+    return CodedRows(f.rows, bound, [pl.lit(0)], [1])
+
+
+def _count(f, coded):
+    return f.context.marginals(coded).totals([(0,)])[0]
+
+
+def _after_a_higher_bound(f):
+    _count(f, coded := _coded(f, 1000 * ROW))
+    return _count(f, replace(coded, bound=ROW))
+
+
+def _unless_giant(f, value):
+    return pl.when(f.product.ne_missing(RARE)).then(value)
 
 
 @pytest.mark.parametrize("bug", UNDERSTATED)
 @pytest.mark.parametrize(("unit", "accounting"), [("row", "basic"), ("person", "gdp")])
 def test_people_are_scaled_to_the_sealed_sensitivity_whatever_the_feature_says(bug, unit, accounting):
-    shop, giant = Shop(orders(50), unit), one_unit(1 if unit == "row" else 500, amount=[200.0])
+    shop, giant = Shop(orders(50), unit), one_unit(1 if unit == "row" else 500, amount=[200.0], product=[RARE])
     check_neighbours(lambda each: run(UNDERSTATED[bug], each, accounting), shop, shop.plus(giant))
 
 
@@ -203,3 +233,56 @@ def test_no_exact_value_can_be_read():
     shop = Shop(orders(50))
     assert run(look, shop) == run(look, shop.plus(orders(500, seed=1)))
     assert {each.__name__ for each in set(Sealed.__subclasses__()) - set(seen)} == {"UnpaidRows"}
+
+
+MISDESCRIBED = {
+    "a limit of less than one row": lambda f: f.noisy(f.measure(), max_rows=0.5),
+    "a bound between grid steps": lambda f: _count(f, _coded(f, 0.3 * ROW)),
+    "a degree above two": lambda f: f.noisy(f.measure(Group(EACH_ROW, ratios=(f.amount,), degrees=(3,)))),
+    "a degree with no ratio": lambda f: f.context.bounded_totals(f.measure(Group(EACH_ROW, degrees=(1,))), [50]),
+    "a tally with no points": lambda f: f.context.weights(Tally(f.rows, (pl.lit(0),), pl.lit(False)), ONE),
+    "a key found twice": lambda f: f.context.key_support(
+        _keys(f), pl.DataFrame({"key_0": ["ab"] * 2}), np.array([ONE])
+    ),
+    "a number of rows that is no number": lambda f: f.context.marginals(_coded(f, ROW)).scores(
+        [Candidate((0,), np.ones(1), 0)], float("nan")
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", MISDESCRIBED)
+def test_an_argument_that_a_claim_does_not_cover_is_stopped(bug):
+    with pytest.raises(EngineBug):
+        run(lambda f: MISDESCRIBED[bug](f) is None, Shop(orders(50), "row"), "gdp")
+
+
+def test_a_share_that_is_a_float_is_still_counted():
+    def spend_a_little(f):
+        before = f.context.remaining.amount
+        f.context.unit_count(f.rows).add_noise(f.spend.share(2.0**-60))
+        return 0 < before - f.context.remaining.amount < 2.0**-59
+
+    assert run(spend_a_little)["shown"]
+
+
+def test_a_key_does_not_show_the_sign_of_one_persons_zero():
+    def keys(f):
+        zero = pl.when(f.product == RARE).then(-0.0).otherwise(0.0)
+        found = f.context.key_support(OpenKeys(f.rows, (zero,)), None, np.array([ONE])).keep(f.spend)
+        return np.signbit(found.to_numpy())
+
+    assert run(keys, Shop(orders(500)).plus(one_unit(1, product=[RARE])))["shown"] == [[False]]
+
+
+def test_an_expression_cannot_see_a_persons_number_which_depends_on_who_else_is_there():
+    sampled, shop = Group(pl.struct(pl.all()).hash() % 2 == 0), Shop(orders(500))
+    check_neighbours(lambda each: run(lambda f: f.noisy(f.measure(sampled)), each), shop, shop.plus(one_unit(1)))
+
+
+@pytest.mark.parametrize(("unit", "period"), [("person", date(2024, 1, 1)), ("month", datetime(2024, 1, 1))])
+def test_a_period_cannot_name_a_fresh_budget_for_the_same_rows(unit, period):
+    spec = Shop(orders(50), unit).dataset().spec
+    plan = planning.plan_job(spec, [QueryBatch.compile(spec, {"q": TOTAL}, one_period=True)], 1, 0, period)
+    with stopped("period") as failure:
+        release(plan, RunOptions())
+    assert not failure.value.spent
