@@ -282,7 +282,7 @@ def test_an_expression_cannot_see_a_persons_number_which_depends_on_who_else_is_
 @pytest.mark.parametrize(("unit", "period"), [("person", date(2024, 1, 1)), ("month", datetime(2024, 1, 1))])
 def test_a_period_cannot_name_a_fresh_budget_for_the_same_rows(unit, period):
     spec = Shop(orders(50), unit).dataset().spec
-    plan = planning.plan_job(spec, [QueryBatch.compile(spec, {"q": TOTAL}, one_period=True)], 1, 0, period)
+    plan = planning.plan_job(spec, [QueryBatch.compile(spec, {"q": TOTAL})], 1, 0, period)
     with stopped("period") as failure:
         release(plan, RunOptions())
     assert not failure.value.spent
