@@ -1,107 +1,125 @@
-"""The automatic bound on people against the best fixed bound in hindsight, on small and odd tables.
+"""How often intervals hold the exact answer in the three largest cells, and how wide they are, with automatic bounds.
 
-The hindsight error is calculated from the true data, with the whole budget for one count and the better noise family.
+A case is promised 90% if its tail is smooth and it has 3,000 people or more, or if 50 / epsilon people are at least
+half as heavy as the heaviest. In the others, the result's sentence on people beyond the bound must be true.
 """
 
 import argparse
+import itertools
 import math
-from collections.abc import Callable
-from fractions import Fraction
+from collections.abc import Iterator
+from dataclasses import dataclass
 
+import duckdb
 import numpy as np
+import panels
 import polars as pl
 
-from plb_engine.accounting.gaussian import largest_mu_squared
 from plb_engine.dataset.loading import build_dataset
-from plb_engine.dataset.sources import unreadable_column
-from plb_engine.execution.partition import Partition
+from plb_engine.dataset.sources import open_source
+from plb_engine.execution.loading import load
 from plb_engine.kernel.draws import Draws
 from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import NoiseSource
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.unit_total import unit_total
 from plb_engine.runs.plan import plan_job
-from plb_sql.facts import UNIT
 
-EPSILON, DELTA = Fraction(1), Fraction(1, 10**6)
-Activity = Callable[[np.random.Generator, int], np.ndarray]
-ACTIVITIES: dict[str, Activity] = {
-    "lognormal": lambda rng, n: rng.poisson(6 * rng.lognormal(0, 1, n)),
-    "one row each": lambda rng, n: np.ones(n, int),
-    "up to five": lambda rng, n: rng.choice([1, 2, 3, 4, 5], n, p=[0.05, 0.05, 0.6, 0.05, 0.25]),
-    "geometric": lambda rng, n: rng.geometric(0.25, n),
-    "pareto": lambda rng, n: (rng.pareto(2.0, n) * 4 + 1).astype(int),
-    "two kinds": lambda rng, n: rng.poisson(np.where(rng.random(n) < 0.05, 100, 3)),
-    "one giant": lambda rng, n: np.append(rng.poisson(6 * rng.lognormal(0, 1, n)), 200_000),
-}
+AGGREGATES = {"count": "COUNT(*)", "sum": "SUM(x)", "mean": "AVG(x)", "variance": "VAR_POP(x)", "median": "MEDIAN(x)"}
+GROUPINGS = [(1, False), (4, False), (12, True), (100, False), (100, True)]
 
 
-class OnePartition:
-    def __init__(self, rows: pl.DataFrame) -> None:
-        self.partition = Partition({"t": rows.with_columns(pl.lit(False).alias(unreadable_column("cell")))})
+@dataclass(frozen=True)
+class Case:
+    table: str
+    rows: pl.DataFrame
+    epsilon: float
+    aggregate: str
+    is_gated: bool
 
-    def total(self, task, *args):
-        return task(self.partition, *args)
+    def measure(self, runs: int) -> dict[str, object]:
+        cells, sizes = self.rows["cell"].max() + 1, self.rows["id"].value_counts()["count"].to_numpy()
+        columns = {
+            "cell": {"type": "int", "bounds": [0, max(cells - 1, 1)]},
+            "x": {"type": "float", "bounds": [0, 100]},
+        }
+        spec = build_dataset(
+            {"name": "t", "source": self.rows, "unit": "id", "budget": {"epsilon": 9}, "columns": columns}
+        )
+        sql = f"SELECT {AGGREGATES[self.aggregate]} AS y FROM t" + " GROUP BY cell ORDER BY cell" * (cells > 1)
+        parts = [QueryBatch.compile(spec, {"q": sql}, counts_units=self.is_gated)]
+        parts += [unit_total(spec, parts, one_period=False)] * self.is_gated
+        plan = plan_job(spec, parts, self.epsilon, 1e-6)
+        exact = f"SELECT cell, {AGGREGATES[self.aggregate]} FROM t GROUP BY cell ORDER BY COUNT(*) DESC LIMIT 3"
+        largest, truth = np.array(duckdb.connect().register("t", self.rows).sql(exact).fetchall(), float).T
+        with load(plan.reading({"t": open_source(spec.main)}), lambda *_: None) as data:
+            answers = [plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["q"] for _ in range(runs)]
+        value, low, high = np.array([each.table[largest.astype(int)].to_numpy() for each in answers], float).T
+        low, high, truth = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf), truth[:, None]
+        error = np.quantile(np.abs(value - truth), 0.95)
+        is_smooth = self.table in panels.SMOOTH and len(sizes) >= 3000
+        return {
+            "table": self.table,
+            "people": len(sizes),
+            "cells": cells,
+            "epsilon": self.epsilon,
+            "aggregate": self.aggregate,
+            "gated": self.is_gated,
+            "promised": bool(is_smooth or np.sum(sizes >= sizes.max() / 2) >= 50 / self.epsilon),
+            "held": np.mean((low <= truth) & (truth <= high)),
+            "width": np.median(high - low) / 2 / error if error else math.nan,
+            "error": error / np.abs(truth).mean(),
+            "sentence": np.mean([self._is_true(each.details["bounding"][0]) for each in answers]),
+        }
+
+    def _is_true(self, bounding: dict) -> float:
+        """For a count: whether no more people than it says have more rows in some cell than the bound."""
+        if self.aggregate != "count":
+            return math.nan
+        beyond = self.rows.group_by("id", "cell").len().filter(pl.col("len") > bounding["bound"])["id"].n_unique()
+        return beyond <= bounding["people_beyond"]
 
 
-def make_rows(activity: Activity, people: int, cells: int, habit: str) -> pl.DataFrame:
-    """People `roam` over the cells, `stay` in one, or `cluster`: heavy people keep to a tenth of the cells."""
-    rng = np.random.default_rng(people + cells)
-    counts = activity(rng, people)
-    person = np.repeat(np.arange(len(counts)), counts)
-    weights = np.arange(1, cells + 1) ** -0.7
-    cell = rng.choice(cells, len(person), p=weights / weights.sum())
-    if habit == "stay":
-        cell = cell[(np.cumsum(counts) - counts)[person]]
-    if habit == "cluster":
-        cell = np.where(counts[person] > np.quantile(counts, 0.95), rng.integers(0, cells, len(cell)) // 10 * 10, cell)
-    return pl.DataFrame({UNIT: person, "cell": cell})
-
-
-def hindsight_error(rows: pl.DataFrame, cells: int) -> float:
-    pairs = rows.group_by(UNIT, "cell").len()
-    person, cell, count = (column.to_numpy().astype(int) for column in pairs)
-    errors = []
-    for norm, multiplier in ((1, math.sqrt(2) / EPSILON), (2, largest_mu_squared(EPSILON, DELTA) ** -0.5)):
-        length = (np.bincount(person, count**norm) ** (1 / norm))[person]
-        for bound in np.geomspace(1, length.max(), 60):
-            lost = np.bincount(cell, count * np.maximum(1 - bound / length, 0), cells)
-            errors.append(math.sqrt(np.mean(lost**2) + (multiplier * bound) ** 2))
-    return min(errors)
-
-
-def automatic_error(rows: pl.DataFrame, cells: int, runs: int) -> tuple[float, float]:
-    """The root mean squared error, and the share of intervals that hold the truth."""
-    columns = {"cell": {"type": "int", "bounds": [0, max(cells - 1, 1)]}}
-    settings = {"name": "t", "source": "t.csv", "unit": "id", "budget": {"epsilon": 1}, "columns": columns}
-    spec = build_dataset(settings)
-    sql = "SELECT COUNT(*) AS n FROM t" + " GROUP BY cell" * (cells > 1)
-    plan, data = plan_job(spec, [QueryBatch.compile(spec, {"q": sql})], EPSILON, DELTA), OnePartition(rows)
-    truth = np.bincount(rows["cell"], minlength=cells)
-    tables = [
-        plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["q"].table.to_numpy()[:cells].T
-        for _ in range(runs)
-    ]
-    value, low, high = np.stack(tables, axis=1)
-    return math.sqrt(np.mean((value - truth) ** 2.0)), float(np.mean((low <= truth) & (truth <= high)))
+def cases(arguments: argparse.Namespace) -> Iterator[Case]:
+    """Every table, size, budget and aggregate. Groupings and gates take turns, as all pairings would take hours."""
+    rng = np.random.default_rng(arguments.seed)
+    for name, epsilon, aggregate in itertools.product(arguments.tables, arguments.epsilons, arguments.aggregates):
+        if name in panels.PANELS:
+            yield Case(name, panels.real(name), epsilon, aggregate, bool(rng.integers(2)))
+            continue
+        for people in arguments.people:
+            (cells, stay), is_gated = GROUPINGS[rng.integers(len(GROUPINGS))], bool(rng.integers(2))
+            few = min(math.ceil(50 / epsilon), people // 2)
+            yield Case(name, panels.generated(name, people, few, cells, stay=stay), epsilon, aggregate, is_gated)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, nargs="+", default=[3_000, 50_000])
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--tables", nargs="+", default=[*panels.SHAPES, *panels.installed()])
+    parser.add_argument("--people", type=int, nargs="+", default=[300, 3_000, 50_000])
+    parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 3])
+    parser.add_argument("--aggregates", nargs="+", default=list(AGGREGATES), choices=AGGREGATES)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0, help="of which groupings and gates are tried")
+    parser.add_argument("--csv", help="a file for the figures of each case")
     arguments = parser.parse_args()
-    groupings = [(1, "roam"), (12, "roam"), (12, "stay"), (600, "roam"), (600, "stay"), (600, "cluster")]
-    print("Error against hindsight (intervals that hold the truth)\n")
-    print("| People | Rows a person | " + " | ".join(f"{cells} {habit}" for cells, habit in groupings) + " |")
-    print("|---" * (2 + len(groupings)) + "|")
-    for people in arguments.people:
-        for name, activity in ACTIVITIES.items():
-            figures = []
-            for cells, habit in groupings:
-                rows = make_rows(activity, people, cells, habit)
-                error, coverage = automatic_error(rows, cells, arguments.runs * (4 if cells == 1 else 1))
-                figures.append(f"{error / hindsight_error(rows, cells):.2f} ({coverage:.0%})")
-            print(f"| {people:,} | {name} | " + " | ".join(figures) + " |", flush=True)
+    results = pl.DataFrame(case.measure(arguments.runs) for case in cases(arguments)).fill_nan(None)
+    if arguments.csv:
+        results.write_csv(arguments.csv)
+    is_promised = pl.col("promised")
+    figures = {
+        "promised cases": is_promised.sum(),
+        "held": pl.col("held").filter(is_promised).mean(),
+        "half-width / error": pl.col("width").filter(is_promised).median(),
+        "error": pl.col("error").median(),
+        "other cases": (~is_promised).sum(),
+        "held in those": pl.col("held").filter(~is_promised).mean(),
+        "sentence true": pl.col("sentence").mean(),
+    }
+    with pl.Config(tbl_formatting="MARKDOWN", tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200, float_precision=3):
+        pl.Config.set_tbl_hide_column_data_types().set_tbl_hide_dataframe_shape()
+        for key in ("table", "aggregate", "epsilon", "gated"):
+            print(results.group_by(key, maintain_order=True).agg(**figures), end="\n\n")
 
 
 if __name__ == "__main__":

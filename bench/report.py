@@ -52,10 +52,12 @@ SECTIONS = {
         ("commands.py",),
     ),
     "bounds": Section(
-        "The automatic bound on people",
-        "The error of a count over 1, 12 or 600 cells, as a multiple of that under the best fixed bound and noise "
-        "family in hindsight, which is given the whole budget. People roam over the cells, stay in one, or cluster: "
-        "the heaviest keep to a tenth of them. The giant has 200,000 rows, which no private method can see.",
+        "Intervals under automatic bounds",
+        "How often intervals hold the exact answer in the three largest cells, and their median half-width over the "
+        "95th percentile of the error. A case is a table, a size from 300 to 50,000 people, an epsilon and an "
+        "aggregate, alone or in a gated job. It is promised 90% if its tail is smooth and it has 3,000 people, or if "
+        "50 / epsilon people are at least half as heavy as the heaviest. Only the first three real panels played a "
+        "part in tuning. They come from Rdatasets, nycflights13 and 84.51's Complete Journey.",
         ("bounds.py",),
     ),
     "intervals": Section(

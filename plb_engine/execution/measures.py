@@ -47,7 +47,7 @@ class Measure:
     groups: tuple[Group, ...]
     once_per_cell: bool = False
     """Whether a person's total in a cell stops at ONE, as when counting people."""
-    token: int = field(default_factory=new_token)
+    token: int = field(default_factory=new_token, init=False)
 
     def __post_init__(self) -> None:
         if not all(level.fits(self.cells) for level in self.levels):
@@ -59,15 +59,6 @@ class Measure:
 
     def by_group(self, totals: Ints) -> list[Ints]:
         return np.split(totals, np.cumsum([group.width for group in self.groups])[:-1])
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A limit on the length of one group of a person's vector."""
-
-    group: int
-    norm: Norm
-    length: int
 
 
 class _Vectors:
@@ -111,22 +102,29 @@ def length_histogram(length: Ints) -> Ints:
     return np.diff(np.searchsorted(ordered, LENGTH_EDGES[:-1], side="right"), prepend=0, append=len(ordered))
 
 
-def total_bounded(partition: Partition, measure: Measure, bounds: Sequence[Bound]) -> tuple[Ints, Ints]:
+def total_bounded(
+    partition: Partition, measure: Measure, limits: Sequence[Mapping[Norm, int]], *, together: bool
+) -> tuple[Ints, Ints]:
     """The totals of the scaled vectors, as [part, cell]; and what scaling took away, as [group, cap].
 
-    Claim: one person moves a group's totals by no more than each of its bounds, and its loss at the cap
-    LENGTH_EDGES[i] by no more than that cap. Why: both are sums over people of values that depend on that
-    person's rows alone; the vector is scaled by the smallest of its factors, and the loss is cut to the cap.
+    Claim: one person moves a group's totals by no more than each of its limits, and its loss at the cap
+    LENGTH_EDGES[i] by no more than that cap. Why: both are sums over people of values that depend on that person's
+    rows alone; the vector is scaled by the least of its factors (in any group, if `together`), and the loss is cut.
     """
     vectors = _vectors(partition, measure)
-    factors = np.min([scale_factors(vectors.lengths(b.group, b.norm), b.length) for b in bounds], axis=0)
-    pair_factors = factors.take(run_numbers(vectors.person_edges))
-    totals = [
-        add_up(vectors.cell, scale(part, pair_factors), measure.size) if part.size else np.zeros(measure.size, np.int64)
-        for group in vectors.groups
-        for part in group
+    factors = [
+        np.min([scale_factors(vectors.lengths(group, norm), length) for norm, length in own.items()], axis=0)
+        for group, own in enumerate(limits)
     ]
-    losses = [_capped_losses(vectors.lengths(group, Norm.L1), factors) for group in range(len(measure.groups))]
+    factors = [np.min(factors, axis=0)] * len(factors) if together else factors
+    person, totals = run_numbers(vectors.person_edges), []
+    for group, own in zip(vectors.groups, factors, strict=True):
+        of_pairs = own.take(person)
+        totals += [
+            add_up(vectors.cell, scale(part, of_pairs), measure.size) if part.size else np.zeros(measure.size, np.int64)
+            for part in group
+        ]
+    losses = [_capped_losses(vectors.lengths(group, Norm.L1), own) for group, own in enumerate(factors)]
     return np.array(totals), np.array(losses)
 
 
@@ -141,8 +139,7 @@ def _capped_losses(mass: Ints, factors: Floats) -> Ints:
 def total_limited(partition: Partition, measure: Measure, lengths: Mapping[Norm, int]) -> Ints:
     """The totals, as [part, cell], with each group held to these lengths. None may be shorter than one row's."""
     if not partition.rows_are_units:
-        bounds = [Bound(group, *limit) for group in range(len(measure.groups)) for limit in lengths.items()]
-        return total_bounded(partition, measure, bounds)[0]
+        return total_bounded(partition, measure, [lengths] * len(measure.groups), together=True)[0]
     cell = measure.cells.locate(partition.people(measure.rows))  # NO_CELL lands in a spare last cell.
     groups = _part_totals(partition, measure, lambda values: add_up(cell, values, measure.cells.size + 1)[:-1])
     base = [part for group in groups for part in group]
@@ -157,7 +154,7 @@ def _part_totals(partition: Partition, measure: Measure, total: bernstein.Total)
     columns = partition.people(measure.rows).evaluate(*exprs).iter_columns()
     values = []
     for group in measure.groups:
-        ratios = [on_grid(next(columns).to_numpy(), 0) for _ in group.ratios]
+        ratios = [on_grid(next(columns).cast(pl.Float64).to_numpy(), 0) for _ in group.ratios]
         addend = next(columns).fill_null(strategy="zero")
         parts = bernstein.split(_integers(addend, 0 if ratios else -ONE), ratios, group.degrees, total)
         if group.otherwise is not None:

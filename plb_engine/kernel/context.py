@@ -14,14 +14,14 @@ from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import count_flagged_people, total_flag_shares
 from plb_engine.execution.key_weights import total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
-from plb_engine.execution.measures import Bound, Measure
+from plb_engine.execution.measures import Measure
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.marginals import SealedMarginals
 from plb_engine.kernel.meter import Meter, require, whole_bound
 from plb_engine.kernel.rank_windows import SealedRanks
 from plb_engine.kernel.ranks import Ranks
-from plb_engine.kernel.sealed import Sealed, SealedKeys, SealedTotals
+from plb_engine.kernel.sealed import Sealed, SealedHistograms, SealedKeys, SealedTotals
 from plb_sql.query import Rows
 
 MAX_LIMITED_ROWS = 1 << 20
@@ -56,15 +56,15 @@ class Context(Sealed):
         self._meter.switch_to_gaussian(threshold_share)
 
     def unit_count(self, rows: Rows) -> SealedTotals:
-        return self._people(self._data.total(measures.count_units, rows))
+        return self._within(self._data.total(measures.count_units, rows) * ONE, ONE)
 
-    def length_histograms(self, measure: Measure) -> list[SealedTotals]:
+    def length_histograms(self, measure: Measure) -> SealedHistograms:
         """For each group, how many people have a length in each bin of LENGTH_EDGES."""
-        return list(map(self._people, self._data.total(measures.count_lengths, measure, self._norm)))
+        return SealedHistograms(self._meter, self._data.total(measures.count_lengths, measure, self._norm))
 
-    def row_histogram(self, tally: Tally) -> SealedTotals:
+    def row_histogram(self, tally: Tally) -> SealedHistograms:
         """How many people have a number of tallied rows in each bin of LENGTH_EDGES."""
-        return self._people(self._data.total(tallies.count_tallied_rows, tally))
+        return SealedHistograms(self._meter, self._data.total(tallies.count_tallied_rows, tally)[None])
 
     def limited_totals(self, measure: Measure, max_rows: int) -> list[SealedTotals]:
         """Each group's totals as [part, cell], with people scaled down to what so many rows could add."""
@@ -77,17 +77,20 @@ class Context(Sealed):
         totals = self._data.total(measures.total_limited, measure, lengths)
         return [SealedTotals(self._meter, group, lengths) for group in measure.by_group(totals)]
 
-    def bounded_totals(self, measure: Measure, edges: Sequence[int]) -> list[BoundedTotals]:
-        """Each group's totals, with people scaled down to the length at its position in LENGTH_EDGES."""
+    def bounded_totals(self, measure: Measure, edges: Sequence[int], *, together: bool) -> list[BoundedTotals]:
+        """Each group's totals, with people scaled down to the length at its position in LENGTH_EDGES.
+
+        If `together`, a person is scaled alike in all groups, by the least of their factors.
+        """
         _require_known_parts(measure)
-        bounds = [Bound(group, self._norm, int(LENGTH_EDGES[edge])) for group, edge in enumerate(edges)]
-        totals, losses = self._data.total(measures.total_bounded, measure, bounds)
+        limits = [{self._norm: int(LENGTH_EDGES[edge])} for edge in edges]
+        totals, losses = self._data.total(measures.total_bounded, measure, limits, together=together)
         return [
             BoundedTotals(
-                SealedTotals(self._meter, group, {bound.norm: bound.length}),
+                SealedTotals(self._meter, group, lengths),
                 [self._within(lost[at : at + 1], cap) for at, cap in enumerate(LENGTH_EDGES.tolist())],
             )
-            for group, lost, bound in zip(measure.by_group(totals), losses, bounds, strict=True)
+            for group, lost, lengths in zip(measure.by_group(totals), losses, limits, strict=True)
         ]
 
     def weights(self, tally: Tally, bound: int) -> SealedTotals:
@@ -146,10 +149,6 @@ class Context(Sealed):
     @property
     def _norm(self) -> Norm:
         return self.remaining.family.norm
-
-    def _people(self, counts: Ints) -> SealedTotals:
-        """Counts to which a person adds 1, in one cell at most."""
-        return self._within(counts * ONE, ONE)
 
     def _within(self, totals: Ints, length: int) -> SealedTotals:
         return SealedTotals(self._meter, totals, {Norm.L1: whole_bound(length)})

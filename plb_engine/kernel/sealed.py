@@ -42,11 +42,6 @@ class SealedTotals(Sealed):
         """In rows, in the norm of the noise."""
         return self._length(self._meter.remaining.family.norm) / self._row
 
-    def part(self, cells: slice) -> "SealedTotals":
-        """Some of the last axis. A slice repeats no cell, so no length grows."""
-        require(isinstance(cells, slice), "Sealed totals can only be sliced")
-        return SealedTotals(self._meter, self._totals[..., cells], self._lengths, self._row)
-
     def summed(self) -> "SealedTotals":
         """One total of all the cells, which a unit moves by at most its L1 length."""
         return SealedTotals(self._meter, self._totals.sum().reshape(1), {Norm.L1: self._length(Norm.L1)}, self._row)
@@ -60,6 +55,23 @@ class SealedTotals(Sealed):
         known = [length for own, length in self._lengths.items() if own <= norm]
         require(known, "These totals have no bound in that norm")
         return min(known)
+
+
+class SealedHistograms(Sealed):
+    """Counts of people as [histogram, bin]. In each histogram a person is in one bin at most."""
+
+    __slots__ = ("_counts", "_meter")
+
+    def __init__(self, meter: Meter, counts: Ints) -> None:
+        self._meter, self._counts = meter, counts
+
+    def bins(self, histogram: int, first: int) -> SealedTotals:
+        return SealedTotals(self._meter, self._counts[int(histogram), first:] * ONE, {Norm.L1: ONE})
+
+    def above(self, edges: Mapping[int, int]) -> SealedTotals:
+        """The number of people past an edge, on average over these histograms."""
+        total = sum(self._counts[int(at), edge + 1 :].sum() * (ONE // len(edges)) for at, edge in edges.items())
+        return SealedTotals(self._meter, np.array([total]), {Norm.L1: ONE})
 
 
 class SealedKeys(Sealed):

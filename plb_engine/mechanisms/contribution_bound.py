@@ -1,14 +1,16 @@
 """Learn how long people's vectors are, and bound the weight of their rows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from plb_engine.accounting.spend import Norm, Spend
 from plb_engine.execution.grid import LENGTH_EDGES, ONE
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
-from plb_engine.kernel.sealed import SealedTotals
+from plb_engine.kernel.sealed import Noisy, SealedHistograms
 from plb_engine.tuning import shares
-from plb_engine.tuning.bound_choice import ONE_ROW, Lengths, Looks, Loss
+from plb_engine.tuning.bound_choice import ONE_ROW, Lengths, Loss, Survey
 
 
 @dataclass(frozen=True)
@@ -17,18 +19,59 @@ class WeightBound:
     loss: Loss
     left: Spend
     """What remains of the spend."""
+    lengths: Lengths | None = None
+    """If the bound was chosen privately."""
 
 
-def learn_lengths(histogram: SealedTotals, spend: Spend, cells: int, *, whole_rows: bool) -> tuple[Lengths, Spend]:
-    """The lengths, and what is left of `spend`. `whole_rows` says that no length can be below one row."""
-    first = ONE_ROW if whole_rows else 0
-    histogram = histogram.part(slice(first, None))
-    used = shares.LENGTHS_OF_FEW_CELLS if cells <= shares.FEW_CELLS else shares.LENGTHS
-    looks = Looks(*histogram.add_noise(spend.share(used)), spend.family, first)
-    if looks.wants_another:
-        looks.add(*histogram.add_noise(spend.share(shares.SECOND_LOOK)))
-        used += shares.SECOND_LOOK
-    return looks.lengths(), spend.share(1 - used)
+def learn_lengths(
+    histograms: SealedHistograms, spends: Sequence[Spend], whole_rows: Sequence[bool]
+) -> list[tuple[Lengths, Spend]]:
+    """For each histogram, the lengths and what is left of its spend. With whole rows, no length is below one.
+
+    A model of the bins says where the tail ends, and a count of the people above that checks it. The histograms share
+    that count, as the same people are mostly heavy in all.
+    """
+    inquiries = [_Inquiry(histograms, at, *each) for at, each in enumerate(zip(spends, whole_rows, strict=True))]
+    ends = {at: inquiry.survey.end for at, inquiry in enumerate(inquiries)}
+    amount = sum((inquiry.take(shares.CHECK).amount for inquiry in inquiries), Fraction(0))
+    (people,), deviation = histograms.above(ends).add_noise(Spend(spends[0].family, amount))
+    for inquiry, end in zip(inquiries, ends.values(), strict=True):
+        inquiry.survey.add_check(end, people, deviation)
+        inquiry.settle_doubts()
+    return [(inquiry.survey.lengths(), inquiry.take(inquiry.left)) for inquiry in inquiries]
+
+
+class _Inquiry:
+    """The private steps on one histogram."""
+
+    def __init__(self, histograms: SealedHistograms, position: int, spend: Spend, whole_rows: bool) -> None:
+        self._histograms, self._position, self._spend, self.left = histograms, position, spend, Fraction(1)
+        self._first = ONE_ROW if whole_rows else 0
+        self.survey = Survey(*self._look(shares.FIRST_LOOK), spend.family, self._first)
+        self._has_looked_twice = not self.survey.is_clear
+        if self._has_looked_twice:
+            self.survey.add_look(*self._look(shares.SECOND_LOOK))
+
+    def take(self, share: Fraction) -> Spend:
+        self.left -= share
+        return self._spend.share(share)
+
+    def settle_doubts(self) -> None:
+        """Count again, as the alarm is often noise. If it stands, look for those people, and count above them."""
+        if self.survey.is_in_doubt:
+            self._check(self.survey.end)
+        if self.survey.is_in_doubt and not self._has_looked_twice:
+            self.survey.add_look(*self._look(shares.SECOND_LOOK))
+        for _ in range(2):
+            if self.survey.is_in_doubt:
+                self._check(self.survey.likely_end)
+
+    def _look(self, share: Fraction) -> Noisy:
+        return self._histograms.bins(self._position, self._first).add_noise(self.take(share))
+
+    def _check(self, edge: int) -> None:
+        (people,), deviation = self._histograms.above({self._position: edge}).add_noise(self.take(shares.LATER_CHECK))
+        self.survey.add_check(edge, people, deviation)
 
 
 def bound_weights(context: Context, tally: Tally, spend: Spend, tolerance: float) -> WeightBound:
@@ -38,7 +81,7 @@ def bound_weights(context: Context, tally: Tally, spend: Spend, tolerance: float
     """
     if tally.rows.max_rows is not None:
         return WeightBound(min(tally.rows.max_rows * ONE, int(LENGTH_EDGES[-1])), Loss(), spend)
-    learnt, left = learn_lengths(context.row_histogram(tally), spend, tally.cells.size, whole_rows=True)
-    lengths = Lengths(learnt.counts, Norm.L1)
+    ((learnt, left),) = learn_lengths(context.row_histogram(tally), [spend], [True])
+    lengths = replace(learnt, norm=Norm.L1)
     edge = lengths.best_edge(tally.cells.size, tolerance)
-    return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), left)
+    return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), left, lengths)

@@ -1,12 +1,13 @@
 """Noisy counts of distinct values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import Level
-from plb_engine.execution.grid import ONE
+from plb_engine.execution.grid import LENGTH_EDGES, ONE
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.contribution_bound import bound_weights
@@ -27,6 +28,9 @@ def release_distinct(context: Context, tally: Tally, levels: Sequence[Level], sp
         totals, deviations = zip(*(each.summed().add_noise(probing) for each in counts), strict=True)
         noise = np.array([each.sensitivity for each in counts]) * left.multiplier * sum(each.size for each in levels)
         rung, loss = _best_rung(np.concatenate(totals), np.array(deviations), noise, loss)
+    if widest.lengths is not None:
+        edge = int(np.searchsorted(LENGTH_EDGES, bounds[rung], side="right")) - 1
+        loss = replace(loss, people=widest.lengths.loss(edge).people)
     return NoisyGroup(*counts[rung].add_noise(left), counts[rung].sensitivity, loss)
 
 

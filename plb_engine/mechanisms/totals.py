@@ -1,6 +1,7 @@
 """Noisy counts and sums over cells."""
 
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from plb_engine.execution.measures import Measure
 from plb_engine.kernel.context import BoundedTotals, Context
 from plb_engine.mechanisms.contribution_bound import learn_lengths
 from plb_engine.tuning import shares
-from plb_engine.tuning.bound_choice import Lengths, Loss
+from plb_engine.tuning.bound_choice import BoundPlan, Lengths, Loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +23,9 @@ class NoisyGroup:
     bound: float
     """The sensitivity, in rows."""
     loss: Loss = field(default_factory=Loss)
-    is_loss_measured: bool = False
     scatter: float = 0.0
+    restored: float = 0.0
+    """The share of the loss, for each unit kept, that every cell gets back."""
 
 
 def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_rows: int) -> list[NoisyGroup]:
@@ -32,45 +34,28 @@ def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_r
     return [NoisyGroup(*totals.add_noise(spend), totals.sensitivity) for totals, spend in groups]
 
 
-def release_bounded(context: Context, measure: Measure, spends: list[Spend]) -> list[NoisyGroup]:
-    """Totals for people with any number of rows. Group i's histogram of lengths, totals and loss share spends[i]."""
+def release_bounded(
+    context: Context, measure: Measure, spends: list[Spend], *, together: bool = False
+) -> list[NoisyGroup]:
+    """Totals for people with any number of rows. Group i's bound, totals and loss share spends[i]."""
+    learnt = learn_lengths(context.length_histograms(measure), spends, [each.counts_rows for each in measure.groups])
     plans = [
-        _GroupPlan(*learn_lengths(histogram, spend, measure.size, whole_rows=group.counts_rows))
-        for histogram, spend, group in zip(context.length_histograms(measure), spends, measure.groups, strict=True)
+        BoundPlan.of(lengths, measure.size, left, is_signed=group.is_signed, is_alone=not together)
+        for (lengths, left), group in zip(learnt, measure.groups, strict=True)
     ]
-    for plan, group in zip(plans, measure.groups, strict=True):
-        plan.set_bound(measure.size, can_correct=not group.is_signed)
-    bounded = context.bounded_totals(measure, [plan.edge for plan in plans])
-    return [plan.release(group) for plan, group in zip(plans, bounded, strict=True)]
+    bounded = context.bounded_totals(measure, [plan.edge for plan in plans], together=together)
+    return [_release(sealed, plan, *each) for sealed, plan, each in zip(bounded, plans, learnt, strict=True)]
 
 
-class _GroupPlan:
-    """One group's bound, and whether what it loses is large enough to measure and so to correct."""
-
-    def __init__(self, lengths: Lengths, spend: Spend) -> None:
-        self.lengths, self.spend, self.edge = lengths, spend, 0
-        self.loss_cap: float | None = None
-
-    def set_bound(self, cells: int, *, can_correct: bool) -> None:
-        multiplier, loss_multiplier = self.spend.multiplier, self.spend.share(shares.LOSS).multiplier
-        self.edge = self.lengths.best_edge(cells, multiplier)
-        # A correction assumes that heavy people resemble the others. They may not, so it earns only a little.
-        bolder = self.lengths.best_edge(cells, multiplier, uncorrected=0.75)
-        lost = self.lengths.loss(bolder).estimate * self.lengths.kept(bolder)
-        cap = self.lengths.excess_of_top(bolder, people=loss_multiplier)
-        if can_correct and lost > 3 * loss_multiplier * cap > 0:
-            self.edge, self.loss_cap = bolder, cap
-
-    def release(self, group: BoundedTotals) -> NoisyGroup:
-        bound, scatter = group.totals.sensitivity, self.lengths.scatter(self.edge)
-        if self.loss_cap is None:
-            return NoisyGroup(*group.totals.add_noise(self.spend), bound, self.lengths.loss(self.edge), scatter=scatter)
-        values, deviation = group.totals.add_noise(self.spend.share(1 - shares.LOSS))
-        kept_length = self.lengths.kept(self.edge)
-        kept = max(float(values.sum()), kept_length)
+def _release(group: BoundedTotals, plan: BoundPlan, lengths: Lengths, spend: Spend) -> NoisyGroup:
+    values, deviation = group.totals.add_noise(spend.share(1 - shares.LOSS if plan.measures_loss else Fraction(1)))
+    totals = values.sum(axis=0)
+    loss, restored = lengths.loss(plan.edge, totals), 0.0
+    if plan.measures_loss:
         # Losses are L1 lengths; what was kept says how much longer those are than the lengths in the histogram.
-        cap = int(np.searchsorted(LENGTH_EDGES[:-1], self.loss_cap * ONE * kept / kept_length))
-        lost = group.losses[cap].add_noise(self.spend.share(shares.LOSS))
-        estimate = max(float(lost.values[0]), 0.0) / kept
-        loss = Loss(estimate, estimate + 2 * lost.deviation / kept)
-        return NoisyGroup(values, deviation, bound, loss, True, scatter)
+        kept = max(float(totals.sum()), lengths.kept(plan.edge))
+        cap = int(np.searchsorted(LENGTH_EDGES[:-1], plan.cap * ONE * kept / lengths.kept(plan.edge)))
+        (lost,), noise = group.losses[cap].add_noise(spend.share(shares.LOSS))
+        loss = lengths.measured_loss(plan.edge, plan.cap, max(lost, 0) / kept, noise / kept)
+        restored = plan.restored(loss)
+    return NoisyGroup(values, deviation, group.totals.sensitivity, loss, lengths.scatter(plan.edge), restored)

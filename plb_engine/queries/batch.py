@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from fractions import Fraction
@@ -16,7 +16,7 @@ from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
-from plb_engine.queries.measurement import aggregate_id
+from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
@@ -98,18 +98,8 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
         )
     for measurement, measured in tabulation.measured.items():
         if outputs := outputs_served(query, measurement):
-            clipping = measured.clipping
-            share = round(clipping.loss.share, 4)
-            details["bounding"].append(
-                {"outputs": outputs, "bound": clipping.bound, "share_lost": share, "corrected": clipping.is_corrected}
-            )
-            if share >= _LOSS_WORTH_A_NOTE:
-                remedy = "The answers correct for it, and the" if clipping.is_corrected else "The"
-                notes.append(
-                    f"Bounding people lost an estimated {share:.1%} of {', '.join(outputs)}. "
-                    f"{remedy} intervals allow for it."
-                )
-            notes += measured.notes
+            details["bounding"].append(_bounding(outputs, measured.clipping))
+            notes += [*_bounding_notes(", ".join(outputs), measured.clipping), *measured.notes]
     for argument in {a.identity: a for each in query.aggregates for a in each.arguments}.values():
         if found := tabulation.found_bounds.get(argument.identity):
             low, high = found.bounds
@@ -125,3 +115,25 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
     if unit_count is not None:
         units = pl.Series("units", np.round(tabulation.estimates[aggregate_id(unit_count)].value[cells]))
     return Answer(table, notes, warnings, details, units)
+
+
+def _bounding(outputs: list[str], clipping: Clipping) -> dict[str, Any]:
+    """A loss that noise hides is None, and never 0."""
+    loss = clipping.loss
+    is_known = loss.estimate > 0 or loss.people is None or loss.people < 0.5
+    return {
+        "outputs": outputs,
+        "bound": clipping.bound,
+        "share_lost": float(f"{loss.share:.3g}") if is_known else None,
+        "corrected": clipping.is_corrected,
+        "people_beyond": None if loss.people is None else round(loss.people),
+    }
+
+
+def _bounding_notes(outputs: str, clipping: Clipping) -> Iterator[str]:
+    loss = clipping.loss
+    if loss.people is not None:
+        yield loss.sentence(outputs, clipping.bound)
+    if loss.share >= _LOSS_WORTH_A_NOTE:
+        remedy = "The groups share that out by size, and the" if clipping.is_corrected else "The"
+        yield f"Bounding people lost an estimated {loss.share:.1%} of {outputs}. {remedy} intervals allow for it."

@@ -73,7 +73,7 @@ class _NoisyCounts(Measured):
     ) -> None:
         self.layout, self.aggregates, self.noisy, self.family = setting.layout, aggregates, noisy, family
         self.most = np.inf if most is None else most
-        self.clipping = Clipping(noisy.bound, noisy.loss, noisy.is_loss_measured)
+        self.clipping = Clipping(noisy.bound, noisy.loss, noisy.restored > 0)
 
     def occupied(self, level: int) -> Flags:
         return stands_clear(self.noisy, self.family)[self.layout.span(level)]

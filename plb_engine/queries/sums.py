@@ -138,7 +138,9 @@ class Sums(Measurement):
         levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
         if max_rows is None:
-            noisy = release_bounded(setting.context, measure, spends)
+            # One factor keeps a ratio a weighted mean, but would take rows from a count for their values' sake.
+            is_ratio = not any(each.function in (Function.COUNT, Function.SUM) for each in self.aggregates)
+            noisy = release_bounded(setting.context, measure, spends, together=is_ratio)
         else:
             noisy = release_fixed(setting.context, measure, spends, max_rows)
         return _NoisySums(setting, self.blocks, encodings, noisy, spend.family)
@@ -155,7 +157,9 @@ class _NoisySums(Measured):
     ) -> None:
         self.setting, self.blocks, self.encodings, self.noisy, self.family = setting, blocks, encodings, noisy, family
         loss = max((group.loss for group in noisy), key=lambda loss: loss.estimate)
-        self.clipping = Clipping(noisy[0].bound, loss, any(group.is_loss_measured for group in noisy))
+        people = max((group.loss.people for group in noisy if group.loss.people is not None), default=None)
+        is_corrected = any(group.restored for group in noisy)
+        self.clipping = Clipping(max(group.bound for group in noisy), replace(loss, people=people), is_corrected)
 
     def occupied(self, level: int) -> Flags:
         levels = self.setting.layout.levels

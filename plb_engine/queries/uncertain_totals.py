@@ -1,8 +1,8 @@
-"""Noisy totals made ready for formulas: fitted to their margins, corrected for bounding, and given error bars."""
+"""Noisy totals made ready for formulas: fitted to their margins, and given error bars."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,64 +13,54 @@ from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.estimates import Estimate, combine, distances
 from plb_engine.queries.margins import Margins
 
-_UNEVEN_LOSS = 2.5
+_UNEVEN_LOSS = 2.25
 """Heavy people may favour some cells, so intervals allow a cell this many times the overall loss."""
-_OWN_LOSS = 1 / 3
-"""Totals that share a factor lose together; this much of the loss is also allowed to each apart."""
+_OWN_LOSS, _OWN_SCATTER = 0.5, 0.5
+"""The same people make all totals lose, so ratios move less. Each total is allowed this much of its loss apart."""
 _FALSE_PRESENCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Total:
-    """One part in each cell. The truth is within `radius` of some point from `value - down` to `value + up`."""
+    """One part in each cell. The truth is within `radius` of some point from `value - restored` to `value + lost`."""
 
     value: Floats
     radius: Floats
-    down: Floats
-    up: Floats
+    restored: Floats
+    lost: Floats
+    scatter: Floats
+    """How much more or less chance may have made it lose, together with the other totals."""
 
 
 def uncertain_totals(
     groups: Sequence[Group], noisy: Sequence[NoisyGroup], family: Family, margins: Margins | None
 ) -> list[list[Total]]:
     """The parts of each group of one measure."""
-    own = [_correction(each) if each.is_loss_measured else None for each in noisy]
-    shared = next((correction for correction in own if correction), 1.0)
-    worst_loss = max(each.loss.high for each in noisy)
     variance = 1.0 if margins is None else margins.variance_factors()
     # Rounding a row to the grid moves a part by a step or two, and rows may all round the same way.
     rounding = np.max([np.abs(each.values).sum(axis=0) for each in noisy], axis=0) * 2 / ONE
     rounding = rounding if margins is None else np.abs(margins.fit(rounding))
     totals = []
-    for group, each, correction in zip(groups, noisy, own, strict=True):
+    for group, each in zip(groups, noisy, strict=True):
         values = each.values if margins is None else np.array([margins.fit(part) for part in each.values])
         noise = family.deviations_for_95 * each.deviation * np.sqrt(variance) + (0 if group.counts_rows else rounding)
-        # People who are long in one group are scaled in all, but weigh less in the others.
-        loss = each.loss.high if correction else max(each.loss.high, worst_loss / 2)
-        totals.append([_total(part, noise, each, correction or shared, loss, group.is_signed) for part in values])
+        totals.append([_total(part, noise, each, group.is_signed) for part in values])
     return totals
 
 
-def _correction(noisy: NoisyGroup) -> float:
-    """Give back the measured loss in proportion, as far as that enlarges signal and not just noise."""
-    power = float(np.sum(noisy.values.sum(axis=0) ** 2))
-    signal = 1 - noisy.values.size * noisy.deviation**2 / power if power else 0.0
-    return max(1.0, signal * (1 + noisy.loss.estimate))
-
-
-def _total(value: Floats, noise: Floats, noisy: NoisyGroup, correction: float, loss: float, is_signed: bool) -> Total:
-    if not (loss or noisy.scatter or correction > 1):
+def _total(value: Floats, noise: Floats, noisy: NoisyGroup, is_signed: bool) -> Total:
+    if not (noisy.loss.high or noisy.scatter):
         none = np.zeros(1)
-        return Total(value, noise + none, none, none)
+        return Total(value, noise + none, none, none, none)
     size = np.abs(value) if is_signed else np.maximum(value, 0)
     is_alone = len(value) == 1
-    down = size * (correction - 1)
-    up = np.maximum(size * loss * (1 if is_alone else _UNEVEN_LOSS) - down, 0)
-    scatter = 0.0 if is_alone and not is_signed else 2 * noisy.scatter * np.sqrt(size / (size.sum() or 1))
-    radius = np.sqrt((noise * correction) ** 2 + scatter**2 + (up * _OWN_LOSS) ** 2)
-    if is_signed:
-        down, up = down * np.sign(value), up * np.sign(value)
-    return Total(value * correction, radius, down, up)
+    restored = size * noisy.restored
+    lost = size * noisy.loss.high * (1 if is_alone else _UNEVEN_LOSS) - restored
+    scatter = 2 * noisy.scatter * np.sqrt(size / (size.sum() or 1)) * (is_signed or not is_alone)
+    own = 1.0 if is_signed else _OWN_SCATTER
+    radius = np.sqrt(noise**2 + (own * scatter) ** 2 + (_OWN_LOSS * (size * noisy.loss.high - restored)) ** 2)
+    lost = lost * np.sign(value) if is_signed else lost
+    return Total(value + restored, radius, restored, lost, scatter * math.sqrt(1 - own**2))
 
 
 def without_idle_noise(absent: Total, deviation: float) -> Total:
@@ -78,7 +68,7 @@ def without_idle_noise(absent: Total, deviation: float) -> Total:
     is_quiet = np.abs(absent.value) < deviation * max(3.0, math.log(10 * len(absent.value) or 1) / math.sqrt(2))
     if absent.value[is_quiet].sum() > 2.5 * deviation * math.sqrt(is_quiet.sum()):
         return absent
-    return Total(np.where(is_quiet, 0.0, absent.value), absent.radius, absent.down, absent.up)
+    return replace(absent, value=np.where(is_quiet, 0.0, absent.value))
 
 
 def stands_clear(noisy: NoisyGroup, family: Family) -> Flags:
@@ -99,7 +89,9 @@ def propagate(formula: Callable[[Sequence[Floats]], Floats], totals: Sequence[To
         total: [formula([*values[:i], total.value + sign * total.radius, *values[i + 1 :]]) for sign in (-1, 1)]
         for i, total in enumerate(totals)
     }
-    bias = [formula([t.value - t.down for t in totals]), formula([t.value + t.up for t in totals])]
+    if any(total.scatter.any() for total in totals):
+        noise[measure, "scatter"] = [formula([t.value + sign * t.scatter for t in totals]) for sign in (-1, 1)]
+    bias = [formula([t.value - t.restored for t in totals]), formula([t.value + t.lost for t in totals])]
     down, up = np.add(combine(value, noise.values()), distances(value, bias))
     with np.errstate(invalid="ignore"):
         swings = {source: np.nan_to_num(high - low) for source, (low, high) in {**noise, measure: bias}.items()}

@@ -100,7 +100,12 @@ class SynthesisPart:
         rows = {model.table.name: model.rows for model in models if model.is_written}
         details = {"mechanism": self.mechanism, "rows": rows, "quality": quality}
         warnings = list(dict.fromkeys([*warnings, *model_warnings(models)]))
-        return {ANSWER: Answer(pl.DataFrame({"model": [to_json(models)]}), self.notes, warnings, details)}
+        notes = [*self.notes] + [
+            bound.loss.sentence(stage.table.name, bound.length / ONE)
+            for stage, bound in zip(self.stages, bounds, strict=True)
+            if bound.loss.people is not None
+        ]
+        return {ANSWER: Answer(pl.DataFrame({"model": [to_json(models)]}), notes, warnings, details)}
 
     def paths(self, folder: Path) -> dict[str, Path]:
         """Where `write` puts each table."""

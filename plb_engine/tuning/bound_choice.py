@@ -3,19 +3,28 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
-from plb_engine.accounting.spend import Family, Norm
+from plb_engine.accounting.spend import Family, Norm, Spend
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats
+from plb_engine.tuning import shares
 from plb_engine.tuning.faint_model import plausible_faint_counts
+from plb_engine.tuning.hidden_groups import CountAbove, Overruled, with_hidden_groups
 from plb_engine.tuning.tail_model import RESTART, plausible_counts
 
 _EDGES = LENGTH_EDGES / ONE
 _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.
 _KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
 _EXCESS = _TYPICAL[:, None] - _KEPT
-_FARTHEST_DOUBT = 6
+_ALIGNMENT = {Norm.L1: 1.6, Norm.L2: 5.0}
+_HIGH = 0.93
+"""The quantile of the plausible losses that intervals allow for."""
+_MOST_RESTORED, _FEWEST_ROWS_RESTORED = 0.02, 2
+_FEW, _SEEN = 0.3, 5  # deviations
+_DOUBT = 0.015
+"""More is spent on looking if a group above the latest check is this likely."""
 ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
 _RESTART_CHANCE = np.select([_EDGES < 1, _EDGES < 1.5], [0.02, 0.4], RESTART * np.minimum(100 / _EDGES, 1))
 """Most values may be tiny and a few at their bound, as with insurance claims: a group at about one row."""
@@ -23,15 +32,30 @@ _RESTART_CHANCE = np.select([_EDGES < 1, _EDGES < 1.5], [0.02, 0.4], RESTART * n
 
 @dataclass(frozen=True)
 class Loss:
-    """The estimated amount that bounding took away, for each unit that it kept."""
+    """What bounding took away, for each unit that it kept."""
 
     estimate: float = 0.0
+    """Zero unless noisy values show a loss."""
     high: float = 0.0
+    """What intervals allow for."""
+    people: float | None = None
+    """About how many people lie beyond the bound, at most. None if they were not counted."""
 
     @property
     def share(self) -> float:
         """The estimate as a share of the whole."""
         return self.estimate / (1 + self.estimate)
+
+    def sentence(self, subject: str, bound: float) -> str:
+        """What a reader must know of an automatic bound of so many rows."""
+        assert self.people is not None
+        limit = f"In {subject}, one person counts for at most {_rounded_up(bound, 3):,.12g} rows' worth in a group."
+        if self.people < 0.5:
+            return f"{limit} Nobody was found to have more."
+        return (
+            f"{limit} Up to about {math.ceil(_rounded_up(self.people, 2)):,} people may have more. "
+            "If a few of them have far more, that cannot be seen, and is not allowed for."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +64,9 @@ class Lengths:
 
     counts: Floats
     norm: Norm
+    check: CountAbove
+    is_seen: bool
+    """Whether the noisy counts show anyone at all."""
 
     def best_edge(self, cells: int, multiplier: float, *, uncorrected: float = 1.0) -> int:
         """The position in LENGTH_EDGES of the bound with the least expected log error, from noise and clipping.
@@ -48,7 +75,7 @@ class Lengths:
         """
         cells = max(cells, 1)
         # People's rows fall in many cells, so their lost vectors add up to less than the sum of their lengths.
-        alignment = min(1.0, (1.6 if self.norm is Norm.L1 else 5.0) / math.sqrt(cells))
+        alignment = min(1.0, _ALIGNMENT[self.norm] / math.sqrt(cells))
         systematic = (self.counts @ _EXCESS * alignment * uncorrected) ** 2
         scattered = self.counts @ _EXCESS**2 * (1 - alignment**2)
         error = np.log(cells * (multiplier * _EDGES) ** 2 + systematic + scattered).mean(axis=0)
@@ -56,57 +83,149 @@ class Lengths:
         lowest = int(np.median(self._edge_above(0.5)))
         return lowest + int(np.argmin(error[lowest:]))
 
-    def loss(self, edge: int) -> Loss:
+    def loss(self, edge: int, totals: Floats | None = None) -> Loss:
+        """With the noisy totals of the cells, it allows for heavy people being in more cells than others."""
         kept = np.maximum(self.counts @ _KEPT[:, edge], _EDGES[edge])
-        estimate = float(np.median(self.counts @ _EXCESS[:, edge] / kept))
-        return Loss(estimate, max(estimate, float(np.quantile(self.counts @ _near_excess(edge) / kept, 0.9))))
+        lost = self.counts @ _EXCESS[:, edge] / kept * (1 if totals is None else self._broadening(edge, totals))
+        estimate, high = np.quantile(lost, [0.5, _HIGH]).tolist()
+        # The count also holds the few people whom no model can place.
+        between = np.quantile(self.counts[:, edge + 1 : self.check.edge + 1].sum(axis=1), 0.95)
+        people = between + max(self.check.people, 0) + 2.5 * self.check.deviation
+        return Loss(estimate * self.is_seen, high, float(people))
+
+    def measured_loss(self, edge: int, cap: float, lost: float, deviation: float) -> Loss:
+        """From a noisy loss in which nobody counted for more than `cap` rows. The model supplies what that cut."""
+        beyond = self.counts @ np.maximum(_EXCESS[:, edge] - cap, 0) / self.kept(edge)
+        usual, high = np.quantile(beyond, [0.5, _HIGH]).tolist()
+        return Loss(lost + usual, lost + 2 * deviation + high, self.loss(edge).people)
 
     def kept(self, edge: int) -> float:
         """The sum of the bounded lengths, in rows."""
         return float(np.median(self.counts @ _KEPT[:, edge]))
-
-    def scatter(self, edge: int) -> float:
-        """The root of the sum of the squared lengths that clipping removes, in rows."""
-        return math.sqrt(np.quantile(self.counts @ _near_excess(edge) ** 2, 0.75))
 
     def excess_of_top(self, edge: int, people: float) -> float:
         """How far past this edge one must go, in rows, to leave only so many people above."""
         above = np.cumsum(self.counts.mean(axis=0)[::-1])[::-1]
         return float(_EXCESS[max(int(np.sum(above > people)) - 1, 0), edge])
 
+    def scatter(self, edge: int) -> float:
+        """The root of the sum of the squared lengths that clipping removes, in rows."""
+        return math.sqrt(np.quantile(self.counts @ _EXCESS[:, edge] ** 2, 0.75))
+
+    def _broadening(self, edge: int, totals: Floats) -> float:
+        """How many times more rows lie in a length at the bound than in the usual length."""
+        counts, sizes = self.counts.mean(axis=0), np.abs(totals)
+        kept = counts @ _KEPT[:, edge]
+        if self.norm is Norm.L1 or not kept or not sizes.any():
+            return 1.0
+        widest = sizes.sum() / np.linalg.norm(sizes)
+        usual = float(np.clip(abs(totals.sum()) / kept, 1, widest))
+        most = min(1 + (usual - 1) * _EDGES[edge] * kept / (counts @ _KEPT[:, edge] ** 2), widest)
+        return math.sqrt(most / usual)  # Halfway between people who keep to their own cells, and people who roam.
+
     def _edge_above(self, share: float) -> np.ndarray:
         running = np.cumsum(self.counts, axis=1)
         return np.where(running[:, -1] > 0, np.argmax(running >= share * running[:, -1:], axis=1), ONE_ROW)
 
 
-def _near_excess(edge: int) -> Floats:
-    """Far out, a doubtful bin is nearly always noise, and allowing for it would make every interval useless."""
-    return np.where(max(_FARTHEST_DOUBT * _EDGES[edge], 2) >= _EDGES, _EXCESS[:, edge], 0)
+@dataclass(frozen=True)
+class BoundPlan:
+    """A group's bound, and whether to measure what it loses and give that back."""
 
+    edge: int
+    cap: float = 0.0
+    """The most that a person's loss counts for, in rows, if it is measured."""
+    may_restore: bool = False
 
-class Looks:
-    """What noisy looks at a histogram of lengths say. `first` is its first bin that anyone can be in."""
-
-    def __init__(self, noisy: Floats, deviation: float, family: Family, first: int) -> None:
-        self._looks, self._family, self._first = [(noisy, deviation)], family, first
-        self._is_clear = _is_clear(noisy, deviation, family, _EDGES[first:])
-        self._counts = _by_tail_model(self._looks, family, first) if self._is_clear else None
+    @classmethod
+    def of(cls, lengths: Lengths, cells: int, spend: Spend, *, is_signed: bool, is_alone: bool) -> "BoundPlan":
+        """`is_alone` says that the group is scaled by its own bound only."""
+        multiplier = spend.share(shares.LOSS).multiplier
+        cautious, bold = (lengths.best_edge(cells, spend.multiplier, uncorrected=part) for part in (1.0, 0.75))
+        # People within a few rows are heavy for their values, and values differ from cell to cell.
+        may_restore = _EDGES[bold] >= _FEWEST_ROWS_RESTORED and lengths.loss(bold).estimate <= _MOST_RESTORED / 2
+        edge = bold if may_restore else cautious
+        cap = lengths.excess_of_top(edge, people=multiplier)
+        is_clear = lengths.loss(edge).estimate * lengths.kept(edge) > 3 * multiplier * cap > 0
+        return cls(edge, cap, may_restore) if is_clear and is_alone and not is_signed else cls(cautious)
 
     @property
-    def wants_another(self) -> bool:
-        """A blind guess could lose much of the data, or multiply the noise: far worse than what a look costs."""
-        return self._counts is None or _has_doubtful_group(self._counts, *self._looks[0])
+    def measures_loss(self) -> bool:
+        return self.cap > 0
 
-    def add(self, noisy: Floats, deviation: float) -> None:
+    def restored(self, loss: Loss) -> float:
+        """Nothing shows which cells lost it. So only a slight loss is shared out: it can move no cell by much."""
+        return loss.estimate if self.may_restore and loss.estimate <= _MOST_RESTORED else 0.0
+
+
+class Survey:
+    """What noisy looks at a histogram of lengths say so far. Its bins start at `first`, as none below can be filled."""
+
+    def __init__(self, noisy: Floats, deviation: float, family: Family, first: int) -> None:
+        self._looks, self._family, self.first = [(noisy, deviation)], family, first
+        self._checks: list[CountAbove] = []
+        self.is_clear = _is_clear(noisy, deviation, family, _EDGES[first:])
+        self._modelled: Floats | None = None
+        self._overruled: Overruled | None = None
+
+    def add_look(self, noisy: Floats, deviation: float) -> None:
         self._looks.append((noisy, deviation))
-        if self._is_clear:
-            self._counts = _by_tail_model(self._looks, self._family, self._first)
-        else:
-            self._counts = plausible_faint_counts(self._looks, self._family, _EDGES[self._first :])
+        self._modelled = self._overruled = None
+        self.is_clear = self.is_clear or _is_clear(*_pooled(self._looks), self._family, _EDGES[self.first :])
+
+    def add_check(self, edge: int, people: float, deviation: float) -> None:
+        self._checks.append(CountAbove(edge - self.first, people, deviation))
+        self._overruled = None
+
+    @property
+    def end(self) -> int:
+        """The edge above which the looks alone leave next to nobody: the one to check."""
+        return self.first + _end_of(self._model(), self._looks[0][1])
+
+    @property
+    def likely_end(self) -> int:
+        """The same, once the checks are weighed too."""
+        return self.first + _end_of(self._posterior().counts, self._looks[0][1])
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._posterior().doubt > _DOUBT
 
     def lengths(self) -> Lengths:
-        assert self._counts is not None
-        return Lengths(np.pad(self._counts, ((0, 0), (self._first, 0))), self._family.norm)
+        edge, people, deviation = self._checks[-1]
+        is_seen = self.is_clear or any(each.people > _SEEN * each.deviation for each in self._checks)
+        counts = np.pad(self._posterior().counts, ((0, 0), (self.first, 0)))
+        return Lengths(counts, self._family.norm, CountAbove(edge + self.first, people, deviation), is_seen)
+
+    def _model(self) -> Floats:
+        if self._modelled is None and self.is_clear:
+            self._modelled = _by_tail_model(self._looks, self._family, self.first)
+        elif self._modelled is None:
+            self._modelled = plausible_faint_counts(self._looks, self._family, _EDGES[self.first :])
+        return self._modelled
+
+    def _posterior(self) -> Overruled:
+        if self._overruled is None:
+            modelled, end = self._model(), self.end - self.first
+            if len(modelled) == 1:  # The noise is too slight to hide anyone.
+                return Overruled(modelled, 0.0)
+            self._overruled = with_hidden_groups(modelled, end, self._looks, self._checks, self._family)
+        return self._overruled
+
+
+def _rounded_up(number: float, digits: int) -> float:
+    """Edges lie a grid step above round numbers, which is not worth a digit."""
+    return float(Context(digits, ROUND_CEILING).create_decimal_from_float(number * (1 - 1e-4)))
+
+
+def _end_of(counts: Floats, deviation: float) -> int:
+    above = np.median(counts.sum(axis=1, keepdims=True) - np.cumsum(counts, axis=1), axis=0)
+    return int(np.argmax(above <= _FEW * deviation))
+
+
+def _pooled(looks: Sequence[tuple[Floats, float]]) -> tuple[Floats, float]:
+    precisions = [deviation**-2 for _, deviation in looks]
+    return np.average([noisy for noisy, _ in looks], axis=0, weights=precisions), sum(precisions) ** -0.5
 
 
 def _is_clear(noisy: Floats, deviation: float, family: Family, edges: Floats) -> bool:
@@ -118,13 +237,4 @@ def _is_clear(noisy: Floats, deviation: float, family: Family, edges: Floats) ->
 def _by_tail_model(looks: Sequence[tuple[Floats, float]], family: Family, first: int) -> Floats:
     start_chance = np.full(len(_EDGES) - first, 0.15 if first else 0.04)
     start_chance[0], start_chance[-1] = 0.6 if first else 0.04, 1
-    precisions = [deviation**-2 for _, deviation in looks]
-    noisy = np.average([noisy for noisy, _ in looks], axis=0, weights=precisions)
-    return plausible_counts(noisy, sum(precisions) ** -0.5, family, start_chance, _RESTART_CHANCE[first:])
-
-
-def _has_doubtful_group(counts: Floats, noisy: Floats, deviation: float) -> bool:
-    """Whether a faint group may lie behind the gap after the last solid bin. It is as often noise as real."""
-    last_solid = np.flatnonzero(noisy > 10 * deviation).max(initial=np.argmax(noisy))
-    gap = last_solid + np.argmax(noisy[last_solid:] < 2 * deviation)
-    return bool(np.mean((counts[:, gap + 3 :] > max(2 * deviation, 1)).any(axis=1)) > 0.25)
+    return plausible_counts(*_pooled(looks), family, start_chance, _RESTART_CHANCE[first:])

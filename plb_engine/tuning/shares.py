@@ -19,10 +19,12 @@ KEY_ROUNDS = {Family.GAUSSIAN: (Fraction(1, 20), Fraction(19, 20)), Family.LAPLA
 VALUE_RANGE_SIZE, GATE_COUNT_SIZE, OCCUPANCY_SIZE = Fraction(1, 2), Fraction(1, 4), Fraction(1, 16)
 
 # Of a count or a sum (bench/bounds.py).
-LENGTHS, LENGTHS_OF_FEW_CELLS, FEW_CELLS = Fraction(1, 10), Fraction(3, 20), 20
-"""With few cells the best bound lies far out, and is harder to see."""
-SECOND_LOOK = Fraction(1, 4)
+FIRST_LOOK, SECOND_LOOK = Fraction(1, 10), Fraction(1, 5)
+"""At the histogram of lengths. The second is taken only if the first is faint, or a check overrules it."""
+CHECK, LATER_CHECK = Fraction(7, 50), Fraction(1, 10)
+"""Counts of the people above a length. At most three later ones follow, while there is doubt."""
 LOSS = Fraction(1, 25)
+"""For what the bound loses, if that is large enough to see."""
 CENSUS = Fraction(1, 50)
 DISTINCT_PROBES = Fraction(1, 4)
 

@@ -100,7 +100,7 @@ def test_a_measured_loss_is_paid_for(noise):
     heavy = pl.concat([orders(3000), orders(1500, seed=1, most_rows=100).with_columns(-pl.col("user_id"))])
     sql = "SELECT age, change, COUNT(*) FROM shop GROUP BY ALL"
     run = check_neighbours(asking(sql, 0.5, noise), Shop(heavy).plus(one_unit(5000)), Shop(heavy))
-    assert run.value.details["bounding"][0]["corrected"]
+    assert len({line for (module, line), *_ in run.callers if module.endswith("mechanisms.totals")}) == 2
 
 
 def test_a_warning_about_a_dirty_column_follows_from_noisy_values():

@@ -124,8 +124,18 @@ def test_a_gaussian_allowance_cannot_be_converted_again():
         run(lambda f: f.context.switch_to_gaussian(Fraction(0)), accounting="gdp")
 
 
+def _copied_after_use(f):
+    both = replace(f.measure(), groups=(Group(EACH_ROW), Group(EACH_ROW)))
+    f.context.length_histograms(both)
+    return f.noisy(replace(both, groups=both.groups[:1], levels=(Level(1),) * 2))
+
+
 # No exit takes a sensitivity, so one can be understated only by describing the measure wrongly.
 UNDERSTATED = {
+    "a measure that was copied after use": _copied_after_use,
+    "a ratio that is null for some": lambda f: f.noisy(
+        f.measure(Group(EACH_ROW, ratios=(f.amount > 9,), degrees=(1,)))
+    ),
     "a limit on rows that is false": lambda f: f.noisy(f.measure(), max_rows=1),
     "a value that was not scaled to its bounds": lambda f: f.noisy(f.measure(Group(f.amount * 1e6))),
     "a value that is not a number": lambda f: f.noisy(f.measure(Group(f.amount * float("nan")))),
@@ -134,7 +144,7 @@ UNDERSTATED = {
     "cells out of range": lambda f: f.noisy(f.measure(cells=GridCells([f.amount.fill_null(0).cast(pl.Int64)], [3]))),
     "the same level many times": lambda f: f.noisy(f.measure(levels=(Level(1),) * 9)),
     "a bound far below people's lengths": lambda f: (
-        f.context.bounded_totals(f.measure(), [0])[0].totals.add_noise(f.spend).values
+        f.context.bounded_totals(f.measure(), [0], together=False)[0].totals.add_noise(f.spend).values
     ),
     "points out of range": lambda f: (
         f.context.weights(Tally(f.rows, (f.amount.cast(pl.Int64),), points=3), ONE).add_noise(f.spend).values
@@ -194,8 +204,7 @@ REFUSED = {
     "level does not fit": lambda f: f.measure(levels=(Level(1, np.array([1])), Level(1))),
     "listed twice": lambda f: ListedCells(_keys(f), pl.DataFrame({"key_0": [RARE, RARE]})),
     "weights within one person's": lambda f: f.context.key_support(_keys(f), None, np.array([ONE, ONE])).keep(f.spend),
-    "only be sliced": lambda f: f.context.unit_count(f.rows).part([0] * 100),
-    "no bound in that norm": lambda f: f.context.bounded_totals(f.measure(), [50])[0].totals.summed(),
+    "no bound in that norm": lambda f: f.context.bounded_totals(f.measure(), [50], together=False)[0].totals.summed(),
     "add up to more than one": lambda f: f.context.breadth_counts([(f.rows, GridCells(), Fraction(1))] * 2, 1),
     "shares or weight": lambda f: f.context.marginals(CodedRows(f.rows, ROW, [pl.lit(0)], [1])).scores(
         [Candidate((0,), np.ones(1), 0, -5)], 10
@@ -215,7 +224,8 @@ def _all_sealed(f):
     windows, marginals = ranks.windows(*ranks.ends), context.marginals(CodedRows(f.rows, ROW, [pl.lit(0)], [1]))
     scores = marginals.scores([Candidate((0,), np.ones(1), 0)], 10)
     keys = context.key_support(_keys(f), None, np.array([ONE]))
-    return [context, context.unit_count(f.rows), keys, ranks, windows, marginals, scores, scores.highest([0])]
+    totals = [context.unit_count(f.rows), context.row_histogram(tally)]
+    return [context, *totals, keys, ranks, windows, marginals, scores, scores.highest([0])]
 
 
 def test_no_exact_value_can_be_read():

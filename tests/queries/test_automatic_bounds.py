@@ -6,6 +6,8 @@ import pytest
 
 import plb_engine as plb
 
+pytestmark = pytest.mark.usefixtures("quick_ledger")
+
 SEEDS = range(12)
 
 
@@ -45,3 +47,51 @@ def test_one_person_with_most_of_the_rows_does_not_set_the_bound():
     giant = dataset(id=ids, x=1.0, cell=0)
     errors = [giant.query("SELECT COUNT(*) FROM t", 1, seed=seed).table.item(0, 0) - np.sum(ids >= 0) for seed in SEEDS]
     assert np.median(np.abs(errors)) < 400
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [[2] * 800 + [*range(4, 12)] * 9, [1, 3] * 500 + [50] * 55, [1] * 10_000 + [*range(100, 165)]],
+    ids=["a thin tail", "a heavy group", "a far group"],
+)
+@pytest.mark.parametrize("aggregate", ["COUNT(*)", "SUM(x)"])
+def test_people_whom_no_bin_shows_are_counted_and_allowed_for(sizes, aggregate):
+    ids = np.repeat(np.arange(len(sizes)), sizes)
+    lumpy, truth = dataset(id=ids, x=150.0, cell=0), len(ids) * (1 if aggregate == "COUNT(*)" else 150)
+    runs = [lumpy.query(f"SELECT {aggregate} FROM t", 1, seed=seed).table.row(0) for seed in SEEDS]
+    assert sum(low <= truth <= high for _, low, high in runs) >= len(runs) - 2
+
+
+def test_the_result_says_what_a_person_counts_for_and_how_many_may_have_more():
+    sizes = np.append(np.full(3000, 4), [900] * 5)
+    data = dataset(id=np.repeat(np.arange(len(sizes)), sizes), x=1.0, cell=0)
+    result = data.query("SELECT COUNT(*) AS n FROM t", 1, seed=0)
+    (bounding,) = result.details["bounding"]
+    assert result.notes[0].startswith("In n, one person counts for at most 4 rows' worth in a group. Up to about")
+    assert 5 <= bounding["people_beyond"] < 80
+    assert bounding["share_lost"] is None
+    exact = data.query("SELECT COUNT(*) AS n FROM t", 900, seed=0)
+    assert exact.notes[0].endswith("Nobody was found to have more.")
+    assert exact.details["bounding"][0]["share_lost"] == 0
+
+
+def test_an_empty_table_is_not_said_to_lose_rows():
+    empty = dataset(
+        id=pl.Series([], dtype=pl.Int64), x=pl.Series([], dtype=pl.Float64), cell=pl.Series([], dtype=pl.Int64)
+    )
+    for seed in SEEDS:
+        result = empty.query("SELECT COUNT(*), SUM(x) FROM t", 1, seed=seed)
+        assert result.details["bounding"][0]["share_lost"] is None
+        assert not any("lost" in note for note in result.notes)
+
+
+def test_large_values_in_some_cells_take_nothing_from_the_counts_or_sums_of_others():
+    cell = np.arange(100_000) % 100
+    x = np.random.default_rng(0).lognormal(0, 1, len(cell)).clip(0, 20) * np.where(cell < 5, 10, 1)
+    data = dataset(id=np.arange(len(cell)), x=x, cell=cell)
+    sql = "SELECT cell, COUNT(*) AS n, SUM(x) AS total FROM t GROUP BY cell"
+    results = [data.query(sql, 1, seed=seed) for seed in range(4)]
+    counts = np.mean([each.table["n"] for each in results], axis=0)
+    assert abs(counts[:5].mean() - 1000) < 5
+    assert abs(counts[5:].mean() - 1000) < 1
+    assert not any(each.details["bounding"][0]["corrected"] for each in results)

@@ -85,7 +85,7 @@ def _suppressed(is_small: pl.Series, least: int | None) -> Iterator[str]:
 
 
 def _bounded(details: Receipt) -> Iterator[str]:
-    if most := round(max((each["share_lost"] for each in details["bounding"]), default=0), 3):
+    if most := round(max((each["share_lost"] or 0 for each in details["bounding"]), default=0), 3):
         yield f"Clipped to limit each unit's contribution: an estimated {most:.1%} of the measure most affected."
     elif details["bounding"]:
         yield "Clipped to limit each unit's contribution: nothing measurable."
