@@ -10,7 +10,7 @@ _ENOUGH_ROWS = 500_000
 _ENOUGH_BYTES = 16 * 2**20
 
 
-def gathered(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def gathered(batches: Iterator[pl.DataFrame], enough_rows: int = _ENOUGH_ROWS) -> Iterator[pl.DataFrame]:
     """Small batches joined, since each costs its consumer a query."""
     for _, alike in groupby(batches, key=lambda batch: batch.schema):
         held: list[pl.DataFrame] = []
@@ -18,7 +18,7 @@ def gathered(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for batch in alike:
             held.append(batch)
             rows, size = rows + batch.height, size + batch.estimated_size()
-            if rows >= _ENOUGH_ROWS or size >= _ENOUGH_BYTES:
+            if rows >= enough_rows or size >= _ENOUGH_BYTES:
                 yield pl.concat(held)
                 held, rows, size = [], 0, 0.0
         if held:

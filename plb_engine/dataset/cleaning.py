@@ -1,13 +1,15 @@
 """Stored rows become cleaned rows. A row's values depend on that row alone, and no cell can raise."""
 
 from collections.abc import Collection, Mapping
-from datetime import datetime, time
+from datetime import date, datetime, time
 
 import polars as pl
 
+from plb_engine.dataset.cells.date_patterns import USUAL_CENTURY, century_within
 from plb_engine.dataset.cells.dates import clean_date, clean_timestamp
-from plb_engine.dataset.cells.labels import clean_category, clean_unit, is_missing_code
-from plb_engine.dataset.cells.numbers import clean_bool, clean_float, clean_int, fits_int64
+from plb_engine.dataset.cells.ids import clean_unit
+from plb_engine.dataset.cells.labels import clean_category, is_missing_code
+from plb_engine.dataset.cells.numbers import EITHER_MARK, clean_bool, clean_float, clean_int, fits_int64
 from plb_engine.dataset.cells.shortcuts import apply, by_distinct
 from plb_engine.dataset.cells.text import clean_text, is_blank, only, spelt
 from plb_engine.dataset.expressions import compile_setting, sql_table
@@ -131,7 +133,7 @@ def without_codes(spec: ColumnSpec, dtype: pl.DataType, decimal: str | None) -> 
 
 def parsed(spec: ColumnSpec, dtype: pl.DataType, decimal: str | None) -> pl.Expr:
     """The stored cells as the declared type."""
-    cells = column(spec.name)
+    cells, decimal = column(spec.name), decimal or (EITHER_MARK if spec.takes_either_mark else None)
     match spec.facts.kind:
         case Kind.BOOL:
             return clean_bool(cells, dtype, decimal)
@@ -140,13 +142,18 @@ def parsed(spec: ColumnSpec, dtype: pl.DataType, decimal: str | None) -> pl.Expr
         case Kind.FLOAT:
             return clean_float(cells, dtype, decimal)
         case Kind.DATE:
-            return clean_date(cells, dtype, spec.format, decimal)
+            return clean_date(cells, dtype, spec.format, decimal, _century(spec), local=not spec.decides_period)
         case Kind.TIMESTAMP:
-            return clean_timestamp(cells, dtype, spec.format, decimal)
+            return clean_timestamp(cells, dtype, spec.format, decimal, _century(spec))
         case Kind.TEXT:
             return clean_text(spelt(cells, dtype))
         case Kind.CATEGORY:
             return clean_category(cells, dtype, spec, decimal)
+
+
+def _century(spec: ColumnSpec) -> date:
+    bounds = [bound for bound in spec.facts.bounds or () if isinstance(bound, date)]
+    return century_within(*bounds) if bounds and not spec.decides_period else USUAL_CENTURY
 
 
 def _without_coded_dates(spec: ColumnSpec) -> pl.Expr:
@@ -155,7 +162,7 @@ def _without_coded_dates(spec: ColumnSpec) -> pl.Expr:
     if spec.facts.kind not in (Kind.DATE, Kind.TIMESTAMP) or not spec.missing:
         return value
     codes = pl.Series([str(code) for code in spec.missing])
-    moments = apply(lambda code: clean_timestamp(code, pl.String(), spec.format, None), codes)
+    moments = apply(lambda code: clean_timestamp(code, pl.String(), spec.format, None, _century(spec)), codes)
     return only(~value.is_in(moments.drop_nulls().cast(spec.facts.dtype).implode()), value)
 
 

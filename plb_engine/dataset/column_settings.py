@@ -18,7 +18,8 @@ _TIMES = (Kind.DATE, Kind.TIMESTAMP)
 def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
     if not node.is_mapping:
         raise node.must_be("a mapping", f"Write, for example, `{name}: {{type: int}}` or `{name}: {{values: [a, b]}}`.")
-    keys = node.mapping(("type", "values", "bounds", "missing", "format"))
+    keys = node.mapping(("type", "values", "bounds", "missing", "format", "from"))
+    stored_as = _stored_names(keys["from"]) if "from" in keys else ()
     kind = _kind(node, keys)
     for key, kinds in (("bounds", (Kind.INT, Kind.FLOAT, *_TIMES)), ("format", _TIMES)):
         if key in keys and kind not in kinds:
@@ -28,9 +29,19 @@ def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
         listed = keys["values"]
         file = folder / listed.mapping((), required=("file",))["file"].text() if listed.is_mapping else None
         values, numbers = _categories(listed, _code_list(file, listed.key) if file else listed.items())
-        return ColumnSpec(name, Facts(kind, values=values), missing, numbers=numbers, code_list=file)
+        return ColumnSpec(
+            name, Facts(kind, values=values), missing, numbers=numbers, code_list=file, stored_as=stored_as
+        )
     bounds = _bounds(keys["bounds"], kind) if "bounds" in keys else None
-    return ColumnSpec(name, Facts(kind, bounds), missing, _format(keys["format"]) if "format" in keys else None)
+    pattern = _format(keys["format"]) if "format" in keys else None
+    return ColumnSpec(name, Facts(kind, bounds), missing, pattern, stored_as=stored_as)
+
+
+def _stored_names(node: Node) -> tuple[str, ...]:
+    names = tuple(item.text().strip() for item in node.one_or_more())
+    if not names or not all(names):
+        raise node.must_be("a name, a path such as order.amount, or a list of them")
+    return names
 
 
 def _kind(node: Node, keys: dict[str, Node]) -> Kind:

@@ -1,8 +1,11 @@
 """Readers quote cells in their errors, so their text is never passed on."""
 
+import importlib
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 import polars as pl
@@ -16,9 +19,10 @@ _DAMAGE = (
     EOFError,
     UnicodeError,
     BadZipFile,
+    ParseError,
     zlib.error,
 )
-_READERS = ("pyarrow", "fastexcel", "_fastexcel")
+_READERS = ("pyarrow", "fastexcel", "_fastexcel", "pyreadstat")
 
 
 @contextmanager
@@ -30,9 +34,21 @@ def reading(place: str) -> Iterator[None]:
         if not isinstance(error, _DAMAGE) and type(error).__module__.partition(".")[0] not in _READERS:
             raise
         cause = error.strerror if isinstance(error, OSError) else None
+        if isinstance(error, NotImplementedError | pl.exceptions.PanicException):
+            cause = "it uses a type or a feature that is not supported"
         raise InputError(
-            f"The source cannot be read: {cause or 'it is damaged, cut short or not what its extension says'}.",
+            f"The source cannot be read: {cause or 'it is damaged or cut short'}.",
             place=place,
             fix="Check that the file is whole and readable, or export it again.",
             code="unreadable-source",
+        ) from None
+
+
+def optional_module(name: str, extra: str, place: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        fix = f"Install it with: pip install 'plb-engine[{extra}]'"
+        raise InputError(
+            f"This source needs the `{extra}` extra.", place=place, fix=fix, code="missing-extra"
         ) from None

@@ -2,19 +2,18 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-
-import polars as pl
 
 from plb_engine.dataset.column_settings import column_spec
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.formats.frames import as_polars
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.periods import period_form
-from plb_engine.dataset.spec import Budget, CsvOptions, DatasetSpec, TableSpec
+from plb_engine.dataset.spec import CsvOptions, DatabaseTable, DatasetSpec, LifetimeBudget, Origin, TableSpec
 from plb_engine.documents import Node, read_document
 from plb_sql.facts import Kind
 
@@ -84,7 +83,7 @@ def _check_names(named: Iterable[tuple[str, Node]]) -> None:
         seen[header_key(name)] = name
 
 
-def _budget(node: Node) -> Budget:
+def _budget(node: Node) -> LifetimeBudget:
     keys = node.mapping(("delta", "accounting"), required=("epsilon",))
     epsilon = keys["epsilon"].fraction()
     delta = keys["delta"].fraction() if "delta" in keys else Fraction(0)
@@ -95,7 +94,7 @@ def _budget(node: Node) -> Budget:
         raise keys["delta"].must_be("at least 0 and below 1", "Keep it well under one over the number of people.")
     if accounting != "basic" and not delta:
         raise node.error(f"`{accounting}` accounting needs a delta above 0.", "Add, for example, `delta: 1e-6`.")
-    return Budget(epsilon, delta, accounting)
+    return LifetimeBudget(epsilon, delta, accounting)
 
 
 def _table(name: str, node: Node, folder: Path) -> TableSpec:
@@ -106,12 +105,10 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
     if public and (private := [keys[key] for key in ("unit", "contribution") if key in keys]):
         raise private[0].error(f"A public table takes no `{private[0].key}`.", "Remove it, or remove `public`.")
     unit, per = (None, None) if public else _unit(node, columns, slices)
-    specs = {column: column_spec(column, entry, folder) for column, entry in columns.items()}
-    texts = [column for column, spec in specs.items() if spec.facts.kind is Kind.TEXT]
     table = TableSpec(
         name=name,
-        source=_source(keys["source"], [*columns, unit] if unit else list(columns), texts),
-        columns=specs,
+        source=(),
+        columns={column: column_spec(column, entry, folder) for column, entry in columns.items()},
         unit=unit,
         per=per.text() if per else None,
         public=public,
@@ -121,20 +118,40 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
         sheet=keys["sheet"].text() if "sheet" in keys else None,
         folder=folder,
         place=keys["source"].place,
+        expects_missing_ids=bool(unit) and _expects_missing_ids(keys["unit"]),
     )
     if not table.stored_columns:
         raise keys["columns"].must_be("a mapping of at least one column")
-    for sql in [*slices.values(), *([per] if per else [])]:
+    for sql in slices.values():
         compile_setting(sql.text(), sql_table(table), sql.place)
-    return table
+    deciding = compile_setting(per.text(), sql_table(table), per.place).columns if per else ()
+    specs = {name: replace(spec, decides_period=name in deciding) for name, spec in table.columns.items()}
+    return replace(table, source=_source(keys["source"], table), columns=specs)
 
 
-def _source(node: Node, wanted: list[str], texts: list[str]) -> tuple[str, ...] | pl.DataFrame | pl.LazyFrame:
+def _source(node: Node, table: TableSpec) -> Origin:
+    wanted = [stored for name in table.stored_columns for stored in table.names_of(name)]
+    texts = [
+        stored
+        for name, spec in table.columns.items()
+        if spec.facts.kind is Kind.TEXT
+        for stored in table.names_of(name)
+    ]
     if (frame := as_polars(node.value, wanted, node.place, texts)) is not None:
         return frame
+    if node.is_mapping and {"database", "table"} & set(node.mapping()):
+        keys = node.mapping((), required=("database", "table"))
+        return DatabaseTable(_name(keys["database"]), _name(keys["table"]))
     if node.is_mapping or not node.one_or_more():
-        raise node.must_be("a file, a glob, a folder, a list of them or, from Python, a frame")
-    return tuple(_name(item) for item in node.one_or_more())
+        raise node.must_be("a file, a glob, a folder, a list of them, {database: D, table: T} or, from Python, a frame")
+    locations = tuple(_name(item) for item in node.one_or_more())
+    if any(map(is_database_url, locations)):
+        raise node.error("A database needs the name of a table.", "Write `source: {database: URL, table: NAME}`.")
+    return locations
+
+
+def is_database_url(location: str) -> bool:
+    return bool(re.match(r"(?i)(?:jdbc:)?(?:postgres(?:ql)?|mysql|mariadb|mssql|sqlite|duckdb)(?:\+\w+)?://", location))
 
 
 def _unit(table: Node, columns: Iterable[str], slices: Iterable[str]) -> tuple[str | None, Node | None]:
@@ -144,11 +161,16 @@ def _unit(table: Node, columns: Iterable[str], slices: Iterable[str]) -> tuple[s
         raise (node or table).error("`unit` must say who is protected.", fix)
     if not node.is_mapping and _name(node) == "row":
         return None, None
-    keys = node.mapping(("per",), required=("column",)) if node.is_mapping else {"column": node}
+    keys = node.mapping(("per", "missing"), required=("column",)) if node.is_mapping else {"column": node}
     name = _name(keys["column"])
     if name.startswith("__") or header_key(name) in map(header_key, slices):
         raise node.must_be("a column of the source, not a slice or a reserved name")
     return next((column for column in columns if header_key(column) == header_key(name)), name), keys.get("per")
+
+
+def _expects_missing_ids(unit: Node) -> bool:
+    choice = unit.mapping().get("missing") if unit.is_mapping else None
+    return choice is not None and choice.choice(("refuse", "skip")) == "skip"
 
 
 def _max_rows(node: Node, unit: str | None) -> int | None:

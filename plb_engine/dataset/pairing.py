@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from plb_engine.dataset.cells.labels import clean_unit
+from plb_engine.dataset.cells.ids import clean_unit
 from plb_engine.dataset.cells.numbers import fits_int64
 from plb_engine.dataset.cells.text import clean_text, spelt
 from plb_engine.dataset.cleaning import column
@@ -15,7 +15,6 @@ from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.parts import open_parts
 from plb_engine.dataset.spec import TableSpec
-from plb_engine.dataset.stored import read_text_columns
 
 
 def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str, str]) -> TableSpec:
@@ -34,6 +33,7 @@ def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str,
     )
     right = right.select(*keys, *(column(old).alias(new) for new, old in from_b.items()))
     columns = {**table.columns, **{new: replace(table.columns[old], name=new) for new, old in from_b.items()}}
+    columns = {name: replace(each, stored_as=()) for name, each in columns.items()}
     return replace(table, source=_matched(left, right, list(keys)), columns=columns)
 
 
@@ -50,11 +50,16 @@ def may_repeat(keys: pl.DataFrame) -> bool:
 def _read(path: Path, names: Sequence[str], table: TableSpec) -> pl.DataFrame:
     """The columns as they are stored, or as text if the files differ in that."""
     names = list(dict.fromkeys(names))
-    parts = open_parts(TableSpec("", (str(path),), {}, csv=table.csv, place=str(path)), names)
-    if len({tuple(map(part.dtype, names)) for part in parts}) > 1:
-        return read_text_columns(path, names, table.csv)
+    parts = open_parts(replace(table, source=(str(path),), folder=Path(), place=str(path)), names)
+    is_alike = len({tuple(map(part.dtype, names)) for part in parts}) == 1
     with reading(str(path)):
-        return pl.concat(rows.select(map(column, names)) for part in parts for rows in part.read(names, {})).collect()
+        batches = (rows.select(map(column, names)) for part in parts for rows in part.read(names, {}))
+        return pl.concat(batches if is_alike else map(_as_text, batches)).collect()
+
+
+def _as_text(rows: pl.LazyFrame) -> pl.LazyFrame:
+    types = rows.collect_schema()
+    return rows.select(clean_text(spelt(column(name), dtype)).alias(name) for name, dtype in types.items())
 
 
 def _key(stored: pl.Series, is_integer: bool, table: TableSpec) -> pl.Expr:

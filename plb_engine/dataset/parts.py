@@ -2,28 +2,31 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from itertools import groupby
 from typing import Self
 
 import polars as pl
 
+from plb_engine.dataset.databases.opening import open_database
 from plb_engine.dataset.failures import reading
-from plb_engine.dataset.files import find_files, open_file, partition_values
-from plb_engine.dataset.formats.columnar import FrameReader, LazyReader, ParquetReader, counted_together
-from plb_engine.dataset.formats.reader import Reader
+from plb_engine.dataset.files import find_files, is_url, partition_values
+from plb_engine.dataset.folder_checks import refuse_copies, refuse_passed_over, refuse_renamed
+from plb_engine.dataset.formats.columnar import FrameReader, LazyReader, ParquetReader
+from plb_engine.dataset.formats.lakes import refuse_files_of_lakes
+from plb_engine.dataset.formats.opening import is_lake, open_file
+from plb_engine.dataset.formats.reader import TableReader
+from plb_engine.dataset.formats.request import ColumnRequest
+from plb_engine.dataset.formats.snapshot import SnapshotReader
 from plb_engine.dataset.headers import header_key, match_columns
-from plb_engine.dataset.spec import TableSpec
+from plb_engine.dataset.spec import DatabaseTable, TableSpec
 from plb_engine.errors import InputError
-
-_NEARLY_THE_SAME = 0.8
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SourcePart:
     """A reader that answers to the declared names."""
 
-    reader: Reader
+    reader: TableReader
     positions: Mapping[str, int]
     constants: Mapping[str, str | None]
     """Columns that the file lacks: Hive's folder values, and null for a column that only other files have."""
@@ -52,12 +55,13 @@ class Part:
         return rows.with_columns(absent).select(pl.selectors.by_name(names)) if absent else rows
 
 
-def fewest_parts(parts: Sequence[Part]) -> Iterator[Part]:
+def fewest_parts(parts: Sequence[SourcePart]) -> Iterator[SourcePart]:
     """The same rows, with neighbouring Parquet files that are alike as one."""
 
-    def likeness(part: Part) -> object:
-        is_whole_file = isinstance(part.reader, ParquetReader) and part.reader.is_whole
-        return (part.reader.columns, part.constants) if is_whole_file else part
+    def likeness(part: SourcePart) -> object:
+        if isinstance(part.reader, ParquetReader) and part.reader.is_whole:
+            return part.reader.columns, part.reader.schema, part.constants
+        return part
 
     for _, (first, *others) in groupby(parts, key=likeness):
         if others and isinstance(first.reader, ParquetReader):
@@ -65,46 +69,65 @@ def fewest_parts(parts: Sequence[Part]) -> Iterator[Part]:
         yield first
 
 
-def open_readers(table: TableSpec, wanted: Collection[str]) -> list[tuple[Reader, dict[str, str | None]]]:
+def open_readers(table: TableSpec, wanted: Collection[str]) -> list[tuple[TableReader, dict[str, str | None]]]:
     """Each file's reader, with the values of its Hive folders."""
+    request = ColumnRequest(table, wanted)
+    if isinstance(table.source, DatabaseTable):
+        return [(open_database(table.source, request), {})]
     if isinstance(table.source, tuple):
-        paths = find_files(table.source, table.folder, table.place)
-        readers, folders = zip(*(_open(table, path, wanted) for path in paths), strict=True)
-        return list(zip(counted_together(readers), folders, strict=True))
+        passed_over: list[str] = []
+        paths = find_files(table.source, table.folder, table.place, passed_over)
+        files = [_open(path, request) for path in (paths)]
+        columnar = [each.place for each, _ in files if isinstance(each, ParquetReader | SnapshotReader)]
+        refuse_files_of_lakes([path for path in columnar if not is_lake(path) and not is_url(path)], table.place)
+        if wanted:
+            refuse_passed_over(passed_over, request)
+            refuse_copies(files)
+        return files
     with reading(table.place):
         kind = LazyReader if isinstance(table.source, pl.LazyFrame) else FrameReader
         return [(kind.of(table.place, table.source.lazy()), {})]
 
 
-def _open(table: TableSpec, path: str, wanted: Collection[str]) -> tuple[Reader, dict[str, str | None]]:
+def _open(path: str, request: ColumnRequest) -> tuple[TableReader, dict[str, str | None]]:
     folders = partition_values(path)
-    inside = [name for name in wanted if not any(header_key(name) == header_key(folder) for folder in folders)]
-    return open_file(path, inside, table.csv, table.sheet), folders
+    if given := {name for folder in folders for name in request.declared_as(folder)}:
+        request = replace(request, columns=[name for name in request.columns if name not in given])
+    return open_file(path, request), folders
 
 
-def open_parts(table: TableSpec, wanted: Collection[str]) -> list[Part]:
+def open_parts(table: TableSpec, wanted: Collection[str]) -> list[SourcePart]:
     """Every file must hold the unit and something that is wanted. Other columns need be in only one of them."""
     readers = open_readers(table, wanted)
     headers = [(*(name for name, _ in reader.columns), *folders) for reader, folders in readers]
-    keys = {header: set(map(header_key, header)) for header in set(headers)}
-    anywhere, declared = set().union(*keys.values()), set(map(header_key, wanted))
+    names = {header: _stored_names(table, wanted, header) for header in set(headers)}
+    anywhere = {name for each in names.values() for name in each}
     parts = []
     matched: dict[tuple[int, tuple[str, ...]], dict[str, int]] = {}
     for (reader, folders), header in zip(readers, headers, strict=True):
         width = len(reader.columns)
         if (width, header) not in matched:
-            absent, unused = anywhere - keys[header], keys[header] - declared
-            optional = {key for key in absent & declared if not _is_misspelt(key, unused, keys.values())}
-            required = [name for name in wanted if name == table.unit or header_key(name) not in optional] or wanted
-            matched[width, header] = _positions(required, header, width, reader.place)
+            own = names[header]
+            optional = [name for name in wanted if own and name != table.unit and name in anywhere.difference(own)]
+            for name in optional:
+                beside = {header_key(each) for other in names if name in names[other] for each in other}
+                rivals = [
+                    each
+                    for each in header
+                    if header_key(each) not in beside and header_key(each) not in map(header_key, own.values())
+                ]
+                refuse_renamed(table, reader, name, rivals)
+            required = {name: own.get(name, table.names_of(name)[0]) for name in wanted if name not in optional}
+            found = _positions(list(required.values()), header, width, reader.place)
+            matched[width, header] = {name: found[stored] for name, stored in required.items()}
         parts.append(_part(reader, list(folders.values()), matched[width, header], wanted))
     return parts
 
 
-def _is_misspelt(name: str, unused: set[str], headers: Collection[set[str]]) -> bool:
-    """A name like that of an absent column, and never seen beside it, is a slip and not a change of schema."""
-    rivals = unused.difference(*(other for other in headers if name in other))
-    return bool(get_close_matches(name, rivals, cutoff=_NEARLY_THE_SAME))
+def _stored_names(table: TableSpec, wanted: Collection[str], header: Sequence[str]) -> dict[str, str]:
+    """For each wanted column that a header has, the first of its names that is there."""
+    keys = set(map(header_key, header))
+    return {name: stored for name in wanted for stored in reversed(table.names_of(name)) if header_key(stored) in keys}
 
 
 def _positions(required: Collection[str], header: Sequence[str], width: int, place: str) -> dict[str, int]:
@@ -114,13 +137,17 @@ def _positions(required: Collection[str], header: Sequence[str], width: int, pla
     return match_columns(required, [*header[:width], *folders], place)
 
 
-def _part(reader: Reader, folders: Sequence[str | None], found: Mapping[str, int], wanted: Collection[str]) -> Part:
+def _part(
+    reader: TableReader, folders: Sequence[str | None], found: Mapping[str, int], wanted: Collection[str]
+) -> SourcePart:
     width = len(reader.columns)
     positions = {name: position for name, position in found.items() if position < width}
     for name, position in positions.items():
         dtype = reader.columns[position][1]
-        if dtype.is_nested() or isinstance(dtype, pl.Duration | pl.Object):
-            reason = f"`{name}` is stored as {type(dtype).__name__}, which is not read."
-            raise InputError(reason, place=reader.place, fix="Store it as numbers, text or dates.")
+        if dtype.is_nested() or isinstance(dtype, pl.Duration | pl.Object | pl.BaseExtension):
+            fix = f"Store it as numbers, text or dates. To read a field of a record, write `from: {name}.FIELD`."
+            raise InputError(f"`{name}` is stored as a type that is not read.", place=reader.place, fix=fix)
     absent = [name for name in wanted if name not in positions]
-    return Part(reader, positions, {name: folders[found[name] - width] if name in found else None for name in absent})
+    return SourcePart(
+        reader, positions, {name: folders[found[name] - width] if name in found else None for name in absent}
+    )

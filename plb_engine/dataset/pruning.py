@@ -8,7 +8,7 @@ import polars as pl
 
 from plb_engine.dataset.cleaning import Cleaner
 from plb_engine.dataset.formats.columnar import ColumnarReader, LazyReader
-from plb_engine.dataset.parts import Part
+from plb_engine.dataset.parts import SourcePart
 from plb_engine.dataset.selection import Selection
 from plb_engine.dataset.sources import Shard, Source, scan
 from plb_engine.dataset.spec import TableSpec
@@ -18,7 +18,7 @@ _POSITION = "__position"
 
 def without_other_folders(source: Source, selection: Selection) -> Source:
     """Leave out the files whose Hive folders rule out all their rows."""
-    alike: dict[tuple[str, ...], list[Part]] = defaultdict(list)
+    alike: dict[tuple[str, ...], list[SourcePart]] = defaultdict(list)
     for part in source.parts:
         alike[tuple(part.constants)].append(part)
     kept = []

@@ -10,24 +10,26 @@ import polars as pl
 from plb_engine.dataset.batches import gathered, read_ahead
 from plb_engine.dataset.cells.numbers import fits_int64
 from plb_engine.dataset.cleaning import Cleaner, unreadable_column
+from plb_engine.dataset.corrections import was_misread
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.fingerprint import fingerprint
 from plb_engine.dataset.formats.columnar import ColumnarReader
-from plb_engine.dataset.parts import Part, fewest_parts, open_parts
+from plb_engine.dataset.odd_files import evenly_spaced
+from plb_engine.dataset.parts import SourcePart, fewest_parts, open_parts
 from plb_engine.dataset.sample_check import check_sample
 from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.dataset.stray_rows import checked_to_the_end
 from plb_sql.facts import Kind
 
-__all__ = ["Shard", "Size", "Source", "open_source", "reading", "scan", "unreadable_column"]
+__all__ = ["Shard", "Source", "SourceSize", "open_source", "reading", "scan", "unreadable_column"]
 
 _BYTES_A_CELL = {Kind.BOOL: 1, Kind.CATEGORY: 4, Kind.DATE: 4, Kind.TEXT: 32}
 _FILES_A_SHARD = 250
 
 
 @dataclass(frozen=True)
-class Size:
+class SourceSize:
     """An estimate for the operator's side only: it is not private."""
 
     rows: int
@@ -39,13 +41,13 @@ class Shard:
     """Some of a table's rows. It can be pickled, and holds paths rather than rows unless they are only in memory."""
 
     table: TableSpec
-    parts: Sequence[Part]
+    parts: Sequence[SourcePart]
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     table: TableSpec
-    parts: Sequence[Part]
+    parts: Sequence[SourcePart]
 
     @property
     def integer_units(self) -> bool:
@@ -54,23 +56,28 @@ class Source:
         return unit is not None and all(fits_int64(part.dtype(unit)) for part in self.parts)
 
     @cached_property
-    def size(self) -> Size:
+    def size(self) -> SourceSize:
         """The rows, and their bytes with every declared column cleaned."""
         with reading(self.table.place):
             rows = sum(part.reader.rows for part in self.parts)
         unit = 0 if self.table.unit is None else 8 if self.integer_units else 32
-        return Size(rows, rows * (unit + sum(_BYTES_A_CELL.get(c.facts.kind, 8) for c in self.table.columns.values())))
+        return SourceSize(
+            rows, rows * (unit + sum(_BYTES_A_CELL.get(c.facts.kind, 8) for c in self.table.columns.values()))
+        )
 
     def fingerprint(self) -> str:
         """A hash of the content, whatever the files' names, order and times. It must never be exported."""
-        return fingerprint(self.table, self.parts)
+        sampled = [self.parts[position] for position in evenly_spaced(len(self.parts))]
+        with reading(self.table.place):
+            is_corrected = was_misread(self.table, sampled)
+        return fingerprint(self.table, self.parts) + "'" * is_corrected
 
     def whole(self) -> list[Shard]:
         return [self._shard(self.parts)]
 
     def shards(self, max_rows: int) -> list[Shard]:
         """Shards of about `max_rows` rows at most. One that cannot be split is still scanned in bounded batches."""
-        groups: list[list[Part]] = [[]]
+        groups: list[list[SourcePart]] = [[]]
         rows = 0
         for piece in (piece for part in self.parts for piece in part.split(max_rows)):
             if groups[-1] and (rows + piece.reader.rows > max_rows or len(groups[-1]) == _FILES_A_SHARD):
@@ -80,7 +87,7 @@ class Source:
             rows += piece.reader.rows
         return [self._shard(group) for group in groups]
 
-    def _shard(self, parts: Sequence[Part]) -> Shard:
+    def _shard(self, parts: Sequence[SourcePart]) -> Shard:
         return Shard(replace(self.table, source=()), parts)
 
 

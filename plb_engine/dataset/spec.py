@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,7 +14,7 @@ Number = int | float
 
 
 @dataclass(frozen=True)
-class Budget:
+class LifetimeBudget:
     """A scope's lifetime limit."""
 
     epsilon: Fraction
@@ -58,13 +58,34 @@ class ColumnSpec:
     """The declared categories that match as numbers, each with its label."""
     code_list: Path | None = None
     """The file that `values` were read from."""
+    stored_as: tuple[str, ...] = ()
+    """What `from` says: the column's names or nested paths in the source."""
+    decides_period: bool = False
+    """Such a date is the day in UTC, in the usual century, since a row that changed period would be spent twice."""
+    takes_either_mark: bool = False
+    """Whether 0,25 is read without `csv.decimal`, as in a table of predictions."""
+
+    def identity(self) -> dict[str, object]:
+        stated = {"missing": self.missing, "format": self.format, "numbers": self.numbers, "code_list": None}
+        renamed = {"from": self.stored_as} if self.stored_as not in ((), (self.name,)) else {}
+        return {"name": self.name, "facts": asdict(self.facts), **stated, **renamed}
+
+
+@dataclass(frozen=True)
+class DatabaseTable:
+    database: str = field(repr=False)
+    """A path, a URL or `$NAME`. It may hold a password."""
+    table: str
+
+
+Origin = tuple[str, ...] | DatabaseTable | pl.DataFrame | pl.LazyFrame
+"""Paths, globs or URLs as written, a table in a database, or a frame."""
 
 
 @dataclass(frozen=True, eq=False)
 class TableSpec:
     name: str
-    source: tuple[str, ...] | pl.DataFrame | pl.LazyFrame
-    """Paths, globs or URLs as written, or a frame."""
+    source: Origin
     columns: Mapping[str, ColumnSpec]
     unit: str | None = None
     """The column that names a person; None for `unit: row` and for public tables."""
@@ -78,6 +99,12 @@ class TableSpec:
     """What `source` is relative to."""
     place: str = ""
     """Where `source` is written, for messages."""
+    expects_missing_ids: bool = False
+    """Whether the owner knows that many rows have no unit, and are left out."""
+
+    def names_of(self, column: str) -> tuple[str, ...]:
+        """What the source may call a column."""
+        return (column in self.columns and self.columns[column].stored_as) or (column,)
 
     @property
     def stored_columns(self) -> list[str]:
@@ -89,7 +116,7 @@ class TableSpec:
 class DatasetSpec:
     name: str
     scope: str
-    budget: Budget
+    budget: LifetimeBudget
     tables: Mapping[str, TableSpec]
     """The main table comes first."""
     ledger: Path | None = None
@@ -111,7 +138,7 @@ class DatasetSpec:
         tables = [
             {
                 "name": table.name,
-                "columns": [asdict(replace(column, code_list=None)) for column in table.columns.values()],
+                "columns": [column.identity() for column in table.columns.values()],
                 "unit": [table.unit, table.per, table.public, table.max_rows],
                 "slices": dict(table.slices),
                 "reading": [table.csv.identity(), table.sheet],

@@ -13,7 +13,7 @@ import polars as pl
 from plb_engine.dataset.cells.text import is_blank
 from plb_engine.dataset.formats.delimited import DelimitedReader
 from plb_engine.dataset.formats.json_lines import JsonReader
-from plb_engine.dataset.parts import Part
+from plb_engine.dataset.parts import SourcePart
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
 from plb_sql.facts import Kind
@@ -29,7 +29,7 @@ _MEASURE = (
 )
 
 
-def stray_rows(table: TableSpec, part: Part) -> Iterator[InputError]:
+def stray_rows(table: TableSpec, part: SourcePart) -> Iterator[InputError]:
     if any(dtype != pl.String for _, dtype in part.reader.columns):
         return
     rows = part.reader.sample(_every_column(part))
@@ -45,7 +45,7 @@ def _refuse(problem: InputError) -> None:
     raise problem
 
 
-def checked_to_the_end(table: TableSpec, part: Part, report: Report = _refuse) -> Part:
+def checked_to_the_end(table: TableSpec, part: SourcePart, report: Report = _refuse) -> SourcePart:
     """A text file's last rows may be out of the sample's reach, so every reading checks them as it gets there."""
     if not isinstance(part.reader, DelimitedReader | JsonReader):
         return part
@@ -54,7 +54,7 @@ def checked_to_the_end(table: TableSpec, part: Part, report: Report = _refuse) -
 
 
 def _check_end(
-    table: TableSpec, part: Part, reader: DelimitedReader | JsonReader, report: Report, lines: bytes
+    table: TableSpec, part: SourcePart, reader: DelimitedReader | JsonReader, report: Report, lines: bytes
 ) -> None:
     last = b"\n".join(lines.rstrip(b'\r\n\t ",;|').rsplit(b"\n", _LAST_ROWS)[-_LAST_ROWS:])
     if re.search(_TOTAL, last.decode().lower()):  # Spares a thousand small files a second parse.
@@ -62,17 +62,17 @@ def _check_end(
             report(problem)
 
 
-def _every_column(part: Part) -> dict[str, int]:
+def _every_column(part: SourcePart) -> dict[str, int]:
     return {str(position): position for position in range(len(part.reader.columns))}
 
 
-def _totals(table: TableSpec, part: Part, rows: pl.DataFrame) -> Iterator[InputError]:
+def _totals(table: TableSpec, part: SourcePart, rows: pl.DataFrame) -> Iterator[InputError]:
     if any(_is_total(table, part, rows, row) for row in range(max(rows.height - _LAST_ROWS, 1), rows.height)):
         reason, fix = "The table ends with a row of totals.", "Delete that row. If it is a real one, move it up."
         yield InputError(reason, place=part.reader.place, fix=fix, code="stray-row")
 
 
-def _cells(table: TableSpec, part: Part, rows: pl.DataFrame, row: int) -> pl.Series:
+def _cells(table: TableSpec, part: SourcePart, rows: pl.DataFrame, row: int) -> pl.Series:
     """A row's cells, null where empty. They all are if it has no unit, as it is then left out anyway."""
     cells = pl.Series(rows.row(row), dtype=pl.String).str.strip_chars()
     cells = cells.set(pl.select(is_blank(pl.lit(cells))).to_series(), None)
@@ -80,7 +80,7 @@ def _cells(table: TableSpec, part: Part, rows: pl.DataFrame, row: int) -> pl.Ser
     return cells.clear(len(cells)) if is_left_out else cells
 
 
-def _starts_with_measures(table: TableSpec, part: Part, rows: pl.DataFrame) -> bool:
+def _starts_with_measures(table: TableSpec, part: SourcePart, rows: pl.DataFrame) -> bool:
     numeric = [spec for spec in table.columns.values() if spec.facts.kind in (Kind.INT, Kind.FLOAT)]
     codes = [str(code).lower() for spec in numeric for code in spec.missing]
     cells = _cells(table, part, rows, 0).gather([part.positions[s.name] for s in numeric if s.name in part.positions])
@@ -88,7 +88,7 @@ def _starts_with_measures(table: TableSpec, part: Part, rows: pl.DataFrame) -> b
     return cells.str.contains(_MEASURE).any() and not cells.str.contains("^[^(\\[]*[0-9]").any()
 
 
-def _is_total(table: TableSpec, part: Part, rows: pl.DataFrame, row: int) -> bool:
+def _is_total(table: TableSpec, part: SourcePart, rows: pl.DataFrame, row: int) -> bool:
     """The word, which its column neither declares nor has further up, and then only figures."""
     cells = _cells(table, part, rows, row)
     filled = cells.drop_nulls()

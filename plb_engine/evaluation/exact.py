@@ -21,7 +21,7 @@ from plb_engine.evaluation.findings import (
     Findings,
     Json,
 )
-from plb_engine.evaluation.loading import SITE, Loaded, load_predictions, load_sites
+from plb_engine.evaluation.loading import SITE, LoadedPredictions, load_predictions, load_sites
 from plb_engine.evaluation.metrics import Metrics, error_metrics, error_terms
 from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums
@@ -110,7 +110,7 @@ def _weighted(values: Floats, shares: Floats) -> Floats:
     return total
 
 
-def _load(config: Config) -> Loaded:
+def _load(config: Config) -> LoadedPredictions:
     assert config.source is not None
     if not config.is_multi_site:
         return load_predictions(str(config.source), config.table)

@@ -15,6 +15,8 @@ from plb_engine.evaluation.reading import (
     TARGET_WORD,
     UNIT,
     PredictionTable,
+    in_one_spelling,
+    label_identity,
     number_column,
     read_table,
     slice_column,
@@ -27,18 +29,18 @@ SITE = "site"
 
 
 @dataclass(frozen=True, eq=False)
-class Loaded:
+class LoadedPredictions:
     predictions: Predictions
     dropped: int
     """The rows that lack a target, a prediction, a split value or a unit."""
     has_ids: bool
 
 
-def load_predictions(path: str, settings: TableSettings) -> Loaded:
+def load_predictions(path: str, settings: TableSettings) -> LoadedPredictions:
     return _load([_without_ids(read_table(path, settings), settings)], settings)
 
 
-def load_sites(paths: Mapping[str, str], settings: TableSettings) -> Loaded:
+def load_sites(paths: Mapping[str, str], settings: TableSettings) -> LoadedPredictions:
     """One table for each site, which becomes the slice SITE. An id need be unique only within its site."""
     tables = []
     for site, path in paths.items():
@@ -66,12 +68,14 @@ def load_pair(path_a: str, path_b: str, settings: TableSettings) -> Predictions:
         fix = "Both tables must agree on all but the predictions."
         dtype = a.rows[role].dtype if a.rows[role].dtype == b.rows[role].dtype else pl.String()
         differs = pl.col(role).cast(dtype).ne_missing(a.rows[role].cast(dtype))
+        if role in map(slice_column, settings.slice_columns) and b.rows.select(differs.any()).item():
+            differs = label_identity(pl.col(role)).ne_missing(label_identity(pl.lit(a.rows[role])))
         b.refuse_any(differs, name, f"a value that does not match {a.place}", fix)
     pair = _predictions(a.rows, settings, task, labels)
     return replace(pair, models=[pair.models[0], _matrix(b.rows, settings.predictions)]).in_order()
 
 
-def _load(tables: list[PredictionTable], settings: TableSettings) -> Loaded:
+def _load(tables: list[PredictionTable], settings: TableSettings) -> LoadedPredictions:
     read, has_ids = sum(table.rows.height for table in tables), all(ID in table.rows.columns for table in tables)
     for position, table in enumerate(tables):
         is_complete = table.rows.select(~pl.any_horizontal(_gaps(settings).values())).to_series()
@@ -82,7 +86,7 @@ def _load(tables: list[PredictionTable], settings: TableSettings) -> Loaded:
     tables.clear()
     predictions = _predictions(rows, settings, task, labels)
     del rows, table
-    return Loaded(predictions.in_order(), read - len(predictions), has_ids)
+    return LoadedPredictions(predictions.in_order(), read - len(predictions), has_ids)
 
 
 def _gaps(settings: TableSettings) -> dict[str, pl.Expr]:
@@ -108,6 +112,11 @@ def _complete(table: PredictionTable, settings: TableSettings) -> PredictionTabl
     return table
 
 
+def _labels(rows: pl.DataFrame, name: str, settings: TableSettings) -> pl.Series:
+    labels = rows[slice_column(name)]
+    return in_one_spelling(labels) if name in settings.slice_columns else labels
+
+
 def _matrix(rows: pl.DataFrame, names: Sequence[str]) -> Floats:
     return rows.select(map(number_column, names)).to_numpy()
 
@@ -120,5 +129,5 @@ def _predictions(rows: pl.DataFrame, settings: TableSettings, task: Task, labels
         [_matrix(rows, names) for names in (settings.predictions, [settings.baseline or ""]) if all(names)],
         dense_ranks(rows[UNIT]) if settings.unit else None,
         rows[SPLIT].to_numpy() if settings.split else None,
-        {name: rows[slice_column(name)].fill_null(NO_LABEL) for name in settings.slice_names},
+        {name: _labels(rows, name, settings).fill_null(NO_LABEL) for name in settings.slice_names},
     )

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import polars as pl
 
 from plb_engine.dataset.batches import gathered
-from plb_engine.dataset.cells.labels import clean_unit
-from plb_engine.dataset.cells.numbers import clean_float, fits_int64, grouped_pattern
-from plb_engine.dataset.cells.text import clean_text, is_blank, only, spelt
+from plb_engine.dataset.cells.ids import clean_unit
+from plb_engine.dataset.cells.numbers import BITS, EITHER_MARK, clean_float, fits_int64
+from plb_engine.dataset.cells.text import clean_text, folded, is_blank, only, spelt
 from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.headers import header_key
-from plb_engine.dataset.parts import Part, open_parts
-from plb_engine.dataset.spec import TableSpec
+from plb_engine.dataset.parts import SourcePart
+from plb_engine.dataset.sources import open_source
+from plb_engine.dataset.spec import ColumnSpec, TableSpec
 from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
 from plb_engine.evaluation.slice_expressions import columns_mentioned, expression_labels
-from plb_engine.evaluation.table_settings import TableSettings
+from plb_engine.evaluation.table_settings import TableSettings, prediction_column
+from plb_sql.facts import Facts, Kind
 
 ID, UNIT, SPLIT, TARGET, TARGET_WORD, ROW = "id", "unit", "split", "target", "target_word", "row"
 _NO_VALUE = r"(?i)^\s*(?:#?n/?a|<na>|null|\\N)\s*$"
@@ -57,11 +59,13 @@ def read_table(path: str, settings: TableSettings) -> PredictionTable:
     texts = {slice_column(name): name for name in settings.slice_columns}
     texts |= {f"text {name}": name for name in mentioned} | ({SPLIT: settings.split} if settings.split else {})
     names = list(dict.fromkeys([settings.target, *numbers, *ids.values(), *texts.values()]))
-    spec = TableSpec("", (path,), {}, csv=settings.csv, place=path)
-    batches = []
-    for part in open_parts(spec, list(dict.fromkeys([*names, *settings.metadata]))):
+    specs = {name: ColumnSpec(name, Facts(Kind.TEXT)) for name in [*names, *settings.metadata]}
+    specs |= {name: prediction_column(name) for name in numbers}
+    # Rows with no unit are counted and warned of here, where exact counts may be shown.
+    spec = TableSpec("", (path,), specs, settings.unit, csv=settings.csv, place=path, expects_missing_ids=True)
+    batches, decimal = [], settings.csv.decimal or EITHER_MARK
+    for part in open_source(spec).parts:
         with reading(path):
-            decimal = settings.csv.decimal or _decimal_mark(part, [settings.target, *numbers])
             cells = _cells(part, settings.target, numbers, ids, texts, decimal)
             batches += [rows.select(cells) for rows in gathered(each.collect() for each in part.read(names, {}))]
     rows = pl.concat(batches, how="vertical_relaxed")
@@ -82,7 +86,12 @@ def read_table(path: str, settings: TableSettings) -> PredictionTable:
 
 
 def _cells(
-    part: Part, target: str, numbers: Sequence[str], ids: dict[str, str], texts: dict[str, str], decimal: str | None
+    part: SourcePart,
+    target: str,
+    numbers: Sequence[str],
+    ids: dict[str, str],
+    texts: dict[str, str],
+    decimal: str | None,
 ) -> list[pl.Expr]:
     def number(name: str) -> pl.Expr:
         return clean_float(column(name), part.dtype(name), decimal)
@@ -100,7 +109,11 @@ def _cells(
     def identifier(role: str, name: str) -> pl.Expr:
         if fits_int64(part.dtype(name)):
             return column(name).cast(pl.Int64)
-        return clean_unit(column(name), part.dtype(name), decimal) if role == UNIT else _digest(text(name))
+        return (
+            clean_unit(column(name), part.dtype(name), None if decimal == EITHER_MARK else decimal)
+            if role == UNIT
+            else _digest(text(name))
+        )
 
     return [
         number(target).alias(TARGET),
@@ -119,13 +132,20 @@ def _digest(text: pl.Expr) -> pl.Expr:
     return pl.coalesce(whole, only(text.is_not_null(), high * 2**63 + low // 2))
 
 
-def _decimal_mark(part: Part, names: Sequence[str]) -> str | None:
-    """The mark, where the first rows hold a number such as 0,25 or 1,234.5 that can be read in only one way."""
-    texts = [name for name in names if part.dtype(name) == pl.String]
-    if not texts:
-        return None
-    cells = pl.concat(part.sample(texts).get_columns()).str.strip_chars()
-    is_grouped = cells.str.contains(grouped_pattern(",", "."))
-    has_comma = (cells.str.contains(r",[0-9]+(?:[eE][+-]?[0-9]+)?$") & ~is_grouped).any()
-    has_point = (cells.str.contains(r"\.[0-9]+$") & ~cells.str.contains(grouped_pattern(".", ","))).any()
-    return None if has_comma == has_point else "," if has_comma else "."
+def label_identity(label: pl.Expr) -> pl.Expr:
+    """Equal for the spellings that a dataset file's `values` would take for one."""
+    return (
+        folded(label.cast(pl.String))
+        .str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
+        .replace({word: str(bit) for word, bit in BITS.items()})
+    )
+
+
+def in_one_spelling(labels: pl.Series) -> pl.Series:
+    """Each label as most of its rows spell it."""
+    uses = labels.rename("label").drop_nulls().value_counts().with_columns(pl.col("label").cast(pl.String))
+    uses = uses.sort("count", "label", descending=[True, False])
+    uses = uses.with_columns(usual=pl.col("label").first().over(label_identity(pl.col("label"))))
+    if uses["usual"].equals(uses["label"]):
+        return labels
+    return labels.cast(pl.String).replace(uses["label"], uses["usual"]).cast(pl.Categorical)

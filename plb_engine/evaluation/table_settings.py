@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from plb_engine.dataset.headers import header_key
-from plb_engine.dataset.spec import CsvOptions
+from plb_engine.dataset.spec import ColumnSpec, CsvOptions
 from plb_engine.errors import InputError
 from plb_engine.evaluation.tasks import Task
+from plb_sql.facts import Facts, Kind
 
 MEMBERS = ("train", "training", "member", "members", "in", "1", "true")
 NON_MEMBERS = ("test", "holdout", "validation", "val", "nonmember", "nonmembers", "out", "0", "false")
@@ -63,6 +64,11 @@ class TableSettings:
         if task is Task.MULTICLASS and (self.split or self.baseline):
             reason = "A multiclass task takes no `split_column` or `baseline_prediction_column`."
             raise InputError(reason, fix="Remove it.")
+
+
+def prediction_column(name: str) -> ColumnSpec:
+    """How a prediction is read, in the exact modes and the private one."""
+    return ColumnSpec(name, Facts(Kind.FLOAT), takes_either_mark=True)
 
 
 def label_key(label: str) -> float | str:

@@ -35,6 +35,8 @@ class TableCheck:
     columns: dict[str, ColumnCheck]
     max_rows: int | None
     rows: int = 0
+    rows_of_wrong_width: int = 0
+    """With too many or too few fields. They are not among `rows`."""
     rows_without_unit: int = 0
     rows_without_period: int = 0
     people: int | None = None
@@ -59,6 +61,8 @@ class TableCheck:
 
     def _sizes(self) -> Iterator[str]:
         yield f"{self.name}: {self.rows:,} rows" + ("." if self.people is None else f", {self.people:,} units.")
+        if self.rows_of_wrong_width:
+            yield f"Lines left out for too many or too few fields: {self.rows_of_wrong_width:,}."
         for lacking, count in (("unit", self.rows_without_unit), ("period", self.rows_without_period)):
             if count:
                 yield f"Rows left out for lack of a {lacking}: {count:,}."

@@ -1,6 +1,7 @@
 """Count, exactly and a batch at a time, what cleaning would do to a dataset's rows. For the data's owner only."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,13 @@ from plb_engine.dataset.cells.numbers import clean_float
 from plb_engine.dataset.cells.text import spelt
 from plb_engine.dataset.cleaning import Cleaner, column
 from plb_engine.dataset.failures import reading
-from plb_engine.dataset.parts import Part, open_parts
+from plb_engine.dataset.formats.delimited import DelimitedReader
+from plb_engine.dataset.parts import SourcePart, open_parts
 from plb_engine.dataset.sample_check import sample_problems
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stray_rows import checked_to_the_end
+from plb_engine.errors import InputError
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.placement import Placement
@@ -40,6 +43,33 @@ def check(spec: DatasetSpec) -> CheckReport:
 
 
 def _check_table(table: TableSpec) -> TableCheck:
+    """A row of the wrong width stops the reading, so the counts are then taken without such rows."""
+    try:
+        return _counted(table)
+    except InputError as refusal:
+        if refusal.code != "bad-row" or table.csv.skips_bad_rows:
+            raise
+        with suppress(InputError):
+            found = _counted(replace(table, csv=replace(table.csv, skips_bad_rows=True)))
+            found.refusals = [_described(refusal), *found.refusals]
+            return found
+        raise
+
+
+def _described(problem: InputError) -> str:
+    return f"{problem.place}: {problem.reason} {problem.fix}"
+
+
+def _watched(part: SourcePart, found: TableCheck) -> SourcePart:
+    def count(rows: int) -> None:
+        found.rows_of_wrong_width += rows
+
+    if not isinstance(part.reader, DelimitedReader):
+        return part
+    return replace(part, reader=replace(part.reader, rules=replace(part.reader.rules, count_skipped=count)))
+
+
+def _counted(table: TableSpec) -> TableCheck:
     parts = open_parts(table, table.stored_columns)
     found = TableCheck(table.name, {name: ColumnCheck() for name in table.columns}, table.max_rows)
     # Rows with no period stay in the columns' counts, which then show why they have none.
@@ -47,7 +77,8 @@ def _check_table(table: TableSpec) -> TableCheck:
     with_period = Cleaner(table, (), integer_units=False, flags=False)
     with reading(table.place):
         problems = list(sample_problems(table, parts))
-        for stored in gathered(_batches(table, [checked_to_the_end(table, part, problems.append) for part in parts])):
+        watched = [checked_to_the_end(table, _watched(part, found), problems.append) for part in parts]
+        for stored in gathered(_batches(table, watched)):
             copies = {_as_stored(name): column(name) for name in table.columns}
             rows = clean(stored.lazy().with_columns(**copies), carried=list(copies)).collect()
             found.rows += stored.height
@@ -57,7 +88,7 @@ def _check_table(table: TableSpec) -> TableCheck:
             for name, spec in table.columns.items():
                 _add_column(found.columns[name], spec, rows, table.csv.decimal)
     distinct = {problem.reason: problem for problem in reversed(problems)}
-    found.refusals = [f"{each.place}: {each.reason} {each.fix}" for each in reversed(distinct.values())]
+    found.refusals = [_described(each) for each in reversed(distinct.values())]
     if table.unit:
         _add_people(found, Source(table, parts))
     return found
@@ -67,7 +98,7 @@ def _as_stored(name: str) -> str:
     return f"__stored_{name}"
 
 
-def _batches(table: TableSpec, parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
+def _batches(table: TableSpec, parts: Sequence[SourcePart]) -> Iterator[pl.DataFrame]:
     names = table.stored_columns
     for part in parts:
         for piece in part.split(max(_BATCH_CELLS // len(names), 1)):

@@ -1,16 +1,24 @@
 """Guess a source's column types and spellings from a sample. Only a draft, which its owner reviews, may do this."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
-from plb_engine.dataset.cells.text import is_calendar
+from plb_engine.dataset.cells.date_patterns import has_short_year
+from plb_engine.dataset.cells.shortcuts import apply
+from plb_engine.dataset.cells.text import is_calendar, spelt
+from plb_engine.dataset.column_checks import DAY_AND_MONTH, column_problem, filled_cells
 from plb_engine.dataset.failures import reading
+from plb_engine.dataset.formats.columnar import FrameReader
 from plb_engine.dataset.formats.delimited import DelimitedReader
-from plb_engine.dataset.formats.reader import Reader
+from plb_engine.dataset.formats.kinds import kind_by_content
+from plb_engine.dataset.formats.reader import TableReader
+from plb_engine.dataset.formats.snapshot import SnapshotReader
+from plb_engine.dataset.formats.statistical import STATISTICAL_KINDS, value_labels
 from plb_engine.dataset.parts import open_readers
-from plb_engine.dataset.sample_check import DAY_AND_MONTH, column_problem, filled_cells
 from plb_engine.dataset.spec import ColumnSpec, CsvOptions, TableSpec
 from plb_engine.errors import InputError
 from plb_sql.facts import Facts, Kind
@@ -22,15 +30,19 @@ _MARKED = r"[0-9]\D+[0-9]|[.,][0-9]"
 
 
 @dataclass(frozen=True)
-class Guess:
+class ColumnGuess:
     kind: Kind | None
     """None for a column that cannot be read."""
     format: str | None = None
     doubt: str | None = None
     """What the owner must settle before the column can be used."""
+    is_field: bool = False
+    """Whether its name is a path into a record."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """A statistical file's label for each code. They may have been made from the rows."""
 
 
-def sniff(table: TableSpec) -> tuple[CsvOptions, list[tuple[str, Guess]]]:
+def sniff(table: TableSpec) -> tuple[CsvOptions, list[tuple[str, ColumnGuess]]]:
     """The options that the first file needs, and its columns in order."""
     reader, folders, csv = _open(table)
     with reading(reader.place):
@@ -40,15 +52,39 @@ def sniff(table: TableSpec) -> tuple[CsvOptions, list[tuple[str, Guess]]]:
         csv = replace(csv, decimal=marks[0] if len(marks) == 1 else None)
         guesses = [_guess(each, marks) for each in cells]
         names = [name for name, _ in reader.columns]
-        if _is_a_row(names, sample, guesses, csv.decimal):
+        guesses = _with_labels(reader, sample, guesses, csv)
+        is_sheet = isinstance(reader, FrameReader) and isinstance(table.source, tuple)
+        if (is_sheet or isinstance(reader, DelimitedReader)) and _is_a_row(names, sample, guesses, csv.decimal):
             if not isinstance(reader, DelimitedReader):
                 raise InputError("The table seems to have no header.", place=reader.place, fix="Add a row of names.")
             names = [f"column_{position}" for position in range(1, len(names) + 1)]
             csv = replace(csv, header=tuple(names), separator=reader.dialect.separator)
-    return csv, list(zip([*names, *folders], guesses, strict=True))
+    columns = list(zip([*names, *folders], guesses, strict=True))
+    if is_sheet or isinstance(reader, DelimitedReader):
+        return csv, columns
+    records = {name.rpartition(".")[0] for name in names}
+    return csv, [
+        (name, replace(guess, is_field="." in name)) for name, guess in columns if guess.kind or name not in records
+    ]
 
 
-def _open(table: TableSpec) -> tuple[Reader, Mapping[str, str | None], CsvOptions]:
+def _with_labels(
+    reader: TableReader, sample: pl.DataFrame, guesses: list[ColumnGuess], csv: CsvOptions
+) -> list[ColumnGuess]:
+    """A column whose every code has a label is read as those labels."""
+    kind = (
+        kind_by_content(reader.place) if isinstance(reader, SnapshotReader) and os.path.isfile(reader.place) else None
+    )
+    labels = value_labels(reader.place, kind, csv.encoding) if kind and kind in STATISTICAL_KINDS else {}
+    for position, ((name, dtype), cells) in enumerate(zip(reader.columns, sample, strict=True)):
+        if name in labels:
+            codes = apply(partial(spelt, dtype=dtype), cells).drop_nulls()
+            guess = ColumnGuess(Kind.TEXT) if codes.is_in(list(labels[name])).all() else guesses[position]
+            guesses[position] = replace(guess, labels=labels[name])
+    return guesses
+
+
+def _open(table: TableSpec) -> tuple[TableReader, Mapping[str, str | None], CsvOptions]:
     """Rows of the wrong width are passed over here. `plb check` names the first."""
     csv = table.csv
     while True:
@@ -77,7 +113,8 @@ def _fits(cells: pl.Series, kind: Kind, decimal: str | None = None, pattern: str
     filled = _filled(cells, kind, decimal, pattern)
     needed = filled.height * (1 if kind is Kind.BOOL else _MOSTLY)
     spec = ColumnSpec(_CELL, Facts(kind), format=pattern)
-    return 0 < needed <= filled["readable"].sum() and column_problem(spec, filled, decimal) is None
+    is_fit = 0 < needed <= filled["readable"].sum()
+    return is_fit and (has_short_year(pattern) or column_problem(spec, filled, decimal) is None)
 
 
 def _decimal_marks(columns: list[pl.Series]) -> list[str | None]:
@@ -88,32 +125,32 @@ def _decimal_marks(columns: list[pl.Series]) -> list[str | None]:
     return [None] if None in best else best
 
 
-def _guess(cells: pl.Series, marks: list[str | None]) -> Guess:
+def _guess(cells: pl.Series, marks: list[str | None]) -> ColumnGuess:
     dtype = cells.dtype
-    if dtype.is_nested() or isinstance(dtype, pl.Duration | pl.Object):
-        return Guess(None)
+    if dtype.is_nested() or isinstance(dtype, pl.Duration | pl.Object | pl.BaseExtension):
+        return ColumnGuess(None)
     if is_calendar(dtype):
-        return Guess(Kind.DATE if dtype == pl.Date else Kind.TIMESTAMP)
+        return ColumnGuess(Kind.DATE if dtype == pl.Date else Kind.TIMESTAMP)
     if dtype.is_numeric():
-        return Guess(Kind.INT if dtype.is_integer() else Kind.FLOAT)
+        return ColumnGuess(Kind.INT if dtype.is_integer() else Kind.FLOAT)
     if dtype == pl.Boolean or (cells.n_unique() <= _SPELLINGS_OF_TRUTH and _fits(cells, Kind.BOOL)):
-        return Guess(Kind.BOOL)
+        return ColumnGuess(Kind.BOOL)
     text = _filled(cells, Kind.TEXT)["text"]
     if text.str.contains(r"^(?:0[0-9]+|[0-9]{19,})$").any():
-        return Guess(Kind.TEXT)  # Codes, such as postcodes.
+        return ColumnGuess(Kind.TEXT)  # Codes, such as postcodes.
     if any(_fits(cells, Kind.FLOAT, mark) for mark in marks):
         if len(marks) > 1 and not _fits(cells, Kind.FLOAT):
             doubt = 'Add `csv: {decimal: "."}` if a comma marks thousands, or `csv: {decimal: ","}` if it is decimal'
-            return Guess(Kind.FLOAT, doubt=doubt)
+            return ColumnGuess(Kind.FLOAT, doubt=doubt)
         has_fractions = text.str.contains(rf"[{marks[0] or '.'}][0-9]|[0-9][eE]-").any()
-        return Guess(Kind.FLOAT if has_fractions else Kind.INT)
-    return _calendar_guess(cells, text) or Guess(Kind.TEXT)
+        return ColumnGuess(Kind.FLOAT if has_fractions else Kind.INT)
+    return _calendar_guess(cells, text) or ColumnGuess(Kind.TEXT)
 
 
-def _calendar_guess(cells: pl.Series, text: pl.Series) -> Guess | None:
+def _calendar_guess(cells: pl.Series, text: pl.Series) -> ColumnGuess | None:
     kind = Kind.TIMESTAMP if text.str.contains("[0-9]:[0-9]").any() else Kind.DATE
     if _fits(cells, kind):
-        return Guess(kind)
+        return ColumnGuess(kind)
     shapes = text.str.extract_groups(DAY_AND_MONTH).struct.unnest().drop_nulls()
     if shapes.is_empty():
         return None
@@ -124,10 +161,14 @@ def _calendar_guess(cells: pl.Series, text: pl.Series) -> Guess | None:
     if not _fits(cells, kind, pattern=best):
         return None
     doubt = f"Keep this if the day comes first, or write '{patterns[1]}' if the month does"
-    return Guess(kind, best, doubt if read[0] == read[1] else None)
+    if read[0] != read[1] and column_problem(
+        ColumnSpec(_CELL, Facts(kind), format=best), _filled(cells, kind, pattern=best), None
+    ):
+        return ColumnGuess(kind, best, "Add `bounds` under 100 years apart, which settle the century")
+    return ColumnGuess(kind, best, doubt if read[0] == read[1] else None)
 
 
-def _is_a_row(names: list[str], sample: pl.DataFrame, guesses: list[Guess], decimal: str | None) -> bool:
+def _is_a_row(names: list[str], sample: pl.DataFrame, guesses: list[ColumnGuess], decimal: str | None) -> bool:
     """Whether the line taken for a header is someone's row, whose cells must not be copied as names."""
     columns = [each for each in zip(names, sample, guesses, strict=False) if each[0] and each[1].dtype == pl.String]
     typed = [

@@ -56,6 +56,7 @@ def _reading(column: ColumnSpec, table: TableSpec) -> dict[str, object]:
         "numbers": sorted(label for _, label in column.numbers),
         "missing": sorted(column.missing, key=repr),
         "format": column.format,
+        "from": column.identity().get("from"),
         "decimal": table.csv.decimal if is_number else None,
     }
     return {key: value for key, value in declared.items() if value}

@@ -6,8 +6,9 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from plb_engine.dataset.databases.opening import database_file
 from plb_engine.dataset.files import file_identity, find_files, is_url
-from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.dataset.spec import DatabaseTable, DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.ledger import Ledger
@@ -43,6 +44,8 @@ def _locations(spec: DatasetSpec) -> Iterator[tuple[Path, str]]:
     for table in spec.tables.values():
         if isinstance(table.source, tuple):
             yield from ((table.folder, location) for location in table.source if not is_url(location))
+        elif isinstance(table.source, DatabaseTable) and (path := database_file(table.source, table.folder)):
+            yield Path(), str(path)
 
 
 def _ledger_files(spec: DatasetSpec | None) -> Iterator[Path]:

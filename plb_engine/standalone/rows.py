@@ -55,7 +55,7 @@ def read_people(rows: object, unit: str, columns: Sequence[ColumnSpec]) -> Peopl
     if frame is None:
         reason = f"This mechanism takes rows, not a {type(rows).__name__}."
         raise InputError(reason, fix="Pass a Polars, pandas or Arrow frame.", code="bad-value")
-    table = TableSpec(_TABLE, frame, specs, unit=person, place=_TABLE)
+    table = TableSpec(_TABLE, frame, specs, unit=person, place=_TABLE, expects_missing_ids=True)
     with reading(_TABLE):
         if not table.stored_columns:  # Only the number of rows matters, and a frame with no columns may lose it.
             count = len(rows) if isinstance(rows, Sized) else frame.lazy().select(pl.len()).collect().item()

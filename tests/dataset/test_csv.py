@@ -1,3 +1,4 @@
+import bz2
 import csv
 import gzip
 import io
@@ -174,9 +175,15 @@ REFUSED = {
         "unpacks",
     ),
     "two.zip": (zipped(a=PLAIN, b=PLAIN), "holds 2 files"),
-    **{f"text.{suffix}": (PLAIN, "damaged") for suffix in ("parquet", "arrow", "xlsx", "zip", "csv.zst")},
+    **{f"text.{suffix}": (PLAIN, "extension") for suffix in ("parquet", "arrow", "xlsx", "zip", "csv.zst")},
     "text.jsonl": (PLAIN, "not a JSON object"),
-    "old.xls": (PLAIN, "not read"),
+    "cut.parquet": (b"PAR1\x15\x04" + bytes(99), "damaged"),
+    "packed.csv": (gzip.compress(PLAIN.encode()), "gzip archive"),
+    "t.bz2": (bz2.compress(PLAIN.encode()), "bzip2 archive"),
+    "t.orc": (b"ORC\x11\xff\xfe", "ORC files are not read"),
+    "t.rds": (b"X\n\0\0\0\3\xff", "R files are not read"),
+    "t.db": (b"SQLite format 3\0\xff", "database: FILE"),
+    "t.bin": (b"\x07\xfe\0\x99", "binary"),
 }
 
 

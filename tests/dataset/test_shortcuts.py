@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from plb_engine.dataset.cells import dates
-from plb_engine.dataset.cells.labels import canonical_id, clean_unit, is_missing_code
+from plb_engine.dataset.cells.ids import canonical_id, clean_unit
+from plb_engine.dataset.cells.labels import is_missing_code
 from plb_engine.dataset.cells.numbers import clean_float, clean_int, float_of_text, whole_of_text
 from plb_engine.dataset.cells.shortcuts import apply
 
@@ -16,7 +17,27 @@ DAYS = ["2024-02-29", "2023-02-29", "1000-01-01", "2999-12-31", "9999-12-31", "2
 CLOCKS = ["", "T00:00", " 23:59:59", "T24:00:00", " 07:08:60", " 07:08:09.5", "T07:08:09.0000019", " 07:08:59.9999999"]
 ZONES = ["", "Z", " UTC", "+01", "-0330", " +14:00", "+01:", "+25", "é", "e400", ":"]
 CELLS = pl.Series([None, *map("".join, itertools.product(DAYS, CLOCKS, ZONES))])
-PIECES = ["", "0", "7", "000", "9007199254740993", ".", ",", ".0", " ", "-", "+", "e+05", "NaN", "a", "e\u0301"]
+PIECES = [
+    "",
+    "0",
+    "7",
+    "000",
+    "9007199254740993",
+    ".",
+    ",",
+    ".0",
+    " ",
+    "-",
+    "+",
+    "e+05",
+    "NaN",
+    "a",
+    "e\u0301",
+    "N",
+    "#",
+    "!",
+]
+PIECES += ["0" * 31, "0123abcd-0000-0000-0000-00000000000"]
 TEXTS = pl.Series([None, *map("".join, itertools.product(PIECES, repeat=3))])
 
 
@@ -39,7 +60,11 @@ def test_iso_spellings_are_read_as_any_other():
     thorough = apply(lambda text: dates._thorough(text, None), CELLS)
     assert apply(dates._iso, CELLS).count() > 80
     assert apply(lambda text: dates.clean_timestamp(text, pl.String(), None, None), CELLS).equals(thorough)
-    assert apply(lambda text: dates.clean_date(text, pl.String(), None, None), CELLS).equals(thorough.dt.date())
+    assert apply(lambda text: dates.clean_date(text, pl.String(), None, None, local=False), CELLS).equals(
+        thorough.dt.date()
+    )
+    local = apply(lambda text: dates._thorough(text, None, local=True), CELLS)
+    assert apply(lambda text: dates.clean_date(text, pl.String(), None, None), CELLS).equals(local.dt.date())
 
 
 @pytest.mark.parametrize(("precision", "scale"), [(10, 2), (15, 7), (15, 15), (18, 3)])

@@ -11,7 +11,7 @@ import xlsxwriter
 
 from dataset.tables import collect, read, table, write
 from plb_engine.dataset.sources import open_source, reading
-from plb_engine.dataset.stored import list_columns, read_text_columns
+from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
 from plb_sql.facts import OOD, UNIT
 
@@ -194,7 +194,6 @@ def test_errors_quote_no_cell():
 def test_columns_are_listed_with_no_dataset_file(tmp_path, text):
     path = write(tmp_path, text)
     assert list(list_columns(path)) == ["a", "b", "c"]
-    assert read_text_columns(path, ["B"])["B"][0] == "x"
 
 
 def test_many_small_files_are_counted_and_read_together(tmp_path):

@@ -1,18 +1,18 @@
-"""Cells that are matched and not measured: categories, `missing` codes and the ids of people."""
+"""Cells that are matched and not measured: categories and `missing` codes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from plb_engine.dataset.cells.numbers import clean_float, float_of_text, quick_float, whole_of_text
+from plb_engine.dataset.cells.numbers import BITS, clean_float, float_of_text, quick_float, whole_of_text
 from plb_engine.dataset.cells.shortcuts import Reading, apply, quick_then, shared
-from plb_engine.dataset.cells.text import already_tidy, folded, is_blank, only, spelt, tidied
+from plb_engine.dataset.cells.text import folded, is_blank, only, spelt, tidied
 from plb_engine.dataset.spec import ColumnSpec, Number
 from plb_sql.facts import OOD
 
 
 def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decimal: str | None) -> pl.Expr:
-    """The first that fits: the label exactly, tidied, without case, or as a number. Otherwise OOD."""
+    """The first that fits: the label exactly, tidied, without case, as a number, or `true` for 1. Otherwise OOD."""
     enum = column.facts.dtype
     if dtype == enum:
         return cells
@@ -26,9 +26,20 @@ def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decim
         text = spelt(stored, dtype)
         matches = [_by_key(text, key, labels) for key in (tidied, folded)]
         unlisted = only(~is_blank(text), pl.lit(OOD))
-        return pl.coalesce(*matches, _by_number(text, column.numbers, mark), unlisted).cast(enum, strict=False)
+        matches += [_by_number(text, column.numbers, mark), *_by_truth(text, column, mark)]
+        return pl.coalesce(*matches, unlisted).cast(enum, strict=False)
 
     return quick_then([exact], thorough, cells, enum)
+
+
+def _by_truth(text: pl.Expr, column: ColumnSpec, decimal: str | None) -> Iterator[pl.Expr]:
+    """One format stores 1 and 0 where another stores true and false."""
+    labels = {label.lower(): label for label in column.facts.labels}
+    for word, bit in BITS.items():
+        if (label := dict(column.numbers).get(bit)) is not None:
+            yield only(folded(text) == word, pl.lit(label))
+        if word in labels:
+            yield _by_number(text, [(bit, labels[word])], decimal)
 
 
 def _by_key(text: pl.Expr, key: Reading, labels: pl.Series) -> pl.Expr:
@@ -66,37 +77,3 @@ def is_missing_code(cells: pl.Expr, dtype: pl.DataType, codes: Sequence[str | Nu
         return shared(thorough, spelt(stored, dtype), pl.Boolean())
 
     return quick_then([other_number], by_spelling, cells, pl.Boolean()).fill_null(False)
-
-
-def clean_unit(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Expr:
-    """Ids as text, with one spelling for each whole number. Long ids never pass through a float."""
-    if dtype.is_numeric():
-        return spelt(cells, dtype)
-    quick = [_already_canonical, _digits, _no_number]
-    return quick_then(quick, lambda text: canonical_id(text, decimal), spelt(cells, dtype), pl.String())
-
-
-def canonical_id(text: pl.Expr, decimal: str | None) -> pl.Expr:
-    whole = rf"^(?:\+|(-))?0*([0-9]+)(?:[.{decimal or ''}]0*)?$"
-    return shared(_in_full, tidied(only(~is_blank(text), text)).str.replace(whole, "${1}${2}"), pl.String())
-
-
-def _in_full(text: pl.Expr) -> pl.Expr:
-    """R writes the id 100000 as 1e+05. Below 1e15 a float is exact."""
-    short = only(text.str.contains(r"^[1-9](?:\.[0-9]{1,14})?[eE]\+(?:0?[0-9]|1[0-4])$"), text)
-    in_full = shared(lambda number: spelt(number, pl.Float64()), short.cast(pl.Float64, strict=False), pl.String())
-    return pl.coalesce(in_full, text.replace("-0", "0"))
-
-
-def _already_canonical(text: pl.Expr) -> pl.Expr:
-    """Plain whole numbers, and ASCII with a letter and no plus sign, which is no number. `NaN` has only a and n."""
-    return only(text.str.contains(r"^(?:[1-9][0-9]*|[!-*,-~]*[b-mo-zB-MO-Z][!-*,-~]*)$"), text)
-
-
-def _digits(text: pl.Expr) -> pl.Expr:
-    padded = only(text.str.contains(r"^ *0*[1-9][0-9]*(?:\.0)?$"), text)
-    return padded.str.strip_chars_start(" 0").str.strip_suffix(".0")
-
-
-def _no_number(text: pl.Expr) -> pl.Expr:
-    return only(~text.str.contains(r"^[+-]?(?i:nan|[0-9.,]+(?:e\+[0-9]+)?)$"), already_tidy(text))

@@ -10,6 +10,9 @@ from plb_engine.dataset.cells.text import folded, only, spelt
 _INT64 = (-(2**63), 2**63 - 1)
 _LOOK_ALIKES = {"\N{MINUS SIGN}": "-"} | {chr(ord(narrow) + 0xFEE0): narrow for narrow in "+,-.0123456789"}
 _ACCOUNTING_NEGATIVE = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"
+BITS = {"true": 1, "false": 0}
+EITHER_MARK = "either"
+"""In place of a decimal mark: a point or a comma, in the cells that can be read in only one way."""
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
 
 
@@ -25,6 +28,9 @@ def _plain(text: pl.Expr, decimal: str | None) -> pl.Expr:
 
 
 def _without_marks(text: pl.Expr, decimal: str | None) -> pl.Expr:
+    if decimal == EITHER_MARK:
+        has_decimal_comma = text.str.contains(r"^[^,]*,[^,.]*$") & ~text.str.contains(grouped_pattern(",", "."))
+        return pl.when(has_decimal_comma).then(_without_marks(text, ",")).otherwise(_without_marks(text, None))
     if decimal is None:
         # 1,234.5 and 1,234,567 have one reading. 1,234 has two, a thousandfold apart, and so is unreadable.
         is_clear = text.str.contains(grouped_pattern(",", ".")) & text.str.contains(",.*[,.]")
@@ -84,7 +90,8 @@ def clean_int(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Exp
         return shared(_floored_if_exact, quick_float(text.str.strip_chars(), mark), pl.Int64())
 
     def thorough(text: pl.Expr) -> pl.Expr:
-        return pl.coalesce(whole_of_text(text, mark), shared(_floored, float_of_text(text, mark), pl.Int64()))
+        bit = folded(text).replace_strict(BITS, default=None, return_dtype=pl.Int64)
+        return pl.coalesce(whole_of_text(text, mark), shared(_floored, float_of_text(text, mark), pl.Int64()), bit)
 
     quick = [lambda text: text.cast(pl.Int64, strict=False), by_float]
     return quick_then(quick, thorough, spelt(cells, dtype), pl.Int64())

@@ -19,7 +19,7 @@ def shared(reading: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 def quick_then(quick: Sequence[Reading], thorough: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Each cell's first value that is not null, from the `quick` readings in turn and then the `thorough` one."""
-    slow = _Memory(thorough)
+    slow = _KnownCells(thorough)
 
     def read(batch: pl.Series, tried: int = 0) -> pl.Series:
         if tried == len(quick):
@@ -36,10 +36,10 @@ def quick_then(quick: Sequence[Reading], thorough: Reading, cells: pl.Expr, dtyp
 
 def by_distinct(reading: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """`reading(cells)`, worked out once for each distinct cell."""
-    return cells.map_batches(_Memory(reading).read, dtype, is_elementwise=True)
+    return cells.map_batches(_KnownCells(reading).read, dtype, is_elementwise=True)
 
 
-class _Memory:
+class _KnownCells:
     """Remembers the values of cells from batch to batch. Threads share it, so what it knows is replaced whole."""
 
     def __init__(self, reading: Reading) -> None:

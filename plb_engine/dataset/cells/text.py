@@ -1,6 +1,7 @@
 """Text, and the spelling of any stored value as text."""
 
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 import polars as pl
 
@@ -12,6 +13,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _UTF8_IN_HEX = (
     r"^(?:[0-7].|(?:c[2-9a-f]|d.|e0[ab].|e[1-9abcef][89ab].|ed[89].|(?:f0[9ab]|f[1-3][89ab]|f48).[89ab].)[89ab].)*$"
 )
+_CONTROL_IN_HEX = r"^(?:..)*[01]"
 
 
 def only(condition: pl.Expr, cells: pl.Expr) -> pl.Expr:
@@ -54,10 +56,16 @@ def spelt(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.Binary:
         # Bytes that are not UTF-8, such as binary ids, are written in hex so that they stay distinct.
         digits = cells.bin.encode("hex")
-        return pl.coalesce(
-            only(digits.str.contains(_UTF8_IN_HEX), cells).map_batches(_decoded, pl.String, is_elementwise=True), digits
-        )
+        is_uuid_sized = cells.bin.size() == 16
+        is_text = digits.str.contains(_UTF8_IN_HEX) & ~(is_uuid_sized & digits.str.contains(_CONTROL_IN_HEX))
+        decoded = only(is_text, cells).map_batches(_decoded, pl.String, is_elementwise=True)
+        return pl.coalesce(decoded, only(is_uuid_sized, with_uuid_dashes(digits)), digits)
     return cells.cast(pl.String)
+
+
+def with_uuid_dashes(digits: pl.Expr) -> pl.Expr:
+    groups = [digits.str.slice(start, end - start) for start, end in pairwise((0, 8, 12, 16, 20, 32))]
+    return pl.concat_str(groups, separator="-")
 
 
 def _decoded(cells: pl.Series) -> pl.Series:

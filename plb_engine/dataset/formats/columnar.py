@@ -1,18 +1,15 @@
 """Parquet files, Arrow files and frames: the sources that Polars scans lazily."""
 
-import glob
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
-from plb_engine.dataset.formats.reader import SAMPLE_ROWS, Reader, pick
+from plb_engine.dataset.formats.reader import SAMPLE_ROWS, TableReader, pick
 
 _WORTH_A_PROBE = 200_000
-_WORTH_COUNTING_TOGETHER = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +21,7 @@ class ColumnarReader:
 
     @classmethod
     def of(cls, place: str, frame: pl.LazyFrame) -> Self:
+        frame = with_fields(frame)
         return cls(place, frame, list(frame.collect_schema().items()))
 
     @cached_property
@@ -53,11 +51,27 @@ class ColumnarReader:
 @dataclass(frozen=True, eq=False)
 class ParquetReader(ColumnarReader):
     is_whole: bool = True
+    schema: pl.Schema | None = None
+    """What to read the file as, where that differs from what Polars would choose."""
 
-    def joined(self, others: Sequence[Reader]) -> Self:
+    @classmethod
+    def at(cls, path: str, old_times: Collection[str]) -> Self:
+        """`old_times` are stored as INT96, which Polars would cut off at the years 1677 and 2262."""
+        schema = None
+        if old_times:
+            schema = pl.Schema(
+                {
+                    name: _in_microseconds(name, dtype, old_times)
+                    for name, dtype in _scan([path], None).collect_schema().items()
+                }
+            )
+        return replace(cls.of(path, _scan([path], schema)), schema=schema)
+
+    def joined(self, others: Sequence[TableReader]) -> Self:
         """Whole files with the same columns as one, which Polars reads several times as fast."""
-        readers: list[Reader] = [self, *others]
-        return replace(self, frame=_scan([each.place for each in readers]), length=sum(each.rows for each in readers))
+        readers: list[TableReader] = [self, *others]
+        frame = with_fields(_scan([each.place for each in readers], self.schema))
+        return replace(self, frame=frame, length=sum(each.rows for each in readers))
 
     def _range(self, start: int, length: int) -> Self:
         return replace(super()._range(start, length), is_whole=False)
@@ -92,37 +106,26 @@ class LazyReader(ColumnarReader):
         return [self]
 
 
-def open_parquet(path: str) -> ColumnarReader:
-    return ParquetReader.of(path, _scan([path]))
+def _scan(paths: list[str], schema: pl.Schema | None) -> pl.LazyFrame:
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, schema=schema)
 
 
-def _scan(paths: list[str]) -> pl.LazyFrame:
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+def _in_microseconds(path: str, dtype: Any, old_times: Collection[str]) -> Any:
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({name: _in_microseconds(f"{path}.{name}", kind, old_times) for name, kind in dtype})
+    is_cut_off = path in old_times and isinstance(dtype, pl.Datetime) and dtype.time_unit == "ns"
+    return pl.Datetime("us", dtype.time_zone) if is_cut_off else dtype
 
 
-def counted_together(readers: Sequence[Reader]) -> list[Reader]:
-    """Polars needs a query for each Parquet file's length. DuckDB needs one for all, but takes names for patterns."""
-    paths = [each.place for each in readers if isinstance(each, ParquetReader) and not glob.has_magic(each.place)]
-    lengths = {}
-    if len(paths) >= _WORTH_COUNTING_TOGETHER:
-        import duckdb
+def with_fields(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """With each field of a record as a further column, named by its path."""
 
-        # A file that it cannot read is left for Polars to read or to name.
-        with suppress(duckdb.Error), duckdb.connect(config={"autoload_known_extensions": False}) as footers:
-            found = footers.execute("SELECT file_name, num_rows FROM parquet_file_metadata(?)", [paths])
-            lengths = dict(found.fetchall())
-    return [
-        replace(each, length=lengths.get(each.place)) if isinstance(each, ParquetReader) else each for each in readers
-    ]
+    def fields(path: str, cells: pl.Expr, dtype: Any) -> Iterator[tuple[str, pl.Expr]]:
+        for name, kind in dtype if isinstance(dtype, pl.Struct) else ():
+            yield f"{path}.{name}", cells.struct.field(name)
+            yield from fields(f"{path}.{name}", cells.struct.field(name), kind)
 
-
-def open_arrow(path: str) -> ColumnarReader:
-    with open(path, "rb") as file:
-        is_stream = file.read(6) != b"ARROW1"
-    if is_stream:
-        return FrameReader.of(path, pl.read_ipc_stream(path).lazy())
-    return ColumnarReader.of(path, pl.scan_ipc(path, glob=False, hive_partitioning=False))
-
-
-def open_url(url: str, *, arrow: bool) -> ColumnarReader:
-    return ColumnarReader.of(url, pl.scan_ipc(url) if arrow else pl.scan_parquet(url))
+    schema = frame.collect_schema()
+    found = dict(each for i, (name, dtype) in enumerate(schema.items()) for each in fields(name, pl.nth(i), dtype))
+    added = [cells.alias(path) for path, cells in found.items() if path not in schema]
+    return frame.with_columns(added) if added else frame

@@ -8,7 +8,7 @@ from typing import Self
 
 import polars as pl
 
-from plb_engine.dataset.formats.dialect import ESCAPED_LINE_END, Dialect, as_bytes
+from plb_engine.dataset.formats.dialect import ESCAPED_LINE_END, CsvDialect, as_bytes
 from plb_engine.dataset.formats.reader import SAMPLE_ROWS
 from plb_engine.dataset.formats.row_rules import BadRow, RowRules
 from plb_engine.dataset.formats.streams import HEAD_BYTES, MAX_LINE_BYTES, TextFile, long_line, with_line_feeds
@@ -23,6 +23,8 @@ class DelimitedReader:
     rows: int
     skipped_lines: int
     """The lines above the first row."""
+    first_lines: Sequence[bytes]
+    """Some lines below the header, without their ends."""
     start: int = 0
     end: int | None = None
 
@@ -31,7 +33,7 @@ class DelimitedReader:
         return self.file.path
 
     @property
-    def dialect(self) -> Dialect:
+    def dialect(self) -> CsvDialect:
         return self.rules.dialect
 
     @property
@@ -59,6 +61,13 @@ class DelimitedReader:
         """Any stretch of the file's lines."""
         records = self.dialect.records(lines)
         return self._cells(self.dialect.fields(records.filter(~self.dialect.is_blank(records, 2))), positions)
+
+    def rows_of_lines(self, lines: Sequence[bytes], positions: Mapping[str, int]) -> pl.DataFrame:
+        """A row for each line, whatever it holds."""
+        block, by_line = b"\n".join([*lines, b""]), CsvDialect(self.dialect.separator, multiline=False)
+        if by_line.is_regular(block):
+            return self._parsed(block, positions, {})
+        return self._cells(by_line.fields(by_line.records(block)), positions)
 
     def split(self, max_rows: int) -> list[Self]:
         if self.rows <= max_rows or not self.file.is_seekable or self._has_escapes:

@@ -18,7 +18,7 @@ ESCAPED_LINE_END = _STAND_INS[-1].encode()
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     separator: str
     multiline: bool = True
 
@@ -47,7 +47,7 @@ class Dialect:
 
     def is_regular(self, block: bytes) -> bool:
         """Whether each line is a row, in a block that `is_textbook`."""
-        return Dialect(self.separator, multiline=False).is_textbook(block)
+        return CsvDialect(self.separator, multiline=False).is_textbook(block)
 
     def is_textbook(self, block: bytes) -> bool:
         """Whether each quote is in its textbook place, so that any CSV reader will agree."""

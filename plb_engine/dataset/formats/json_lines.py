@@ -1,6 +1,7 @@
 """JSON, in lines or as an array. Every value is read as text, so that no row decides a type."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import polars as pl
 from plb_engine.dataset.formats.dialect import as_bytes, as_text
 from plb_engine.dataset.formats.json_records import one_on_each_line, other_spellings, with_valid_numbers
 from plb_engine.dataset.formats.reader import SAMPLE_ROWS
-from plb_engine.dataset.formats.streams import TextFile
+from plb_engine.dataset.formats.streams import FIRST_LINES, TextFile
 from plb_engine.dataset.headers import header_key
 from plb_engine.errors import InputError
 
@@ -28,6 +29,7 @@ class JsonReader:
     declared_keys: frozenset[str]
     """These match in any case and spacing."""
     rows: int = 0
+    first_lines: Sequence[bytes] = ()
 
     @property
     def place(self) -> str:
@@ -36,6 +38,13 @@ class JsonReader:
     @property
     def columns(self) -> Sequence[tuple[str, pl.DataType]]:
         return [(name, pl.String()) for name in self.paths]
+
+    def was_misread(self, has_text: bool) -> bool:
+        """Whether the first rows spell a declared key in two ways, or hold a NaN, which used to respell text."""
+        text = as_text(self.file.head())
+        patterns = [f'"{pl.escape_regex(key)}"\\s*:|{other_spellings(key)}' for key in self.declared_keys]
+        spellings = [text.str.extract_all(pattern).explode().n_unique() for pattern in patterns]
+        return max(spellings, default=0) > 1 or (has_text and not with_valid_numbers(text).equals(text))
 
     def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
         return (self.rows_in(block, positions).lazy() for block in self.file.blocks())
@@ -113,7 +122,9 @@ def open_json(path: str, wanted: Sequence[tuple[str, ...]], encoding: str | None
             block := next(blocks, None)
         ):
             paths |= {cells.name: declared[cells.name] for cells in reader.rows_in(block, absent) if cells.count()}
-    return replace(reader, paths=paths, rows=file.estimated_lines(head))
+    return replace(
+        reader, paths=paths, rows=file.estimated_lines(head), first_lines=head.split(b"\n", FIRST_LINES)[:-1]
+    )
 
 
 def _declared_paths(wanted: Sequence[tuple[str, ...]]) -> dict[str, Sequence[KeyPath]]:
@@ -135,9 +146,22 @@ def _paths_in(head: bytes, file: TextFile) -> dict[KeyPath, KeyPath]:
     text = as_bytes(with_valid_numbers(as_text(head)))
     try:
         objects = [json.loads(line, parse_int=str) for line in text.splitlines()[:SAMPLE_ROWS] if line.strip()]
-        return {_keys(path): path for path in dict.fromkeys(path for row in objects for path in _paths_of(row))}
+        uses = Counter(path for row in objects for path in _paths_of(row))
     except (ValueError, TypeError, RecursionError):
         raise _not_json(file) from None
+    if (
+        len(objects) == 1
+        and any(isinstance(value, dict | list) for value in objects[0].values())
+        and _is_document(file)
+    ):
+        fix = "Write an array with an object for each row, as pandas does with orient='records'."
+        raise InputError("The file is one JSON object, which seems to hold the table.", place=file.path, fix=fix)
+    # A record's keys may be someone's data, as in a map, and a draft must not copy those.
+    return {_keys(path): path for path, count in uses.items() if len(path) == 1 or count > 1}
+
+
+def _is_document(file: TextFile) -> bool:
+    return file.path.lower().endswith(".json") and file.start().lstrip().startswith(b"{")
 
 
 def _paths_of(record: Any) -> Iterator[KeyPath]:

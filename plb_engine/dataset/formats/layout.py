@@ -8,9 +8,9 @@ from typing import NamedTuple
 import polars as pl
 
 from plb_engine.dataset.formats.delimited import DelimitedReader
-from plb_engine.dataset.formats.dialect import Dialect
+from plb_engine.dataset.formats.dialect import CsvDialect
 from plb_engine.dataset.formats.row_rules import RowRules, telling_names
-from plb_engine.dataset.formats.streams import TextFile
+from plb_engine.dataset.formats.streams import FIRST_LINES, TextFile
 from plb_engine.dataset.headers import MAX_TITLE_LINES, find_header, header_key
 from plb_engine.dataset.spec import CsvOptions
 from plb_engine.errors import InputError
@@ -31,30 +31,31 @@ def open_delimited(path: str, wanted: Collection[str], options: CsvOptions) -> D
     separators = options.separator or (announced[1].decode() if announced else None)
     multiline, skipped = options.multiline is not False, int(bool(announced))
     if options.header is False or isinstance(options.header, tuple):
-        dialect = Dialect(separators or ("\t" if ".tsv" in path.lower() else ","), multiline)
+        dialect = CsvDialect(separators or ("\t" if ".tsv" in path.lower() else ","), multiline)
         names = list(options.header or wanted)
     else:
         skipped = skipped if options.header is True else options.header - 1
-        dialects = tuple(Dialect(separator, multiline) for separator in separators or _SEPARATORS)
+        dialects = tuple(CsvDialect(separator, multiline) for separator in separators or _SEPARATORS)
         top = lines[skipped : skipped + MAX_TITLE_LINES] or [b"\n"]
         dialect, names, depth = _header(top, dialects, tuple(wanted), path, search=options.header is True)
         skipped += depth
     width = max((position + 1 for position, name in enumerate(names) if name.strip()), default=len(names))
     padded = _padded_widths(lines[skipped : skipped + MAX_TITLE_LINES], dialect, width, len(names), options, path)
+    first = [line.rstrip(b"\n") for line in lines[skipped : skipped + FIRST_LINES]]
     rules = RowRules(dialect, options, width, padded, telling_names(names, list(wanted)))
     columns = [(name.strip(), pl.String()) for name in names[:width]]
-    return DelimitedReader(file, rules, columns, max(file.estimated_lines(head) - skipped, 0), skipped)
+    return DelimitedReader(file, rules, columns, max(file.estimated_lines(head) - skipped, 0), skipped, first)
 
 
 class _Header(NamedTuple):
-    dialect: Dialect
+    dialect: CsvDialect
     names: list[str]
     depth: int
     """The number of lines down to the header's end."""
 
 
 def _header(
-    top: Sequence[bytes], dialects: tuple[Dialect, ...], wanted: tuple[str, ...], path: str, *, search: bool
+    top: Sequence[bytes], dialects: tuple[CsvDialect, ...], wanted: tuple[str, ...], path: str, *, search: bool
 ) -> _Header:
     block = b"".join(top)
     if not wanted:
@@ -72,7 +73,7 @@ def _header(
 
 
 @lru_cache(maxsize=8)
-def _plain_header(line: bytes, dialects: tuple[Dialect, ...], wanted: tuple[str, ...]) -> _Header | None:
+def _plain_header(line: bytes, dialects: tuple[CsvDialect, ...], wanted: tuple[str, ...]) -> _Header | None:
     """The usual case, a whole header on the first line, is worked out once for a folder of like files."""
     found = _best_header(line, dialects, wanted, 1)
     is_whole = (
@@ -81,7 +82,7 @@ def _plain_header(line: bytes, dialects: tuple[Dialect, ...], wanted: tuple[str,
     return found if is_whole else None
 
 
-def _best_header(block: bytes, dialects: Sequence[Dialect], wanted: Sequence[str], rows: int) -> _Header | None:
+def _best_header(block: bytes, dialects: Sequence[CsvDialect], wanted: Sequence[str], rows: int) -> _Header | None:
     candidates = []
     for dialect in dialects:
         records = dialect.records(block).head(rows)
@@ -93,7 +94,7 @@ def _best_header(block: bytes, dialects: Sequence[Dialect], wanted: Sequence[str
 
 
 def _padded_widths(
-    lines: Sequence[bytes], dialect: Dialect, named: int, written: int, options: CsvOptions, path: str
+    lines: Sequence[bytes], dialect: CsvDialect, named: int, written: int, options: CsvOptions, path: str
 ) -> tuple[int, ...]:
     """The header's width with its empty fields, and that of rows which all end with a separator."""
     block, separator = b"".join(lines), dialect.separator.encode()

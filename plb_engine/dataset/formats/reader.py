@@ -8,7 +8,7 @@ import polars as pl
 SAMPLE_ROWS = 2000
 
 
-class Reader(Protocol):
+class TableReader(Protocol):
     """One file or frame, or a range of its rows. Readers can be pickled, and name columns by position."""
 
     @property
@@ -31,7 +31,7 @@ class Reader(Protocol):
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
         """Some rows, the same each time."""
 
-    def split(self, max_rows: int) -> Sequence["Reader"]:
+    def split(self, max_rows: int) -> Sequence["TableReader"]:
         """Readers of about `max_rows` rows each, or just this one if the format can only be read from the start."""
 
 

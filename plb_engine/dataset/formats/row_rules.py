@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from plb_engine.dataset.formats.dialect import Dialect, as_bytes, as_text
+from plb_engine.dataset.formats.dialect import CsvDialect, as_bytes, as_text
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.spec import CsvOptions
 
@@ -29,7 +29,7 @@ class BadRow(Exception):
 
 @dataclass(frozen=True)
 class RowRules:
-    dialect: Dialect
+    dialect: CsvDialect
     options: CsvOptions
     width: int
     """The fields up to the header's last name."""

@@ -18,6 +18,8 @@ PACKED = (".gz", ".zst", ".zip")
 BLOCK_BYTES = 8 * 2**20
 HEAD_BYTES = 256 * 2**10
 MAX_LINE_BYTES = 2**20
+FIRST_LINES = 40
+"""What a reader keeps of each file, to compare it with the others."""
 _READ_AHEAD_BYTES = 2**17
 _BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -35,7 +37,11 @@ def check_expansion(unpacked: int, packed: int, place: str) -> None:
 
 
 def long_line(place: str) -> InputError:
-    return InputError("A line is over the limit of 1 MB.", place=place, fix="Check that the file is a table.")
+    return InputError(
+        "A line is over the limit of 1 MB.",
+        place=place,
+        fix="Check that the file is a table: rows, or JSON objects in lines or in an array.",
+    )
 
 
 def zip_member(archive: zipfile.ZipFile, place: str) -> str:
@@ -182,6 +188,9 @@ class TextFile:
             if not block.isascii():
                 block.decode()
         except UnicodeDecodeError:
+            if b"\0" in block:
+                fix = "Export the table as Parquet or CSV. If it is UTF-16 text, add `csv: {encoding: utf-16-le}`."
+                raise InputError("The file is binary, in no format that is read.", place=self.path, fix=fix) from None
             raise InputError("The file is not UTF-8 text.", place=self.path, fix=_ENCODINGS, code="encoding") from None
         block = with_line_feeds(block) if _has_lone_return(block) else block
         return without_fences(block) if is_fenced else block

@@ -9,7 +9,7 @@ from plb_engine.dataset.pairing import paired, period_columns
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
-from plb_engine.evaluation.table_settings import MEMBERS, NON_MEMBERS, TableSettings
+from plb_engine.evaluation.table_settings import MEMBERS, NON_MEMBERS, TableSettings, prediction_column
 from plb_sql.facts import Facts, Kind
 
 _SECOND_MODEL = " of model b"
@@ -26,21 +26,30 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
         stored = set(map(header_key, list_columns(source, [settings.target, *settings.predictions], table.csv)))
         named = map(header_key, [settings.target, *settings.slice_columns])
         wanted = stored.union(named, map(header_key, period_columns(table)))
-        columns = {name: each for name, each in table.columns.items() if header_key(name) in wanted}
+        columns = {
+            name: each
+            for name, each in table.columns.items()
+            if not wanted.isdisjoint(map(header_key, (name, *each.stored_as)))
+        }
         table = replace(table, source=(str(source.absolute()),), columns=columns, place=str(source))
     undeclared = [name for name in settings.slice_columns if declared_name(table, name) not in table.slices]
     for name in (settings.target, *undeclared):
         if declared_name(table, name) not in table.columns:
             fix = "Declare it under `columns`, with its `values` or its `bounds`."
             raise InputError(f"The dataset file does not declare `{name}`.", place=str(spec.path), fix=fix)
-    added = dict.fromkeys(settings.predictions, Facts(Kind.FLOAT))
+    added = {name: prediction_column(name) for name in settings.predictions}
     if settings.split:
-        added[settings.split] = Facts(Kind.CATEGORY, values=(*MEMBERS, *NON_MEMBERS))
+        added[settings.split] = ColumnSpec(settings.split, Facts(Kind.CATEGORY, values=(*MEMBERS, *NON_MEMBERS)))
     extra = {
-        name: ColumnSpec(name, facts)
-        for name, facts in added.items()
+        name: column
+        for name, column in added.items()
         if declared_name(table, name) not in [*table.columns, *table.slices]
     }
+    for name in (declared_name(table, each) for each in (settings.target, *settings.predictions)):
+        if name in table.columns and table.columns[name].facts.kind in (Kind.INT, Kind.FLOAT):
+            extra[name] = replace(table.columns[name], takes_either_mark=True)
+    if settings.csv.decimal:
+        table = replace(table, csv=replace(table.csv, decimal=settings.csv.decimal))
     if taken := [name for name in settings.slice_expressions if declared_name(table, name) in table.columns]:
         raise InputError(f"The slice `{taken[0]}` has the name of a column.", fix="Rename it.")
     table = replace(table, columns={**table.columns, **extra}, slices={**table.slices, **settings.slice_expressions})

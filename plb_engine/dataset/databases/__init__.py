@@ -1,0 +1,1 @@
+"""Tables in databases, which are only ever read."""

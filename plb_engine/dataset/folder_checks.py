@@ -1,0 +1,104 @@
+"""Checks across the files of one source: none is passed over, none is a copy, and none renames a column."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+
+import polars as pl
+
+from plb_engine.dataset.column_checks import filled_cells
+from plb_engine.dataset.failures import reading
+from plb_engine.dataset.files import file_digest
+from plb_engine.dataset.formats.delimited import DelimitedReader
+from plb_engine.dataset.formats.json_lines import JsonReader
+from plb_engine.dataset.formats.kinds import ARCHIVES, kind_by_content
+from plb_engine.dataset.formats.opening import open_file
+from plb_engine.dataset.formats.reader import TableReader
+from plb_engine.dataset.formats.request import ColumnRequest
+from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.spec import ColumnSpec, TableSpec
+from plb_engine.errors import InputError
+from plb_sql.facts import Kind
+
+_NEARLY_THE_SAME = 0.8
+_TELLING_LINES = 20
+_NOTES = (".md", ".yaml", ".yml", ".py", ".r", ".sql", ".html", ".log", ".pdf", ".docx", ".crc", ".sas7bcat")
+
+
+def refuse_passed_over(paths: Iterable[str], request: ColumnRequest) -> None:
+    """`paths` were left out of a folder for their extension. A note or a codebook may be, and a table may not."""
+    for path in paths:
+        if not path.lower().endswith(_NOTES) and _may_be_table(path, request):
+            reason = "This file may hold rows of the table, but its extension is not that of the others in the folder."
+            fix = "Choose the files with a glob or a list, as in `source: [data/*.csv, data/*.txt]`, or move it away."
+            raise InputError(reason, place=path, fix=fix, code="passed-over")
+
+
+def _may_be_table(path: str, request: ColumnRequest) -> bool:
+    try:
+        stored = [name for name, _ in open_file(path, request).columns]
+    except InputError as error:
+        with reading(path):
+            is_packed = os.path.isfile(path) and kind_by_content(path, unpack=False) in ARCHIVES
+        return (
+            error.code == "missing-extra"
+            or (is_packed and error.code == "unread-format")
+            or (error.code == "encoding" and _names_columns(path, request))
+        )
+    found = {name for each in stored for name in request.declared_as(each)}
+    return len(found) >= max(len(request.columns) // 2 + 1, 1)
+
+
+def _names_columns(path: str, request: ColumnRequest) -> bool:
+    with open(path, "rb") as file:
+        first = header_key(file.readline(2**16).decode(errors="replace"))
+    return all(header_key(name) in first for name in request.columns)
+
+
+def refuse_copies(files: Sequence[tuple[TableReader, Mapping[str, str | None]]]) -> None:
+    """Each file comes with the values of its Hive folders, which tell it from a file of the same bytes."""
+    alike: dict[object, list[TableReader]] = defaultdict(list)
+    for reader, folders in files:
+        if os.path.isfile(reader.place) and reader.rows > 1:
+            alike[_opening(reader) or os.path.getsize(reader.place), *sorted(folders.items())].append(reader)
+    for readers in (each for each in alike.values() if len(each) > 1):
+        seen: dict[object, str] = {}
+        for reader in sorted(readers, key=lambda reader: len(reader.place)):
+            first = seen.setdefault(_opening(reader) or file_digest(reader.place), reader.place)
+            if first != reader.place:
+                reason = f"This file repeats the rows of {first}, which would be counted twice."
+                fix = "Remove one of them. If all their rows are real, join them into one file."
+                raise InputError(reason, place=reader.place, fix=fix, code="copied-file")
+
+
+def _opening(reader: TableReader) -> tuple[bytes, ...]:
+    """A text file's first lines, if they are varied enough to know it by, though it be packed or have grown since."""
+    lines = tuple(reader.first_lines[:_TELLING_LINES]) if isinstance(reader, DelimitedReader | JsonReader) else ()
+    return lines if len(set(lines)) == _TELLING_LINES else ()
+
+
+def refuse_renamed(table: TableSpec, reader: TableReader, name: str, rivals: Collection[str]) -> None:
+    """A file lacks a column that others have. `rivals` are its own columns that no file has beside that one."""
+    spec = table.columns.get(name)
+    if spec and spec.stored_as:
+        return
+    positions = {stored: position for position, (stored, _) in enumerate(reader.columns) if stored in rivals}
+    keys = {header_key(stored): stored for stored in positions}
+    found = [keys[key] for key in get_close_matches(header_key(name), keys, cutoff=_NEARLY_THE_SAME)]
+    with reading(reader.place):
+        found += [stored for stored, at in positions.items() if spec and _could_be(spec, reader, at, table.csv.decimal)]
+    if found:
+        reason = f"The file has no column `{name}`, but has `{found[0]}`, which the files with `{name}` lack."
+        fix = f"If it is the same, give `{name}` the setting `from: [{name}, {found[0]}]`. If not, `from: [{name}]`."
+        raise InputError(reason, place=reader.place, fix=fix, code="renamed-column")
+
+
+def _could_be(spec: ColumnSpec, reader: TableReader, position: int, decimal: str | None) -> bool:
+    dtype = reader.columns[position][1]
+    if dtype == pl.Null or dtype.is_nested() or isinstance(dtype, pl.Duration | pl.Object):
+        return dtype == pl.Null
+    cells = filled_cells(reader.sample({spec.name: position}), spec, decimal)
+    is_listed = cells["value"].cast(pl.String).is_in(spec.facts.labels)
+    fitting = is_listed if spec.facts.kind is Kind.CATEGORY else cells["readable"]
+    return 2 * fitting.sum() > cells.height

@@ -1,0 +1,49 @@
+"""Parquet and Arrow files. Polars scans those that it can, and Arrow's own library streams the rest."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+
+from plb_engine.dataset.formats.arrow_types import can_be_scanned, frames_of
+from plb_engine.dataset.formats.columnar import ColumnarReader, ParquetReader
+from plb_engine.dataset.formats.reader import TableReader
+from plb_engine.dataset.formats.request import ColumnRequest
+from plb_engine.dataset.formats.snapshot import BATCH_ROWS, snapshot
+
+
+def open_parquet(path: str, request: ColumnRequest) -> TableReader:
+    import pyarrow.parquet as pq
+
+    with open(path, "rb") as stream, pq.ParquetFile(stream, coerce_int96_timestamp_unit="us") as file:
+        schema, names = file.schema_arrow, request.picked(file.schema_arrow.names)
+        if not _is_scannable(schema, tuple(names)):
+            wanted = file.iter_batches(BATCH_ROWS, columns=names)
+            frames = frames_of(file.reader.read_row_groups([]).select(names).schema, wanted, names)
+            return snapshot(path, schema.names, frames, request)
+        old_times = [each.path for each in file.schema if each.physical_type == "INT96"]
+        return replace(ParquetReader.at(path, old_times), length=file.metadata.num_rows)
+
+
+def open_arrow(path: str, request: ColumnRequest) -> TableReader:
+    import pyarrow as pa
+
+    with open(path, "rb") as stream:
+        is_file = stream.read(6) == b"ARROW1"
+        stream.seek(0)
+        file = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+        names = request.picked(file.schema.names)
+        if is_file and _is_scannable(file.schema, tuple(names)):
+            return ColumnarReader.of(path, pl.scan_ipc(path, glob=False, hive_partitioning=False))
+        batches = map(file.get_batch, range(file.num_record_batches)) if is_file else file
+        return snapshot(path, file.schema.names, frames_of(file.schema, batches, names), request)
+
+
+@lru_cache(maxsize=8)
+def _is_scannable(schema: Any, wanted: tuple[str, ...]) -> bool:
+    return all(can_be_scanned(field.type, is_wanted=field.name in wanted) for field in schema)
+
+
+def open_url(url: str, *, arrow: bool) -> ColumnarReader:
+    return ColumnarReader.of(url, pl.scan_ipc(url) if arrow else pl.scan_parquet(url))
