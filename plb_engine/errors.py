@@ -43,3 +43,7 @@ class EngineBug(PlbError):
 
 class NewBudgetWarning(UserWarning):
     """A call made a scope or a ledger, and so starts from an unspent budget."""
+
+
+class SourceWarning(UserWarning):
+    """What a check of the source found. Like a refusal of the source, it is for the operator, and in no release."""

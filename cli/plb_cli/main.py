@@ -23,6 +23,7 @@ def main() -> None:
     atexit.register(gc.freeze)  # Spares the interpreter a last collection of everything.
     reuse_freed_arrays()
     warnings.simplefilter("ignore", NewBudgetWarning)  # Commands say so in their own words.
+    warnings.showwarning = _show_warning
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -52,6 +53,12 @@ def main() -> None:
 
         say(str(error), label="Error")
         sys.exit(error.exit_code)
+
+
+def _show_warning(message: Warning | str, *origin: object, **more: object) -> None:
+    from plb_cli.terminal import say
+
+    say(str(message), label="Warning")
 
 
 def _end_without_output(code: int, message: str = "") -> None:

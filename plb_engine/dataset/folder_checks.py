@@ -1,11 +1,14 @@
 """Checks across the files of one source: none is passed over, none is a copy, and none renames a column."""
 
 import os
+import re
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 import polars as pl
+import xxhash
 
 from plb_engine.dataset.column_checks import filled_cells
 from plb_engine.dataset.failures import reading
@@ -16,9 +19,10 @@ from plb_engine.dataset.formats.kinds import ARCHIVES, kind_by_content
 from plb_engine.dataset.formats.opening import open_file
 from plb_engine.dataset.formats.reader import TableReader
 from plb_engine.dataset.formats.request import ColumnRequest
+from plb_engine.dataset.formats.streams import with_line_feeds
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.spec import ColumnSpec, TableSpec
-from plb_engine.errors import InputError
+from plb_engine.errors import InputError, SourceWarning
 from plb_sql.facts import Kind
 
 _NEARLY_THE_SAME = 0.8
@@ -63,13 +67,35 @@ def refuse_copies(files: Sequence[tuple[TableReader, Mapping[str, str | None]]])
         if os.path.isfile(reader.place) and reader.rows > 1:
             alike[_opening(reader) or os.path.getsize(reader.place), *sorted(folders.items())].append(reader)
     for readers in (each for each in alike.values() if len(each) > 1):
-        seen: dict[object, str] = {}
-        for reader in sorted(readers, key=lambda reader: len(reader.place)):
-            first = seen.setdefault(_opening(reader) or file_digest(reader.place), reader.place)
-            if first != reader.place:
-                reason = f"This file repeats the rows of {first}, which would be counted twice."
+        seen: dict[str, str] = {}
+        first, *others = sorted(readers, key=lambda reader: len(reader.place))
+        for reader in (first, *others):
+            with reading(reader.place):
+                original = seen.setdefault(_content_digest(reader), reader.place)
+            if reader is not first and _opening(reader) and _is_named_after(reader.place, first.place):
+                original = first.place
+            if original != reader.place:
+                reason = f"This file repeats the rows of {original}, which would be counted twice."
                 fix = "Remove one of them. If all their rows are real, join them into one file."
                 raise InputError(reason, place=reader.place, fix=fix, code="copied-file")
+        if _opening(first):
+            message = f"{others[0].place} starts with the same rows as {first.place}. Both are counted."
+            warnings.warn(message, SourceWarning, stacklevel=1)
+
+
+def _is_named_after(path: str, other: str) -> bool:
+    """As `jan (1).csv` and `Copy of jan.csv` are after `jan.csv`."""
+    stem = re.escape(os.path.basename(other).partition(".")[0])
+    return bool(re.search(rf"(?<![^\W_]){stem}(?![^\W_])", os.path.basename(path)))
+
+
+def _content_digest(reader: TableReader) -> str:
+    if not isinstance(reader, DelimitedReader | JsonReader):
+        return file_digest(reader.place)
+    digest = xxhash.xxh3_128()
+    for block in reader.file.blocks():
+        digest.update(with_line_feeds(block))
+    return digest.hexdigest()
 
 
 def _opening(reader: TableReader) -> tuple[bytes, ...]:

@@ -1,7 +1,9 @@
 """Checks of the unit column, for ids that would merge people or leave many rows out."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
 from plb_engine.dataset.cells.ids import clean_unit
@@ -9,12 +11,13 @@ from plb_engine.dataset.cells.shortcuts import apply
 from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.parts import SourcePart
 from plb_engine.dataset.spec import TableSpec
-from plb_engine.errors import InputError
+from plb_engine.errors import InputError, SourceWarning
 
 _ROUNDED = r"^\s*[1-9](?:[.,][0-9]{1,5})?E\+[12][0-9]\s*$|^\s*[1-9](?:[.,][0-9]+)?[eE]\+(?:1[5-9]|2[0-9])\s*$"
 _EXACT_BELOW: dict[type, int] = {pl.Float16: 2**11, pl.Float32: 2**24, pl.Float64: 2**53}
 _MOST_WITHOUT = 0.2
 _FEW_WITHOUT = 10
+_FEW_GAPS = 4
 
 
 def rounded_ids(ids: pl.Series, place: str) -> Iterator[InputError]:
@@ -35,17 +38,19 @@ def missing_ids(table: TableSpec, parts: Sequence[SourcePart], samples: Sequence
     lacking = [apply(lambda cell: clean_unit(cell, ids.dtype, decimal), ids).is_null() for ids in samples]  # noqa: B023
     if table.expects_missing_ids or not any(each.sum() > _MOST_WITHOUT / 2 * len(each) for each in lacking):
         return
-    without = rows = 0
+    totals = np.zeros(3, int)
     for part in parts:
         for batch in part.read([unit], {}):
-            ids = clean_unit(column(unit), part.dtype(unit), decimal)
-            counts = batch.select(ids.null_count(), pl.len().alias("__rows")).collect(engine="streaming").row(0)
-            without, rows = without + counts[0], rows + counts[1]
-    if without >= _FEW_WITHOUT and without > _MOST_WITHOUT * rows:
-        yield InputError(
-            f"Over a fifth of the rows have no id in `{unit}`, and would be left out.",
-            place=table.place,
-            fix="If an id stands only on each person's first row, as in merged cells, fill it down. "
-            f"If those rows are nobody's, write `unit: {{column: {unit}, missing: skip}}`.",
-            code="missing-ids",
-        )
+            lacks = batch.select(clean_unit(column(unit), part.dtype(unit), decimal).is_null()).collect().to_series()
+            totals += [len(lacks), int(lacks.sum()), int((lacks & ~lacks.shift(1)).sum())]
+    rows, without, gaps = totals
+    if without < _FEW_WITHOUT or without <= _MOST_WITHOUT * rows:
+        return
+    reason = f"Over a fifth of the rows have no id in `{unit}`"
+    if_meant = f"If those rows are nobody's, write `unit: {{column: {unit}, missing: skip}}`."
+    if gaps >= _FEW_GAPS:
+        fix = f"If an id stands only on each person's first row, as in merged cells, fill it down. {if_meant}"
+        yield InputError(f"{reason}, and would be left out.", place=table.place, fix=fix, code="missing-ids")
+    else:
+        # In one block, they cannot be the later rows of the people above them.
+        warnings.warn(f"{table.place}: {reason}, and are left out. {if_meant}", SourceWarning, stacklevel=1)

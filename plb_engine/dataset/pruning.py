@@ -1,6 +1,6 @@
 """A job's filters and period, brought down to the readers. Only rows that cleaning would drop are left unread."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -8,6 +8,8 @@ import polars as pl
 
 from plb_engine.dataset.cleaning import Cleaner
 from plb_engine.dataset.formats.columnar import ColumnarReader, LazyReader
+from plb_engine.dataset.formats.delimited import DelimitedReader
+from plb_engine.dataset.formats.json_lines import JsonReader
 from plb_engine.dataset.parts import SourcePart
 from plb_engine.dataset.selection import Selection
 from plb_engine.dataset.sources import Shard, Source, scan
@@ -17,7 +19,23 @@ _POSITION = "__position"
 
 
 def without_other_folders(source: Source, selection: Selection) -> Source:
-    """Leave out the files whose Hive folders rule out all their rows."""
+    """Leave out the files whose Hive folders rule out all their rows.
+
+    Text is checked as it is read, and a refusal must not depend on the SQL. So what only `WHERE` rules out is read too.
+    """
+    kept = _passing(source, selection)
+    if len(kept) < len(source.parts) and selection.tests:
+        for part in sorted(set(_passing(source, Selection(period=selection.period))) - set(kept), key=_place):
+            if isinstance(part.reader, DelimitedReader | JsonReader):
+                deque(part.read([], {}), maxlen=0)
+    return replace(source, parts=kept)
+
+
+def _place(part: SourcePart) -> str:
+    return part.reader.place
+
+
+def _passing(source: Source, selection: Selection) -> list[SourcePart]:
     alike: dict[tuple[str, ...], list[SourcePart]] = defaultdict(list)
     for part in source.parts:
         alike[tuple(part.constants)].append(part)
@@ -29,7 +47,7 @@ def without_other_folders(source: Source, selection: Selection) -> Source:
             passing = clean(folders.with_row_index(_POSITION), carried=[_POSITION]).collect()[_POSITION]
             parts = [parts[position] for position in passing]
         kept += parts
-    return replace(source, parts=kept)
+    return kept
 
 
 def is_ruled_out(shard: Shard, selection: Selection) -> bool:

@@ -5,7 +5,6 @@ import itertools
 import os
 import secrets
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +14,7 @@ from typing import BinaryIO
 import polars as pl
 from filelock import FileLock, Timeout
 
+from plb_engine.dataset.formats.spool import scratch_folder
 from plb_engine.errors import RunFailure
 from plb_engine.execution.pickling import read_in_place
 from plb_engine.execution.scanning import Batch
@@ -82,7 +82,7 @@ class Spill:
     def folder(self) -> Path:
         with self._lock, _explained():
             if self._folder is None:
-                folder = _base() / f"{_PREFIX}{secrets.token_hex(8)}"
+                folder = scratch_folder() / f"{_PREFIX}{secrets.token_hex(8)}"
                 self._cleanup.enter_context(_removing(folder, _SWEEP_SECONDS))
                 folder.mkdir(mode=0o700)
                 self._folder = folder
@@ -100,7 +100,7 @@ def private_spill() -> Iterator[Spill]:
 
 def remove_abandoned() -> None:
     """Remove this user's spill folders whose jobs were killed."""
-    for lock in _base().glob(f"{_PREFIX}*.lock"):
+    for lock in scratch_folder().glob(f"{_PREFIX}*.lock"):
         with contextlib.suppress(Timeout, OSError):
             if os.name != "posix" or lock.lstat().st_uid == os.getuid():
                 with _removing(lock.with_suffix(""), 0):
@@ -120,13 +120,6 @@ def _removing(folder: Path, timeout: float) -> Iterator[None]:
                 lock.unlink(missing_ok=True)
 
 
-def _base() -> Path:
-    """/tmp is often held in memory, which would defeat spilling."""
-    if chosen := os.environ.get("TMPDIR"):
-        return Path(chosen).absolute()
-    return Path("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
-
-
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
@@ -134,7 +127,7 @@ def _explained() -> Iterator[None]:
     except OSError as error:
         raise RunFailure(
             f"The spill folder cannot be used: {error.strerror}.",
-            place=str(_base()),
+            place=str(scratch_folder()),
             fix="Make room, set TMPDIR to a larger disk, or raise --memory.",
             code="spill-failed",
         ) from None

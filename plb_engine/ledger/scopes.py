@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator
 
 from plb_engine.accounting.filters import Limit
+from plb_engine.dataset.databases.opening import address_of
 from plb_engine.dataset.files import is_url
 from plb_engine.dataset.periods import period_tree
-from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
+from plb_engine.dataset.spec import ColumnSpec, DatabaseTable, DatasetSpec, TableSpec
 from plb_engine.ledger.ledger import Ledger, Scope
 from plb_engine.ledger.period_rules import MAIN_TABLE, PeriodRule
 from plb_sql.facts import Kind
@@ -31,6 +32,8 @@ def ledger_of(spec: DatasetSpec) -> Ledger:
 
 def _places(table: TableSpec) -> Iterator[str]:
     """A frame has none. A URL is hashed, since it may hold a password."""
+    if isinstance(table.source, DatabaseTable):
+        yield hashlib.sha256(address_of(table.source, table.folder).encode(errors="replace")).hexdigest()
     for location in table.source if isinstance(table.source, tuple) else ():
         if is_url(location):
             yield hashlib.sha256(location.partition("?")[0].encode(errors="replace")).hexdigest()

@@ -79,6 +79,16 @@ def test_a_repeat_is_free_until_a_declared_cell_changes(database):
     assert not is_repeat('UPDATE "My ""Visits" SET kg = 3 WHERE kg > 2')
 
 
+def test_a_table_has_one_budget_though_its_rows_change(database):
+    dataset(database).query("SELECT COUNT(*) FROM t", 1)
+    execute(database, INSERT)
+    renamed = Dataset(
+        {"database": database, "table": NAME}, name="u", unit="id", budget={"epsilon": 9}, columns=COLUMNS
+    )
+    with pytest.raises(InputError, match="already have a budget"):
+        renamed.query("SELECT COUNT(*) FROM u", 1)
+
+
 def test_names_are_looked_up(database):
     assert dataset(database, NAME.upper()).check().tables[0].people == 1
     with pytest.raises(InputError, match="no table"):

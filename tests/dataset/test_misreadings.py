@@ -16,7 +16,7 @@ import xlwt
 
 from dataset.tables import read, table, write
 from plb_engine.dataset.sources import open_source
-from plb_engine.errors import InputError
+from plb_engine.errors import InputError, SourceWarning
 from plb_sql.facts import PERIOD, UNIT
 
 KG = {"kg": {"type": "float"}}
@@ -59,6 +59,8 @@ def test_many_rows_with_no_id_are_refused_until_expected(tmp_path):
         read(path, KG, unit="id")
     assert read(path, KG, unit={"column": "id", "missing": "skip"}).height == 50
     assert len(units([*range(50_000), *[None] * 3000])) == 50_000
+    with pytest.warns(SourceWarning, match="no id"):
+        assert len(units([*range(50), *[None] * 50])) == 50
 
 
 def test_ids_that_a_float_rounded_are_refused():

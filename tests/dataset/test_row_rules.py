@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dataset.tables import collect, read, table, write
+from plb_engine.api import Dataset
 from plb_engine.dataset.formats import delimited, streams
 from plb_engine.dataset.sources import open_source
 from plb_engine.errors import InputError
@@ -92,3 +93,14 @@ def test_backslash_escapes_give_the_written_cells(tmp_path_factory, notes, quoti
         patch.setattr(streams, "BLOCK_BYTES", 13)
         patch.setattr(delimited, "MAX_LINE_BYTES", 40)
         assert collect(source).rows() == [(i, note.strip() or None, 1) for i, note in enumerate(notes)]
+
+
+def test_no_filter_hides_a_bad_row_and_a_check_counts_them(tmp_path):
+    write(tmp_path, HEADER + ROW, "m=1/t.csv")
+    write(tmp_path, HEADER + ROW * 40_000 + "2,a,b,3\n" * 2, "m=2/t.csv")
+    data = Dataset(tmp_path, name="t", unit="id", budget={"epsilon": 1}, columns=COLUMNS | {"m": {"type": "int"}})
+    with pytest.raises(InputError, match=":40002"):
+        data.query("SELECT COUNT(*) FROM t WHERE m = 1", 1)
+    [found] = data.check().tables
+    assert (data.balance().entries, found.rows, found.rows_of_wrong_width) == (0, 40_001, 2)
+    assert ":40002" in found.refusals[0]

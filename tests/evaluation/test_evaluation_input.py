@@ -1,3 +1,5 @@
+import json
+
 import polars as pl
 import pytest
 
@@ -91,3 +93,18 @@ def test_incomplete_rows_are_counted_and_warned_of(tmp_path):
 def test_the_second_label_is_positive(tmp_path):
     outcome = evaluate(tmp_path, HEADER + "a,0,0.9,in\nb,1,0.1,in\n", input={"class_labels": [1, 0]})
     assert found(outcome)["metrics"]["auroc"] == 1
+
+
+@pytest.mark.parametrize("declared", [{"values": [0, 1]}, {"values": [False, True]}, {"type": "int", "bounds": [0, 1]}])
+def test_exact_and_private_evaluation_read_a_table_alike(tmp_path, declared):
+    rows = "target;prediction;site\n" + "true;0,9;north\n0;0,1;North\n1;0.2;north\nFALSE;0,25;south\n" * 250
+    columns = {"target": declared, "site": {"values": ["north", "south"]}}
+    settings = {"name": "t", "source": "rows.csv", "unit": "row", "budget": {"epsilon": 1e7}, "columns": columns}
+    (tmp_path / "d.yaml").write_text(json.dumps(settings))
+    for privacy in ({"mode": "none"}, {"mode": "dp", "dataset": "d.yaml", "epsilon": 1e6}):
+        sections = {"input": {"slice_columns": ["site"]}, "evaluation": {"metrics": ["accuracy"]}, "privacy": privacy}
+        sites = found(evaluate(tmp_path, rows, **sections))["slices"]["site"]
+        accuracies = {site: sites[site]["metrics"]["accuracy"] for site in ("north", "south")}
+        assert accuracies == pytest.approx({"north": 2 / 3, "south": 1}, abs=0.01)
+        with pytest.raises(InputError, match="decimal"):
+            evaluate(tmp_path, rows + "1;1,000;north\n", **sections)

@@ -35,17 +35,25 @@ def open_database(source: DatabaseTable, request: ColumnRequest) -> SnapshotRead
 
 
 def database_file(source: DatabaseTable, folder: Path) -> Path | None:
-    path = folder / os.path.expanduser(os.environ.get(variable_of(source) or "", source.database))
+    path = folder / os.path.expanduser(os.environ.get(_variable_of(source) or "", source.database))
     return path if os.path.isfile(path) else None
 
 
-def variable_of(source: DatabaseTable) -> str | None:
+def address_of(source: DatabaseTable, folder: Path) -> str:
+    """The same for one table, whoever logs in to read it. It holds no password."""
+    url = os.environ.get(_variable_of(source) or "", source.database)
+    path = database_file(source, folder)
+    database = os.path.realpath(path) if path else re.sub(r"^\w+://(?:[^/]*@)?|\?.*", "", url)
+    return f"{database} {source.table.rpartition('.')[2].lower()}"
+
+
+def _variable_of(source: DatabaseTable) -> str | None:
     name = re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", source.database)
     return name and (name[1] or name[2])
 
 
 def _resolved(source: DatabaseTable, place: str) -> str:
-    if (name := variable_of(source)) is None:
+    if (name := _variable_of(source)) is None:
         return source.database
     if not os.environ.get(name):
         raise InputError(

@@ -1,9 +1,11 @@
 """Columns on disk, in a file that has no name and so cannot outlive the process, however that ends."""
 
+import os
 import tempfile
 import threading
 import weakref
 from functools import cached_property
+from pathlib import Path
 from typing import IO
 
 import polars as pl
@@ -14,13 +16,20 @@ Extent = tuple[int, int]
 """An offset and a length."""
 
 
+def scratch_folder() -> Path:
+    """/tmp is often held in memory, which would defeat spilling."""
+    if chosen := os.environ.get("TMPDIR"):
+        return Path(chosen).absolute()
+    return Path("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
+
+
 class Spool:
     def __init__(self) -> None:
         self._lock, self._end = threading.Lock(), 0
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
 
