@@ -27,6 +27,24 @@ def period_tree(table: TableSpec) -> "exp.Expr":
     return tree
 
 
+def period_names(table: TableSpec) -> set[str]:
+    """The columns and slices that `per` names, itself or through slices, in lower case."""
+    if not table.per:
+        return set()
+    from sqlglot import exp
+
+    from plb_sql.parsing import parse
+
+    slices = {name.lower(): sql for name, sql in table.slices.items()}
+    names: set[str] = set()
+    unread = [table.per]
+    while unread:
+        found = {column.name.lower() for column in parse(unread.pop(), "").tree.find_all(exp.Column)} - names
+        names |= found
+        unread += [slices[name] for name in found if name in slices]
+    return names
+
+
 def period_form(table: TableSpec) -> str | None:
     """The same in one spelling and with its columns blanked, to compare it with another table's."""
     if not table.per:

@@ -1,11 +1,13 @@
 """The dataset that a private evaluation reads: the dataset file's facts, on a table of predictions."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.pairing import paired, period_columns
+from plb_engine.dataset.periods import period_names
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
@@ -22,6 +24,7 @@ def declared_name(table: TableSpec, name: str) -> str:
 def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettings) -> DatasetSpec:
     """The main table alone, under the same unit and budget. Predictions and the split need not be declared."""
     table = spec.main
+    _require_free_names(table, settings.slice_expressions, "slice")
     if source is not None:
         stored = set(map(header_key, list_columns(source, [settings.target, *settings.predictions], table.csv)))
         named = map(header_key, [settings.target, *settings.slice_columns])
@@ -50,6 +53,7 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
             extra[name] = replace(table.columns[name], takes_either_mark=True)
     if settings.csv.decimal:
         table = replace(table, csv=replace(table.csv, decimal=settings.csv.decimal))
+    _require_free_names(table, extra, "column")
     if taken := [name for name in settings.slice_expressions if declared_name(table, name) in table.columns]:
         raise InputError(f"The slice `{taken[0]}` has the name of a column.", fix="Rename it.")
     table = replace(table, columns={**table.columns, **extra}, slices={**table.slices, **settings.slice_expressions})
@@ -63,5 +67,17 @@ def on_pair(spec: DatasetSpec, a: Path, b: Path, settings: TableSettings) -> tup
     spec = on_predictions(spec, a, settings)
     own = [declared_name(spec.main, name) for name in settings.predictions]
     second = {name + _SECOND_MODEL: name for name in own}
+    _require_free_names(spec.main, second, "column")
     table = paired(spec.main, a, b, declared_name(spec.main, str(settings.sample_id)), second)
     return replace(spec, tables={spec.name: table}), list(second)
+
+
+def _require_free_names(table: TableSpec, added: Iterable[str], kind: str) -> None:
+    """Only the dataset file says who is protected, so nothing that a request adds may hide a name that decides it."""
+    deciding = set(map(header_key, [*filter(None, [table.unit]), *period_names(table)]))
+    for name in added:
+        if header_key(name) in deciding:
+            reason = f"The {kind} `{name}` has a name that the dataset file's `unit` uses."
+            raise InputError(reason, fix="Give it another name.")
+        if kind == "column" and name.startswith("__"):
+            raise InputError(f"The column `{name}` has a reserved name.", fix="Name it without the leading `__`.")
