@@ -249,7 +249,9 @@ MISDESCRIBED = {
     "a limit of less than one row": lambda f: f.noisy(f.measure(), max_rows=0.5),
     "a bound between grid steps": lambda f: _count(f, _coded(f, 0.3 * ROW)),
     "a degree above two": lambda f: f.noisy(f.measure(Group(EACH_ROW, ratios=(f.amount,), degrees=(3,)))),
-    "a degree with no ratio": lambda f: f.context.bounded_totals(f.measure(Group(EACH_ROW, degrees=(1,))), [50]),
+    "a degree with no ratio": lambda f: f.context.bounded_totals(
+        f.measure(Group(EACH_ROW, degrees=(1,))), [50], together=True
+    ),
     "a tally with no points": lambda f: f.context.weights(Tally(f.rows, (pl.lit(0),), pl.lit(False)), ONE),
     "a key found twice": lambda f: f.context.key_support(
         _keys(f), pl.DataFrame({"key_0": ["ab"] * 2}), np.array([ONE])
