@@ -1,7 +1,8 @@
-"""Total the flags that mark dirty cells."""
+"""Total the flags that mark dirty cells, and the rows past a declared limit."""
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,14 +12,17 @@ from plb_engine.execution.grid import ONE, Ints
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import PERSON, People
 
+Flag: TypeAlias = pl.Expr | int
+"""A test of a row; or a number of rows, which marks all those of a person who has more."""
 
-def count_flagged_people(partition: Partition, table: str, flags: Sequence[pl.Expr], norm: Norm) -> Ints:
+
+def count_flagged_people(partition: Partition, table: str, flags: Sequence[Flag], norm: Norm) -> Ints:
     """For each flag, the people who have it in some row. Those who have several count for less in each.
 
     Claim: a unit adds a vector of length at most ONE. Why: each of its k flags gets ONE / k, or in L2 ONE / sqrt(k).
     """
     people = partition.tables[table]
-    holders = [holders for holders, _ in _flagged(people, flags)]
+    holders = [_holders(people, flag)[0] for flag in flags]
     held = np.zeros(people.frame.height if people.are_rows else len(people.row_counts), np.int32)
     for own in holders:
         held[own] += 1
@@ -26,7 +30,7 @@ def count_flagged_people(partition: Partition, table: str, flags: Sequence[pl.Ex
     return np.array([weights[held[own] - 1].sum() for own in holders], np.int64)
 
 
-def total_flag_shares(partition: Partition, table: str, flags: Sequence[pl.Expr]) -> Ints:
+def total_flag_shares(partition: Partition, table: str, flags: Sequence[Flag]) -> Ints:
     """For each flag, the sum over people of the share of their rows that have it; and last, what is left of them all.
 
     Claim: a unit adds a vector with no negative entry, whose entries add up to ONE for each flag. Why: a share is at
@@ -35,15 +39,29 @@ def total_flag_shares(partition: Partition, table: str, flags: Sequence[pl.Expr]
     people = partition.tables[table]
     totals = [
         int((rows * ONE // (1 if people.are_rows else people.row_counts[holders])).sum())
-        for holders, rows in _flagged(people, flags)
+        for holders, rows in (_holders(people, flag) for flag in flags)
     ]
     return np.array([*totals, people.count * len(flags) * ONE - sum(totals)], np.int64)
 
 
-def _flagged(people: People, flags: Sequence[pl.Expr]) -> list[tuple[Ints, Ints]]:
-    """For each flag, the numbers of the people who have it, and in how many rows."""
-    flagged = [flag.arg_true().to_numpy() for flag in people.evaluate(*flags)]
-    if people.are_rows:
-        return [(rows, np.ones(len(rows), np.int64)) for rows in flagged]
-    counts = (np.bincount(people.frame[PERSON].gather(rows).to_numpy().astype(np.int64)) for rows in flagged)
-    return [(np.flatnonzero(each), each[each > 0]) for each in counts]
+def count_people_by_rows(partition: Partition, table: str, edges: Ints) -> Ints:
+    """How many people have more rows than each edge, but no more than the next. Claim: a unit is in one bin at most."""
+    return np.bincount(edges.searchsorted(partition.tables[table].row_counts), minlength=len(edges) + 1)[1:]
+
+
+def total_rows_within(partition: Partition, table: str, limit: int, most: int) -> Ints:
+    """People's rows up to the limit, and from there up to `most`. Claim: a unit adds at most each span to its total."""
+    counts = np.minimum(partition.tables[table].row_counts, most)
+    return np.array([np.minimum(counts, limit).sum() * ONE, np.maximum(counts - limit, 0).sum() * ONE])
+
+
+def _holders(people: People, flag: Flag) -> tuple[Ints, Ints]:
+    """The numbers of the people who have a flag, and in how many rows."""
+    if isinstance(flag, int):
+        counts = np.where(people.row_counts > flag, people.row_counts, 0)
+    else:
+        rows = people.evaluate(flag).to_series().arg_true().to_numpy()
+        if people.are_rows:
+            return rows, np.ones(len(rows), np.int64)
+        counts = np.bincount(people.frame[PERSON].gather(rows).to_numpy().astype(np.int64))
+    return np.flatnonzero(counts), counts[counts > 0]

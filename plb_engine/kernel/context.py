@@ -1,17 +1,17 @@
 """All that a feature is given of the data: measures, each of which comes back sealed with its own sensitivity."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
-from plb_engine.execution import measures, tallies
+from plb_engine.execution import health, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
-from plb_engine.execution.health import count_flagged_people, total_flag_shares
+from plb_engine.execution.health import Flag
 from plb_engine.execution.key_weights import total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
 from plb_engine.execution.measures import Measure
@@ -43,10 +43,12 @@ class Context(Sealed):
     the current noise family.
     """
 
-    __slots__ = ("_data", "_meter")
+    __slots__ = ("_data", "_meter", "noted")
 
     def __init__(self, data: Data, meter: Meter) -> None:
         self._data, self._meter = data, meter
+        self.noted: dict[Hashable, Any] = {}
+        """Noisy findings that earlier steps leave for later ones. The kernel never reads or writes them."""
 
     @property
     def remaining(self) -> Spend:
@@ -125,14 +127,25 @@ class Context(Sealed):
     def marginals(self, coded: CodedRows) -> SealedMarginals:
         return SealedMarginals(self._data, self._meter, coded)
 
-    def flagged_people(self, table: str, flags: Sequence[pl.Expr]) -> SealedTotals:
+    def flagged_people(self, table: str, flags: Sequence[Flag]) -> SealedTotals:
         """How many people have each flag. Those who have several count for less in each."""
-        counts = self._data.total(count_flagged_people, table, flags, self._norm)
+        counts = self._data.total(health.count_flagged_people, table, flags, self._norm)
         return SealedTotals(self._meter, counts, {self._norm: ONE})
 
-    def flag_shares(self, table: str, flags: Sequence[pl.Expr]) -> SealedTotals:
+    def flag_shares(self, table: str, flags: Sequence[Flag]) -> SealedTotals:
         """For each flag, the shares of people's rows that have it, added up; and last, what is left of them all."""
-        return self._within(self._data.total(total_flag_shares, table, flags), len(flags) * ONE)
+        return self._within(self._data.total(health.total_flag_shares, table, flags), len(flags) * ONE)
+
+    def people_by_rows(self, table: str, edges: Ints) -> SealedTotals:
+        """How many people have more rows than each of these ascending edges, but no more than the next."""
+        return self._within(self._data.total(health.count_people_by_rows, table, np.sort(edges).clip(0)) * ONE, ONE)
+
+    def rows_within(self, table: str, limit: int, most: int) -> SealedTotals:
+        """People's rows up to the limit, and from there up to `most`."""
+        limit, most = whole_bound(limit), whole_bound(most)
+        require(limit <= most, "A limit on rows is out of range")
+        lengths = {Norm.L1: most * ONE, Norm.L2: ceil_sqrt((limit**2 + (most - limit) ** 2) * ONE**2)}
+        return SealedTotals(self._meter, self._data.total(health.total_rows_within, table, limit, most), lengths)
 
     def breadth_counts(self, groupings: Sequence[tuple[Rows, Cells, Fraction]], ratio: float) -> SealedTotals:
         """How many people's breadth is at most `ratio`, and how many more, as a weighted sum over groupings."""

@@ -6,10 +6,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import ONE
+from plb_engine.execution.health import Flag
 from plb_engine.kernel.context import Context
 from plb_engine.tuning import shares
 
@@ -27,9 +27,7 @@ class NoisyShare(NamedTuple):
     high: float
 
 
-def find_flags(
-    context: Context, table: str, flags: Sequence[pl.Expr], whole: Spend, tables: int
-) -> dict[int, NoisyShare]:
+def find_flags(context: Context, table: str, flags: Sequence[Flag], whole: Spend, tables: int) -> dict[int, NoisyShare]:
     """By position, the flags that noise cannot explain, each with the mean share of a unit's rows that have it.
 
     `whole` is the table's part of the job. Clean data nearly always costs only the first look's share of it.
@@ -53,7 +51,7 @@ def find_flags(
     return dict(zip(ordered, _shares(context, table, [flags[at] for at in ordered], spend), strict=True))
 
 
-def _shares(context: Context, table: str, flags: Sequence[pl.Expr], spend: Spend) -> list[NoisyShare]:
+def _shares(context: Context, table: str, flags: Sequence[Flag], spend: Spend) -> list[NoisyShare]:
     totals, deviation = context.flag_shares(table, flags).add_noise(spend)
     units = float(totals.sum()) / len(flags)
     reach = spend.family.deviations_for_95 * deviation

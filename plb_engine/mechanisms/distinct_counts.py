@@ -11,6 +11,7 @@ from plb_engine.execution.grid import LENGTH_EDGES, ONE
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.contribution_bound import bound_weights
+from plb_engine.mechanisms.row_limits import loss_of_rows
 from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import Loss
@@ -31,7 +32,11 @@ def release_distinct(context: Context, tally: Tally, levels: Sequence[Level], sp
     if widest.lengths is not None:
         edge = int(np.searchsorted(LENGTH_EDGES, bounds[rung], side="right")) - 1
         loss = replace(loss, people=widest.lengths.loss(edge).people)
-    return NoisyGroup(*counts[rung].add_noise(left), counts[rung].sensitivity, loss)
+    values, deviation = counts[rung].add_noise(left)
+    past_limit = loss_of_rows(context, tally.rows, float(values.sum()) / len(levels))
+    if past_limit.high:
+        loss = replace(loss, high=(1 + loss.high) * (1 + past_limit.high) - 1)
+    return NoisyGroup(values, deviation, counts[rung].sensitivity, loss)
 
 
 def _best_rung(totals: np.ndarray, deviations: np.ndarray, noise: np.ndarray, widest_loss: Loss) -> tuple[int, Loss]:

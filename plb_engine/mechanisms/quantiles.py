@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol
 
@@ -15,6 +15,7 @@ from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
 from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, SealedRanks, SealedWindows, as_share, share_of
 from plb_engine.mechanisms.contribution_bound import bound_weights
+from plb_engine.mechanisms.row_limits import loss_of_rows, overruns
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import Loss
 
@@ -86,7 +87,12 @@ def release_quantiles(
     # Lost rows move a quantile's rank by less than half their number, and an extreme hardly at all.
     tolerance = (8 if inner else 400) / float(spend.share(each).choice_epsilon)
     bounded = bound_weights(context, tally, spend, tolerance)
-    steps = _Steps(context.ranks(tally, levels, bounded.length), grid.points, bounded.loss)
+    ranks = context.ranks(tally, levels, bounded.length)
+    if overruns(context, tally.rows):
+        (kept,), _ = ranks.totals().summed().add_noise(spend.share(shares.KEPT_ROWS))
+        loss = loss_of_rows(context, tally.rows, kept / len(levels))
+        bounded = replace(bounded, loss=loss, left=spend.share(1 - shares.KEPT_ROWS))
+    steps = _Steps(ranks, grid.points, bounded.loss)
     one_round, counting = bounded.left.share(each), bounded.left.share(shares.ROW_COUNT)
     steps.ranks.prefetch(*steps.range_of(np.array(fractions)), 1.5 * steps.scale(one_round.share(shares.RADIUS)))
     if not steps.lost and counting.multiplier * steps.ranks.totals().sensitivity * len(quantiles) < 1 / 200:

@@ -10,6 +10,7 @@ from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats
 from plb_engine.execution.measures import Measure
 from plb_engine.kernel.context import BoundedTotals, Context
 from plb_engine.mechanisms.contribution_bound import learn_lengths
+from plb_engine.mechanisms.row_limits import loss_of_group
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import BoundPlan, Lengths, Loss
 
@@ -30,8 +31,12 @@ class NoisyGroup:
 
 def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_rows: int) -> list[NoisyGroup]:
     """Totals under a public limit on a person's rows. Group i gets spends[i]."""
-    groups = zip(context.limited_totals(measure, max_rows), spends, strict=True)
-    return [NoisyGroup(*totals.add_noise(spend), totals.sensitivity) for totals, spend in groups]
+    noisy = []
+    for group, totals, spend in zip(measure.groups, context.limited_totals(measure, max_rows), spends, strict=True):
+        values, deviation = totals.add_noise(spend)
+        loss = loss_of_group(context, measure, group, values, max_rows)
+        noisy.append(NoisyGroup(values, deviation, totals.sensitivity, loss))
+    return noisy
 
 
 def release_bounded(

@@ -1,4 +1,4 @@
-"""The part that every job runs first: noisy warnings about dirty columns."""
+"""The part that every job runs first: noisy warnings about dirty columns and false limits on rows."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -9,14 +9,18 @@ from msgspec import to_builtins
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import unreadable_column
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
+from plb_engine.execution.health import Flag
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.column_health import find_flags
+from plb_engine.mechanisms.row_limits import measure_overrun
 from plb_engine.runs.data_warnings import DataWarning, Problem
 from plb_engine.runs.parts import Answer, JobPart, Step, joint_reads, joint_selections
 from plb_engine.tuning import shares
 from plb_sql.facts import OOD, Facts, Kind
 
 HEALTH = "__health"
+_Subject = tuple[str | None, Problem]
+_OVER_LIMIT: _Subject = None, "over_max_rows"
 
 
 class HealthCheck:
@@ -29,9 +33,10 @@ class HealthCheck:
 
     def __init__(self, spec: DatasetSpec, parts: Sequence[JobPart]) -> None:
         flags = {table: _flags(spec.tables[table], sorted(names)) for table, names in joint_reads(parts).items()}
+        self._spec = spec
         self._flags, self._selections = {table: own for table, own in flags.items() if own}, joint_selections(parts)
         self.weight = sum(part.weight for part in parts) * shares.HEALTH / (1 - shares.HEALTH) * bool(self._flags)
-        self.steps = [Step("check for dirty columns", Fraction(1), lambda spend: spend.multiplier)] * bool(self._flags)
+        self.steps = [Step("check the data", Fraction(1), lambda spend: spend.multiplier)] * bool(self._flags)
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         found = []
@@ -39,13 +44,19 @@ class HealthCheck:
             whole, subjects = spend.share(1 / shares.HEALTH / len(self._flags)), list(flags)
             for at, share in find_flags(context, table, list(flags.values()), whole, len(self._flags)).items():
                 found.append(DataWarning(table, *subjects[at], *share, bool(self._selections[table].tests)))
+                if subjects[at] == _OVER_LIMIT:
+                    measure_overrun(context, table, self._spec.tables[table].max_rows or 1, whole)
         warnings = [f"{each.sentence(shows_names=True)} `plb check` gives exact figures." for each in found]
-        details = {"noise": spend.family, "dirty_columns": to_builtins(found), "data_warnings": to_builtins(found)}
+        dirty = [each for each in found if each.column is not None]
+        details = {"noise": spend.family, "dirty_columns": to_builtins(dirty), "data_warnings": to_builtins(found)}
         return {HEALTH: Answer(warnings=warnings, details=details)}
 
 
-def _flags(table: TableSpec, names: Sequence[str]) -> dict[tuple[str, Problem], pl.Expr]:
-    return {(name, problem): flag for name in names for problem, flag in dirt(name, table.columns[name].facts)}
+def _flags(table: TableSpec, names: Sequence[str]) -> dict[_Subject, Flag]:
+    flags: dict[_Subject, Flag] = {
+        (name, problem): flag for name in names for problem, flag in dirt(name, table.columns[name].facts)
+    }
+    return flags | {_OVER_LIMIT: table.max_rows} if table.unit and table.max_rows else flags
 
 
 def dirt(name: str, facts: Facts) -> Iterator[tuple[Problem, pl.Expr]]:

@@ -96,7 +96,7 @@ def plan_job(
     delta: Number | None = None,
     period: date | None = None,
 ) -> JobPlan:
-    """Add the check for dirty columns, and take the noise family with the least predicted error."""
+    """Add the check of the data, and take the noise family with the least predicted error."""
     total = positive(epsilon, "epsilon")
     if total < _MIN_EPSILON:
         raise InputError(

@@ -8,6 +8,8 @@ from plb_engine.accounting.spend import Family
 HEALTH = Fraction(3, 100)
 HEALTH_SECOND_LOOK, HEALTH_FIGURES = Fraction(3, 50), Fraction(1, 25)
 """These are taken only where the first look finds something doubtful, and something clear."""
+OVERRUN_REACH, OVERRUN_LOSS = Fraction(2, 25), Fraction(1, 25)
+"""Taken only where people are found above a declared `max_rows`, whose loss then outweighs the noise."""
 BREADTH_PROBE = Fraction(3, 100)
 UNIT_TOTAL = Fraction(1, 20)
 """At epsilon 1 this gives the gate's count of units a standard deviation of 20 to 30."""
@@ -31,7 +33,7 @@ DISTINCT_PROBES = Fraction(1, 4)
 # Of one round of quantiles (bench/intervals.py). Dividing ties comes on top, in every round of halving but the last.
 ESTIMATE, RADIUS, TIES = Fraction(3, 4), Fraction(1, 4), Fraction(1, 5)
 GROUP_SIZE, ANCHOR, EXTREME = Fraction(1, 20), Fraction(2, 5), Fraction(11, 20)
-ROW_COUNT = Fraction(1, 5)
+ROW_COUNT, KEPT_ROWS = Fraction(1, 5), Fraction(1, 20)
 
 # Of a table's synthesis (bench/synthesis.py).
 TABLE_TOTAL = Fraction(1, 200)

@@ -201,3 +201,10 @@ def test_an_undeclared_split_is_read_however_it_is_spelt(tmp_path, member, other
     given, privacy = {"path": "rows.parquet", "split_column": "split"}, private(tmp_path, "classification", 1e6)
     noisy = attack(evaluate(tmp_path, None, input=given, privacy=privacy | {"delta": 0}))
     assert (noisy["n_member"], noisy["n_nonmember"]) == tuple((rows["split"] == each).sum() for each in (member, other))
+
+
+def test_a_false_max_rows_is_told_in_the_outcome_and_its_export(tmp_path):
+    privacy = private(tmp_path, "classification", 5, contribution={"max_rows": 2})
+    outcome = evaluate(tmp_path, table("classification", 6000, people=1000), privacy=privacy, release=POLICY)
+    assert "max_rows" in outcome.warnings[0]
+    assert "of the units of an input table have more rows" in exported(outcome)["warnings"][0]

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -75,3 +76,56 @@ def test_with_nothing_to_check_the_query_gets_the_whole_budget():
     data = dataset(pl.DataFrame({"age": [40] * 100}))
     assert [spend.amount for _, spend in planned(data, "SELECT COUNT(*) FROM t").spends()] == [1]
     assert [spent for _, spent in checks(data, "SELECT COUNT(*) FROM t", 1)] == [0]
+
+
+def crowd():
+    """A fifth of the people have 12 rows and high values, all of their own; the rest have 2 rows and low ones."""
+    ids = np.repeat(np.arange(5000), np.where(np.arange(5000) < 1000, 12, 2))
+    random, row = np.random.default_rng(0), np.arange(len(ids))
+    x = np.where(ids < 1000, random.integers(80, 111, len(ids)), random.integers(0, 20, len(ids)))
+    return pl.DataFrame({"id": ids, "x": x, "k": row % 100, "y": random.integers(0, 111, len(ids))})
+
+
+@pytest.mark.usefixtures("quick_ledger")
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT COUNT(*) FROM t",
+        "SELECT SUM(x) FROM t",
+        "SELECT AVG(x) FROM t",
+        "SELECT VAR_POP(x) FROM t",
+        "SELECT MEDIAN(x) FROM t",
+        "SELECT COUNT(*) FILTER (x > 50) FROM t",
+        "SELECT COUNT(DISTINCT x * 100000 + k * 1000 + y) FROM t",
+        "SELECT COUNT(*) FROM t a JOIN t b USING (id)",
+        "SELECT SUM(n) FROM (SELECT id, COUNT(*) AS n FROM t GROUP BY id)",
+    ],
+)
+def test_intervals_allow_for_people_above_max_rows(sql):
+    t = crowd()
+    ((truth,),) = duckdb.from_arrow(t.to_arrow()).query("t", sql).fetchall()
+    results = [dataset(t, "id", contribution={"max_rows": 4}).query(sql, 1, seed=seed) for seed in range(5)]
+    assert all("max_rows" in warning for each in results for warning in each.warnings[:1] or [""])
+    values, lows, highs = np.array([each.table.row(0) for each in results]).T
+    assert abs(np.median(values) / truth - 1) > 0.02
+    assert np.sum((lows <= truth) & (truth <= highs)) >= 4
+
+
+@pytest.mark.usefixtures("quick_ledger")
+def test_a_false_limit_widens_only_what_it_can_move():
+    data = dataset(crowd(), "id", contribution={"max_rows": 4})
+    for sql in ("SELECT COUNT(DISTINCT id) FROM t", "SELECT COUNT(*) FROM (SELECT id FROM t GROUP BY id)"):
+        _, low, high = data.query(sql, 1, seed=0).table.row(0)
+        assert high - low < 12
+    result = data.query("SELECT COUNT(*) FROM t", 1, seed=0)
+    assert result.table.item(0, 0) == pytest.approx(12_000, abs=30)
+    assert 20_000 < result.table.item(0, 2) < 28_000
+    assert result.details["bounding"][0]["share_lost"] == pytest.approx(0.4, abs=0.05)
+
+
+@pytest.mark.usefixtures("quick_ledger")
+def test_a_true_limit_gives_no_warning_and_synthesis_tells_of_a_false_one():
+    rows = crowd().select("id", "k")
+    assert not dataset(rows, "id", contribution={"max_rows": 12}).query("SELECT COUNT(*) FROM t", 9, seed=0).warnings
+    made = dataset(rows, "id", contribution={"max_rows": 4}).synthesize(3, mechanism="independent", seed=0)
+    assert "of the units of t have more rows than `max_rows`" in made.warnings[0]
