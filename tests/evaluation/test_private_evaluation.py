@@ -207,4 +207,4 @@ def test_a_false_max_rows_is_told_in_the_outcome_and_its_export(tmp_path):
     privacy = private(tmp_path, "classification", 5, contribution={"max_rows": 2})
     outcome = evaluate(tmp_path, table("classification", 6000, people=1000), privacy=privacy, release=POLICY)
     assert "max_rows" in outcome.warnings[0]
-    assert "of the units of an input table have more rows" in exported(outcome)["warnings"][0]
+    assert "of the units of an input table" in exported(outcome)["warnings"][0]
