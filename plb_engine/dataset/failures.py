@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 
 import polars as pl
 
-from plb_engine.errors import InputError
+from plb_engine.errors import InputError, RunFailure
 
 _DAMAGE = (
     pl.exceptions.PolarsError,
@@ -52,3 +52,8 @@ def optional_module(name: str, extra: str, place: str) -> Any:
         raise InputError(
             f"This source needs the `{extra}` extra.", place=place, fix=fix, code="missing-extra"
         ) from None
+
+
+def source_changed(place: str) -> RunFailure:
+    fix = "Run again once it is complete. Collect a lazy frame whose rows differ from run to run."
+    return RunFailure("The source changed while it was being read.", place=place, fix=fix, code="source-changed")

@@ -12,9 +12,9 @@ from plb_engine.dataset.cells.numbers import fits_int64
 from plb_engine.dataset.cells.text import clean_text, spelt
 from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.expressions import compile_setting, sql_table
-from plb_engine.dataset.failures import reading
-from plb_engine.dataset.parts import open_parts
-from plb_engine.dataset.spec import TableSpec
+from plb_engine.dataset.failures import reading, source_changed
+from plb_engine.dataset.sources import open_source
+from plb_engine.dataset.spec import PairedFiles, TableSpec
 
 
 def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str, str]) -> TableSpec:
@@ -24,7 +24,8 @@ def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str,
     repeats there is left out. Under `unit: row`, one row's id adds or removes one pair, and never exchanges two.
     """
     names = list(dict.fromkeys([row_id, *filter(None, [table.unit]), *period_columns(table)]))
-    left, right = _read(a, [*names, *table.stored_columns], table), _read(b, [*names, *from_b.values()], table)
+    left, of_a = _read(a, [*names, *table.stored_columns], table)
+    right, of_b = _read(b, [*names, *from_b.values()], table)
     integers = {name for name in names if fits_int64(left[name].dtype) and fits_int64(right[name].dtype)}
     keys = {f"__key{position}": name for position, name in enumerate(names)}
     left, right = (
@@ -34,7 +35,8 @@ def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str,
     right = right.select(*keys, *(column(old).alias(new) for new, old in from_b.items()))
     columns = {**table.columns, **{new: replace(table.columns[old], name=new) for new, old in from_b.items()}}
     columns = {name: replace(each, stored_as=()) for name, each in columns.items()}
-    return replace(table, source=_matched(left, right, list(keys)), columns=columns)
+    files = PairedFiles((of_a, of_b), row_id)
+    return replace(table, source=_matched(left, right, list(keys)), columns=columns, paired_from=files)
 
 
 def period_columns(table: TableSpec) -> list[str]:
@@ -47,14 +49,19 @@ def may_repeat(keys: pl.DataFrame) -> bool:
     return bool(np.any(hashes[1:] == hashes[:-1]))
 
 
-def _read(path: Path, names: Sequence[str], table: TableSpec) -> pl.DataFrame:
-    """The columns as they are stored, or as text if the files differ in that."""
+def _read(path: Path, names: Sequence[str], table: TableSpec) -> tuple[pl.DataFrame, str]:
+    """The checked columns as they are stored, or as text if the files differ in that, and the files' fingerprint."""
     names = list(dict.fromkeys(names))
-    parts = open_parts(replace(table, source=(str(path),), folder=Path(), place=str(path)), names)
+    columns = {name: each for name, each in table.columns.items() if name in names}
+    source = open_source(replace(table, source=(str(path),), columns=columns, folder=Path(), place=str(path)), names)
+    parts, fingerprint = source.parts, source.fingerprint()
     is_alike = len({tuple(map(part.dtype, names)) for part in parts}) == 1
     with reading(str(path)):
         batches = (rows.select(map(column, names)) for part in parts for rows in part.read(names, {}))
-        return pl.concat(batches if is_alike else map(_as_text, batches)).collect()
+        stored = pl.concat(batches if is_alike else map(_as_text, batches)).collect()
+    if source.fingerprint() != fingerprint:
+        raise source_changed(str(path))
+    return stored, fingerprint
 
 
 def _as_text(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -91,9 +91,11 @@ class Source:
         return Shard(replace(self.table, source=()), parts)
 
 
-def open_source(table: TableSpec) -> Source:
+def open_source(table: TableSpec, undeclared: Collection[str] = ()) -> Source:
     """Find the files and their columns, and refuse a source that would be misread."""
-    parts = open_parts(table, table.stored_columns)
+    parts = open_parts(table, list(dict.fromkeys([*table.stored_columns, *undeclared])))
+    if table.paired_from:
+        return Source(table, parts)
     with reading(table.place):
         check_sample(table, parts)
     return Source(table, [checked_to_the_end(table, part) for part in parts])

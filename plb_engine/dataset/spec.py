@@ -82,6 +82,14 @@ Origin = tuple[str, ...] | DatabaseTable | pl.DataFrame | pl.LazyFrame
 """Paths, globs or URLs as written, a table in a database, or a frame."""
 
 
+@dataclass(frozen=True)
+class PairedFiles:
+    """What a table of pairs was made from. Unlike the rest of a spec it is not public."""
+
+    fingerprints: tuple[str, ...] = field(repr=False)
+    row_id: str
+
+
 @dataclass(frozen=True, eq=False)
 class TableSpec:
     name: str
@@ -101,6 +109,8 @@ class TableSpec:
     """Where `source` is written, for messages."""
     expects_missing_ids: bool = False
     """Whether the owner knows that many rows have no unit, and are left out."""
+    paired_from: PairedFiles | None = None
+    """A request chooses which rows are paired, so checks and fingerprints are of these files, never of the pairs."""
 
     def names_of(self, column: str) -> tuple[str, ...]:
         """What the source may call a column."""

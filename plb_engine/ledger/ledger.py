@@ -135,10 +135,12 @@ class Ledger:
         period: str | None = None,
         fresh: bool = False,
         fingerprints: Collection[str] = (),
+        former_source: str | None = None,
     ) -> bytes | None:
         """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses.
 
         `fingerprints` are those of the private tables, on which no other scope may have drawn if this one is new.
+        `former_source` is what an earlier version called this source.
         """
         if not self._files.in_use() and Account(scope).fits(cost):
             return None
@@ -146,7 +148,8 @@ class Ledger:
             account, is_new = account_for(chain, scope, period)
             if is_new:
                 require_first_scope(chain, scope, fingerprints)
-            stored = None if fresh else chain.latest(("release",), scope=scope.name, key=[request, source, period])
+            keys = [[request, each, period] for each in (source, former_source) if each is not None and not fresh]
+            stored = next(filter(None, (chain.latest(("release",), scope=scope.name, key=key) for key in keys)), None)
             if stored is None:
                 require_room(chain, account, cost, "", period, audit=True)
                 return None

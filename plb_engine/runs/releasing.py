@@ -105,6 +105,7 @@ class _Attempt:
             period=self._period,
             fresh=fresh,
             fingerprints=state.private_fingerprints,
+            former_source=state.former_fingerprint,
         )
         if checkpoint is not None and checkpoint.is_used_up:
             if payload is None:

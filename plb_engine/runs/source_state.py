@@ -5,11 +5,10 @@ from collections.abc import Collection
 
 import polars as pl
 
-from plb_engine.dataset.failures import reading
+from plb_engine.dataset.failures import reading, source_changed
 from plb_engine.dataset.files import find_files, is_url
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
-from plb_engine.errors import RunFailure
 
 
 class SourceState:
@@ -19,6 +18,12 @@ class SourceState:
         self._fingerprints = {name: source.fingerprint() for name, source in self.sources.items()}
         self.fingerprint = "+".join(self._fingerprints.values())
         self.private_fingerprints = [each for name, each in self._fingerprints.items() if not spec.tables[name].public]
+        self.former_fingerprint: str | None = None
+        """What version 0.1.0 stored a comparison under. It is only ever looked up, as it shows who was paired."""
+        if files := spec.main.paired_from:
+            self.former_fingerprint = self.fingerprint
+            self.fingerprint = f"{'+'.join(files.fingerprints)} by {files.row_id}"
+            self.private_fingerprints = list(files.fingerprints)
 
     def require_unchanged(self, tables: Collection[str]) -> None:
         """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""
@@ -28,12 +33,7 @@ class SourceState:
             if any(_stamp(path) != stamp for path, stamp in stamps.items()) or (
                 is_opaque and open_source(source.table).fingerprint() != self._fingerprints[name]
             ):
-                raise RunFailure(
-                    "The source changed while it was being read.",
-                    place=source.table.place,
-                    fix="Run again once it is complete. Collect a lazy frame whose rows differ from run to run.",
-                    code="source-changed",
-                )
+                raise source_changed(source.table.place)
 
 
 def _stamps(table: TableSpec) -> dict[str, object]:
