@@ -17,7 +17,7 @@ from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries.measurement import Clipping, aggregate_id
-from plb_engine.queries.result_table import result_table
+from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
 from plb_engine.runs.parts import Answer, Step
@@ -111,6 +111,7 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
                 )
             else:
                 notes.append(f"{argument.text} has no declared bounds; [{low:g}, {high:g}] was found privately.")
+    notes += [SAMPLING_NOTE] * any(output.aggregates for output in query.outputs)
     unit_count, units = tabulation.plan.unit_count, None
     if unit_count is not None:
         units = pl.Series("units", np.round(tabulation.estimates[aggregate_id(unit_count)].value[cells]))

@@ -18,10 +18,13 @@ class Estimate:
     high: Floats
     loadings: Mapping[Hashable, Floats | float] = field(default_factory=dict)
     """How it moves with each independent source of error, from -1 to 1, for formulas over several aggregates."""
+    unadjusted: "Estimate | None" = None
+    """As it was before it took the nearest possible value. That helps one cell, but biases a sum of many."""
 
     def at(self, cells: Ints) -> "Estimate":
         loadings = {source: np.broadcast_to(each, self.value.shape)[cells] for source, each in self.loadings.items()}
-        return Estimate(self.value[cells], self.low[cells], self.high[cells], loadings)
+        unadjusted = self.unadjusted and self.unadjusted.at(cells)
+        return Estimate(self.value[cells], self.low[cells], self.high[cells], loadings, unadjusted)
 
     def within(self, low: float, high: float) -> "Estimate":
         return self.through(lambda values: np.clip(values, low, high))
@@ -33,7 +36,8 @@ class Estimate:
         """With another value, such as the nearest possible one; the interval covers both and is no narrower for it."""
         with np.errstate(invalid="ignore"):
             shift = value - self.value
-        return replace(self, value=value, low=self.low + np.fmin(shift, 0), high=self.high + np.fmax(shift, 0))
+        low, high = self.low + np.fmin(shift, 0), self.high + np.fmax(shift, 0)
+        return Estimate(value, low, high, self.loadings, self.unadjusted or self)
 
     def moved(self, source: Hashable, sign: int) -> Floats:
         """The value when one source of error is at an end of its own interval."""

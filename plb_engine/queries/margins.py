@@ -34,6 +34,10 @@ class Margins:
         self.layout, self.measured, self.shown = layout, measured, shown
         self._base = np.arange(layout.cells.size)
 
+    @property
+    def measured_size(self) -> int:
+        return sum(self.layout.levels[level].size for level in self.measured)
+
     def fit(self, noisy: Floats) -> Floats:
         """From the measured levels, stacked, to all levels, stacked and consistent."""
         sizes = [self.layout.levels[level].size for level in self.measured]

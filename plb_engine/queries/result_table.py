@@ -1,7 +1,8 @@
 """One query's table from its tabulation: formulas, intervals, HAVING, ORDER BY and LIMIT, all on noisy values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -9,11 +10,14 @@ import polars as pl
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.queries.estimates import Estimate, combine, printing_step
 from plb_engine.queries.measurement import aggregate_id
+from plb_engine.queries.redraws import NoisyColumn, Versions, redrawn
+from plb_engine.queries.sums import Sums
 from plb_engine.queries.tabulation import Tabulation
-from plb_sql.calls import COUNTS, SELECTIONS
-from plb_sql.exact import from_number
+from plb_sql.calls import COUNTS, SELECTIONS, TEMPORAL
+from plb_sql.exact import FIRST_DAY, LAST_DAY, from_number
 from plb_sql.facts import Kind
 from plb_sql.query import (
+    VERSION,
     Aggregate,
     Function,
     Output,
@@ -25,7 +29,8 @@ from plb_sql.query import (
     sort_arguments,
 )
 
-_CELL = "__cell"
+SAMPLING_NOTE = "Intervals are for the exact answer on this table. They leave out sampling error."
+_CELL, _PLACE = "__cell", "__place"
 
 
 def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, Ints]:
@@ -38,10 +43,9 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, In
     frame = frame.with_columns(_floats(name, each.value[frame[_CELL]]) for name, each in estimates.items())
     if query.having is not None:
         frame = frame.filter(query.having)
-    for window in query.windows:
-        frame = frame.with_columns(window.of(window.argument.expr).alias(window.name))
-        if window.argument.aggregates:
-            estimates[window.name] = _through_window(window, frame, estimates, tabulation.layout.size)
+    if query.windows:
+        frame = _with_windows(frame.with_row_index(_PLACE).with_columns(pl.lit(0).alias(VERSION)), query.windows)
+    windows = _Windows(query.windows, frame, _noisy_columns(query, tabulation, estimates, frame[_CELL].to_numpy()))
     if query.qualify is not None:
         frame = frame.filter(query.qualify)
     if query.order:
@@ -58,7 +62,18 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, In
     )
     cells = frame[_CELL].to_numpy()
     estimates = {name: estimate.at(cells) for name, estimate in estimates.items()}
-    return pl.DataFrame([column for output in query.outputs for column in _columns(output, frame, estimates)]), cells
+    columns = [column for output in query.outputs for column in _columns(output, frame, estimates, windows)]
+    return pl.DataFrame(columns), cells
+
+
+def _noisy_columns(
+    query: Query, tabulation: Tabulation, estimates: Mapping[str, Estimate], cells: Ints
+) -> dict[str, NoisyColumn]:
+    fitted = {aggregate_id(a) for each in tabulation.measured if isinstance(each, Sums) for a in each.aggregates}
+    return {
+        name: NoisyColumn(estimate, cells, tabulation.margins if aggregate_id(aggregate) in fitted else None)
+        for (name, estimate), aggregate in zip(estimates.items(), query.aggregates, strict=True)
+    }
 
 
 def _shown_cells(query: Query, tabulation: Tabulation) -> pl.DataFrame:
@@ -92,39 +107,68 @@ def _as_printed(aggregate: Aggregate, estimate: Estimate) -> Estimate:
         aggregate.function in (Function.SUM, *SELECTIONS)
         and aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL, Kind.DATE)
     )
-    return estimate.through(np.round) if is_whole else _without_noise_digits(estimate)
+    return estimate.through(np.round) if is_whole else without_noise_digits(estimate)
 
 
-def _without_noise_digits(estimate: Estimate) -> Estimate:
+def without_noise_digits(estimate: Estimate) -> Estimate:
     digits = -round(math.log10(printing_step(estimate)))
     return estimate.through(lambda values: np.round(values, digits) + 0.0)
 
 
-def _columns(output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate]) -> list[pl.Series]:
+def _columns(
+    output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate], windows: "_Windows"
+) -> list[pl.Series]:
     value = _column(frame, output.expr)
     if not output.aggregates or not value.dtype.is_numeric():
         return [(value.cast(pl.String) if isinstance(value.dtype, pl.Enum) else value).alias(output.name)]
-    estimate = _estimate(output, frame, estimates)
-    ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
-    return [_typed(_floats("", values), output.kind).alias(output.name + suffix) for suffix, values in ends.items()]
+    names = output.expr.meta.root_names()
+    used = {name: estimates[name] for name in names if name in estimates}
+    if any(window.name in names and window.argument.aggregates for window in windows.windows):
+        estimate = windows.estimate(output, frame)
+    elif used:
+        estimate = next(iter(used.values())) if output.expr.meta.is_column() else _through_formula(output, frame, used)
+    else:  # A rank by noisy values.
+        rank = value.cast(pl.Float64).to_numpy()
+        estimate = Estimate(rank, rank - np.inf, rank + np.inf)
+    return interval_columns(output.name, estimate, output.kind)
 
 
-def _estimate(output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate]) -> Estimate:
-    used = {name: estimates[name] for name in output.expr.meta.root_names() if name in estimates}
-    if not used:  # A rank by noisy values.
-        value = _column(frame, output.expr).cast(pl.Float64).to_numpy()
-        return Estimate(value, value - np.inf, value + np.inf)
-    return next(iter(used.values())) if output.expr.meta.is_column() else _through_formula(output, frame, used)
+@dataclass(frozen=True, eq=False)
+class _Windows:
+    """The rows that the windows see, and their aggregates."""
+
+    windows: Sequence[Window]
+    frame: pl.DataFrame
+    noisy: Mapping[str, NoisyColumn]
+
+    def estimate(self, output: Output, shown: pl.DataFrame) -> Estimate:
+        names, needed = set(output.expr.meta.root_names()), list[Window]()
+        for window in reversed(self.windows):
+            if window.name in names:
+                needed.insert(0, window)
+                names.update(window.of(window.argument.expr).meta.root_names())
+
+        def recompute(versions: Versions) -> Floats:
+            count, rows = next(iter(versions.values())).shape
+            stacked = self.frame[np.tile(np.arange(rows), count)].with_columns(
+                pl.Series(VERSION, np.repeat(np.arange(count), rows)),
+                *(_floats(name, each.ravel()) for name, each in versions.items()),
+            )
+            values = _column(_with_windows(stacked, needed), output.expr).cast(pl.Float64).to_numpy()
+            return values.reshape(count, rows)[:, shown[_PLACE].to_numpy()]
+
+        used = {name: column for name, column in self.noisy.items() if name in names}
+        estimate = redrawn(used, _column(shown, output.expr).cast(pl.Float64).to_numpy(), recompute)
+        is_of_one_column = all(each.expr.meta.is_column() for each in (output, *(w.argument for w in needed)))
+        if is_of_one_column and not any(np.any(column.estimate.low < 0) for column in used.values()):
+            estimate = estimate.within(min(np.nanmin(estimate.value, initial=0), 0), np.inf)
+        return without_noise_digits(estimate)
 
 
-def _through_window(window: Window, frame: pl.DataFrame, estimates: Mapping[str, Estimate], size: int) -> Estimate:
-    """The ends are taken together, as the share lost by bounding people moves all cells one way."""
-    cells = frame[_CELL].to_numpy()
-    argument = _estimate(window.argument, frame, {name: each.at(cells) for name, each in estimates.items()})
-    ends = np.full((3, size), np.nan)
-    for row, values in enumerate((argument.value, argument.low, argument.high)):
-        ends[row, cells] = _column(frame, window.of(pl.lit(pl.Series(values, nan_to_null=True)))).to_numpy()
-    return _without_noise_digits(Estimate(ends[0], ends[1], ends[2], {window.name: 1.0}))
+def _with_windows(frame: pl.DataFrame, windows: Sequence[Window]) -> pl.DataFrame:
+    for window in windows:
+        frame = frame.with_columns(window.of(window.argument.expr).alias(window.name))
+    return frame
 
 
 def _through_formula(output: Output, frame: pl.DataFrame, used: dict[str, Estimate]) -> Estimate:
@@ -144,7 +188,7 @@ def _through_formula(output: Output, frame: pl.DataFrame, used: dict[str, Estima
             is_undefined = ~np.isfinite(evaluate({name: end})) & np.isfinite(end)
             down, up = np.where(is_undefined, np.inf, down), np.where(is_undefined, np.inf, up)
     with np.errstate(invalid="ignore"):
-        return _without_noise_digits(Estimate(value, value - down, value + up))
+        return without_noise_digits(Estimate(value, value - down, value + up))
 
 
 def _column(frame: pl.DataFrame, expr: pl.Expr) -> pl.Series:
@@ -155,12 +199,18 @@ def _floats(name: str, values: Floats) -> pl.Series:
     return pl.Series(name, np.where(np.isfinite(values), values, np.nan), nan_to_null=True)
 
 
-def _typed(values: pl.Series, kind: Kind) -> pl.Series:
-    match kind:
-        case Kind.INT:
-            return values.round().clip(-(2.0**63), 2.0**63 - 1024).cast(pl.Int64)
-        case Kind.BOOL:
-            return values > 0.5
-        case Kind.DATE | Kind.TIMESTAMP:
-            return pl.select(from_number(pl.lit(values), kind)).to_series()
-    return values
+def interval_columns(name: str, estimate: Estimate, kind: Kind) -> list[pl.Series]:
+    """Whole numbers that outgrow Int64 stay floats, and a date beyond the calendar is NULL."""
+    ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
+    table = pl.DataFrame([_floats(name + suffix, values) for suffix, values in ends.items()])
+    if kind is Kind.BOOL:
+        return table.select(pl.all() > 0.5).get_columns()
+    if kind in TEMPORAL:
+        moments = {end: from_number(pl.col(end), kind) for end in table.columns}
+        days = 1 if kind is Kind.DATE else 86_400
+        fits = {end: pl.col(end).is_between(FIRST_DAY * days - 0.5, (LAST_DAY + 1) * days - 0.5) for end in moments}
+        return table.select(pl.when(fits[end]).then(moment).alias(end) for end, moment in moments.items()).get_columns()
+    if kind is Kind.INT:
+        table = table.select(pl.all().round())
+        table = table if any((end.abs() >= 2.0**63).any() for end in table) else table.cast(pl.Int64)
+    return table.get_columns()

@@ -31,6 +31,7 @@ class Tabulation:
     found_bounds: dict[str, FoundBounds]
     people_needed: float | None
     """The threshold on open keys."""
+    margins: Margins | None
 
 
 def tabulate(plan: TabulationPlan, context: Context, spend: Spend) -> Tabulation:
@@ -55,7 +56,7 @@ def tabulate(plan: TabulationPlan, context: Context, spend: Spend) -> Tabulation
         ~layout.is_optional(i) | (np.bincount(level.project(np.flatnonzero(shown_base)), minlength=level.size) > 0)
         for i, level in enumerate(layout.levels)
     ]
-    return Tabulation(plan, layout, estimates, np.concatenate(shown), measured, found, people_needed)
+    return Tabulation(plan, layout, estimates, np.concatenate(shown), measured, found, people_needed, margins)
 
 
 def _shown_base_cells(layout: Layout, measured: list[Measured]) -> Flags:

@@ -15,6 +15,7 @@ from sqlglot import exp
 from plb_sql.calls import SELECTIONS, TEMPORAL, Call, read_call
 from plb_sql.errors import allow_only
 from plb_sql.expressions.categories import is_numeric
+from plb_sql.expressions.term import as_term
 from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical, sortable
 from plb_sql.query import Function, Ordering, sort_arguments
@@ -23,6 +24,10 @@ from plb_sql.trees import Sort, all_hold, evaluate, not_null, read_sorts
 _Kept = Callable[[pl.Expr], pl.Expr]
 
 _LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
+FIRST_DAY, LAST_DAY = -719_162, 2_932_896
+"""The years 1 to 9999, in days from 1970."""
+_HUGE_TERM = 2**43
+"""A million such terms outgrow an Int64."""
 _INT_LIMIT = 2**63 - 1
 
 
@@ -127,7 +132,7 @@ def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
     if kind is Kind.INT:
         return number.round().cast(pl.Int64, strict=False)
     per_day, scale = (1, 1) if kind is Kind.DATE else (86_400, 1e6)
-    within_calendar = number.clip(-719_162 * per_day, 2_932_897 * per_day - 1)
+    within_calendar = number.clip(FIRST_DAY * per_day, (LAST_DAY + 1) * per_day - 1)
     return (within_calendar * scale).round().cast(pl.Int64, strict=False).cast(Facts(kind).dtype)
 
 
@@ -165,6 +170,9 @@ def _selection(call: Call, value: Value, kept: _Kept) -> Value:
 def _bounded_sum(value: Value, call: Call, kept: _Kept, max_rows: int | None) -> Value:
     column = kept(_clamped(value))
     kind = call.result_kind(evaluate(call.arguments[0]).facts.kind)
+    is_huge = kind is Kind.INT and max(map(abs, as_term(value).span)) > _HUGE_TERM and value.facts.bounds is not None
+    if is_huge and _sum_bounds(value.facts, kind, max_rows) is None:
+        kind, column = Kind.FLOAT, column.cast(pl.Float64)
     if kind is Kind.INT:
         total = column.cast(pl.Int128).sum().clip(-_INT_LIMIT, _INT_LIMIT).cast(pl.Int64)
     else:
@@ -176,7 +184,7 @@ def _sum_bounds(facts: Facts, kind: Kind, max_rows: int | None) -> tuple[float, 
     match facts.bounds:
         case (int() | float() as low, int() | float() as high) if max_rows and max_rows <= _INT_LIMIT:
             low, high = min(low, low * max_rows), max(high, high * max_rows)
-            if max(-low, high) < _INT_LIMIT:
+            if max(-low, high) < (_INT_LIMIT if kind is Kind.INT else _LIMB):
                 return (int(low), int(high)) if kind is Kind.INT else (low, high)
     return None
 

@@ -7,9 +7,10 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.blocks import QueryBlock, SelectItem
-from plb_sql.calls import TEMPORAL, Call, is_aggregate, is_grouping, read_call
+from plb_sql.calls import TEMPORAL, Call, first_aggregate, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import as_counted, from_number
+from plb_sql.expressions.arithmetic import quotient
 from plb_sql.expressions.translate import as_number, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
@@ -123,7 +124,8 @@ class _Cells:
             return Output(item.name, pl.col(column[0]), column[1], tuple(used))
         value = translate(item.tree, self._unrounded if used else self.as_printed)
         expr = as_number(value).expr if used and value.facts.kind in TEMPORAL else value.expr
-        return Output(item.name, expr, value.facts.kind, tuple(used))
+        is_whole = used and isinstance(node := unwrapped(item.tree), exp.IntDiv) and self._whole_quotient(node)
+        return Output(item.name, expr, Kind.INT if is_whole else value.facts.kind, tuple(used))
 
     def all_hold(self, tests: Sequence[exp.Expr]) -> pl.Expr | None:
         conditions = [condition(test, self.as_printed).expr for test in tests]
@@ -131,11 +133,22 @@ class _Cells:
 
     def as_printed(self, node: exp.Expr) -> Value | None:
         """HAVING and ORDER BY see whole counts, so that they agree with the table that is shown."""
-        return self._resolve(node, whole=True)
+        return self._resolve(node, whole=node.find_ancestor(exp.DPipe) is not None or not _may_be_huge(node))
 
     def _unrounded(self, node: exp.Expr) -> Value | None:
         """Arithmetic stays smooth, for the sake of its interval, except where integers mean something else."""
-        return self._resolve(node, whole=node.find_ancestor(exp.IntDiv, exp.DPipe) is not None)
+        return self._resolve(node, whole=node.find_ancestor(exp.DPipe) is not None)
+
+    def _whole_quotient(self, node: exp.IntDiv) -> Value | None:
+        """As a float, so that a sum need not fit an Int64."""
+        if (
+            translate(node, lambda part: None if part is node else self._resolve(part, whole=True)).facts.kind
+            is not Kind.INT
+        ):
+            return None
+        top, bottom = (as_number(translate(side, self._unrounded)) for side in (node.this, node.expression))
+        exact = quotient(top.expr.round(), bottom.expr.round().replace(0.0, None)).truncate()
+        return Value(exact, Facts(Kind.FLOAT), top.columns | bottom.columns)
 
     def _resolve(self, node: exp.Expr, *, whole: bool) -> Value | None:
         if column := self._column(node):
@@ -143,6 +156,8 @@ class _Cells:
             if kind in TEMPORAL or (whole and kind is Kind.INT):
                 return Value(from_number(pl.col(name), kind), Facts(kind), frozenset({name}))
             return Value(pl.col(name), Facts(Kind.FLOAT), frozenset({name}))
+        if isinstance(node, exp.IntDiv) and not whole and (first_aggregate(node) or node.find(exp.Window)):
+            return self._whole_quotient(node)
         if is_grouping(node):
             return self._flags(node)
         if (key := self._key_positions.get(identity(node))) is not None:
@@ -205,6 +220,11 @@ class _Cells:
         if self._by_period:  # a person is then several units
             return Call(Function.COUNT_DISTINCT, (UNIT_LEAF.tree("unit"),), tests)
         return Call(Function.COUNT_UNITS, (), tests)
+
+
+def _may_be_huge(node: exp.Expr) -> bool:
+    """Whether it holds a sum, which can outgrow an Int64 and so stays a float."""
+    return isinstance(node, exp.IntDiv | exp.Window | exp.Filter | exp.Sum) and node.find(exp.Sum) is not None
 
 
 def _key(tree: exp.Expr) -> Key:

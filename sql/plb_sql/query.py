@@ -9,6 +9,9 @@ import polars as pl
 
 from plb_sql.facts import Facts, Kind
 
+VERSION = "__version"
+"""The column that tells apart copies of a result which are stacked, each with other noise."""
+
 
 @dataclass(frozen=True, eq=False)
 class RowTest:
@@ -145,7 +148,7 @@ class Window:
     name: str
     argument: Output
     of: Callable[[pl.Expr], pl.Expr]
-    """From the argument to the result, no part of which falls when a part of the argument rises."""
+    """From the argument to the result, for each VERSION apart."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ from plb_sql.errors import SqlError, allow_only
 from plb_sql.expressions.rules import constant_int
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import Kind
+from plb_sql.query import VERSION
 from plb_sql.trees import evaluate, read_sorts
 
 _SELECTIONS = (exp.Min, exp.Max, exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue)
 _OF_VALUES = (*_SELECTIONS, exp.Sum, exp.Avg)
-"""None of these falls when a value rises, so the ends of the values' intervals give the ends of theirs."""
 _TREAT_TIES_ALIKE = (exp.Rank, exp.DenseRank, exp.PercentRank, exp.CumeDist)
 _COUNT_ROWS = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead)
 _NAMES = "SUM, AVG, MIN, MAX, COUNT(*), LAG, LEAD, FIRST_VALUE, LAST_VALUE, ROW_NUMBER, NTILE or a rank"
@@ -46,7 +46,9 @@ def window_kind(window: exp.Window, argument: Kind) -> Kind:
 def window_over(window: exp.Window, key: Callable[[exp.Expr], pl.Expr]) -> Callable[[pl.Expr], pl.Expr]:
     """From the Float64 argument to the Float64 result. `key` translates what the window partitions and orders by."""
     allow_only(window, "this", "partition_by", "order", "spec", "over")
-    partition = {f"p{i}": key(tree) for i, tree in enumerate(window.args.get("partition_by") or ())}
+    partition = {"version": pl.col(VERSION)} | {
+        f"p{i}": key(tree) for i, tree in enumerate(window.args.get("partition_by") or ())
+    }
     sorts = read_sorts(window.args.get("order"))
     inputs = partition | {f"o{i}": key(sort.tree) for i, sort in enumerate(sorts)}
     order = [f"o{i}{' DESC' * s.descending} NULLS {'LAST' if s.nulls_last else 'FIRST'}" for i, s in enumerate(sorts)]

@@ -1,11 +1,18 @@
 """Shares, running totals and ranks of noisy cells, and keys that go together."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from unittest import mock
 
+import numpy as np
 import polars as pl
 import pytest
 
 from plb_engine.api import Dataset
+from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.measurement import Measured
+from plb_engine.queries.redraws import NoisyColumn, redrawn
+from plb_engine.queries.result_table import interval_columns
+from plb_sql.facts import Kind
 
 pytestmark = pytest.mark.usefixtures("quick_ledger")
 
@@ -45,6 +52,70 @@ def test_shares_and_ranks_follow_from_the_printed_counts(stays):
     assert result.table["p"].to_list() == pytest.approx(result.table["n"] / result.table["n"].sum(), abs=1e-4)
     assert result.table.select("r", "r_low").rows() == [(3, None), (2, None), (1, None)]
     assert result.details["keys"] == ["ward"]
+
+
+def spread_out(cells, used):
+    rows = pl.DataFrame({"k": [row % used for row in range(100 * used)], "g": [0, 0, 1, 1] * (25 * used)})
+    columns = {"k": {"type": "int", "bounds": [0, cells - 1]}, "g": {"type": "int", "bounds": [0, 1]}}
+    return Dataset(rows, name="t", unit="row", budget={"epsilon": 1e9}, columns=columns)
+
+
+def widths(table, name):
+    return (table[f"{name}_high"] - table[f"{name}_low"]).to_numpy()
+
+
+def test_independent_noise_adds_in_squares():
+    sql = "SELECT COUNT(*) AS n, SUM(n) OVER (ORDER BY k) AS s, n - lag(n) OVER (ORDER BY k) AS d FROM t GROUP BY k"
+    table = spread_out(400, 400).query(sql, 0.3, seed=0).table
+    one = widths(table, "n").mean()
+    assert widths(table, "s")[[3, 99, 399]] == pytest.approx([2 * one, 10 * one, 20 * one], rel=0.25)
+    assert widths(table, "d")[1:] == pytest.approx(2**0.5 * one, rel=0.15)
+
+
+def test_a_total_of_empty_cells_allows_for_their_being_raised_to_zero():
+    sql = "SELECT SUM(COUNT(*)) OVER () AS s FROM t GROUP BY k LIMIT 1"
+    rows = pl.concat(spread_out(400, 4).query(sql, 1, seed=seed).table for seed in range(5))
+    assert (rows["s"] > 500).all()
+    assert rows.select((pl.col("s_low") <= 400).sum()).item() >= 4
+
+
+def test_cells_that_were_fitted_to_their_total_add_up_to_its_interval():
+    sql = """SELECT COUNT(*) AS n, SUM(n) OVER (PARTITION BY GROUPING(k)) AS s, n - s AS gap
+        FROM t GROUP BY ROLLUP (k) ORDER BY GROUPING(k)"""
+    table = spread_out(100, 100).query(sql, 0.1, seed=0).table
+    assert widths(table, "s")[0] == pytest.approx(widths(table, "n")[-1], rel=0.1)
+    assert widths(table, "gap")[-1] == pytest.approx(0, abs=1)
+
+
+def test_what_bounding_may_have_lost_adds_up():
+    cells = np.full(100, 50.0)
+    lost = Estimate(cells, cells - 1, cells + 11, {mock.Mock(Measured): 10 / 104**0.5, "noise": 2 / 104**0.5})
+    columns = {"n": NoisyColumn(lost, np.arange(100), None)}
+    total = redrawn(columns, np.array([5000.0]), lambda versions: versions["n"].sum(axis=1, keepdims=True))
+    assert (total.low.item(), total.high.item()) == pytest.approx((5000 - 10, 5000 + 1000 + 10))
+
+
+def test_results_beyond_64_bits_are_not_cut_short():
+    rows = pl.DataFrame({"id": [row // 4 for row in range(1000)], "x": [2**62] * 1000})
+    columns, whole = {"x": {"type": "int", "bounds": [0, 2**62]}}, 1000 * 2**62
+    data = Dataset(rows, name="t", unit="id", budget={"epsilon": 1e9}, columns=columns, contribution={"max_rows": 4})
+    sql = """SELECT SUM(x) AS s, s * 2 AS t, s // 3 AS u, SUM(s) OVER () AS w, COUNT(*) // 3 AS n
+        FROM t HAVING s > 0 AND s // 2 > 0"""
+    table = data.query(sql, 1e6, seed=0).table
+    assert table.select("s", "t", "u", "w").row(0) == pytest.approx((whole, 2 * whole, whole / 3, whole), rel=1e-3)
+    assert (table["n"].item(), table["n"].dtype) == (333, pl.Int64)
+    nested = data.query("SELECT SUM(y) FROM (SELECT SUM(x) AS y FROM t GROUP BY id)", 1e6, seed=0)
+    assert nested.table.item(0, 0) == pytest.approx(whole, rel=1e-3)
+
+
+def test_a_date_beyond_the_calendar_is_empty():
+    days = Estimate(*(np.array([each]) for each in (2_932_896.0, 0.0, 2_932_897.0)))
+    assert [end.item() for end in interval_columns("d", days, Kind.DATE)] == [date.max, date(1970, 1, 1), None]
+
+
+def test_a_result_says_what_its_intervals_leave_out(stays):
+    assert any("sampling error" in note for note in stays.query("SELECT COUNT(*) FROM t", 1, seed=0).notes)
+    assert not stays.query("SELECT DISTINCT ward FROM t", 1, seed=0).notes
 
 
 def test_a_window_over_no_rows(stays):

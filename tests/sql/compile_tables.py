@@ -9,7 +9,7 @@ import polars as pl
 
 from plb_sql.exact import from_number
 from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table
-from plb_sql.query import Function, aggregate_column, grouping_column, key_column
+from plb_sql.query import VERSION, Function, aggregate_column, grouping_column, key_column
 
 SITE = Facts(Kind.CATEGORY, values=("south", "north", "east"))
 PLACE = Facts(Kind.CATEGORY, values=("north", "west", "south"))
@@ -117,7 +117,9 @@ def exact_answer(query, frames):
     if query.having is not None:
         cells = cells.filter(query.having)
     for window in query.windows:
-        cells = cells.with_columns(window.of(window.argument.expr).alias(window.name))
+        cells = cells.with_columns(pl.lit(0).alias(VERSION)).with_columns(
+            window.of(window.argument.expr).alias(window.name)
+        )
     if query.qualify is not None:
         cells = cells.filter(query.qualify)
     if query.order:

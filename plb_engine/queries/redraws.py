@@ -1,0 +1,155 @@
+"""Intervals for anything that is worked out from many noisy cells: draw their errors afresh, and work it out again.
+
+This is post-processing, so its made-up errors come from a fixed seed. Noise is independent between cells, unless
+margins were fitted. What bounding may have lost moves all the cells of a measurement one way, and is tried apart.
+Checked by: tests/queries/test_derived_columns.py.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from plb_engine.execution.grid import Flags, Floats, Ints
+from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.margins import Margins
+from plb_engine.queries.measurement import Measured
+
+_FEWEST_DRAWS, _MOST_DRAWS = 32, 256
+_VALUES_AT_ONCE = 500_000
+_DEVIATIONS = 2.0
+"""An interval's radius, in deviations. A sum of radii does not depend on it."""
+_SAFETY = 1.3
+"""When errors outnumber draws, a spread is itself an estimate: it is raised by this over the root of the draws."""
+_PUSH = 1 / (math.sqrt(2) - 1)
+"""Noise pushes a maximum or a spread one way. At worst the first noise did so this many times as far as a second."""
+_FAR, _UNBOUNDED = 1e100, 1e40
+"""What stands for an infinite end, and the move of a result, beside its own size, that can only have come from one."""
+
+Versions = Mapping[str, Floats]
+"""By name, some versions of a column, as [version, cell]."""
+
+
+@dataclass(frozen=True, eq=False)
+class NoisyColumn:
+    """An aggregate in some of a tabulation's stacked cells."""
+
+    estimate: Estimate
+    cells: Ints
+    fitted_to: Margins | None
+
+    @cached_property
+    def errors(self) -> "_Errors":
+        return _Errors(self.estimate.at(self.cells))
+
+
+class _Errors:
+    """An interval, taken apart: the truth is within `radius` of some point from `least` to `most`."""
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def __init__(self, printed: Estimate) -> None:
+        raw = printed.unadjusted or printed
+        adjusted = raw.stretched_to(printed.value)
+        low = raw.low - np.fmax(adjusted.low - printed.low - 0.5, 0) if printed.unadjusted else raw.low
+        high = raw.high + np.fmax(printed.high - adjusted.high - 0.5, 0) if printed.unadjusted else raw.high
+        loadings = {source: np.broadcast_to(each, raw.value.shape) for source, each in raw.loadings.items()}
+        self.drift = next((source for source in loadings if isinstance(source, Measured)), None)
+        shared = loadings.pop(self.drift, np.zeros_like(raw.value))
+        own = np.sqrt(sum((each**2 for each in loadings.values()), np.zeros_like(raw.value)))
+        reach = np.where(np.isfinite(raw.high - raw.low), (raw.high - raw.low) / 2, 0)
+        self.radius = np.nan_to_num(reach * own / (own + np.abs(shared)))
+        self.weights = {source: np.nan_to_num(each / own) for source, each in loadings.items()}
+        self.least, self.most = np.maximum(low + self.radius, -_FAR), np.minimum(high - self.radius, _FAR)
+        self.centre = np.clip(raw.value, self.least, self.most)
+        self.rises: Flags = shared >= 0
+
+    def drifted(self, is_up: bool) -> Floats:
+        moved: Floats = np.where(self.rises == is_up, self.most, self.least)
+        return moved
+
+
+def redrawn(columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callable[[Versions], Floats]) -> Estimate:
+    """The intervals of `value`. `recompute` gives its versions, as [version, ...], for those of the columns."""
+    centres = {name: column.errors.centre for name, column in columns.items()}
+    (centre,) = recompute({name: each[None] for name, each in centres.items()})
+    down, up = np.zeros_like(value), np.zeros_like(value)
+    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+        for versions in _drifts(columns):
+            moves = recompute(versions) - centre
+            moves[np.isinf(moves)] = np.nan
+            down, up = down + np.max(-moves, axis=0, initial=0), up + np.max(moves, axis=0, initial=0)
+        noise = _Noise(columns)
+        total, squares = np.zeros_like(value), np.zeros_like(value)
+        for versions in noise.batches():
+            moves = recompute(versions) - centre
+            total, squares = total + moves.sum(axis=0), squares + (moves**2).sum(axis=0)
+        push = total / noise.draws
+        radius = noise.deviations * np.sqrt(np.maximum(squares / noise.draws - push**2, 0))
+        down = down + radius + np.maximum(push * _PUSH, -push)
+        up = up + radius + np.maximum(-push * _PUSH, push)
+        is_known = np.maximum(np.abs(centre), 1) * _UNBOUNDED
+        low, high = np.where(down < is_known, centre - down, -np.inf), np.where(up < is_known, centre + up, np.inf)
+    return Estimate(value, np.minimum(low, value), np.maximum(high, value))
+
+
+def _drifts(columns: Mapping[str, NoisyColumn]) -> Iterator[Versions]:
+    """For each shared error, the columns with it at either end."""
+    errors = {name: column.errors for name, column in columns.items()}
+    movers = {name: each.drift or name for name, each in errors.items() if np.any(each.most > each.least)}
+    for mover in dict.fromkeys(movers.values()):
+        yield {
+            name: np.array(
+                [each.drifted(is_up) if movers.get(name) == mover else each.centre for is_up in (False, True)]
+            )
+            for name, each in errors.items()
+        }
+
+
+class _Noise:
+    """Each independent error follows one of a set of orthogonal patterns, so that few errors add up exactly."""
+
+    def __init__(self, columns: Mapping[str, NoisyColumn]) -> None:
+        self._columns = columns
+        self._sources: dict[Hashable, NoisyColumn] = {s: each for each in columns.values() for s in each.errors.weights}
+        sizes = {
+            s: each.fitted_to.measured_size if each.fitted_to else len(each.cells) for s, each in self._sources.items()
+        }
+        self._widest = max([1, *sizes.values(), *(len(each.cells) for each in columns.values())])
+        errors = self._widest * len(sizes)
+        self.draws = max(min(errors + 1, _MOST_DRAWS, 2 * _VALUES_AT_ONCE // self._widest), _FEWEST_DRAWS)
+        self.deviations = _DEVIATIONS * (1 + _SAFETY / math.sqrt(self.draws) * (errors >= self.draws))
+        random = np.random.default_rng(0)
+        self._patterns = {
+            source: ((np.arange(size) * len(sizes) + place) % (self.draws - 1), random.choice([-1.0, 1.0], size))
+            for place, (source, size) in enumerate(sizes.items())
+        }
+
+    def batches(self) -> Iterator[Versions]:
+        at_once = max(_VALUES_AT_ONCE // self._widest, 1)
+        for start in range(0, self.draws, at_once):
+            basis = _orthogonal(self.draws)[start : start + at_once]
+            units = {source: self._unit_errors(source, basis) for source in self._sources}
+            versions = {}
+            for name, column in self._columns.items():
+                errors = column.errors
+                mixed = sum((units[source] * weight for source, weight in errors.weights.items()), basis[:, :1] * 0)
+                versions[name] = errors.centre + mixed * errors.radius / _DEVIATIONS
+            yield versions
+
+    def _unit_errors(self, source: Hashable, basis: Floats) -> Floats:
+        (patterns, signs), column = self._patterns[source], self._sources[source]
+        drawn: Floats = basis[:, patterns] * signs
+        if (margins := column.fitted_to) is None:
+            return drawn
+        scale = np.sqrt(margins.variance_factors()[column.cells])
+        return np.array([margins.fit(each)[column.cells] / scale for each in drawn])
+
+
+@cache
+def _orthogonal(draws: int) -> Floats:
+    """As [draw, pattern]: values that look normal, with a mean of exactly 0, a variance of 1 and no covariance."""
+    normal = np.random.default_rng(0).standard_normal((draws, draws - 1))
+    basis: Floats = np.linalg.qr(normal - normal.mean(axis=0)).Q
+    return basis * math.sqrt(draws)
