@@ -9,7 +9,7 @@ from plb_engine.execution.local import load_locally
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.runner import Data, Progress
 from plb_engine.execution.scanning import Reading
-from plb_engine.execution.sizing import default_memory
+from plb_engine.execution.sizing import default_memory, require_room
 
 __all__ = ["Reading", "load"]
 
@@ -21,6 +21,8 @@ def load(wanted: Reading, progress: Progress, placement: Placement = _HERE) -> I
     """Every row has been read when this yields, so a source or a cluster that fails does so before any charge."""
     if wanted.rows > MAX_ROWS:
         raise InputError(f"The source has more than the limit of {MAX_ROWS:,} rows.", code="too-many-rows")
+    fix = "Group into fewer cells, ask for less in one job, or allow more memory."
+    require_room(wanted.footprint.bytes, placement.memory, "Holding this job's cells", fix)
     if placement.is_cluster:
         from plb_engine.execution.cluster.running import load_on_cluster
 

@@ -16,6 +16,7 @@ from plb_engine.execution.scanning import Reading, rows_in
 from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
 from plb_engine.execution.spilled_partition import Spilled
 from plb_engine.execution.spilling import Spill, private_spill
+from plb_engine.execution.streaming import Foreseen, Streamed
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -75,15 +76,25 @@ class LocalData:
 def load_locally(wanted: Reading, memory: int, progress: Progress) -> Iterator[Data]:
     cores = pl.thread_pool_size()
     # A spare thread keeps a core busy while another waits for Polars or for the interpreter.
-    sizes = Sizes.within(memory, wanted.scanner.row_bytes, cores + (cores > 1))
+    sizes = wanted.sizes(memory, cores + (cores > 1))
     with private_spill() as spill:
         pool = ThreadPoolExecutor(sizes.threads)
         try:
             threads = _Threads(pool, sizes, progress)
-            yield LocalData(_partitions(wanted, threads, sizes, spill, _crowding(memory)), threads)
+            if foreseen := wanted.streamed(sizes):
+                yield _streamed(wanted, foreseen, threads, sizes)
+            else:
+                is_crowded = _crowding(memory - wanted.footprint.bytes)
+                yield LocalData(_partitions(wanted, threads, sizes, spill, is_crowded), threads)
         finally:
             spill.is_closing = True
             pool.shutdown(cancel_futures=True)
+
+
+def _streamed(wanted: Reading, foreseen: Foreseen, threads: _Threads, sizes: Sizes) -> Streamed:
+    groups = [[shard] for shard in wanted.shards(sizes.shard_rows)]
+    totals = threads.map("Reading", lambda own: wanted.scanner.total(own, sizes, foreseen), groups, [0] * len(groups))
+    return Streamed(foreseen, merge(totals))
 
 
 def _partitions(

@@ -140,9 +140,17 @@ def total_limited(partition: Partition, measure: Measure, lengths: Mapping[Norm,
     """The totals, as [part, cell], with each group held to these lengths. None may be shorter than one row's."""
     if not partition.rows_are_units:
         return total_bounded(partition, measure, [lengths] * len(measure.groups), together=True)[0]
+    return at_levels(measure, total_rows(partition, measure))
+
+
+def total_rows(partition: Partition, measure: Measure) -> Ints:
+    """The totals of rows that are units, and so need no bound, as [part, base cell]."""
     cell = measure.cells.locate(partition.people(measure.rows))  # NO_CELL lands in a spare last cell.
     groups = _part_totals(partition, measure, lambda values: add_up(cell, values, measure.cells.size + 1)[:-1])
-    base = [part for group in groups for part in group]
+    return np.array([part for group in groups for part in group])
+
+
+def at_levels(measure: Measure, base: Ints) -> Ints:
     if all(level.of_base is None for level in measure.levels):
         return np.tile(base, len(measure.levels))
     stacked = stack_levels(measure.levels, np.arange(measure.cells.size))

@@ -1,6 +1,6 @@
 """The map step: a shard becomes batches of cleaned rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,7 +11,11 @@ from plb_engine.dataset.pruning import is_ruled_out, without_other_folders
 from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.sources import Shard, Source, reading, scan
 from plb_engine.dataset.spec import TableSpec
+from plb_engine.execution.footprint import Footprint
+from plb_engine.execution.grid import Ints
 from plb_engine.execution.narrowing import narrowed
+from plb_engine.execution.sizing import COPIES_OF_TOTALS, Sizes
+from plb_engine.execution.streaming import MOST_FLAGS, Foreseen, total_batches
 
 Batch = tuple[str, pl.DataFrame]
 """A table's name, and some of its cleaned rows."""
@@ -29,6 +33,15 @@ class Scanner:
     selections: Mapping[str, Selection]
 
     def batches(self, shard: Shard, max_rows: int) -> Iterator[Batch]:
+        """For rows that will be kept."""
+        return ((name, narrowed(rows)) for name, rows in self.cleaned(shard, max_rows))
+
+    def total(self, shards: Iterable[Shard], sizes: Sizes, foreseen: Foreseen) -> tuple[Ints, ...]:
+        batches = (batch for shard in shards for batch in self.cleaned(shard, sizes.shard_rows))
+        slices = ((name, piece) for name, rows in batches for piece in rows.iter_slices(sizes.partition_rows))
+        return total_batches(slices, self.empty, foreseen)
+
+    def cleaned(self, shard: Shard, max_rows: int) -> Iterator[Batch]:
         name = shard.table.name
         columns, selection = sorted(self.columns[name]), self.selections[name]
         is_oversized = rows_in(shard) > 2 * max_rows
@@ -37,9 +50,9 @@ class Scanner:
                 return
             for rows in scan(shard, columns, integer_units=self.integer_units, selection=selection):
                 if is_oversized:
-                    yield from ((name, narrowed(batch)) for batch in rows.collect_batches(chunk_size=max_rows))
+                    yield from ((name, batch) for batch in rows.collect_batches(chunk_size=max_rows))
                 else:
-                    yield name, narrowed(rows.collect(engine="streaming"))
+                    yield name, rows.collect(engine="streaming")
 
     @cached_property
     def empty(self) -> dict[str, pl.DataFrame]:
@@ -66,6 +79,19 @@ class Reading:
     sources: Mapping[str, Source]
     columns: Mapping[str, frozenset[str]]
     selections: Mapping[str, Selection] = field(default_factory=dict)
+    foreseen: Foreseen | None = None
+    """Set if it holds all that the job will ask for."""
+    footprint: Footprint = field(default_factory=Footprint)
+
+    def streamed(self, sizes: Sizes) -> Foreseen | None:
+        """What to total as the rows are read, if they need not be kept, and every thread has room for the totals."""
+        if self.foreseen is None or any(table.unit is not None for table in self.scanner.tables.values()):
+            return None
+        fits = self.foreseen.bytes * COPIES_OF_TOTALS * sizes.threads <= sizes.room
+        return self.foreseen if fits and all(len(own) <= MOST_FLAGS for own in self.foreseen.flags.values()) else None
+
+    def sizes(self, memory: int, threads: int) -> Sizes:
+        return Sizes.within(memory, self.scanner.row_bytes, threads, self.footprint)
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,7 @@
 """Measure counts of distinct people and values. They do not add up across cells, so every level is measured."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -33,10 +34,13 @@ class DistinctUnits(Measurement):
     def error(self, spend: Spend) -> float:
         return spend.multiplier * (self.shape.breadth if spend.family is Family.LAPLACE else 1)
 
-    def run(self, setting: Setting, spend: Spend) -> Measured:
+    @cached_property
+    def fixed_groups(self) -> tuple[Group, ...]:
         condition = self.aggregates[0].filter if self.aggregates else None
-        part = pl.lit(True) if condition is None else condition.expr
-        layout, groups = setting.layout, (Group(part, counts_rows=True),)
+        return (Group(pl.lit(True) if condition is None else condition.expr, counts_rows=True),)
+
+    def run(self, setting: Setting, spend: Spend) -> Measured:
+        layout, groups = setting.layout, self.fixed_groups
         measure = Measure(self.shape.rows, layout.cells, tuple(layout.levels), groups, once_per_cell=True)
         max_cells = 1 if layout.cells.size <= 1 or not self.aggregates else self.shape.rows.max_rows
         if max_cells is None:

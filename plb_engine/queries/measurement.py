@@ -12,6 +12,7 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells
 from plb_engine.execution.grid import Flags
+from plb_engine.execution.measures import Group
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.queries.encodings import Variable
@@ -117,6 +118,16 @@ class Measurement(ABC):
     @property
     def grouping(self) -> Grouping | None:
         """As for a Step."""
+        return None
+
+    @property
+    def width(self) -> int:
+        """About how many totals it works with in each cell."""
+        return 1
+
+    @property
+    def fixed_groups(self) -> tuple[Group, ...] | None:
+        """What it will total, where rows are units and no noise decides that."""
         return None
 
     @abstractmethod

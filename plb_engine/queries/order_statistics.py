@@ -16,6 +16,7 @@ from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Function
 
 _NEXT_TO_NO_ROWS = 0.15
+_TOTALS_A_QUANTILE = 12
 
 
 class OrderStatistics(Measurement):
@@ -24,6 +25,10 @@ class OrderStatistics(Measurement):
     @property
     def size(self) -> Fraction:
         return Fraction(count_rounds(self._quantiles))
+
+    @property
+    def width(self) -> int:
+        return _TOTALS_A_QUANTILE * len(self._quantiles)
 
     def error(self, spend: Spend) -> float:
         return 1 / float(spend.share(1 / self.size).choice_epsilon)

@@ -1,17 +1,18 @@
 """Measure counts, sums and everything that follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Flags
-from plb_engine.execution.measures import Measure
+from plb_engine.execution.measures import Group, Measure
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
-from plb_engine.queries.encodings import Encoding, Powers, encode_separately, encode_together
+from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import (
@@ -112,6 +113,31 @@ class Sums(Measurement):
     def grouping(self) -> Grouping | None:
         return self.shape.grouping
 
+    @property
+    def width(self) -> int:
+        return sum(len(block.powers) + len(block.arguments) ** 2 for block in self.blocks)
+
+    @property
+    def fixed_groups(self) -> tuple[Group, ...] | None:
+        return tuple(group for each in self._fixed_encodings for group in each.groups) or None
+
+    @cached_property
+    def _fixed_encodings(self) -> list[Encoding]:
+        bounds = {each: each.bounds for block in self.blocks for each in block.arguments if each.bounds}
+        if self.shape.rows.max_rows is None or any(each not in bounds for b in self.blocks for each in b.arguments):
+            return []
+        return self._encodings(lambda argument: Variable(argument.expr, *bounds[argument]), is_populous=False)
+
+    def _encodings(self, variable: Callable[[Argument], Variable], *, is_populous: bool) -> list[Encoding]:
+        encodings = []
+        for block in self.blocks:
+            # Two variables need up to six bounds, which together clip too much unless many people make them clear.
+            is_apart = self.shape.rows.max_rows is None and (is_populous or len(block.arguments) < 2)
+            encode = encode_separately if is_apart else encode_together
+            variables, passes = list(map(variable, block.arguments)), block.filter.expr if block.filter else None
+            encodings.append(encode(variables, block.powers, passes, counts_absent=block.counts_absent))
+        return encodings
+
     def error(self, spend: Spend) -> float:
         is_broad = spend.family is Family.LAPLACE and self.shape.rows.max_rows is None
         return spend.share(1 / self.size).multiplier * (self.shape.breadth if is_broad else 1)
@@ -123,18 +149,12 @@ class Sums(Measurement):
             counting, spend = spend.share(shares.CENSUS), spend.share(1 - shares.CENSUS)
             (people,), _ = setting.context.unit_count(self.shape.rows).add_noise(counting)
             is_populous = people > _POPULOUS * spend.share(1 / self.size).multiplier
-        encodings, spends = [], []
-        for block in self.blocks:
-            # Two variables need up to six bounds, which together clip too much unless many people make them clear.
-            is_apart = max_rows is None and (is_populous or len(block.arguments) < 2)
-            encoding = (encode_separately if is_apart else encode_together)(
-                [setting.variable(argument) for argument in block.arguments],
-                block.powers,
-                None if block.filter is None else block.filter.expr,
-                counts_absent=block.counts_absent,
-            )
-            encodings.append(encoding)
-            spends += [spend.share(block.size(self.shape) / self.size / len(encoding.groups))] * len(encoding.groups)
+        encodings = self._fixed_encodings or self._encodings(setting.variable, is_populous=is_populous)
+        spends = [
+            spend.share(block.size(self.shape) / self.size / len(encoding.groups))
+            for block, encoding in zip(self.blocks, encodings, strict=True)
+            for _ in encoding.groups
+        ]
         levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
         if max_rows is None:

@@ -3,12 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from plb_engine.accounting.spend import Family, Spend
-from plb_engine.execution.cells import GridCells
+from plb_engine.execution.cells import GridCells, Level
+from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.grid import ONE
+from plb_engine.execution.measures import Measure
+from plb_engine.execution.streaming import Foreseen
 from plb_engine.queries.distinct import DistinctUnits, DistinctValues
 from plb_engine.queries.layout import GroupingSet
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
@@ -19,6 +22,9 @@ from plb_engine.tuning import shares
 from plb_sql.query import Aggregate, Argument, Function, Key, Query
 
 MAX_CELLS = 25_000_000
+_BYTES_A_CELL, _BYTES_A_TOTAL, _BYTES_AN_OUTPUT = 60, 70, 80
+"""For each cell, as measured at a million of them, from the noise to the stored release."""
+_USUAL_WIDTH = 4
 _QUANTILES = (Function.QUANTILE_CONT, Function.QUANTILE_DISC, Function.MIN, Function.MAX)
 
 
@@ -74,9 +80,31 @@ class TabulationPlan:
             steps.append(Step(f"{names}: choose keys", self.share(None), self._selection_error, has_threshold=True))
         for identity, argument in self.unbounded.items():
             steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
-        return steps + [
-            Step(f"{names}: {self.label(m)}", self.share(m), m.error, grouping=m.grouping) for m in self.measurements
-        ]
+        for each in self.measurements:
+            step = Step(f"{names}: {self.label(each)}", self.share(each), each.error, grouping=each.grouping)
+            steps.append(replace(step, foreseen=self._foreseen(each)))
+        return [replace(steps[0], footprint=self._footprint), *steps[1:]] if steps else []
+
+    def _foreseen(self, measurement: Measurement) -> Foreseen | None:
+        rows, grid = self.shape.rows, self.shape.grid
+        if grid is None or rows.max_rows != 1 or (groups := measurement.fixed_groups) is None:
+            return None
+        return Foreseen([Measure(rows, grid, (Level(grid.size),), groups)])
+
+    @property
+    def _footprint(self) -> Footprint:
+        """How many open keys will be chosen is not public, so they count for nothing."""
+        grid, widths = self.shape.grid, [each.width for each in self.measurements] or [1]
+        cells = 0 if grid is None else _stacked_cells(grid.shape, self.sets)
+        outputs = sum(len(named.query.aggregates) for named in self.queries)
+        copies = 1 if self.shape.rows.max_rows == 1 else len(self.sets)
+        widest = max((each.width for each in self.measurements if isinstance(each, Sums)), default=1)
+        return Footprint(
+            cells * (_BYTES_A_CELL + _BYTES_A_TOTAL * sum(widths)),
+            cells * _BYTES_AN_OUTPUT * outputs,
+            cells * 8 * widest,
+            self.shape.rows.growth * copies * math.ceil(widest / _USUAL_WIDTH),
+        )
 
     def label(self, measurement: Measurement) -> str:
         served = [name for named in self.queries for name in outputs_served(named.query, measurement)]
@@ -152,12 +180,15 @@ def outputs_served(query: Query, measurement: Measurement) -> list[str]:
     return [o.name for o in query.outputs if any(aggregate_id(query.aggregates[i]) in measured for i in o.aggregates)]
 
 
+def _stacked_cells(shape: Sequence[int], sets: Sequence[GroupingSet]) -> int:
+    return max(math.prod(shape), sum(math.prod(shape[position] for position in each) for each in sets))
+
+
 def _public_grid(keys: Sequence[Key], sets: Sequence[GroupingSet]) -> GridCells | None:
     """None if the keys must be chosen privately: some are open, or there are too many cells to list."""
     shape = [len(key.public) for key in keys if key.public is not None]
     if len(shape) < len(keys):
         return None
-    cells = max(math.prod(shape), sum(math.prod(shape[position] for position in each) for each in sets))
-    if cells > MAX_CELLS:
+    if _stacked_cells(shape, sets) > MAX_CELLS:
         return None
     return GridCells([key.index for key in keys if key.index is not None], shape)

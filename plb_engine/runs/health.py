@@ -10,6 +10,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import unreadable_column
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.execution.health import Flag
+from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.column_health import find_flags
 from plb_engine.mechanisms.row_limits import measure_overrun
@@ -36,7 +37,9 @@ class HealthCheck:
         self._spec = spec
         self._flags, self._selections = {table: own for table, own in flags.items() if own}, joint_selections(parts)
         self.weight = sum(part.weight for part in parts) * shares.HEALTH / (1 - shares.HEALTH) * bool(self._flags)
-        self.steps = [Step("check the data", Fraction(1), lambda spend: spend.multiplier)] * bool(self._flags)
+        tests = {name: [f for f in own.values() if isinstance(f, pl.Expr)] for name, own in self._flags.items()}
+        step = Step("check the data", Fraction(1), lambda spend: spend.multiplier, foreseen=Foreseen(flags=tests))
+        self.steps = [step] * bool(self._flags)
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         found = []

@@ -11,6 +11,8 @@ import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.selection import Selection
+from plb_engine.execution.footprint import Footprint
+from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_sql.query import Rows
@@ -27,6 +29,9 @@ class Step:
     has_threshold: bool = False
     grouping: Grouping | None = None
     """Set if, under Laplace noise, `error` is still to be multiplied by people's unknown breadth over these cells."""
+    foreseen: Foreseen | None = None
+    """Set if no noise decides what it measures. If all steps have one, rows that are units need not be kept."""
+    footprint: Footprint = field(default_factory=Footprint)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,9 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
+from plb_engine.execution.footprint import in_turn
 from plb_engine.execution.scanning import Reading
+from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.charging import guarantee_of, period_name
 from plb_engine.kernel.context import Context
 from plb_engine.ledger.scopes import scope_of
@@ -42,7 +44,11 @@ class JobPlan:
         return joint_reads(self.parts)
 
     def reading(self, sources: Mapping[str, Source]) -> Reading:
-        return Reading(sources, self.reads, joint_selections(self.parts, self.period))
+        steps = [step for part in self.parts for step in part.steps]
+        known = [step.foreseen for step in steps if step.foreseen is not None]
+        foreseen = sum(known, Foreseen()) if len(known) == len(steps) and self.probe is None else None
+        footprint = in_turn([step.footprint for step in steps])
+        return Reading(sources, self.reads, joint_selections(self.parts, self.period), foreseen, footprint)
 
     @property
     def period_name(self) -> str | None:

@@ -23,6 +23,8 @@ class FanOut:
     """The same for a unit that has one row in each table, and so owes it all to the SQL and the lookup tables."""
     peak: int = 1
     """The most `rows` of any step so far."""
+    lone_peak: int = 1
+    """The most `of_lone_row` of any step so far."""
 
     @property
     def needs_cap(self) -> bool:
@@ -43,7 +45,7 @@ class FanOut:
 
     def beside(self, other: "FanOut") -> Self:
         """Joined to a relation that adds no rows."""
-        return replace(self, peak=max(self.peak, other.peak))
+        return replace(self, peak=max(self.peak, other.peak), lone_peak=max(self.lone_peak, other.lone_peak))
 
     def stacked(self, other: "FanOut") -> Self:
         stack = self._next(other, self.rows + other.rows, self.of_lone_row + other.of_lone_row)
@@ -58,4 +60,5 @@ class FanOut:
                 f"This could turn one row into {of_lone_row:,} rows, and the limit is {MAX_FAN_OUT:,}.",
                 fix="Join lookup tables with = on columns that narrow the match, or group by the unit between joins.",
             )
-        return replace(self.beside(other), rows=rows, of_lone_row=of_lone_row)
+        both = self.beside(other)
+        return replace(both, rows=rows, of_lone_row=of_lone_row, lone_peak=max(both.lone_peak, of_lone_row))

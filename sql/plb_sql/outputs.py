@@ -71,7 +71,7 @@ def to_query(block: QueryBlock, text: str) -> Query:
     scans = [(scan.table, scan.tests) for scan in private_scans(relation.build)]
     return Query(
         text=text,
-        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans),
+        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans, relation.fan_out.lone_peak),
         keys=cells.keys,
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),

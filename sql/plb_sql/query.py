@@ -39,6 +39,8 @@ class Rows:
     """A unit's rows here, at most. It is proved for `unit: row`; for people it may rest on declared limits."""
     scans: Sequence[tuple[str, Sequence[RowTest]]] = ()
     """Each use of a table, with tests that a row must pass to matter there. With no entry, every row matters."""
+    growth: int = 1
+    """The most rows that any step makes of a unit's only row. It sizes the work, and bounds nothing."""
 
 
 @dataclass(frozen=True, eq=False)

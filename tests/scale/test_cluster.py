@@ -26,6 +26,7 @@ from plb_engine.runs.options import RunOptions
 from plb_engine.runs.source_state import SourceState
 from scale.visits import (
     COUNT,
+    FIXED,
     ON_ONE_TABLE,
     ON_PEOPLE,
     ExactDraws,
@@ -132,11 +133,12 @@ def test_every_cleaned_type_survives_a_spill_or_a_transfer(rows):
         assert received.equals(frame)
 
 
-def test_rows_as_units_are_not_shuffled(cluster, tables, monkeypatch):
-    plan = plan_of(dataset(tables, "row"), ON_ONE_TABLE)
+@pytest.mark.parametrize(("queries", "unused"), [(ON_ONE_TABLE, "split"), (FIXED, "arrange")], ids=["kept", "streamed"])
+def test_rows_as_units_are_not_shuffled(cluster, tables, monkeypatch, queries, unused):
+    plan = plan_of(dataset(tables, "row"), queries)
     expected = totals_of(plan)
     use_small_pieces(monkeypatch, rows=700)
-    monkeypatch.delattr(tasks, "split")
+    monkeypatch.delattr(tasks, unused)
     assert totals_of(plan, client=cluster.client) == expected
 
 

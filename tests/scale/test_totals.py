@@ -5,6 +5,7 @@ import pytest
 
 from plb_engine import Dataset
 from plb_engine.execution import buckets
+from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
 from plb_engine.runs.options import no_progress
@@ -81,7 +82,7 @@ def test_each_person_is_in_one_partition(tables, monkeypatch, rows):
 
 @pytest.mark.parametrize("row_bytes", [8, 100, 1000])
 def test_many_cores_do_not_outgrow_the_ceiling(row_bytes):
-    sizes = Sizes.within(10**9, row_bytes, threads=128)
+    sizes = Sizes.within(10**9, row_bytes, threads=128, footprint=Footprint())
     assert sizes.threads * sizes.shard_rows * row_bytes * 2 + sizes.room < 10**9
 
 

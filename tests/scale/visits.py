@@ -30,6 +30,13 @@ ON_ONE_TABLE = {
     "median": "SELECT site, MEDIAN(amount) FROM visits GROUP BY site",
     "unbounded": "SELECT SUM(weight) FROM visits",
 }
+FIXED = {
+    "rollup": ON_ONE_TABLE["rollup"],
+    "moments": "SELECT site, STDDEV(amount), CORR(amount, clamp(weight, 0, 99)) FROM visits GROUP BY site",
+    "filtered": "SELECT day, SUM(amount) FILTER (WHERE site = 'north') FROM visits GROUP BY day",
+    "no column": "SELECT COUNT(*) FROM visits",
+}
+"""No noise decides what these measure."""
 ON_PEOPLE = {
     **ON_ONE_TABLE,
     "distinct": "SELECT COUNT(DISTINCT product), COUNT(DISTINCT person) FROM visits",

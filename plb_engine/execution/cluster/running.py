@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from distributed import Future
@@ -18,6 +19,7 @@ from plb_engine.execution.placement import Placement
 from plb_engine.execution.runner import Data, Progress, reporting
 from plb_engine.execution.scanning import Reading, rows_in
 from plb_engine.execution.sizing import Sizes
+from plb_engine.execution.streaming import Streamed
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -51,18 +53,30 @@ def load_on_cluster(wanted: Reading, placement: Placement, progress: Progress) -
         threads = sum(worker["nthreads"] for worker in workers)
         limits = [(worker["memory_limit"] or _UNLIMITED_BYTES) // worker["nthreads"] for worker in workers]
         memory = min(*limits, placement.memory or _UNLIMITED_BYTES)
-        sizes = Sizes.within(memory // _SHARDS_A_BLOCK, wanted.scanner.row_bytes, 1)
+        on_workers = replace(wanted, footprint=replace(wanted.footprint, working=0, kept=0))
+        sizes = on_workers.sizes(memory // _SHARDS_A_BLOCK, 1)
+        unread, count = _unread(wanted, sizes, threads)
         try:
-            yield ClusterData(session, _blocks(session, wanted, sizes, threads, progress), threads, progress)
+            if foreseen := wanted.streamed(sizes):
+                futures = (session.run("stream", session.call(tasks.stream, each, foreseen)) for each in unread)
+                totals = map(session.result, session.finished(futures, 2 * threads))
+                yield Streamed(foreseen, merge(reporting(totals, "Reading", len(unread), progress)))
+            else:
+                yield ClusterData(session, _blocks(session, unread, count, progress), threads, progress)
         finally:
             session.release()
 
 
-def _blocks(session: Session, wanted: Reading, sizes: Sizes, threads: int, progress: Progress) -> list[Future]:
-    scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
+def _unread(wanted: Reading, sizes: Sizes, threads: int) -> tuple[list[tasks.Unread], int]:
+    """A task's worth of shards each, and how many blocks their rows should fill."""
+    shards = wanted.shards(sizes.shard_rows)
     count = _block_count(sum(map(rows_in, shards)), sizes, threads)
     groups = [shards[start::count] for start in range(min(count, len(shards)))]
-    unread = [tasks.Unread(scanner, sizes, group, _file_sizes(group)) for group in groups]
+    return [tasks.Unread(wanted.scanner, sizes, group, _file_sizes(group)) for group in groups], count
+
+
+def _blocks(session: Session, unread: Sequence[tasks.Unread], count: int, progress: Progress) -> list[Future]:
+    scanner, sizes = unread[0].scanner, unread[0].sizes
     reads: list[Future] = []
 
     def run(task: Callable[..., object], arguments: tuple[object, ...], loads: Sequence[Load]) -> Future:

@@ -23,6 +23,7 @@ from plb_engine.execution.pickling import pickled
 from plb_engine.execution.process import private_polars
 from plb_engine.execution.scanning import Batch, Scanner
 from plb_engine.execution.sizing import WORKING_BYTES_A_ROW, Sizes, frame_bytes
+from plb_engine.execution.streaming import Foreseen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,13 +87,21 @@ class Unread:
     file_sizes: Mapping[str, int]
 
     def __iter__(self) -> Iterator[Batch]:
+        self.require_files()
+        for shard in self.shards:
+            yield from self.scanner.batches(shard, self.sizes.shard_rows)
+
+    def require_files(self) -> None:
         for path, size in self.file_sizes.items():
             if not os.path.exists(path) or os.path.getsize(path) != size:
                 reason = "A worker lacks this file, or has another."
                 fix = "Give every worker the same files at the same paths."
                 raise RunFailure(reason, place=path, fix=fix, code="cluster-source")
-        for shard in self.shards:
-            yield from self.scanner.batches(shard, self.sizes.shard_rows)
+
+
+def stream(unread: Unread, foreseen: Foreseen) -> Parcel:
+    unread.require_files()
+    return Parcel(unread.scanner.total(unread.shards, unread.sizes, foreseen), foreseen.bytes)
 
 
 def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Parcel:
