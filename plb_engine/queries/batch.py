@@ -87,7 +87,7 @@ class QueryBatch:
 
 def _answer(query: Query, tabulation: Tabulation) -> Answer:
     table, cells = result_table(query, tabulation)
-    notes: list[str] = []
+    notes = list(query.notes)
     warnings: list[str] = []
     details: dict[str, Any] = {"keys": [o.name for o in query.outputs if not o.aggregates], "bounding": []}
     if tabulation.people_needed is not None:

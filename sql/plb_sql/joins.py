@@ -282,6 +282,7 @@ def _limited(step: Join, kept: Relation, other: Relation, matches: int | None, n
     with blaming(node):
         fan_out = kept.fan_out.with_lookup(matches) if matches else kept.fan_out.paired(other.fan_out)
     is_limited = matches is None or fan_out.needs_cap
+    step = replace(step, multiplies=bool(kept.carried) and not has_one_row_each(step.left, kept.carried))
     return replace(step, limited=kept.carried if is_limited else (), caps_fan_out=fan_out.needs_cap), fan_out.capped()
 
 

@@ -19,5 +19,12 @@ MAX_TEXT_BYTES = 10_000
 """Bytes to which a function may lengthen a text. Rows decide this too: a longer result is NULL."""
 MAX_BYTES_PER_ROW = 100_000_000
 """Bytes that a query's joins and expressions together make of one row, whose texts count as CELL_BYTES each."""
+MAX_BYTES_PER_UNIT = 100_000_000
+"""Bytes that a query makes of one unit, past PLAIN_ROW_BYTES a row. `unit_growth.py` says how it is kept."""
+PLAIN_ROW_BYTES = 64
+ORDINARY_FAN_OUT = 100
+ORDINARY_BYTES = 32_000
+ORDINARY_TEXT_BYTES = 1_000
+"""A query that makes no more rows, bytes or text than these of each row that is read leaves out no unit."""
 CELL_BYTES = 32
 NUMBER_BYTES = 8

@@ -48,6 +48,7 @@ from plb_sql.trees import (
     unit_conditions,
     unwrapped,
 )
+from plb_sql.unit_growth import within_unit_limit
 
 _MAX_FLAGS = 62  # GROUPING() packs its flags into an Int64
 
@@ -66,9 +67,10 @@ def to_query(block: QueryBlock, text: str) -> Query:
     relation = block.relation
     evaluated = [*relation.evaluated, *grouping.keys, *cells.measured]
     require_room(evaluated, relation.fan_out)
+    relation, notes = within_unit_limit(relation, evaluated)
     needed = sources(evaluated)
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
-    scans = [(scan.table, scan.tests) for scan in private_scans(relation.build)]
+    scans = [(scan.table, () if scan.limited else scan.tests) for scan in private_scans(relation.build)]
     return Query(
         text=text,
         rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans, relation.fan_out.lone_peak),
@@ -83,6 +85,7 @@ def to_query(block: QueryBlock, text: str) -> Query:
         distinct=block.distinct,
         limit=block.limit,
         offset=block.offset,
+        notes=notes,
     )
 
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from plb_sql.expressions.trial import made_up_frames, require_row_by_row
 from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.limits import MAX_JOINED_ROWS
 from plb_sql.query import Query
 from plb_sql.steps import Extend, Filter, GroupRows, Join, MarkRows, RowSource, Scan, Stack
 
@@ -38,7 +39,9 @@ def try_query(query: Query, tables: Mapping[str, Table]) -> None:
         """A filter could keep the made-up rows from the steps behind it, so its test is tried apart."""
         match step:
             case Scan(public_rows=rows):
-                scan = replace(step, tests=(), public_rows=None if rows is None else rows.head(_LOOKUP_ROWS))
+                scan = replace(
+                    step, tests=(), limited=(), public_rows=None if rows is None else rows.head(_LOOKUP_ROWS)
+                )
                 return tried(scan, *(test.holds for test in step.tests)) if step.tests else scan
             case Filter():
                 return tried(unfiltered(step.source), step.test)
@@ -47,7 +50,7 @@ def try_query(query: Query, tables: Mapping[str, Table]) -> None:
             case Stack(first, second):
                 return Stack(unfiltered(first), unfiltered(second))
         assert isinstance(step, Join)
-        return replace(step, left=unfiltered(step.left), right=unfiltered(step.right))
+        return replace(step, left=unfiltered(step.left), right=unfiltered(step.right), max_unit_rows=MAX_JOINED_ROWS)
 
     built = list(map(unfiltered(query.rows.build), inputs))
     short = tuple(key for key in query.keys if key.public is None or len(key.public) <= _KEY_VALUES)

@@ -171,6 +171,8 @@ class Query:
     distinct: bool = False
     limit: int | None = None
     offset: int = 0
+    notes: tuple[str, ...] = ()
+    """What a reader of the answer must know of the query itself."""
 
 
 def key_column(position: int) -> str:

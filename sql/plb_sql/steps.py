@@ -28,9 +28,14 @@ class Scan:
     public_rows: pl.DataFrame | None
     tests: tuple[RowTest, ...] = ()
     """A row that fails one reaches no other step, so it makes no difference whether the reader has dropped it."""
+    limited: tuple[str, ...] = ()
+    """UNIT and PERIOD, if a unit with more than `max_unit_rows` is left out. That comes before the tests."""
+    max_unit_rows: int = 0
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         rows = frames[self.table] if self.public_rows is None else self.public_rows.lazy()
+        if self.limited:  # Held, so that no later expression is moved ahead of the limit.
+            rows = _held(rows.filter(pl.len().over(self.limited) <= self.max_unit_rows))
         if self.prefix:
             own = [name for name in rows.collect_schema() if name not in (UNIT, PERIOD)]
             rows = rows.rename({name: self.prefix + name for name in own})
@@ -121,8 +126,11 @@ class Join:
     tested_columns: frozenset[str] = frozenset()
     mark: str | None = None
     """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
+    multiplies: bool = False
+    """Whether the rows that it adds for a unit can grow with the unit's own."""
     limited: tuple[str, ...] = ()
-    """UNIT and PERIOD, if a unit is left out when the join would add more than MAX_JOINED_ROWS to its rows."""
+    """UNIT and PERIOD, if a unit is left out when the join would add more than `max_unit_rows` to its rows."""
+    max_unit_rows: int = MAX_JOINED_ROWS
     caps_fan_out: bool = False
     """Whether it is also left out when it would get more than MAX_FAN_OUT rows for each that it has in a table."""
 
@@ -155,9 +163,9 @@ class Join:
         unit = self.limited
         ours, theirs = _counted(left, [*dict.fromkeys([*unit, *on])], "__l"), _counted(right, on, "__r")
         pairs = pl.col("__l") * pl.col("__r").fill_null(1)
-        added = pairs - pl.max_horizontal("__l", "__r")
+        added = pairs - (pl.max_horizontal("__l", "__r") if self.shared else pl.col("__l"))
         sizes = ours.join(theirs, on=on, how="left").group_by(unit).agg(__pairs=pairs.sum(), __added=added.sum())
-        is_explosive = pl.col("__added") > MAX_JOINED_ROWS
+        is_explosive = pl.col("__added") > self.max_unit_rows
         if self.caps_fan_out:
             sizes = _held(sizes.filter(is_explosive | (pl.col("__pairs") > MAX_FAN_OUT)))  # few units, if any
             scanned = (scan(frames).join(sizes, on=unit, how="semi") for scan in private_scans(self))
