@@ -1,8 +1,9 @@
 """The choices that quantiles are drawn by, each of which sees only the rows in its own window of the grid."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,8 @@ WHOLE = 1 << _SHARE_BITS
 RADII: Ints = np.array(sorted({int(2 ** (half / 2)) for half in range(-1, 44)}))
 """0, 1, 2, 4, 5, 8, 11 and so on, past the size of any grid."""
 _DOUBLINGS = (1 << np.arange(15)) - 1
+_HALVINGS = 4
+"""More would narrow intervals under loose bounds, but miss where a wide gap lies next to the estimate."""
 _CAP = 50
 """Penalties stop growing at this many scales or more, so that all far candidates are a few runs."""
 _ROUNDING = 6
@@ -53,6 +56,14 @@ class Cuts:
 
     point: Ints
     share: Ints
+
+
+class Aim(NamedTuple):
+    """Two shares of a window's weight, and a weight by which to pass them."""
+
+    low: Floats
+    high: Floats
+    margin: Floats
 
 
 class SealedRanks(Sealed):
@@ -144,20 +155,22 @@ class SealedWindows(Sealed):
             penalties += as_weight(np.abs(pull) * (steps.searchsorted(away, side="right") - 1) * math.log(2) * scale)
         return self._sealed(penalties, stop - point, window)
 
-    def radii(self, centres: Ints, low: Floats, high: Floats, margin: Floats, scale: float) -> SealedChoices:
-        """How far either side of a centre to go, to pass both shares of the window's rows by a margin, or its end.
+    def radii(self, centres: Ints, aims: Sequence[Aim], scale: float, usual: Ints | None = None) -> SealedChoices:
+        """How far either side of a centre to go, to pass both shares of every aim by its margin, or the window's end.
 
         Candidates are the radii from 0, and each is rounded up to one of RADII. The penalty is how far the margin
         lies outside what that one and the one before it pass the shares by; inside, it is negative. So one of RADII
-        has no penalty, and all the shorter candidates together are only a few times as many as its own.
+        has no penalty, and all the shorter candidates together are only a few times as many as its own. Past a `usual`
+        radius, a candidate's chance halves with each of the next few doublings. That part of the penalty is public.
 
-        Claim: as for `_points`. Why: the lesser of two distances moves by no more than they do.
+        Claim: as for `_points`. Why: the least of several distances moves by no more than they do.
         """
         first, last, cap = self.starts.point, self.stops.point, reach(scale)
+        low, high, margin = (np.array(np.broadcast_arrays(first, *each)[1:]) for each in zip(*aims, strict=True))
         low_share, high_share = np.minimum(as_share(low), as_share(high)), as_share(high)
         centres = np.clip(centres, first, last)
-        lows = self._low + share_of(self._rows, low_share) - as_weight(margin)
-        highs = self._low + share_of(self._rows, high_share) + as_weight(margin)
+        lows = self._low + (share_of(self._rows, low_share) - as_weight(margin)).min(axis=0)
+        highs = self._low + (share_of(self._rows, high_share) + as_weight(margin)).max(axis=0)
 
         def surplus(window: Ints, radius: Ints) -> Ints:
             centre = centres.take(window)
@@ -170,10 +183,14 @@ class SealedWindows(Sealed):
         window = np.append(window, np.tile(np.arange(first.size), 3))
         rung = RADII.searchsorted(np.abs(np.append(point, [first, centres, last]) - centres.take(window)))
         top = np.full_like(first, RADII.searchsorted(self._ranks.points))
-        window, rung, stop = _runs(np.zeros_like(top), top, (window, rung), (window, rung + 1))
+        bend = top if usual is None else RADII.searchsorted(usual) + 1
+        bends = np.arange(top.size)[:, None], bend.reshape(-1, 1) + 2 * np.arange(_HALVINGS)
+        window, rung, stop = _runs(np.zeros_like(top), top, (window, rung), (window, rung + 1), bends)
         inner = np.where(rung > 0, surplus(window, RADII[np.maximum(rung - 1, 0)]), -cap)
         distance = np.maximum(inner, -surplus(window, RADII[rung]))
-        penalties = self._flattened(distance, np.maximum(high_share, WHOLE - low_share), window)
+        penalties = self._flattened(distance, np.maximum(high_share, WHOLE - low_share).max(axis=0), window)
+        if usual is not None:
+            penalties += as_weight(np.clip((rung - bend.take(window)) // 2 + 1, 0, _HALVINGS) * math.log(2) * scale)
         candidates = np.append(0, RADII + 1)
         return self._sealed(penalties, candidates[stop] - candidates[rung], window)
 

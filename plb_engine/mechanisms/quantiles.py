@@ -13,16 +13,18 @@ from plb_engine.execution.cells import Level
 from plb_engine.execution.grid import ONE, Floats, Ints
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
-from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, SealedRanks, SealedWindows, as_share, share_of
+from plb_engine.kernel.rank_windows import RADII, WHOLE, Aim, Cuts, SealedRanks, SealedWindows, as_share, share_of
 from plb_engine.mechanisms.contribution_bound import bound_weights
 from plb_engine.mechanisms.row_limits import loss_of_rows, overruns
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import Loss
 
 _TAIL, _MISS = 0.19, 0.025
-_MARGIN = 1.6
+_MARGIN, _MARGIN_PAST_LOSS = 1.6, 0.7
 """An interval aims this many of its draw's scales past the target. It then misses about once in 70 where values are
 evenly dense, and once in 25 where the target lies in a gap between them."""
+_VISIBLE = 1.0
+"""The rows beyond a target, in scales, that can tell a radius which is too short."""
 _OUTER_PULL, _EXTREME_PULL = 1.2, 3.5
 """Loose bounds leave much empty room beyond the values, so draws next to it are pulled towards the earlier draw."""
 _EXTREME_DEPTH, _ANCHOR_DEPTH = 4.5, 1.8
@@ -94,8 +96,8 @@ def release_quantiles(
         bounded = replace(bounded, loss=loss, left=spend.share(1 - shares.KEPT_ROWS))
     steps = _Steps(ranks, grid.points, bounded.loss)
     one_round, counting = bounded.left.share(each), bounded.left.share(shares.ROW_COUNT)
-    steps.ranks.prefetch(*steps.range_of(np.array(fractions)), 1.5 * steps.scale(one_round.share(shares.RADIUS)))
-    if not steps.lost and counting.multiplier * steps.ranks.totals().sensitivity * len(quantiles) < 1 / 200:
+    ranks.prefetch(*range_of(np.array(fractions), bounded.loss.high), 1.5 * steps.scale(one_round.share(shares.RADIUS)))
+    if not bounded.loss.high and counting.multiplier * steps.ranks.totals().sensitivity * len(quantiles) < 1 / 200:
         # The noise is far below one row, so the very rows that SQL would take can be found, from noisy row counts.
         rows = np.round(steps.ranks.totals().add_noise(counting).values)
         own = bounded.left.share((1 - shares.ROW_COUNT) / len(quantiles))
@@ -118,7 +120,7 @@ class _Steps:
     """The private steps, on arrays of [cell, window]."""
 
     def __init__(self, ranks: SealedRanks, points: int, loss: Loss) -> None:
-        self.ranks, self.lost = ranks, loss.high / (1 + loss.high)
+        self.ranks, self.losses = ranks, (loss.estimate, loss.high)
         self.start, self.stop = ranks.ends
         self.points, self.surprise = points, math.log(points / _MISS)
         """Whatever the data, a draw misses its target by more scales than this with probability at most _MISS."""
@@ -129,10 +131,6 @@ class _Steps:
     def windows(self, starts: Cuts | None = None, stops: Cuts | None = None) -> SealedWindows:
         return self.ranks.windows(starts or self.start, stops or self.stop)
 
-    def range_of(self, fractions: Floats) -> tuple[Floats, Floats]:
-        """Where quantiles of all rows may lie among those that bounding kept, if the lost ones are all on one side."""
-        return fractions * (1 - self.lost), fractions + (1 - fractions) * self.lost
-
     def quantile(
         self, windows: SealedWindows, parts: Floats, spend: Spend, pull: Floats | float = 0, depth: float = 0
     ) -> Ints:
@@ -141,13 +139,31 @@ class _Steps:
         return windows.starts.point + windows.quantiles(parts, self.scale(spend), pull, inside).choose(spend)
 
     def radius(
-        self, windows: SealedWindows, centres: Ints, ends: Sequence[Floats], spend: Spend, drift: Floats | float = 0
+        self, windows: SealedWindows, centres: Ints, spans: Floats, rows: Floats, drift: Floats, spend: Spend
     ) -> Ints:
-        """How far from the centres to go to pass both ends, which are parts of their windows, by `drift` or more."""
-        (low, high), scale = ends, self.scale(spend)
-        margin = _MARGIN * 2 * np.clip(np.maximum(high, 1 - low), 0, 1) * scale + drift + ONE
-        radii: Ints = RADII[RADII.searchsorted(windows.radii(centres, low, high, margin, scale).choose(spend))]
+        """How far from the centres to go to pass their targets, whose ranks earlier draws may have moved by `drift`.
+
+        `spans` has the fraction of all rows at each window's start, target and stop. Errors that are unrelated seldom
+        all do their worst, so the most that may be lost is passed by only a part of the margin.
+        """
+        (start, target, stop), scale = spans, self.scale(spend)
+        likely, widest = ((np.array(range_of(target, lost)) - start) / (stop - start) for lost in self.losses)
+        slope = np.clip(np.maximum(widest[1], 1 - widest[0]), 0, 1)
+        margin = np.hypot(_MARGIN * 2 * slope * scale, drift) + ONE
+        aims = [Aim(likely[0], likely[1], margin), Aim(widest[0], widest[1], margin * _MARGIN_PAST_LOSS)]
+        # Loose bounds leave far more long radii than short ones, so those are discounted. Not so where too few of a
+        # cell's `rows` lie beyond the target to rule the short ones out.
+        is_visible = rows * np.minimum(target, 1 - target) * ONE > _VISIBLE * 2 * slope * scale
+        nearer_end = np.minimum(centres - windows.starts.point, windows.stops.point - centres)
+        usual = np.where(is_visible, nearer_end, self.points)
+        radii: Ints = RADII[RADII.searchsorted(windows.radii(centres, aims, scale, usual).choose(spend))]
         return radii
+
+
+def range_of(fractions: Floats, loss: float) -> tuple[Floats, Floats]:
+    """Where quantiles of all rows may lie among those that bounding kept, if the lost ones are all on one side."""
+    lost = loss / (1 + loss)
+    return fractions * (1 - lost), fractions + (1 - fractions) * lost
 
 
 def _by_halving(steps: _Steps, inner: Sequence[float], one_round: Spend) -> Ints:
@@ -158,6 +174,10 @@ def _by_halving(steps: _Steps, inner: Sequence[float], one_round: Spend) -> Ints
     """
     fractions, rounds = np.array([0, *inner, 1]), len(inner).bit_length()
     unit = one_round.share(rounds / (rounds + (rounds - 1) * shares.TIES))
+    reaching, rows = unit.share(shares.RADIUS), np.array(np.inf)
+    if inner[0] < _TAIL or inner[-1] > 1 - _TAIL:
+        rows, _ = steps.ranks.totals().add_noise(reaching.share(rounds * shares.TAIL_SIZE))
+        reaching = reaching.share(1 - shares.TAIL_SIZE)
     cuts = np.zeros((2, len(steps.start.point), len(fractions)), np.int64)
     cuts[0, :, -1], cuts[1, :, -1] = steps.points - 1, WHOLE
     lows, highs, drifts = cuts[0].copy(), cuts[0].copy(), np.zeros(len(fractions))
@@ -170,8 +190,7 @@ def _by_halving(steps: _Steps, inner: Sequence[float], one_round: Spend) -> Ints
         points = steps.quantile(windows, parts, unit.share(shares.ESTIMATE), pull, depth)
         # An earlier draw's error in rank moves the targets either side of it, so their intervals allow for that.
         drift = drifts[before] * (1 - parts) + drifts[after] * parts
-        ends = [(end - fractions[before]) / width for end in steps.range_of(fractions[own])]
-        radii = steps.radius(windows, points, ends, unit.share(shares.RADIUS), drift)
+        radii = steps.radius(windows, points, fractions[np.array([before, own, after])], rows, drift, reaching)
         lows[:, own] = np.where(points - radii > windows.starts.point, points - radii, lows[:, before])
         highs[:, own] = np.where(points + radii < windows.stops.point, points + radii, highs[:, after])
         cuts[0][:, own] = points

@@ -32,6 +32,8 @@ DISTINCT_PROBES = Fraction(1, 4)
 
 # Of one round of quantiles (bench/intervals.py). Dividing ties comes on top, in every round of halving but the last.
 ESTIMATE, RADIUS, TIES = Fraction(3, 4), Fraction(1, 4), Fraction(1, 5)
+TAIL_SIZE = Fraction(1, 16)
+"""Of the radius, where a quantile lies in a tail."""
 GROUP_SIZE, ANCHOR, EXTREME = Fraction(1, 20), Fraction(2, 5), Fraction(11, 20)
 ROW_COUNT, KEPT_ROWS = Fraction(1, 5), Fraction(1, 20)
 

@@ -64,7 +64,7 @@ CASES = [
     (query("SELECT k, SUM(x) FROM t GROUP BY k"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT word FROM t GROUP BY word"), EVEN, [giant(word="own")], {}),
     (query("SELECT COUNT(DISTINCT word) FROM t"), EVEN, [OWN_WORDS, giant(word="own")], {}),
-    (query("SELECT QUANTILE_CONT(x, [0.3, 0.5, 0.7]) FROM t", 3), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),
+    (query("SELECT QUANTILE_CONT(x, [0.1, 0.5, 0.7]) FROM t", 3), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT MIN(x), MAX(x) FROM t", 9), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT MEDIAN(x) FROM t", 10**7), EVEN, [LOW], {"contribution": {"max_rows": 3}}),
     (synthesis("mst"), EVEN, [giant(k=[0, 1], x=[0.0, 100.0]), LOW], {"columns": {n: COLUMNS[n] for n in "kx"}}),

@@ -45,19 +45,30 @@ def ask(shape, aggregate, *, rows=ROWS, unit="row"):
 def test_intervals_hold_the_exact_quantile(shape, shares, rows, unit):
     values, (estimate, low, high) = ask(shape, f"QUANTILE_CONT(x, {shares})", rows=rows, unit=unit)
     truth = np.quantile(values, shares, axis=1)
-    assert np.mean((low <= truth) & (truth <= high)) > 0.93
-    assert (np.diff(estimate, axis=0) >= 0).all()
+    held = (low <= truth) & (truth <= high)
+    assert held.mean() > 0.93
+    assert held.mean(axis=1).min() >= 0.9
+    assert (estimate[1:] >= 0.99 * estimate[:-1]).all()  # Each column is printed to its own precision.
 
 
 @pytest.mark.parametrize(
     ("shares", "rows_off", "rows_wide"),
-    [([0.5], 1.5, 17), ([0.25, 0.5, 0.75], 4, 45), (DECILES, 10, 140), ([i / 100 for i in range(1, 100)], 20, 450)],
+    [([0.5], 1.5, 17), ([0.25, 0.5, 0.75], 4, 45), (DECILES, 10, 100), ([i / 100 for i in range(1, 100)], 20, 250)],
 )
 def test_errors_grow_with_the_logarithm_of_the_number_of_quantiles(shares, rows_off, rows_wide):
     values, (estimate, low, high) = ask("even", f"QUANTILE_CONT(x, {shares})")
     rows_a_unit = ROWS / 100
     assert np.median(np.abs(estimate - np.quantile(values, shares, axis=1))) * rows_a_unit < rows_off
     assert np.median(high - low) / 2 * rows_a_unit < rows_wide
+
+
+@pytest.mark.parametrize(
+    ("shares", "rows", "unit"), [([0.95], 400, "row"), (DECILES, 400, "row"), (DECILES, 600, "id")]
+)
+def test_loose_bounds_do_not_widen_intervals_far_past_the_error(shares, rows, unit):
+    values, (estimate, low, high) = ask("skewed", f"QUANTILE_CONT(x, {shares})", rows=rows, unit=unit)
+    errors = np.quantile(np.abs(estimate - np.quantile(values, shares, axis=1)), 0.95, axis=1)
+    assert np.median(np.median(high - low, axis=1) / 2 / errors) < 4
 
 
 def test_quantiles_beyond_a_heavily_tied_one_count_its_rows():

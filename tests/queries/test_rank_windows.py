@@ -18,7 +18,7 @@ from plb_engine.execution.grid import ONE
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel import ranks
-from plb_engine.kernel.rank_windows import RADII, WHOLE, Cuts, SealedRanks, reach, share_of
+from plb_engine.kernel.rank_windows import RADII, WHOLE, Aim, Cuts, SealedRanks, reach, share_of
 from plb_sql.query import Rows
 
 POINTS, CELLS = 40, 2
@@ -71,7 +71,13 @@ def point_choices(windows, share, scale, pull=0):
 
 def radius_choices(windows, share, scale, margin):
     centres = (windows.starts.point + 2 * windows.stops.point) // 3
-    return windows.radii(centres, np.array(share / WHOLE), np.array(share / WHOLE), np.array(margin), scale)._choices
+    return windows.radii(centres, [Aim(share / WHOLE, share / WHOLE, margin)], scale)._choices
+
+
+def lossy_radius_choices(windows, share, scale, margin):
+    centres, share = (windows.starts.point + 2 * windows.stops.point) // 3, share / WHOLE
+    aims = [Aim(share, share, margin), Aim(0.7 * share, 0.3 + 0.7 * share, margin / 2)]
+    return windows.radii(centres, aims, scale, centres // 9)._choices
 
 
 @settings(max_examples=100)
@@ -98,11 +104,21 @@ def test_a_radius_s_penalty_is_the_distance_from_the_margin_to_what_it_passes(ta
         assert penalties.tolist() == [flattened(max(surpluses[i], -surpluses[i + 1]), scale, share) for i in rungs]
 
 
+def test_radii_past_the_usual_one_lose_half_their_chance_with_each_of_four_doublings():
+    windows, aims = windows_of(Counter({(0, 9): 3}), [(0, 0), (POINTS - 1, WHOLE)]), [Aim(0.5, 0.5, ONE)]
+    plain, leaning = (
+        each_choice(windows.radii(windows.starts.point, aims, ONE, usual)._choices)[0]
+        for usual in (None, windows.starts.point + 1)
+    )
+    halvings = (leaning - plain)[[0, 1, 2, 4, 5, 8, 11, 16, 22, 32]] / ONE / np.log(2)
+    assert halvings.round(3).tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+
+
 @settings(max_examples=100)
 @given(tables, places, cut_lists, shares, scales, st.sampled_from([-2.2, 0, 1.2]))
 def test_one_row_moves_all_windows_together_by_no_more_than_they_claim(table, place, cuts, share, scale, pull):
     pair = [windows_of(each, cuts) for each in (table, table + Counter([place]))]
-    for build, extra in ((point_choices, pull), (radius_choices, 2 * ONE)):
+    for build, extra in ((point_choices, pull), (radius_choices, 2 * ONE), (lossy_radius_choices, 2 * ONE)):
         ours, theirs = (build(windows, share, scale, extra) for windows in pair)
         changes = [a - b for a, b in zip(each_choice(ours), each_choice(theirs), strict=True)]
         assert sum(np.ptp(change) for change in changes) <= ours.sensitivity
