@@ -5,6 +5,9 @@ from fractions import Fraction
 
 import mpmath
 import numpy as np
+import polars as pl
+
+from plb_engine.kernel.draws import NOISY_TOTAL
 
 # The continuous Gaussian's curve bounds a discrete Gaussian that has this much more variance.
 ROUNDING_VARIANCE = 4
@@ -83,15 +86,18 @@ class Keep(_Noised):
         require(len(self.support) == keys.height, "A key is a candidate twice.")
 
     def note(self, output, samples):
-        self.output = set(output.rows())
-        passed = {key for key, total in zip(self.support, self._noisy(samples), strict=True) if total >= self.threshold}
-        require(self.output == passed, "The keys shown are not those that reached the threshold.")
+        self.output = dict(zip(output.drop(NOISY_TOTAL).rows(), output[NOISY_TOTAL], strict=True))
+        noisy = zip(self.support, self._noisy(samples), strict=True)
+        passed = {key: float(total) for key, total in noisy if total >= self.threshold}
+        require(self.output.keys() == passed.keys(), "The keys shown are not those that reached the threshold.")
+        require(self.output == passed, "The totals shown are not the noisy ones that reached the threshold.")
 
     def repeat(self, recorded):
         """The neighbour's own rows, so that their order, spelling and buffers would show if they reached the output."""
         _require_same(self, recorded, lambda step: (step.noise, step.threshold, step.keys.schema))
-        require(recorded.output <= set(self.support), "A key that one unit alone holds was shown.")
-        return self.keys.filter(np.array([key in recorded.output for key in self.support], bool))
+        require(recorded.output.keys() <= self.support.keys(), "A key that one unit alone holds was shown.")
+        kept = self.keys.filter(np.array([key in recorded.output for key in self.support], bool))
+        return kept.with_columns(pl.Series(NOISY_TOTAL, [recorded.output[key] for key in kept.rows()], pl.Float64))
 
     def loss_against(self, other):
         ours, theirs = self.support, other.support

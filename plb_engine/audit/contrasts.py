@@ -58,11 +58,8 @@ class Contrast(ABC):
         order = np.argsort(-np.abs(self.change), kind="stable")[:_MOST_CELLS]
         return replace(self, inputs=self.inputs[:, order[self.change[order] != 0]])
 
-
-class NoisyTotals(Contrast):
-    def scores(self, draws: Draws, table: int, runs: int) -> Floats:
-        totals = np.tile(self.inputs[table], (runs, 1))
-        noisy, _ = Meter(draws, self.spend).add_noise(totals, self.sensitivity, self.spend)
+    def _log_ratios(self, noisy: Floats) -> Floats:
+        """The scores of noisy inputs, given as [run, cell]."""
         scale, change = float(self.spend.noise(self.sensitivity).scale), self.change
         shift, past_middle = change / scale, (noisy - self.inputs[0] - change / 2) / scale
         if self.spend.family is Family.GAUSSIAN:
@@ -70,25 +67,35 @@ class NoisyTotals(Contrast):
         return np.asarray(np.clip(2 * past_middle * np.sign(shift), -np.abs(shift), np.abs(shift)).sum(axis=1))
 
 
+class NoisyTotals(Contrast):
+    def scores(self, draws: Draws, table: int, runs: int) -> Floats:
+        totals = np.tile(self.inputs[table], (runs, 1))
+        noisy, _ = Meter(draws, self.spend).add_noise(totals, self.sensitivity, self.spend)
+        return self._log_ratios(noisy)
+
+
 @dataclass(frozen=True, eq=False)
 class _Keys(Contrast):
     threshold: int
 
-    def _passes(self, draws: Draws, totals: Ints, runs: int) -> Floats:
-        """As [run, key]: 1 where the key was kept."""
-        tiled, passes = np.tile(totals, runs), np.zeros(runs * len(totals))
+    def _shown(self, draws: Draws, totals: Ints, runs: int) -> Floats:
+        """As [run, key]: the noisy total, or minus infinity where the key was withheld."""
+        tiled, shown = np.tile(totals, runs), np.full(runs * len(totals), -np.inf)
         keys = pl.DataFrame({"key": np.arange(len(tiled))})
-        kept = Meter(draws, self.spend).keep(keys, tiled, self.sensitivity, self.threshold, self.spend)
-        passes[kept["key"].to_numpy()] = 1
-        return passes.reshape(runs, -1)
+        kept, noisy = Meter(draws, self.spend).keep(keys, tiled, self.sensitivity, self.threshold, self.spend)
+        shown[kept["key"].to_numpy()] = noisy
+        return shown.reshape(runs, -1)
 
 
 class SharedKeys(_Keys):
     """Keys that others hold too, as if just enough others did for the canary to bring each to the threshold."""
 
     def scores(self, draws: Draws, table: int, runs: int) -> Floats:
-        passes = self._passes(draws, self.inputs[table] - self.inputs.max(axis=0) + self.threshold, runs)
-        return (2 * passes - 1) @ self.change / float(self.spend.noise(self.sensitivity).scale)
+        others = self.threshold - self.inputs.max(axis=0)
+        shown = self._shown(draws, self.inputs[table] + others, runs)
+        # A withheld key is scored as if it had fallen short by a typical amount.
+        short = self.threshold - float(self.spend.noise(self.sensitivity).scale)
+        return self._log_ratios(np.where(np.isfinite(shown), shown, short) - others)
 
 
 class LoneKeys(_Keys):
@@ -103,7 +110,7 @@ class LoneKeys(_Keys):
     def scores(self, draws: Draws, table: int, runs: int) -> Floats:
         if not table:
             return np.zeros(runs)
-        return np.where(self._passes(draws, self.inputs[1], runs).any(axis=1), np.inf, 0)
+        return np.where(np.isfinite(self._shown(draws, self.inputs[1], runs)).any(axis=1), np.inf, 0)
 
 
 class TwoCandidates(Contrast):

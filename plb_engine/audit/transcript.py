@@ -118,7 +118,9 @@ class _Watched(Meter):
         step = AddNoise(totals, sensitivity, spend)
         return self._run.step(step, lambda: self._real.add_noise(totals, sensitivity, spend))
 
-    def keep(self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend) -> pl.DataFrame:
+    def keep(
+        self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend
+    ) -> tuple[pl.DataFrame, Floats]:
         self._use(spend)
         step = Keep(keys, totals, sensitivity, threshold, spend)
         return self._run.step(step, lambda: self._real.keep(keys, totals, sensitivity, threshold, spend))

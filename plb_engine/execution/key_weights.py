@@ -1,55 +1,92 @@
 """How strongly people support each open key."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import NO_CELL, OpenKeys, places_among
-from plb_engine.execution.grid import Ints, add_up
+from plb_engine.execution.grid import Ints, add_up, run_totals
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import weight_column
 from plb_engine.execution.vectors import Pairs
+from plb_sql.facts import PERIOD, UNIT
+
+KEY_COUNT_EDGES: Ints = 1 << np.arange(14)
+"""The inclusive upper edges of the bins that people's numbers of keys are counted in. The last has no end."""
+
+
+class _HeldKeys(NamedTuple):
+    """The person with `ids[i]` holds the `keys` at `key[edges[i]:edges[i + 1]]`. Rows need no edges: each has one."""
+
+    keys: pl.DataFrame
+    key: Ints
+    ids: pl.DataFrame
+    edges: Ints | None
 
 
 def total_support(partition: Partition, keys: OpenKeys, found: pl.DataFrame | None, weights: Ints) -> pl.DataFrame:
     """The keys not yet `found` that someone supports, with their total weight.
 
-    Claim: a person supports k <= len(weights) keys, with weights[k - 1] each, and which keys these are depends on
-    that person's rows and on `found` alone.
+    Claim: a person supports at most k <= len(weights) keys, with weights[k - 1] each, and which keys these are depends
+    on that person's rows and on `found` alone.
     """
-    distinct, person, key = partition.remember("keys", keys.token, lambda: _held_keys(partition, keys))
+    held = _held(partition, keys, found)
+    is_new = None if found is None else _is_new(held, found)
+    key = held.key if is_new is None else held.key.compress(is_new)
+    if held.edges is None:
+        support = np.bincount(key, minlength=held.keys.height) * weights[0]
+    else:
+        counts = np.diff(held.edges) if is_new is None else run_totals(is_new, held.edges)
+        given = np.repeat(weights.take(counts - 1, mode="clip"), counts)
+        if counts.max(initial=0) > len(weights):
+            given[_past_cap(held, key, counts, len(weights))] = 0
+        support = add_up(key, given, held.keys.height)
+    return held.keys.with_columns(pl.Series(weight_column(), support)).filter(support > 0)
+
+
+def count_key_holders(partition: Partition, keys: OpenKeys, found: pl.DataFrame | None) -> Ints:
+    """How many people have a number of keys not yet `found` in each bin. Claim: a person adds 1 to at most one."""
+    held = _held(partition, keys, found)
+    is_new: np.ndarray = np.ones(len(held.key), np.bool_) if found is None else _is_new(held, found)
+    people = np.bincount(is_new if held.edges is None else run_totals(is_new, held.edges))[1:]
+    return add_up(KEY_COUNT_EDGES[:-1].searchsorted(np.arange(len(people)) + 1), people, len(KEY_COUNT_EDGES))
+
+
+def _held(partition: Partition, keys: OpenKeys, found: pl.DataFrame | None) -> _HeldKeys:
+    def build() -> _HeldKeys:
+        people = partition.people(keys.rows)
+        distinct, key = keys.held_by(people)
+        if people.are_rows:
+            return _HeldKeys(distinct, key, pl.DataFrame(), None)
+        pairs = Pairs.of(people.of_rows(), key, distinct.height)
+        ids = people.frame.select(name for name in (UNIT, PERIOD) if name in people.frame.columns)
+        first_rows = pairs.rows.take(pairs.row_edges.take(pairs.person_edges[:-1]))
+        return _HeldKeys(distinct, pairs.cell, ids[first_rows], pairs.person_edges)
+
+    held = partition.remember("keys", keys.token, build)
     if found is None:
         partition.shelve("keys")
-    else:
-        is_new = np.flatnonzero((places_among(distinct, found) == NO_CELL).take(key))
-        person, key = None if person is None else person.take(is_new), key.take(is_new)
-    if person is None:
-        support = np.bincount(key, minlength=distinct.height) * weights[0]
-    else:
-        held = np.bincount(person)
-        if held.max(initial=0) > len(weights):
-            kept = _within_cap(person, distinct.hash_rows().to_numpy().take(key), held, len(weights))
-            person, key = person[kept], key[kept]
-            held = np.bincount(person)
-        support = add_up(key, weights.take(held - 1).take(person), distinct.height)
-    return distinct.with_columns(pl.Series(weight_column(), support)).filter(support > 0)
+    return held
 
 
-def _held_keys(partition: Partition, keys: OpenKeys) -> tuple[pl.DataFrame, Ints | None, Ints]:
-    """The distinct keys, and each distinct pair of a person and a position among them. Rows need no person."""
-    people = partition.people(keys.rows)
-    distinct, key = keys.held_by(people)
-    if people.are_rows:
-        return distinct, None, key
-    pairs = Pairs.of(people.of_rows(), key, distinct.height)
-    return distinct, pairs.person_of_pairs().astype(pairs.cell.dtype), pairs.cell
+def _is_new(held: _HeldKeys, found: pl.DataFrame) -> np.ndarray:
+    """For each of people's keys, whether it is still to be found."""
+    is_new: np.ndarray = (places_among(held.keys, found) == NO_CELL).take(held.key)
+    return is_new
 
 
-def _within_cap(person: Ints, key_hash: np.ndarray, held: Ints, cap: int) -> np.ndarray:
-    """Keep each person's keys that hash below their first one past the cap, so that ties need no order."""
-    over = np.flatnonzero(held[person] > cap)
-    over = over[np.lexsort((key_hash[over], person[over]))]
-    counts = held[held > cap]
-    first_past_cap = key_hash[over[np.cumsum(counts) - counts + cap]]
-    kept = np.ones(len(person), np.bool_)
-    kept[over] = key_hash[over] < np.repeat(first_past_cap, counts)
-    return kept
+def _past_cap(held: _HeldKeys, key: Ints, counts: Ints, cap: int) -> Ints:
+    """The places in `key` of each person's keys from their first one past the cap, by hash. Ties go together.
+
+    The hash is of the key under the person's id, so each person drops other keys. An id is hashed as text, since
+    whether ids are held as integers depends on other people's.
+    """
+    people = np.flatnonzero(counts > cap)
+    sizes = counts.take(people)
+    ends, owner = np.cumsum(sizes), np.repeat(np.arange(len(people)), sizes)
+    places: Ints = np.arange(len(owner)) + (np.cumsum(counts).take(people) - ends).take(owner)
+    own = held.ids[people].cast(pl.String).hash_rows().to_numpy()
+    mixed = pl.Series(own.take(owner) ^ held.keys.hash_rows().to_numpy().take(key.take(places))).hash()
+    order = (owner << 32) | (mixed.to_numpy() >> 32).view(np.int64)
+    return places.compress(order >= np.sort(order).take(ends - sizes + cap).take(owner))

@@ -12,7 +12,7 @@ from plb_engine.execution import health, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import Flag
-from plb_engine.execution.key_weights import total_support
+from plb_engine.execution.key_weights import count_key_holders, total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
 from plb_engine.execution.measures import Measure
 from plb_engine.execution.runner import Data
@@ -115,6 +115,10 @@ class Context(Sealed):
         require(tally.points > 0, "A tally has no points")
         lengths = self._weight_lengths(tally, levels, bound)
         return SealedRanks(self._meter, Ranks(self._data, tally, levels, bound), lengths)
+
+    def key_holders(self, keys: OpenKeys, found: pl.DataFrame | None) -> SealedTotals:
+        """How many people have a number of keys not yet `found` in each bin of KEY_COUNT_EDGES."""
+        return self._within(self._data.total(count_key_holders, keys, found) * ONE, ONE)
 
     def key_support(self, keys: OpenKeys, found: pl.DataFrame | None, weights: Ints) -> SealedKeys:
         """The keys not yet `found`. A person with k of them gives each `weights[k - 1]`."""

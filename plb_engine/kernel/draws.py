@@ -10,6 +10,8 @@ from plb_engine.accounting.spend import Family, Noise
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.noise.source import NoiseSource
 
+NOISY_TOTAL = "__noisy_total"
+
 
 @dataclass(frozen=True, eq=False)
 class Choices:
@@ -32,7 +34,10 @@ class Draws:
         return self._add(totals, noise).astype(np.float64)
 
     def keep(self, keys: pl.DataFrame, totals: Ints, noise: Noise, threshold: int) -> pl.DataFrame:
-        return keys.filter((self._add(totals, noise) >= threshold).astype(np.bool_))
+        """The keys that pass, with their noisy totals in NOISY_TOTAL."""
+        noisy = self._add(totals, noise)
+        passes = (noisy >= threshold).astype(np.bool_)
+        return keys.filter(passes).with_columns(pl.Series(NOISY_TOTAL, noisy[passes].astype(np.float64)))
 
     def choose(self, choices: Choices, rate: Fraction) -> Ints:
         return self.source.choose(choices.penalties, choices.lengths, choices.starts, rate)

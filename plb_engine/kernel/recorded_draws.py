@@ -12,7 +12,7 @@ import polars as pl
 from plb_engine.accounting.spend import Noise
 from plb_engine.errors import RunFailure
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.draws import Choices, Draws
+from plb_engine.kernel.draws import NOISY_TOTAL, Choices, Draws
 from plb_engine.noise.source import NoiseSource
 
 
@@ -43,7 +43,8 @@ class RecordedDraws(Draws):
             return buffer.getvalue()
 
         # Keys come in no fixed order.
-        return pl.read_parquet(self._once(("keep", noise, threshold), [np.sort(totals)], draw)).cast(keys.schema)
+        kept = self._once(("keep", NOISY_TOTAL, noise, threshold), [np.sort(totals)], draw)
+        return pl.read_parquet(kept).cast(keys.schema)
 
     def choose(self, choices: Choices, rate: Fraction) -> Ints:
         inputs = [choices.penalties, choices.lengths, choices.starts]

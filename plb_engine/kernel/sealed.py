@@ -74,6 +74,14 @@ class SealedHistograms(Sealed):
         return SealedTotals(self._meter, np.array([total]), {Norm.L1: ONE})
 
 
+class KeptKeys(NamedTuple):
+    """Support and threshold are counted in people who have no other key."""
+
+    keys: pl.DataFrame
+    support: Noisy
+    threshold: float
+
+
 class SealedKeys(Sealed):
     """Open keys and their total support, where a person with k keys gives each `weights[k - 1]`."""
 
@@ -82,9 +90,11 @@ class SealedKeys(Sealed):
     def __init__(self, meter: Meter, keys: pl.DataFrame, support: Ints, weights: Ints) -> None:
         self._meter, self._keys, self._support, self._weights = meter, keys, support, weights
 
-    def keep(self, spend: Spend) -> pl.DataFrame:
-        """The keys that pass the threshold, sorted. See `threshold_for` for the claim."""
-        return self._meter.keep(self._keys, self._support, ONE, threshold_for(self._weights, spend), spend)
+    def keep(self, spend: Spend) -> KeptKeys:
+        """The keys that pass the threshold, sorted, with their noisy support. See `threshold_for` for the claim."""
+        threshold, person = threshold_for(self._weights, spend), int(self._weights[0])
+        keys, noisy = self._meter.keep(self._keys, self._support, ONE, threshold, spend)
+        return KeptKeys(keys, Noisy(noisy / person, spend.noise(ONE).deviation / person), threshold / person)
 
 
 class SealedChoices(Sealed):

@@ -10,9 +10,9 @@ from plb_engine.kernel.meter import require
 def threshold_for(weights: Ints, spend: Spend) -> int:
     """For people who, with k keys, give each `weights[k - 1]`.
 
-    Claim: keeping the keys whose noisy support reaches it costs `spend`, its delta included. Why: a person's weights
-    have a length of at most ONE, which the noise covers on keys that others support too. Each of the k keys that
-    only they support passes with probability at most delta / k.
+    Claim: showing the keys whose noisy support reaches it, with that noisy support, costs `spend`, its delta included.
+    Why: a person's weights have a length of at most ONE, so on keys that others support too, the noise would cover
+    showing every noisy total. Each of the k keys that only they support passes with probability at most delta / k.
     """
     cap, norm, noise = len(weights), spend.family.norm, spend.noise(ONE)
     is_falling = weights[0] <= ONE and weights[-1] > 0 and np.all(np.diff(weights) <= 0)

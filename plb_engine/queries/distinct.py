@@ -12,8 +12,10 @@ from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.distinct_counts import release_distinct
+from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.key_counts import steadied
 from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
 from plb_engine.queries.uncertain_totals import propagate, stands_clear, uncertain_totals
@@ -48,7 +50,8 @@ class DistinctUnits(Measurement):
         else:
             limit = min(max_cells, max(layout.cells.size, 1))
             noisy = release_fixed(setting.context, measure, [spend], limit)
-        return _NoisyCounts(setting, self.aggregates, noisy[0], spend.family)
+        selection = setting.selection if self.shows_occupancy else None
+        return _NoisyCounts(setting, self.aggregates, noisy[0], spend.family, selection=selection)
 
 
 class DistinctValues(Measurement):
@@ -74,9 +77,10 @@ class _NoisyCounts(Measured):
         noisy: NoisyGroup,
         family: Family,
         most: int | None = None,
+        selection: ChosenKeys | None = None,
     ) -> None:
         self.layout, self.aggregates, self.noisy, self.family = setting.layout, aggregates, noisy, family
-        self.most = np.inf if most is None else most
+        self.most, self.selection = np.inf if most is None else most, selection
         self.clipping = Clipping(noisy.bound, noisy.loss, noisy.restored > 0)
 
     def occupied(self, level: int) -> Flags:
@@ -85,5 +89,7 @@ class _NoisyCounts(Measured):
     def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
         (totals,) = uncertain_totals([Group(pl.lit(True), counts_rows=True)], [self.noisy], self.family, None)
         estimate = propagate(lambda parts: parts[0], totals, self)
+        if self.selection is not None:
+            estimate = steadied(estimate, self.noisy.deviation, self.selection)
         estimate = estimate.stretched_to(np.clip(estimate.value, 0, self.most)).within(0, self.most)
         return {aggregate_id(aggregate): estimate for aggregate in self.aggregates}

@@ -15,6 +15,7 @@ from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Group
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
+from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.layout import Layout
@@ -71,6 +72,8 @@ class Setting:
     additive_levels: Sequence[int]
     """The levels at which counts and sums are measured; the others are fitted."""
     found_bounds: Mapping[str, FoundBounds]
+    selection: ChosenKeys | None = None
+    """Set where the noisy support that chose the keys may steady a count of people."""
 
     def variable(self, argument: Argument) -> Variable:
         return Variable(argument.expr, *(argument.bounds or self.found_bounds[argument.identity].bounds))

@@ -1,6 +1,6 @@
 """Run one planned GROUP BY: choose keys, find bounds, measure, then fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,13 +9,16 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import Cells, ListedCells, OpenKeys
 from plb_engine.execution.grid import Flags
 from plb_engine.kernel.context import Context
-from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
+from plb_engine.mechanisms.key_selection import select_keys
+from plb_engine.mechanisms.row_limits import overruns
 from plb_engine.mechanisms.value_bounds import find_bounds
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.key_counts import LeftToSupport, count_of
 from plb_engine.queries.layout import Layout, selection_values
 from plb_engine.queries.margins import Margins, levels_worth_measuring
-from plb_engine.queries.measurement import AggregateId, Measured, Measurement, Setting
+from plb_engine.queries.measurement import AggregateId, Measured, Measurement, Setting, aggregate_id
 from plb_engine.queries.tabulation_plan import TabulationPlan
+from plb_engine.tuning import shares
 from plb_engine.tuning.value_range import FoundBounds
 
 
@@ -35,27 +38,37 @@ class Tabulation:
 
 
 def tabulate(plan: TabulationPlan, context: Context, spend: Spend) -> Tabulation:
-    rows, people_needed = plan.shape.rows, None
+    rows, selection, lender = plan.shape.rows, None, plan.people_count
+    # Where a limit of one row was found false, support is no count, and a measurement must allow for the loss.
+    support_counts, skipped = ([], []) if overruns(context, rows) else (plan.support_counts, plan.left_to_support)
+    spends = {each: spend.share(plan.share(each)) for each in plan.measurements if each not in skipped}
     cells: Cells | None = plan.shape.grid
     if cells is None:
         keys = OpenKeys(rows, selection_values(plan.keys))
-        rounds = plan_rounds(spend.share(plan.share(None), of_delta=Fraction(1)), rows.max_rows)
-        cells = ListedCells(keys, select_keys(context, keys, rounds))
-        people_needed = rounds[-1].people_needed
+        loan = Fraction(0) if lender is None else spends[lender].amount * shares.KEY_LOAN
+        share = sum(map(plan.share, skipped), plan.share(None))
+        selection = select_keys(context, keys, spend.share(share, of_delta=Fraction(1)), loan)
+        if lender is not None:
+            spends[lender] = replace(spends[lender], amount=spends[lender].amount - selection.borrowed)
+        cells = ListedCells(keys, selection.keys)
     layout = Layout(plan.keys, plan.sets, cells)
     found = {
         identity: find_bounds(context, rows, argument.expr, spend.share(plan.share(identity)))
         for identity, argument in plan.unbounded.items()
     }
-    setting = Setting(context, plan.shape, layout, levels_worth_measuring(layout, spend.family.norm), found)
-    measured = {each: each.run(setting, spend.share(plan.share(each))) for each in plan.measurements}
+    levels = levels_worth_measuring(layout, spend.family.norm)
+    setting = Setting(context, plan.shape, layout, levels, found, selection if lender else None)
+    measured = {m: m.run(setting, spends[m]) if m in spends else LeftToSupport() for m in plan.measurements}
     shown_base = _shown_base_cells(layout, list(measured.values()))
     margins = Margins(layout, setting.additive_levels, shown_base) if layout.has_margins else None
     estimates = {name: value for each in measured.values() for name, value in each.estimates(margins).items()}
+    if selection is not None:
+        estimates |= {name: count_of(selection, estimates.get(name)) for name in map(aggregate_id, support_counts)}
     shown = [
         ~layout.is_optional(i) | (np.bincount(level.project(np.flatnonzero(shown_base)), minlength=level.size) > 0)
         for i, level in enumerate(layout.levels)
     ]
+    people_needed = None if selection is None else selection.people_needed
     return Tabulation(plan, layout, estimates, np.concatenate(shown), measured, found, people_needed, margins)
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.cells import GridCells, Level
@@ -13,6 +14,7 @@ from plb_engine.execution.grid import ONE
 from plb_engine.execution.measures import Measure
 from plb_engine.execution.streaming import Foreseen
 from plb_engine.queries.distinct import DistinctUnits, DistinctValues
+from plb_engine.queries.key_counts import is_plain_count
 from plb_engine.queries.layout import GroupingSet
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
 from plb_engine.queries.order_statistics import OrderStatistics
@@ -68,6 +70,29 @@ class TabulationPlan:
     def weight(self) -> Fraction:
         return sum((named.weight for named in self.queries), Fraction(0))
 
+    @cached_property
+    def support_counts(self) -> list[Aggregate]:
+        """The counts that the keys' noisy support also gives, as each unit adds 1 to one key."""
+        counts = [a for each in self.measurements for a in each.aggregates if is_plain_count(a)]
+        return counts if self._reuses_support and self.shape.rows.max_rows == 1 else []
+
+    @cached_property
+    def people_count(self) -> Measurement | None:
+        """The count of people who may have several keys, which the keys' noisy support steadies."""
+        counts = (m for m in self.measurements if isinstance(m, DistinctUnits) and m.shows_occupancy)
+        return next(counts, None) if self._reuses_support and self.shape.rows.max_rows != 1 else None
+
+    @property
+    def _reuses_support(self) -> bool:
+        """Keys that pass were a little lucky on average, which would pile up in a margin or a window."""
+        adds_up = any(window.argument.aggregates for named in self.queries for window in named.query.windows)
+        return self.has_open_keys and not adds_up and all(len(each) == len(self.keys) for each in self.sets)
+
+    @property
+    def left_to_support(self) -> list[Measurement]:
+        """The measurements that would only repeat the keys' support. Choosing the keys gets their shares."""
+        return [m for m in self.measurements if self.support_counts and all(map(is_plain_count, m.aggregates))]
+
     def share(self, step: Measurement | str | None) -> Fraction:
         """The share of a measurement, of finding an argument's bounds, or (None) of choosing the keys."""
         return self._shares[step]
@@ -77,10 +102,11 @@ class TabulationPlan:
         names = ", ".join(named.name for named in self.queries)
         steps = []
         if self.has_open_keys:
-            steps.append(Step(f"{names}: choose keys", self.share(None), self._selection_error, has_threshold=True))
+            share = sum(map(self.share, self.left_to_support), self.share(None))
+            steps.append(Step(f"{names}: choose keys", share, self._selection_error, has_threshold=True))
         for identity, argument in self.unbounded.items():
             steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
-        for each in self.measurements:
+        for each in (m for m in self.measurements if m not in self.left_to_support):
             step = Step(f"{names}: {self.label(each)}", self.share(each), each.error, grouping=each.grouping)
             steps.append(replace(step, foreseen=self._foreseen(each)))
         return [replace(steps[0], footprint=self._footprint), *steps[1:]] if steps else []

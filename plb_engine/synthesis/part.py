@@ -15,7 +15,7 @@ from plb_engine.documents import Node
 from plb_engine.execution.grid import MAX_ROWS, ONE
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.contribution_bound import WeightBound
-from plb_engine.mechanisms.key_selection import plan_rounds
+from plb_engine.mechanisms.key_selection import people_needed
 from plb_engine.runs.parts import Answer, Step
 from plb_engine.synthesis.cells import Ranges
 from plb_engine.synthesis.files import file_stem, write_batches
@@ -155,4 +155,4 @@ def _steps(tabular: Tabular, share: Fraction, mechanism: str) -> Iterator[Step]:
     label = f"synthesise {table} ({mechanism})" if tabular.stage.is_written else f"count people's rows in {table}"
     yield Step(label, share - sum(keys.values()), lambda spend: tabular.typical(spend).multiplier)
     for name, own in keys.items():
-        yield Step(f"choose keys of {name}", own, lambda spend: plan_rounds(spend, max_rows)[-1].people_needed, True)
+        yield Step(f"choose keys of {name}", own, lambda spend: people_needed(spend, max_rows), True)

@@ -16,8 +16,13 @@ UNIT_TOTAL = Fraction(1, 20)
 
 # Of a GROUP BY (bench/compare.py). Sizes are in plain counts' worth.
 KEY_SELECTION = Fraction(3, 5)
-KEY_ROUNDS = {Family.GAUSSIAN: (Fraction(1, 20), Fraction(19, 20)), Family.LAPLACE: (Fraction(1, 10), Fraction(9, 10))}
-"""The first round finds the commonest keys cheaply, so that people spend their weight on the others."""
+EARLY_KEY_ROUNDS = {Family.GAUSSIAN: (Fraction(1, 60), Fraction(7, 60)), Family.LAPLACE: (Fraction(1, 10),)}
+"""They find the commonest keys cheaply, so that people spend their weight on the others. One that follows an empty
+round gets no more than the first."""
+KEY_CAP = Fraction(1, 100)
+"""Of the last round, to see how many keys people have left."""
+KEY_LOAN = Fraction(1, 2)
+"""Of a count of people, for the last round where keys are many. Their noisy support then makes up for it."""
 VALUE_RANGE_SIZE, GATE_COUNT_SIZE, OCCUPANCY_SIZE = Fraction(1, 2), Fraction(1, 4), Fraction(1, 16)
 
 # Of a count or a sum (bench/bounds.py).

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 from audit.audited_jobs import write_job
@@ -11,6 +12,7 @@ from plb_engine.audit.auditing import audit_job
 from plb_engine.execution import measures
 from plb_engine.execution.grid import ONE
 from plb_engine.kernel import sealed
+from plb_engine.kernel.draws import NOISY_TOTAL, Draws
 from plb_engine.kernel.meter import Meter
 from plb_engine.noise.source import NoiseSource
 from plb_engine.runs.health import HealthCheck
@@ -86,9 +88,21 @@ def test_a_threshold_one_person_too_low(tmp_path, plant, unit, accounting):
 
 
 def test_keys_that_pass_without_noise(tmp_path, plant):
-    plant(
-        Meter, "keep", lambda real, _, keys, weights, sensitivity, threshold, spend: keys.filter(weights >= threshold)
-    )
+    def exact(real, _, keys, weights, sensitivity, threshold, spend):
+        return keys.filter(weights >= threshold), weights[weights >= threshold].astype(float)
+
+    plant(Meter, "keep", exact)
+    assert ("key selection", "epsilon") in failed(audit_job(write_job(tmp_path, "keys", unit="row"), FEW))
+
+
+def test_kept_keys_that_carry_a_second_and_sharper_draw(tmp_path, plant):
+    def twice(real, draws, keys, totals, noise, threshold):
+        sharp = pl.Series(NOISY_TOTAL, draws.perturb(totals, replace(noise, scale=noise.scale // 20)))
+        return real(draws, keys.with_columns(sharp=sharp), totals, noise, threshold).select(
+            *keys.columns, pl.col("sharp").alias(NOISY_TOTAL)
+        )
+
+    plant(Draws, "keep", twice)
     assert ("key selection", "epsilon") in failed(audit_job(write_job(tmp_path, "keys", unit="row"), FEW))
 
 

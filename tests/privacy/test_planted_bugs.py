@@ -13,7 +13,7 @@ from plb_engine.accounting.spend import Noise, Spend
 from plb_engine.errors import InputError
 from plb_engine.execution import measures
 from plb_engine.kernel import sealed
-from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.draws import NOISY_TOTAL, Draws
 from plb_engine.kernel.meter import Meter
 from plb_engine.noise.source import NoiseSource
 from queries.shop import RARE, Shop, one_unit, orders
@@ -101,6 +101,16 @@ def test_people_are_bounded_a_thousandth_too_loosely(plant, accounting):
 def test_there_is_no_threshold(plant):
     plant(sealed, "threshold_for", lambda *_: -(2**62))
     with caught("one unit alone holds was shown"):
+        check(KEYS)
+
+
+def test_kept_keys_carry_their_exact_totals(plant):
+    def exact(real, draws, keys, totals, noise, threshold):
+        kept = real(draws, keys.with_columns(exact=totals.astype(float)), totals, noise, threshold)
+        return kept.drop(NOISY_TOTAL).rename({"exact": NOISY_TOTAL})
+
+    plant(Draws, "keep", exact)
+    with caught("not the noisy ones"):
         check(KEYS)
 
 

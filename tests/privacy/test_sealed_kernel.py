@@ -281,7 +281,7 @@ def test_a_key_does_not_show_the_sign_of_one_persons_zero():
     def keys(f):
         zero = pl.when(f.product == RARE).then(-0.0).otherwise(0.0)
         found = f.context.key_support(OpenKeys(f.rows, (zero,)), None, np.array([ONE])).keep(f.spend)
-        return np.signbit(found.to_numpy())
+        return np.signbit(found.keys.to_numpy())
 
     assert run(keys, Shop(orders(500)).plus(one_unit(1, product=[RARE])))["shown"] == [[False]]
 

@@ -13,7 +13,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import OpenKeys
 from plb_engine.execution.marginals import ROW, CodedRows
 from plb_engine.kernel.context import Context
-from plb_engine.mechanisms.key_selection import plan_rounds, select_keys
+from plb_engine.mechanisms.key_selection import select_keys
 from plb_engine.mechanisms.value_bounds import find_bounds
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_number, as_numbers, has_ranges
 from plb_engine.synthesis.denoising import plausible_histogram, with_surveys
@@ -41,7 +41,7 @@ _EXTREMES: dict[Kind, Sequence[object]] = {
 
 def choose_keys(context: Context, rows: Rows, field: str, spend: Spend) -> Labels:
     """Claim: this costs `spend`, as `select_keys` does."""
-    found = select_keys(context, OpenKeys(rows, (pl.col(field),)), plan_rounds(spend, rows.max_rows))
+    found = select_keys(context, OpenKeys(rows, (pl.col(field),)), spend).keys
     return Labels(Facts(Kind.TEXT), [key for key in found.to_series() if key not in (None, OOD)])
 
 
