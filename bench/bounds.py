@@ -48,7 +48,7 @@ class Case:
         )
         sql = f"SELECT {AGGREGATES[self.aggregate]} AS y FROM t" + " GROUP BY cell ORDER BY cell" * (cells > 1)
         parts = [QueryBatch.compile(spec, {"q": sql}, counts_units=self.is_gated)]
-        parts += [unit_total(spec, parts)] * self.is_gated
+        parts += [unit_total(spec, parts, period=None)] * self.is_gated
         plan = plan_job(spec, parts, self.epsilon, 1e-6)
         exact = f"SELECT cell, {AGGREGATES[self.aggregate]} FROM t GROUP BY cell ORDER BY COUNT(*) DESC LIMIT 3"
         largest, truth = np.array(duckdb.connect().register("t", self.rows).sql(exact).fetchall(), float).T
