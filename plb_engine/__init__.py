@@ -33,14 +33,16 @@ if TYPE_CHECKING:
     from plb_engine.evaluation.private.planning import evaluation_plan as evaluation_plan
     from plb_engine.evaluation.running import run_evaluation as run_evaluation
     from plb_engine.guidance.drafting import draft_dataset as draft_dataset
+    from plb_engine.jobs.delivery import JobResult as JobResult
     from plb_engine.jobs.job import Job as Job
-    from plb_engine.jobs.job import JobResult as JobResult
     from plb_engine.jobs.statement import LedgerTarget as LedgerTarget
     from plb_engine.ledger.accounts import Scope as Scope
+    from plb_engine.ledger.approvals import ExportContent as ExportContent
     from plb_engine.ledger.budgets import DurableBudget as DurableBudget
     from plb_engine.ledger.budgets import PrivacyBudget as PrivacyBudget
     from plb_engine.ledger.budgets import budget as budget
     from plb_engine.ledger.ledger import Ledger as Ledger
+    from plb_engine.ledger.releases import ReleaseRecord as ReleaseRecord
     from plb_engine.release.decision import Decision as Decision
     from plb_engine.release.decision import ExportBlocked as ExportBlocked
     from plb_engine.release.gate import release_check as release_check
@@ -85,12 +87,13 @@ _MODULES = {
     "EngineBug": "errors",
     "ExponentialConfig": "standalone.exponential",
     "ExportBlocked": "release.decision",
+    "ExportContent": "ledger.approvals",
     "GaussianConfig": "standalone.additive",
     "GaussianEvent": "accounting.events",
     "HistogramConfig": "standalone.row_totals",
     "InputError": "errors",
     "Job": "jobs.job",
-    "JobResult": "jobs.job",
+    "JobResult": "jobs.delivery",
     "LaplaceConfig": "standalone.snapping",
     "Ledger": "ledger.ledger",
     "LedgerTarget": "jobs.statement",
@@ -106,6 +109,7 @@ _MODULES = {
     "PrivacyBudget": "ledger.budgets",
     "PrivacyReport": "accounting.report",
     "PureEvent": "accounting.events",
+    "ReleaseRecord": "ledger.releases",
     "Result": "runs.result",
     "RunFailure": "errors",
     "Scope": "ledger.accounts",

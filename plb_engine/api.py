@@ -1,6 +1,6 @@
 """A described table, and what can be asked of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -21,6 +21,8 @@ from plb_engine.runs.result import Result, check_exportable
 if TYPE_CHECKING:
     from plb_engine.guidance.check_report import CheckReport
     from plb_engine.guidance.rehearsal import Rehearsal
+    from plb_engine.jobs.delivery import JobResult
+    from plb_engine.release.policy import Policy
     from plb_engine.synthesis.result import Synthetic
 
 
@@ -54,7 +56,7 @@ class Dataset:
         if out is not None:
             check_exportable(is_private=options.get("seed") is None)
             check_outputs([check_table_path(out)], self.spec)
-        result = Result.of(release(plan, RunOptions(**options)), "query")
+        result = Result.of(release(plan, RunOptions(**options), about={"queries": {"query": sql}}), "query")
         if out is not None:
             with after_release(is_repeat=result.is_repeat):
                 result.write(out)
@@ -105,6 +107,29 @@ class Dataset:
 
     def history(self) -> list[dict[str, Any]]:
         return ledger_of(self.spec).history(scope_of(self.spec))
+
+    def releases(self) -> list[dict[str, Any]]:
+        """The stored releases of this dataset's scope, oldest first."""
+        from plb_engine.jobs.stored_releases import list_releases
+
+        return list_releases(self.spec)
+
+    @private_polars
+    def export(
+        self,
+        id: str,
+        policy: "str | Path | Mapping[str, object] | Policy",
+        out: str | Path,
+        *,
+        drop: str | Sequence[str] = (),
+    ) -> "JobResult":
+        """Put a stored release to the gate and write it into the folder `out`, less any tables in `drop`.
+
+        It reads no source and spends nothing.
+        """
+        from plb_engine.jobs.stored_releases import export_release
+
+        return export_release(self.spec, id, policy, out, [drop] if isinstance(drop, str) else drop)
 
     def add_scope(self, *, reference: str) -> None:
         """Open this dataset's scope, on the record, though its rows may have another."""

@@ -3,8 +3,9 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plb_engine.plain_text import harmless
@@ -13,6 +14,7 @@ from plb_engine.release.cost_notes import cost_notes
 if TYPE_CHECKING:
     from plb_engine.accounting.filters import Balance
     from plb_engine.accounting.report import PrivacyReport
+    from plb_engine.release.decision import Decision
     from plb_engine.runs.options import Progress
 
 _COLOURS = {"Error": "31", "Warning": "33"}
@@ -29,6 +31,11 @@ def say(text: str, *, label: str = "") -> None:
 
 def say_cost(privacy: "PrivacyReport", balance: "Balance", *, is_repeat: bool, new_scope: str | None) -> None:
     say("\n".join(cost_notes(privacy, balance, is_repeat=is_repeat, new_scope=new_scope)))
+
+
+def say_outcome(files: Sequence[Path], decision: "Decision") -> None:
+    say("\n  ".join(["Wrote:", *map(str, files)]))
+    say(str(decision))
 
 
 @contextmanager

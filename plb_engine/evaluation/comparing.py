@@ -25,7 +25,7 @@ from plb_engine.release import receipts
 from plb_engine.release.formats.common import ReleaseEvidence
 from plb_engine.release.formats.evaluation_receipt import COMPARISON_SCHEMA, ComparisonContext
 from plb_engine.release.policy import StatedPolicy, load_policy
-from plb_engine.release.publishing import History, publish, release_files, withdraw
+from plb_engine.release.publishing import History, publish, release_files, replacing_export, withdraw
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
 
@@ -107,11 +107,13 @@ class _Comparison:
 
     def run(self, policy_file: str | Path | None, options: RunOptions) -> Outcome:
         spec = load_dataset(self.mode.dataset) if self.mode else None
-        check_outputs(self._files, spec, [Path(policy_file)] if policy_file else [], self.tables)
+        policy_files = [Path(policy_file)] if policy_file else []
+        check_outputs(self._files, spec, policy_files, self.tables)
+        if spec is not None and self.mode is not None:
+            with replacing_export(self.artifact, None, spec.path, policy_files):
+                return self._privately(spec, self.mode, load_policy(policy_file), options)
         withdraw(self.artifact)
         policy = load_policy(policy_file)
-        if spec is not None and self.mode is not None:
-            return self._privately(spec, self.mode, policy, options)
         found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
         found["privacy"] = {"mechanism": EXACT_MECHANISM}
         return self._published(found, policy, History(Ledger.default()), [], [])
@@ -126,7 +128,7 @@ class _Comparison:
         found = paired.private_comparison(made, sql, self.settings, self.question)
         remarks = answers.release_notes(made), answers.release_warnings(made)
         with after_release(is_repeat=made.is_repeat):
-            return self._published(found, policy, releasing.history_of(spec), *remarks)
+            return self._published(found, policy, releasing.history_of(spec, made.id), *remarks)
 
     def _published(
         self, found: Json, policy: StatedPolicy, history: History, notes: list[str], warnings: list[str]

@@ -26,7 +26,7 @@ from plb_engine.release.formats.evaluation_receipt import (
     InputSchema,
     LocalEvaluation,
 )
-from plb_engine.release.publishing import History, publish, release_files, withdraw, write_json
+from plb_engine.release.publishing import History, publish, release_files, replacing_export, withdraw, write_json
 from plb_engine.release.receipts import EVALUATION, Receipt, local_receipt, now, sealed, signing_secret
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
@@ -38,17 +38,18 @@ def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options
     config, settings = load_config(path, None if out is None else Path(out)), RunOptions(**options)
     spec = load_dataset(config.privacy.dataset) if isinstance(config.privacy, PrivateMode) else None
     check_outputs(_files(config), spec, [config.path], [config.source] if config.source else [])
-    withdraw(config.outputs.receipt, config.report)
     if spec is None:
+        withdraw(config.outputs.receipt, config.report)
         return _published(config, evaluate_exactly(config), None, History(Ledger.default()))
     # An exact run needs none of the engine, which is slow to import.
     from plb_engine.evaluation.private.releasing import evaluate_privately, history_of
     from plb_engine.jobs.receipt import budget_after
     from plb_engine.runs.releasing import after_release
 
-    findings, made = evaluate_privately(config, spec, settings)
-    with after_release(is_repeat=made.is_repeat):
-        return _published(config, findings, budget_after(made), history_of(spec))
+    with replacing_export(config.outputs.receipt, config.report, spec.path, [config.path]):
+        findings, made = evaluate_privately(config, spec, settings)
+        with after_release(is_repeat=made.is_repeat):
+            return _published(config, findings, budget_after(made), history_of(spec, made.id))
 
 
 def _files(config: Config) -> list[Path]:

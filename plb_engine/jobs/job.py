@@ -1,66 +1,34 @@
 """A job file as one release: planned, charged once, written out and put to the gate."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
+
+from msgspec import to_builtins
 
 from plb_engine.errors import InputError
 from plb_engine.execution.process import private_polars
-from plb_engine.jobs.job_file import JobFile
-from plb_engine.jobs.outputs import JobOutputs, staging
-from plb_engine.jobs.receipt import job_candidate, job_receipt, min_cell_size
+from plb_engine.jobs.delivery import JobResult, deliver
+from plb_engine.jobs.job_file import SYNTH, JobFile
+from plb_engine.jobs.outline import JobOutline, SyntheticFiles, input_names
+from plb_engine.jobs.outputs import JobOutputs
 from plb_engine.jobs.summary import PlanSummary
 from plb_engine.ledger.scopes import ledger_of, scope_of
-from plb_engine.output_files import write_table
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.unit_total import unit_total
-from plb_engine.release.decision import Decision
 from plb_engine.release.publishing import (
     History,
-    export_if_allowed,
     foresee,
     refuse_if_doomed,
-    release_files,
-    withdraw,
-    write_json,
+    replacing_export,
 )
-from plb_engine.release.receipts import signing_secret
-from plb_engine.release.suppression import table_for_file
 from plb_engine.runs.options import RunArguments, RunOptions
-from plb_engine.runs.parts import JobPart
+from plb_engine.runs.parts import JobPart, joint_reads
 from plb_engine.runs.plan import JobPlan, plan_job
-from plb_engine.runs.releasing import Release, after_release, release
-from plb_engine.runs.result import Result
+from plb_engine.runs.releasing import after_release, release
 
 if TYPE_CHECKING:
     from plb_engine.synthesis.part import SynthesisPart
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class JobResult:
-    release: Release
-    results: Mapping[str, Result]
-    """By query name. These are local: no cell is suppressed."""
-    receipt: Mapping[str, Any]
-    decision: Decision
-    files: list[Path]
-
-    @property
-    def export_notes(self) -> list[str]:
-        """What the files and the export leave out."""
-        blanked = {name: table["suppressed_cells"] for name, table in self.receipt["shareable"]["results"].items()}
-        notes = [
-            f"{name}: small cells suppressed in the files: {count:,}. With `enabled: false` they are written whole."
-            for name, count in blanked.items()
-            if count
-        ]
-        if blanked and self.decision.is_allowed and not self.receipt["local"]["policy"]["include_input_schema"]:
-            notes.append("The export replaces any name that shows an input column; `include_input_schema` keeps them.")
-        return notes
-
-    def __repr__(self) -> str:
-        return "\n\n".join([*(f"{name}\n{result!r}" for name, result in self.results.items()), str(self.decision)])
 
 
 class Job:
@@ -94,21 +62,18 @@ class Job:
 
         Raises ExportBlocked, having spent nothing, if the policy asks for an export that no new draw could get.
         """
-        settings, policy, history = RunOptions(**options), self.file.policy, self._history()
-        outputs = JobOutputs(self.file, out, self._synthesis, is_private=settings.seed is None)
-        withdraw(outputs.receipt, outputs.report)
-        made = release(
-            self._plan_to_run(settings),
-            settings,
-            lambda: refuse_if_doomed(policy, outputs.receipt, history, has_audit=False),
-        )
-        with after_release(is_repeat=made.is_repeat):
-            receipt = self._write_local(made, outputs)
-            decision = export_if_allowed(
-                receipt, policy, outputs.receipt, history, secret=signing_secret(), report=outputs.report
+        file, settings, history, outline = self.file, RunOptions(**options), self._history(), self._outline()
+        folder = file.path.parent / "reports" if out is None else Path(out)
+        outputs = JobOutputs(file.spec, outline, folder, file.files, is_private=settings.seed is None)
+        with replacing_export(outputs.receipt, outputs.report, file.spec.path, [file.path]) as stale:
+            made = release(
+                self._plan_to_run(settings),
+                settings,
+                lambda: refuse_if_doomed(file.policy, outputs.receipt, history, has_audit=False),
+                to_builtins(outline),
             )
-        files = [*outputs.results, *filter(Path.exists, release_files(outputs.receipt, outputs.report))]
-        return JobResult(made, {name: Result.of(made, name) for name in self.file.queries}, receipt, decision, files)
+            with after_release(is_repeat=made.is_repeat):
+                return replace(deliver(made, outputs, file.policy, history), way_back=stale.way_back())
 
     def _history(self) -> History:
         return History(ledger_of(self.file.spec), self.file.spec.scope, self.job_plan.period_name)
@@ -129,19 +94,17 @@ class Job:
         is_latest = ledger.latest_request(scope, (self.job_plan.request, gated.request)) == gated.request
         return gated if is_latest else self.job_plan
 
-    def _write_local(self, made: Release, outputs: JobOutputs) -> dict[str, Any]:
-        """The tables and their receipt appear together, or not at all."""
-        queries = {named.name: named.query for named in self._batch.queries} if self._batch else {}
-        candidate, least = job_candidate(self.file, made, queries), min_cell_size(self.file)
-        receipt = job_receipt(self.file, made, candidate, outputs.results)
-        with staging(outputs.folder) as scratch:
-            for name, path in outputs.tables.items():
-                table, result = made.answers[name].table, candidate.results[name]
-                write_table(scratch / path.name, table if least is None else table_for_file(table, result, least))
-            if outputs.synthesis is not None:
-                outputs.synthesis.write(made.answers, scratch)
-            write_json(scratch / outputs.receipt.name, receipt)
-        return receipt
+    def _outline(self) -> JobOutline:
+        file, synthesis = self.file, self._synthesis
+        reads = {named.name: named.query.rows.reads for named in (self._batch.queries if self._batch else ())}
+        reads |= {SYNTH: joint_reads([synthesis])} if synthesis else {}
+        return JobOutline(
+            job=str(file.path.parent.resolve() / file.path.name),
+            queries={name: query.sql for name, query in file.queries.items()},
+            reads={name: {table: sorted(columns) for table, columns in own.items()} for name, own in reads.items()},
+            synthesis=SyntheticFiles(synthesis.tables, synthesis.rows, synthesis.suffix) if synthesis else None,
+            input_names=input_names(file.spec),
+        )
 
 
 def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:

@@ -1,34 +1,93 @@
 """Where a job's files go. They are checked before any spend, and put in place together."""
 
+import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePath
 
+from msgspec import MsgspecError, Struct
+from msgspec.json import decode
+
+from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError, RunFailure
-from plb_engine.jobs.job_file import JobFile
+from plb_engine.jobs.job_file import SYNTH
+from plb_engine.jobs.outline import JobOutline
 from plb_engine.release.publishing import release_files
 from plb_engine.runs.inputs import check_outputs
 
-if TYPE_CHECKING:
-    from plb_engine.synthesis.part import SynthesisPart
+_RECEIPT = "_receipt.json"
+JOB_FROM_HERE = "job_from_here"
+"""Among a receipt's paths: the job file from the receipt's folder, which holds when the two are moved together."""
+
+
+class _Claim(Struct):
+    paths: dict[str, str | None]
+    files: list[str]
+
+
+class _OtherReceipt(Struct):
+    local: _Claim
 
 
 class JobOutputs:
     """Making one checks every path. A seeded job gets no tables: a CSV file cannot say that it is not private."""
 
     def __init__(
-        self, job: JobFile, out: str | Path | None, synthesis: "SynthesisPart | None", *, is_private: bool
+        self,
+        spec: DatasetSpec,
+        outline: JobOutline,
+        folder: Path,
+        inputs: Sequence[Path],
+        *,
+        struck: Collection[str] = (),
+        is_private: bool = True,
     ) -> None:
-        self.synthesis = synthesis if is_private else None
-        self.folder = job.path.parent / "reports" if out is None else Path(out)
-        self.tables = {name: self.folder / f"{name}.csv" for name in job.queries if is_private}
-        self.receipt = self.folder / f"{job.path.stem}_receipt.json"
-        self.report = self.folder / f"{job.path.stem}_report.html"
-        self.results = [*self.tables.values(), *(self.synthesis.paths(self.folder).values() if self.synthesis else ())]
-        check_outputs([*self.results, *release_files(self.receipt, self.report)], job.spec, job.files)
-        _try_writing(self.folder)
+        self.outline, self.folder = outline, folder
+        self.queries = [name for name in outline.queries if name not in struck]
+        self.has_synthesis = outline.synthesis is not None and SYNTH not in struck
+        self.tables = {name: folder / f"{name}.csv" for name in self.queries if is_private}
+        self.synthetic: dict[str, Path] = {}
+        if outline.synthesis and self.has_synthesis and is_private:
+            from plb_engine.synthesis.part import table_paths
+
+            self.synthetic = table_paths(outline.synthesis.tables, folder, outline.synthesis.suffix)
+        self.receipt = folder / f"{outline.name}{_RECEIPT}"
+        self.report = folder / f"{outline.name}_report.html"
+        self.results = [*self.tables.values(), *self.synthetic.values()]
+        check_outputs([*self.results, *release_files(self.receipt, self.report)], spec, inputs)
+        _try_writing(folder)
+        self.require_own()
+
+    @property
+    def job_from_here(self) -> str:
+        with suppress(ValueError):  # It is on another drive.
+            return os.path.relpath(self.outline.job, self.folder.resolve()) if self.outline.job else ""
+        return str(self.outline.job)
+
+    def require_own(self) -> None:
+        """Refuse to replace a file that another job's receipt in this folder lists."""
+        ours = {path.name.casefold() for path in (*self.results, self.receipt)}
+        for receipt in filter(Path.is_file, self.folder.glob(f"*{_RECEIPT}")):
+            for name in self._files_of_another(receipt):
+                if name.casefold() in ours and (self.folder / name).exists():
+                    raise InputError(
+                        f"Another job wrote this file, as {receipt.name} says.",
+                        place=str(self.folder / name),
+                        fix="Choose another --out, or rename the query. To replace that job, delete its receipt.",
+                        code="output-taken",
+                    )
+
+    def _files_of_another(self, receipt: Path) -> list[str]:
+        try:
+            claim = decode(receipt.read_bytes(), type=_OtherReceipt).local
+        except (MsgspecError, OSError, RecursionError):
+            return []
+        if receipt.name == self.receipt.name:
+            job = self.folder / (claim.paths.get(JOB_FROM_HERE) or "")
+            if self.outline.job is None or not job.is_file() or job.resolve() == Path(self.outline.job).resolve():
+                return []
+        return [receipt.name, *(PurePath(file).name for file in claim.files)]
 
 
 def _try_writing(folder: Path) -> None:

@@ -108,6 +108,25 @@ class Statement:
         return "\n\n".join([harmless(f"{heading}\nLedger: {fields['ledger']}"), *tables, *more])
 
 
+def releases_as_text(releases: list[dict[str, Any]]) -> str:
+    """A line for each release, and under it one for each of its reissues, which cost nothing."""
+    rows = [
+        {
+            **{key: _brief(each.get(key)) for key in ("id", "time", "user", "period", "epsilon", "delta")},
+            "approved": "yes" if each["approved"] else "no",
+            "asked": _brief(_asked(each) or release["label"]),
+        }
+        for release in releases
+        for each in (release, *release["reissues"])
+    ]
+    return f"{format_table(pl.DataFrame(rows))}\n\n--json gives the SQL in full." if rows else "No release is stored."
+
+
+def _asked(release: dict[str, Any]) -> str:
+    queries = release["queries"]
+    return ", ".join(queries) if release["job"] or not queries.get("query") else " ".join(queries["query"].split())
+
+
 def _brief(value: str | float | None) -> str:
     if isinstance(value, str):
         return value if len(value) <= _WIDEST_CELL else f"{value[: _WIDEST_CELL - 3]}..."

@@ -23,8 +23,8 @@ def check_history(chain: Chain) -> None:
 
 def check_releases(chain: Chain) -> None:
     """A stored release may be deleted to free space, but not changed."""
-    for digest in {entry.details["sha256"] for entry in chain.entries(("release",))}:
-        if (chain.files.releases / digest).exists() and chain.files.read_release(digest) is None:
+    for digest in {entry.details.get("sha256") for entry in chain.entries(("release", "approval"))}:
+        if digest and (chain.files.releases / digest).exists() and chain.files.read_release(digest) is None:
             raise chain.files.release_lost(digest)
 
 

@@ -82,7 +82,14 @@ def require_room(chain: Chain, account: Account, cost: Cost, label: str, period:
 
 
 def _request_details(cost: Cost, label: str, period: str | None) -> dict[str, Any]:
-    return {"label": label, "period": period, "cost": cost_to_json(cost)}
+    return {"label": label, "period": period, "cost": cost_to_json(cost), "user": current_user()}
+
+
+def current_user() -> str:
+    """The account that runs this process, whatever the environment says; its number if it has no name."""
+    import psutil
+
+    return psutil.Process().username()
 
 
 def charge_entry(chain: Chain, charge_id: str) -> Entry | None:

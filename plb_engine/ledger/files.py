@@ -119,6 +119,12 @@ class LedgerFiles:
             return None
         return payload if hashlib.sha256(payload).hexdigest() == digest else None
 
+    def require_release(self, digest: str) -> bytes:
+        payload = self.read_release(digest)
+        if payload is None:
+            raise self.release_lost(digest)
+        return payload
+
     def require_known_format(self, found: int) -> None:
         if found > FORMAT:
             raise RunFailure(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import Any
 
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Limit
-from plb_engine.errors import EngineBug, InputError, RunFailure, VerificationFailed
+from plb_engine.errors import InputError, RunFailure, VerificationFailed
 from plb_engine.ledger.access import reading, writing
 from plb_engine.ledger.accounts import Account, ChargeTotal, Scope
-from plb_engine.ledger.approvals import Approval, judge
+from plb_engine.ledger.approvals import Approval, ExportContent, approve, judge
 from plb_engine.ledger.audit import check_history, check_releases
 from plb_engine.ledger.chain import Chain
 from plb_engine.ledger.charges import (
@@ -21,7 +21,6 @@ from plb_engine.ledger.charges import (
     account_for,
     add_scope,
     as_charge,
-    charge_entry,
     charges_since_reset,
     record_charge,
     require_room,
@@ -31,6 +30,7 @@ from plb_engine.ledger.connections import explained
 from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.permissions import Permissions
 from plb_engine.ledger.recovery import recover
+from plb_engine.ledger.releases import ReleaseRecord, add_release, all_records, record_of
 from plb_engine.ledger.shared_sources import new_sources, require_first_scope, warn_of_new_budget
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
@@ -136,7 +136,7 @@ class Ledger:
         fresh: bool = False,
         fingerprints: Collection[str] = (),
         former_source: str | None = None,
-    ) -> bytes | None:
+    ) -> tuple[ReleaseRecord, bytes] | None:
         """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses.
 
         `fingerprints` are those of the private tables, on which no other scope may have drawn if this one is new.
@@ -153,10 +153,24 @@ class Ledger:
             if stored is None:
                 require_room(chain, account, cost, "", period, audit=True)
                 return None
-            payload = self._files.read_release(stored.details["sha256"])
-            if payload is None:
-                raise self._files.release_lost(stored.details["sha256"])
-            return payload
+            return record_of(chain, stored), self._files.require_release(stored.details["sha256"])
+
+    def releases(self, scope_name: str) -> list[tuple[ReleaseRecord, bool]]:
+        """The scope's stored releases, oldest first, each with whether an export of it was approved."""
+        with reading(self._files) as chain:
+            return all_records(chain, scope_name) if chain else []
+
+    def read_release(self, record: ReleaseRecord) -> bytes:
+        with explained(self._files):
+            return self._files.require_release(record.digest)
+
+    def approved_receipt(self, release_id: str) -> tuple[str, bytes] | None:
+        """The name and text of the latest receipt that was kept with an approval of this release."""
+        with reading(self._files) as chain:
+            entry = chain and chain.latest(("approval",), {"body": f'"release": {json.dumps(release_id)}'})
+            if not entry or "receipt" not in entry.details:
+                return None
+            return entry.details["receipt"], self._files.require_release(entry.details["sha256"])
 
     def latest_request(self, scope: Scope, requests: Collection[str]) -> str | None:
         """Which of these requests was answered last, on any version of the source."""
@@ -179,16 +193,20 @@ class Ledger:
             charges = charges_since_reset(chain, account_for(chain, scope, None)[0])
         return next((as_charge(entry) for entry in charges if entry.details["label"].endswith(mark)), None)
 
-    def store_release(self, charge_id: str, *, request: str, source: str, payload: bytes) -> None:
+    def store_release(
+        self,
+        charge_id: str,
+        *,
+        request: str,
+        source: str,
+        payload: bytes,
+        period: str | None = None,
+        about: Mapping[str, Any] = {},
+    ) -> ReleaseRecord:
         """Keep what a charge paid for, so that `prepare` can repeat it free."""
         try:
             with writing(self._files) as chain:
-                entry = charge_entry(chain, charge_id)
-                if entry is None:
-                    raise EngineBug("A release has no charge in the ledger, so it was not stored.")
-                details = {"charge": charge_id, "sha256": self._files.write_release(payload), "bytes": len(payload)}
-                chain.add("release", json.loads(entry.scope), details, key=[request, source, entry.details["period"]])
-                chain.commit()
+                return add_release(chain, charge_id, [request, source, period], payload, about)
         except RunFailure as error:
             error.spent = True
             raise
@@ -196,7 +214,7 @@ class Ledger:
     def approve_export(
         self,
         policy_id: str,
-        digest: str,
+        content: ExportContent,
         *,
         scope: str,
         period: str | None,
@@ -206,17 +224,11 @@ class Ledger:
         """Approved content reproduces. Changed content uses up a review reference. `scope` need not have a budget."""
         if dry_run:
             with reading(self._files) as found:
-                return judge(found, policy_id, digest, scope, period, review_reference) if found else Approval.FIRST
+                return judge(found, policy_id, content, scope, period, review_reference) if found else Approval.FIRST
         if not self.exists:
             warn_of_new_budget(None, is_new_ledger=True)
         with writing(self._files) as chain:
-            approval = judge(chain, policy_id, digest, scope, period, review_reference)
-            if approval in (Approval.FIRST, Approval.REVIEWED):
-                used = review_reference if approval == Approval.REVIEWED else None
-                details = {"digest": digest, "scope": scope, "period": period, "review_reference": used}
-                chain.add("approval", scope, {"policy_id": policy_id, "approval": approval, **details}, key=policy_id)
-                chain.commit()
-        return approval
+            return approve(chain, policy_id, content, scope, period, review_reference)
 
     def add_scope(self, scope: Scope, *, reference: str) -> None:
         """Open a scope even if its rows have one already. What the two spend on the same people adds up."""

@@ -1,20 +1,23 @@
 """Write a receipt, the audit, the report and, if the gate and the ledger allow it, the export. Faults fail closed."""
 
 import json
-from contextlib import suppress
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from plb_engine.errors import RunFailure
+from plb_engine.errors import InputError, PlbError, RunFailure
+from plb_engine.ledger.approvals import ExportContent
 from plb_engine.ledger.ledger import Approval, Ledger
 from plb_engine.output_files import write_text
 from plb_engine.release.decision import AuditStatus, Decision, ExportBlocked, Reason
 from plb_engine.release.gate import judge, judge_policy
 from plb_engine.release.policy import Policy, StatedPolicy
-from plb_engine.release.receipts import Receipt, content_digest, now, shareable_receipt
+from plb_engine.release.receipts import JOB, Receipt, content_digest, now, read_receipt, shareable_receipt
 
 AUDIT_SCHEMA = "release-audit/v1"
-_NEW_CONTENT = "not drawn yet"
+_NEW_CONTENT = ExportContent("not drawn yet")
 _INDENTED_CHARACTERS = 1_000_000
 
 
@@ -26,11 +29,36 @@ class History:
     scope: str = ""
     """A private run's budget scope. Exact results have none."""
     period: str | None = None
+    release: str | None = None
+    """The id of the stored release that is being exported."""
 
-    def approve(self, policy: Policy, digest: str, *, dry_run: bool = False) -> Approval:
+    def approve(self, policy: Policy, content: ExportContent, *, dry_run: bool = False) -> Approval:
         return self.ledger.approve_export(
-            policy.id, digest, scope=self.scope, period=self.period, review_reference=policy.review, dry_run=dry_run
+            policy.id, content, scope=self.scope, period=self.period, review_reference=policy.review, dry_run=dry_run
         )
+
+
+@dataclass(frozen=True)
+class StaleExport:
+    """What an earlier run had exported to a place."""
+
+    receipt_path: Path
+    audit: Receipt | None
+    """None if there was no export."""
+    command: str
+
+    def way_back(self) -> str | None:
+        """How to get it back, unless it is there again."""
+        if self.audit is None:
+            return None
+        if export_path(self.receipt_path).exists():
+            later = _read_audit(self.receipt_path)
+            if later.get("approval") == Approval.REPRODUCED and self.audit.get("digest") in (None, later["digest"]):
+                return None
+        release = self.audit.get("release")
+        found = "" if release else " `plb ledger releases` gives its ID."
+        command = self.command.replace("RELEASE_ID", str(release or "ID"), 1)
+        return f"An earlier export was removed.{found} To write it again, with no source and no spend, run: {command}"
 
 
 def export_path(receipt_path: Path) -> Path:
@@ -60,6 +88,23 @@ def withdraw(receipt_path: Path, report: Path | None = None) -> None:
         except OSError as error:
             reason = f"An earlier run's file could not be removed ({error.strerror})."
             raise RunFailure(reason, place=str(path), fix="Remove it, then run again.") from None
+
+
+@contextmanager
+def replacing_export(
+    receipt_path: Path, report: Path | None, dataset: Path | None, policy_files: Sequence[Path]
+) -> Iterator[StaleExport]:
+    """Withdraw a private run's earlier export. An error in the block says how to get it back."""
+    words = ("export", dataset or "DATASET", "RELEASE_ID", "--policy", next(iter(policy_files), "FILE"))
+    command = shlex.join(map(str, ("plb", *words, "--out", receipt_path.parent)))
+    audit = _read_audit(receipt_path) if export_path(receipt_path).exists() else None
+    stale = StaleExport(receipt_path, audit, command)
+    withdraw(receipt_path, report)
+    try:
+        yield stale
+    except PlbError as error:
+        error.fix = "\n".join(filter(None, (error.fix, stale.way_back())))
+        raise
 
 
 def foresee(policy: StatedPolicy, history: History, *, has_audit: bool) -> Decision:
@@ -105,14 +150,16 @@ def export_if_allowed(
 ) -> Decision:
     """For a receipt that is on disk. A disk or ledger fault is raised, and put in the audit if that can be written."""
     decision, shareable = judge(receipt, policy)
-    export, approval = None, None
+    export, approved = None, {}
     try:
         if shareable is not None and isinstance(policy, Policy):
-            approval = history.approve(policy, content_digest(shareable))
+            content = _content(receipt, shareable, receipt_path, history.release)
+            approval = history.approve(policy, content)
+            approved = {"approval": approval, "digest": content.digest, "release": history.release}
             decision = _after(approval, decision)
             if decision.is_allowed:
                 export = shareable_receipt(receipt["schema_version"], shareable, secret=secret)
-        _write_audit(receipt_path, decision, policy, approval)
+        _write_audit(receipt_path, decision, policy, approved)
         if report is not None:
             _write_pages(receipt, decision, export, receipt_path, report)
         if export is not None:
@@ -124,6 +171,17 @@ def export_if_allowed(
                 _write_audit(receipt_path, replace(decision, reason=Reason.STORAGE, detail=error.reason), policy)
         raise
     return decision
+
+
+def _content(receipt: Receipt, shareable: Receipt, receipt_path: Path, release: str | None) -> ExportContent:
+    """A job's tables are approved one by one, so that leaving one out, or renaming it, needs no review."""
+    if receipt["schema_version"] != JOB:
+        kept = None if release is None else (receipt_path.name, json.dumps(receipt).encode())
+        return ExportContent(content_digest(shareable), (), release, kept)
+    synthesis = {key: value for key, value in shareable.items() if "synthe" in key}
+    rest = {key: value for key, value in shareable.items() if key != "results" and key not in synthesis}
+    parts = [rest, *shareable["results"].values(), *[synthesis] * shareable["covers_synthetic_rows"]]
+    return ExportContent(content_digest(shareable), tuple(map(content_digest, parts)), release)
 
 
 def _write_pages(
@@ -147,11 +205,18 @@ def _after(approval: Approval, decision: Decision) -> Decision:
     return replace(decision, reason=Reason.NEEDS_REVIEW) if approval is Approval.NEEDS_REVIEW else decision
 
 
+def _read_audit(receipt_path: Path) -> Receipt:
+    try:
+        return read_receipt(audit_path(receipt_path))
+    except InputError:
+        return {}
+
+
 def _write_audit(
-    receipt_path: Path, decision: Decision, policy: StatedPolicy, approval: Approval | None = None
+    receipt_path: Path, decision: Decision, policy: StatedPolicy, approved: Mapping[str, object] = {}
 ) -> None:
     audit = {**decision.as_dict(), "schema_version": AUDIT_SCHEMA, "scope": "local", "created_at": now()}
-    audit["approval"] = approval
+    audit |= {"approval": None, **approved}
     if isinstance(policy, Policy) and policy.reviewed_repeat:
         audit |= {"reviewed_repeat": True, "review_reference": policy.review_reference}
     write_json(audit_path(receipt_path), audit)

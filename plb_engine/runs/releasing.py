@@ -3,15 +3,18 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 from msgspec import convert
 
 from plb_engine.accounting.exact import readable
 from plb_engine.accounting.filters import Balance
 from plb_engine.accounting.report import PrivacyReport
-from plb_engine.errors import PlbError, RunFailure
+from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.errors import InputError, PlbError, RunFailure
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.grid import ONE
 from plb_engine.execution.process import Terminated, private_polars, unwinding_on_sigterm
@@ -19,6 +22,7 @@ from plb_engine.execution.spilling import remove_abandoned
 from plb_engine.kernel.charging import UnpaidRows, read_rows
 from plb_engine.kernel.checkpoint import Checkpoint
 from plb_engine.ledger.ledger import Charge
+from plb_engine.ledger.releases import ReleaseRecord
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.ledger.shared_sources import warn_of_new_budget
 from plb_engine.noise.source import NoiseSource, noise_source
@@ -44,6 +48,8 @@ class Release:
     balance: Balance
     is_repeat: bool
     scope_created: bool
+    id: str | None = None
+    """Its id in the ledger. A seeded release is not stored, and has none."""
 
     @property
     def warnings(self) -> list[str]:
@@ -58,9 +64,11 @@ class Release:
         return [each for each in found if each.concerns(reads)]
 
 
-def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[], None] | None = None) -> Release:
-    """`before_charge` is called if a charge will be needed, and may refuse by raising."""
-    attempt = _Attempt(plan, options)
+def release(
+    plan: JobPlan, options: RunOptions, before_charge: Callable[[], None] | None = None, about: Mapping[str, Any] = {}
+) -> Release:
+    """`before_charge` is called if a charge will be needed, and may refuse by raising. `about` goes on the record."""
+    attempt = _Attempt(plan, options, about)
     with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
         remove_abandoned()
         state = SourceState(plan.spec)
@@ -81,8 +89,9 @@ def release(plan: JobPlan, options: RunOptions, before_charge: Callable[[], None
 class _Attempt:
     """One try at a release, which knows at each moment whether the budget is spent."""
 
-    def __init__(self, plan: JobPlan, options: RunOptions) -> None:
+    def __init__(self, plan: JobPlan, options: RunOptions, about: Mapping[str, Any]) -> None:
         self._plan, self._options, self._is_charging = plan, options, False
+        self._about = about
         self._noise = noise_source(options.noise_backend, options.seed)
         self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.period_name
         self.is_new_ledger = not self._ledger.exists
@@ -97,7 +106,7 @@ class _Attempt:
             self.charge = checkpoint.charge
             return None
         fresh = self._options.fresh or not self._noise.is_private
-        payload = self._ledger.prepare(
+        stored = self._ledger.prepare(
             self._scope,
             plan.cost,
             request=plan.request,
@@ -108,12 +117,12 @@ class _Attempt:
             former_source=state.former_fingerprint,
         )
         if checkpoint is not None and checkpoint.is_used_up:
-            if payload is None:
+            if stored is None:
                 raise checkpoint.used_up()
             checkpoint.finish()
-        if payload is None:
+        if stored is None:
             return None
-        return _release(plan, payload, self._ledger.balance(self._scope, self._period))
+        return _release(plan, *stored, self._ledger.balance(self._scope, self._period))
 
     def run(self, rows: UnpaidRows, state: SourceState) -> Release:
         plan, checkpoint, is_resumed = self._plan, self.checkpoint, self.charge is not None
@@ -125,13 +134,21 @@ class _Attempt:
         if self._options.placement.is_cluster:
             state.require_unchanged(plan.reads)  # A lost worker's shards were read again.
         payload = StoredRelease(answers, paid.privacy, answers[HEALTH].details["noise"]).to_bytes()
+        record = None
         if self._noise.is_private:
-            self._ledger.store_release(charge.id, request=plan.request, source=state.fingerprint, payload=payload)
+            record = self._ledger.store_release(
+                charge.id,
+                request=plan.request,
+                source=state.fingerprint,
+                payload=payload,
+                period=self._period,
+                about=self._about,
+            )
         if checkpoint is not None:
             checkpoint.finish()
         balance = self._ledger.balance(self._scope, self._period) if is_resumed else charge.balance
         # Reading it back gives fresh buffers, and the very bytes that a repeat will.
-        made = _release(plan, payload, balance)
+        made = _release(plan, record, payload, balance)
         return replace(made, is_repeat=False, scope_created=charge.scope_created)
 
     @contextmanager
@@ -164,7 +181,8 @@ def after_release(*, is_repeat: bool) -> Iterator[None]:
     """Around writing a release out: a failure says that the budget is spent, but that the release is not lost."""
     try:
         yield
-    except RunFailure as error:
+    except (InputError, RunFailure) as error:
+        error.exit_code = RunFailure.exit_code
         error.spent = not is_repeat
         error.fix += " The ledger holds this release, so repeating it costs nothing."
         raise
@@ -173,11 +191,20 @@ def after_release(*, is_repeat: bool) -> Iterator[None]:
         raise
 
 
-def _release(plan: JobPlan, payload: bytes, balance: Balance) -> Release:
+def stored_release(spec: DatasetSpec, record: ReleaseRecord, payload: bytes, balance: Balance) -> Release:
+    """A release from its record alone. Its plan has no parts."""
+    period = None if record.period is None else date.fromisoformat(record.period)
+    plan = JobPlan(spec, (), record.cost, (record.cost.epsilon, record.cost.delta), period)
+    return _release(plan, record, payload, balance)
+
+
+def _release(plan: JobPlan, record: ReleaseRecord | None, payload: bytes, balance: Balance) -> Release:
     stored = StoredRelease.from_bytes(payload)
     answers = dict(stored.answers)
     health = answers.pop(HEALTH)
-    return Release(plan, answers, health, stored.privacy, stored.noise, balance, True, False)
+    return Release(
+        plan, answers, health, stored.privacy, stored.noise, balance, True, False, record.id if record else None
+    )
 
 
 def _label(plan: JobPlan) -> str:

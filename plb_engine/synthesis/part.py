@@ -107,16 +107,6 @@ class SynthesisPart:
         ]
         return {ANSWER: Answer(pl.DataFrame({"model": [to_json(models)]}), notes, warnings, details)}
 
-    def paths(self, folder: Path) -> dict[str, Path]:
-        """Where `write` puts each table."""
-        stems = {table: f"{ANSWER}_{file_stem(table)}" if len(self.tables) > 1 else ANSWER for table in self.tables}
-        return {table: folder / (stem + self.suffix) for table, stem in stems.items()}
-
-    def write(self, answers: Mapping[str, Answer], folder: Path) -> list[Path]:
-        paths = self.paths(folder)
-        write_batches(paths, generate(from_json(answers[ANSWER].table.item()), self.rows))
-        return list(paths.values())
-
     def _tabulars(self) -> list[tuple[Tabular, Fraction]]:
         total = sum(stage.weight for stage in self.stages)
         return [(Tabular(stage, SYNTHESIZERS[self.mechanism]), stage.weight / total) for stage in self.stages]
@@ -125,6 +115,16 @@ class SynthesisPart:
         """The range of a person's rows in this table. Everyone has a row in the first."""
         most = min(stage.table.max_rows or bound.length * _BOUNDS_PAST // ONE, _MOST_COUNTED)
         return Ranges(Facts(Kind.INT), [int(stage.table.name == self.tables[0])], most)
+
+
+def table_paths(tables: Sequence[str], folder: Path, suffix: str) -> dict[str, Path]:
+    """Where a job puts each table."""
+    stems = {table: f"{ANSWER}_{file_stem(table)}" if len(tables) > 1 else ANSWER for table in tables}
+    return {table: folder / (stem + suffix) for table, stem in stems.items()}
+
+
+def write_rows(answers: Mapping[str, Answer], paths: Mapping[str, Path], rows: int | None) -> None:
+    write_batches(paths, generate(from_json(answers[ANSWER].table.item()), rows))
 
 
 def row_count(node: Node) -> int:

@@ -22,6 +22,7 @@ import pytest
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Limit
 from plb_engine.errors import InputError, RunFailure, VerificationFailed
+from plb_engine.ledger.approvals import ExportContent
 from plb_engine.ledger.chain import Chain, Entry
 from plb_engine.ledger.connections import explained
 from plb_engine.ledger.files import UNFINISHED, LedgerFiles
@@ -101,7 +102,7 @@ def test_recovery_refills_no_budget_that_the_damaged_ledger_still_shows(ledger, 
     ledger.reset("months", reference="new cohort")
     for period in ("March", None, "March", "April"):
         ledger.charge(months, Cost(Fraction(1, 4)), label="q", period=period)
-    approve("first content")
+    approve(ExportContent("first content"))
 
     def spent():
         periods = [ledger.balance(months, period) for period in ("January", "March", "April", None)]
@@ -110,7 +111,11 @@ def test_recovery_refills_no_budget_that_the_damaged_ledger_still_shows(ledger, 
     before = spent()
     run_sql(files, "UPDATE entries SET body = '{}' WHERE position IN (2, 3, 9)")
     ledger.recover(reference="incident 12")
-    assert (spent(), ledger.scope("months"), approve("other content")) == (before, months, "needs_review")
+    assert (spent(), ledger.scope("months"), approve(ExportContent("other content"))) == (
+        before,
+        months,
+        "needs_review",
+    )
     ledger.verify()
 
 
@@ -303,7 +308,7 @@ def test_a_failure_after_the_commit_says_that_budget_was_spent(ledger, monkeypat
     with pytest.raises(RunFailure, match="was spent, and is not refunded"):
         ledger.store_release(charge.id, request="r", source="s", payload=b"new")
     assert ledger.balance(SHOP).entries == 4
-    assert ledger.prepare(SHOP, ONE, request="r", source="s") == b"answer"
+    assert ledger.prepare(SHOP, ONE, request="r", source="s")[1] == b"answer"
 
 
 def test_a_ledger_of_format_1_still_opens(tmp_path):
@@ -312,6 +317,8 @@ def test_a_ledger_of_format_1_still_opens(tmp_path):
         archive.extractall(tmp_path, filter="data")
     ledger, scope = Ledger.at(tmp_path / "ledger.duckdb"), Scope("shop", "user_id", Limit(2, 1e-6))
     assert ledger.verify() == 11
-    assert ledger.prepare(scope, ONE, request="r", source="s") == b"answer"
-    assert ledger.approve_export("p", "d", scope="shop", period=None, review_reference=None) == "reproduced"
+    assert ledger.prepare(scope, ONE, request="r", source="s")[1] == b"answer"
+    assert (
+        ledger.approve_export("p", ExportContent("d"), scope="shop", period=None, review_reference=None) == "reproduced"
+    )
     assert ledger.charge(scope, ONE, label="q", period="2026-03-01").balance.epsilon_spent == Fraction("1.3")

@@ -7,6 +7,7 @@ import pytest
 from plb_engine.accounting.cost import REPLACE_ONE, Cost
 from plb_engine.accounting.filters import Limit
 from plb_engine.errors import BudgetExhausted, EngineBug, InputError
+from plb_engine.ledger.approvals import ExportContent
 from plb_engine.ledger.ledger import Ledger, Scope
 
 SHOP = Scope("shop", "user_id", Limit("0.3"))
@@ -41,7 +42,10 @@ def test_reads_make_nothing(ledger, private_home):
     assert ledger.balance(SHOP).epsilon_remaining == Fraction("0.3")
     assert ledger.runs_that_fit(SHOP, TENTH) == 3
     assert ledger.prepare(SHOP, TENTH, request="r", source="s") is None
-    assert ledger.approve_export("p", "d", scope="", period=None, review_reference=None, dry_run=True) == "first"
+    assert (
+        ledger.approve_export("p", ExportContent("d"), scope="", period=None, review_reference=None, dry_run=True)
+        == "first"
+    )
     assert (ledger.history(SHOP), ledger.periods(SHOP), ledger.verify()) == ([], {}, 0)
     assert not list(private_home.iterdir())
 
@@ -55,7 +59,7 @@ def test_a_refusal_does_not_fix_a_scope(ledger):
 def test_a_repeat_is_free_even_when_nothing_is_left(ledger):
     for payload in (b"old", b"\0new", b"\0newest"):
         ledger.store_release(ledger.charge(SHOP, TENTH, label="q").id, request="r", source="s", payload=payload)
-    assert ledger.prepare(SHOP, TENTH, request="r", source="s") == b"\0newest"
+    assert ledger.prepare(SHOP, TENTH, request="r", source="s")[1] == b"\0newest"
     for change in ({"fresh": True}, {"source": "changed"}, {"request": "other"}, {"period": "May"}):
         with pytest.raises(BudgetExhausted):
             ledger.prepare(SHOP, TENTH, **{"request": "r", "source": "s", **change})
@@ -118,7 +122,9 @@ def test_a_new_limit_keeps_the_spend_and_needs_a_reference(ledger):
 
 def test_one_reference_approves_one_change(ledger):
     def approve(digest, reference=None, period=None, policy="study", **options):
-        return ledger.approve_export(policy, digest, scope="", period=period, review_reference=reference, **options)
+        return ledger.approve_export(
+            policy, ExportContent(digest), scope="", period=period, review_reference=reference, **options
+        )
 
     assert [approve("a"), approve("a", "r1"), approve("b")] == ["first", "reproduced", "needs_review"]
     assert [approve("b", "r1", dry_run=True), approve("c", "r1")] == ["reviewed", "reviewed"]
@@ -131,8 +137,8 @@ def test_text_stays_text(ledger):
     text = "x'); DROP TABLE entries; --\\' \0 é \ud800 \"?"
     scope = replace(SHOP, name=text, unit=text)
     charge = ledger.charge(scope, TENTH, label=text, period=text)
-    ledger.store_release(charge.id, request=text, source=text, payload=b"kept")
-    assert ledger.prepare(scope, TENTH, request=text, source=text, period=text) == b"kept"
+    ledger.store_release(charge.id, request=text, source=text, period=text, payload=b"kept")
+    assert ledger.prepare(scope, TENTH, request=text, source=text, period=text)[1] == b"kept"
     assert ledger.history(scope)[1]["label"] == text
 
 

@@ -113,3 +113,29 @@ def test_a_scope_with_periods_is_bound_to_their_meaning_by_its_next_charge(answe
     Path("monthly.yaml").write_text(Path("monthly.yaml").read_text().replace("'month'", "'quarter'"))
     with pytest.raises(plb.InputError, match="QUARTER"):
         plb.Dataset.from_yaml("monthly.yaml").query(study.QUERIES["count"], 1)
+
+
+@pytest.mark.parametrize(("name", "dataset", "table"), [("gated", "visits", "top"), ("march", "monthly", "n")])
+def test_a_job_is_listed_and_exported_again_without_its_source(name, dataset, table):
+    data = plb.Dataset.from_yaml(f"{dataset}.yaml")
+    [release] = [each for each in data.releases() if each["approved"] and table in each["queries"]]
+    Path("visits.csv").unlink()
+    assert data.export(release["id"], f"{name}.yaml", "again").decision.is_allowed
+    stored = read(f"{name}/{name}_receipt.shareable.json")["shareable"]
+    assert read("again/release_receipt.shareable.json")["shareable"] == stored
+
+
+@pytest.mark.parametrize(
+    ("run", "receipt", "policy"),
+    [
+        (study.evaluate, "private/private_predictions_receipt", "private.yaml"),
+        (study.compare, "compared/private", "private_policy.yaml"),
+    ],
+)
+def test_an_evaluation_that_was_repeated_is_exported_again_without_its_source(run, receipt, policy):
+    run("private")
+    Path("a.csv").unlink()
+    release = read(f"{receipt}.shareable.release-audit.json")["release"]
+    done = plb.Dataset.from_yaml("scores.yaml").export(release, policy, "again")
+    assert read(done.files[-1])["shareable"] == read(f"{receipt}.shareable.json")["shareable"]
+    assert plb.Ledger.default().verify()

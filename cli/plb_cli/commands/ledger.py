@@ -21,7 +21,7 @@ NewLimit = Annotated[str | None, typer.Option(metavar="NUMBER", help="The new li
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See, check and change budgets.")
-    for command in (show, init, verify, add_scope, set_limit, reset, recover):
+    for command in (show, releases, init, verify, add_scope, set_limit, reset, recover):
         group.command()(command)
     app.add_typer(group, name="ledger")
 
@@ -39,6 +39,20 @@ def show(target: TargetOrOwn = None, scope: ScopeName = None, as_json: AsJson = 
     print(json.dumps(statement.fields, indent=2) if as_json else statement)
     for warning in statement.fields["warnings"]:
         say(warning, label="Warning")
+
+
+def releases(dataset: DatasetFile, as_json: AsJson = False) -> None:
+    """List the stored releases: who asked for what, its cost, and whether it was exported.
+
+    \b
+    Example:
+      plb ledger releases shop.yaml --json
+    """
+    from plb_engine.api import Dataset
+    from plb_engine.jobs.statement import releases_as_text
+
+    listed = Dataset.from_yaml(dataset).releases()
+    print(json.dumps(listed, indent=2) if as_json else releases_as_text(listed))
 
 
 def init(

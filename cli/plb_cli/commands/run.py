@@ -8,7 +8,7 @@ import typer
 from plb_cli.run_options import with_run_options
 
 if TYPE_CHECKING:
-    from plb_engine.jobs.job import JobResult
+    from plb_engine.jobs.delivery import JobResult
 
 _ROWS_SHOWN = 40
 
@@ -28,7 +28,7 @@ def run(
     Example:
       plb run job.yaml --out reports
     """
-    from plb_cli.terminal import say
+    from plb_cli.terminal import say, say_outcome
     from plb_engine.documents import read_document
     from plb_engine.jobs.job_file import is_evaluation
 
@@ -47,10 +47,9 @@ def run(
 
         loaded = Job.from_yaml(job)
         result = loaded.run(out, **options)
-        _show(result, min_cell_size(loaded.file))
+        _show(result, min_cell_size(loaded.file.policy))
         files, decision = result.files, result.decision
-    say("\n  ".join(["Wrote:", *map(str, files)]))
-    say(str(decision))
+    say_outcome(files, decision)
     raise typer.Exit(decision.exit_code)
 
 

@@ -21,8 +21,8 @@ from plb_engine.runs.plan import JobPlan, plan_job
 from plb_engine.runs.releasing import Release, release
 
 
-def history_of(spec: DatasetSpec) -> History:
-    return History(ledger_of(spec), spec.scope)
+def history_of(spec: DatasetSpec, release_id: str | None = None) -> History:
+    return History(ledger_of(spec), spec.scope, release=release_id)
 
 
 def plan_evaluation(config: Config, spec: DatasetSpec) -> tuple[JobPlan, ModelSql]:

@@ -1,0 +1,77 @@
+"""Write a release out as a job's files, and put it to the gate. No row is read and nothing is spent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from plb_engine.jobs.outputs import JobOutputs, staging
+from plb_engine.jobs.receipt import job_candidate, job_receipt, min_cell_size
+from plb_engine.output_files import write_table
+from plb_engine.release.decision import Decision
+from plb_engine.release.policy import StatedPolicy
+from plb_engine.release.publishing import History, export_if_allowed, release_files, write_json
+from plb_engine.release.receipts import signing_secret
+from plb_engine.release.suppression import table_for_file
+from plb_engine.runs.releasing import Release
+from plb_engine.runs.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class JobResult:
+    release: Release
+    results: Mapping[str, Result]
+    """By query name. These are local: no cell is suppressed."""
+    receipt: Mapping[str, Any]
+    decision: Decision
+    files: list[Path]
+    way_back: str | None = None
+    """If the run removed an export that it did not write again, how to get that back."""
+
+    @property
+    def export_notes(self) -> list[str]:
+        """What the files and the export leave out."""
+        blanked = {name: self.receipt["shareable"]["results"][name]["suppressed_cells"] for name in self.results}
+        notes = [
+            f"{name}: small cells suppressed in the files: {count:,}. With `enabled: false` they are written whole."
+            for name, count in blanked.items()
+            if count
+        ]
+        if blanked and self.decision.is_allowed and not self.receipt["local"]["policy"]["include_input_schema"]:
+            notes.append("The export replaces any name that shows an input column; `include_input_schema` keeps them.")
+        return [*notes, *filter(None, [self.way_back])]
+
+    def __repr__(self) -> str:
+        return "\n\n".join([*(f"{name}\n{result!r}" for name, result in self.results.items()), str(self.decision)])
+
+
+def deliver(made: Release, outputs: JobOutputs, policy: StatedPolicy, history: History) -> JobResult:
+    receipt = _write_local(made, outputs, policy)
+    decision = export_if_allowed(
+        receipt,
+        policy,
+        outputs.receipt,
+        replace(history, release=made.id),
+        secret=signing_secret(),
+        report=outputs.report,
+    )
+    files = [*outputs.results, *filter(Path.exists, release_files(outputs.receipt, outputs.report))]
+    return JobResult(made, {name: Result.of(made, name) for name in outputs.queries}, receipt, decision, files)
+
+
+def _write_local(made: Release, outputs: JobOutputs, policy: StatedPolicy) -> dict[str, Any]:
+    """The tables and their receipt appear together, or not at all."""
+    candidate, least = job_candidate(outputs, made, policy), min_cell_size(policy)
+    receipt = job_receipt(outputs, made, policy, candidate)
+    with staging(outputs.folder) as scratch:
+        for name, path in outputs.tables.items():
+            table, result = made.answers[name].table, candidate.results[name]
+            write_table(scratch / path.name, table if least is None else table_for_file(table, result, least))
+        if outputs.synthetic and outputs.outline.synthesis:
+            from plb_engine.synthesis.part import write_rows
+
+            paths = {table: scratch / path.name for table, path in outputs.synthetic.items()}
+            write_rows(made.answers, paths, outputs.outline.synthesis.rows)
+        write_json(scratch / outputs.receipt.name, receipt)
+        outputs.require_own()  # Another job may have written here in the meantime.
+    return receipt
