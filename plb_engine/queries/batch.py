@@ -105,6 +105,7 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
             low, high = found.bounds
             details.setdefault("found_bounds", {})[argument.text] = [low, high]
             if found.is_fallback:
+                details["bounds_not_found"] = True
                 warnings.append(
                     f"There were too few values to find bounds for {argument.text}, so it was clamped to "
                     f"[{low:g}, {high:g}]. Declare bounds, or use clamp(x, low, high)."

@@ -37,6 +37,7 @@ _ENDS = ("_low", "_high")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w .+-]*")
 _STAND_IN = re.compile(rf"(query|key|value)_\d+(_low|_high)?|{SUPPRESSED}")
 _SHORT_NAME = 3
+_NO_BOUNDS = "There were too few values to find bounds for a number, so it was clamped to a guess."
 _AN_ID = "all rows with one id"
 
 
@@ -106,14 +107,14 @@ def _table(result: ReceiptTable, names: _Names, policy: Policy) -> ExportedTable
         columns=table.columns,
         keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
         rare_groups_withheld=result.has_open_keys,
-        warnings=export_warnings(result.data_warnings, policy),
+        warnings=export_warnings(result.data_warnings, policy, *[_NO_BOUNDS] * ("bounds_not_found" in result.details)),
         rows=table.hstack([is_small]).to_dicts(),
     )
 
 
-def export_warnings(found: Iterable[DataWarning], policy: Policy) -> list[str] | UnsetType:
+def export_warnings(found: Iterable[DataWarning], policy: Policy, *others: str) -> list[str] | UnsetType:
     """With none, the field is left out, so that an export which was approved without it keeps its digest."""
-    return [each.sentence(shows_names=policy.include_input_schema) for each in found] or UNSET
+    return [*(each.sentence(shows_names=policy.include_input_schema) for each in found), *others] or UNSET
 
 
 def _quality(synthesis: dict[str, Remarks], policy: Policy) -> Iterator[MarginalFit]:

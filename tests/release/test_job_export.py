@@ -90,6 +90,12 @@ def test_a_warning_goes_with_each_table_that_it_concerns(shop, policy, subject):
     assert "warnings" not in exported(shop)
 
 
+def test_an_export_tells_of_bounds_that_were_not_found(shop):
+    shop.write_dataset(columns={"amount": {"type": "float"}})
+    shop.write_job(queries={"spend": "SELECT SUM(amount) AS x FROM shop WHERE amount < 0"})
+    assert "too few values to find bounds for a number" in exported(shop)["warnings"][0]
+
+
 def test_fields_added_to_a_receipt_do_not_reach_an_export(shop):
     def planted(value, path):
         if not isinstance(value, dict):
