@@ -42,9 +42,10 @@ class SealedTotals(Sealed):
         """In rows, in the norm of the noise."""
         return self._length(self._meter.remaining.family.norm) / self._row
 
-    def summed(self) -> "SealedTotals":
-        """One total of all the cells, which a unit moves by at most its L1 length."""
-        return SealedTotals(self._meter, self._totals.sum().reshape(1), {Norm.L1: self._length(Norm.L1)}, self._row)
+    def summed(self, axis: int | None = None) -> "SealedTotals":
+        """One total of all the cells, or those along an axis, which a unit moves by at most its L1 length."""
+        totals = self._totals.sum(axis).reshape(-1)
+        return SealedTotals(self._meter, totals, {Norm.L1: self._length(Norm.L1)}, self._row)
 
     def add_noise(self, spend: Spend) -> Noisy:
         values, deviation = self._meter.add_noise(self._totals, self._length(spend.family.norm), spend)

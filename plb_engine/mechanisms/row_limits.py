@@ -10,6 +10,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import ONE, Floats
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.kernel.context import Context
+from plb_engine.kernel.sealed import Noisy, SealedTotals
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import Loss
 from plb_sql.query import Rows
@@ -18,6 +19,8 @@ _EXCESSES = 2.0 ** np.arange(-3, 11)
 """The edges of the bins that people are counted in: their rows past the limit, as a multiple of it."""
 _MOST_EXCESS, _UNSEEN_EXCESS = 1 << 24, 8
 _FALSE_BIN = Fraction(1, 50)
+_DEVIATIONS = 3
+"""These also stand in for the few people whose rows go past all that was seen."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,36 @@ def loss_of_rows(context: Context, rows: Rows, kept: float, *, of_values: bool =
     return Loss(min(math.prod(1 + each.lost / each.kept for each in found) - 1, high), high)
 
 
-def loss_of_group(context: Context, measure: Measure, group: Group, values: Floats, max_rows: int) -> Loss:
-    """From noisy totals as [part, cell]. The smallest part has most to gain, if heavy people's values are unusual."""
-    if measure.once_per_cell and max_rows >= measure.cells.size:
+def totals_past_limit(context: Context, measure: Measure, max_rows: int) -> list[SealedTotals] | None:
+    """Each group's parts over all cells, with next to nobody scaled. None unless a false limit is what scales them."""
+    found = overruns(context, measure.rows)
+    if not found or not _is_held_by_limit(measure, max_rows):
+        return None
+    most = math.ceil(max_rows * math.prod(each.most / each.limit for each in found))
+    most = min(most, measure.cells.size) if measure.once_per_cell else most
+    return [each.summed(axis=-1) for each in context.limited_totals(measure, most)]
+
+
+def loss_of_group(
+    context: Context, measure: Measure, group: Group, values: Floats, max_rows: int, unscaled: Noisy | None
+) -> Loss:
+    """The loss of the part that loses most, from noisy totals as [part, cell], and from `totals_past_limit`."""
+    if not _is_held_by_limit(measure, max_rows):
         return Loss()
-    parts = np.abs(values[: len(values) - (group.otherwise is not None)].sum(axis=1)) / len(measure.levels)
-    return loss_of_rows(context, measure.rows, float(parts.min()), of_values=not group.counts_rows)
+
+    def with_whole(parts: Floats) -> Floats:
+        """The part that counts NULLs is mostly empty, and matters only in the whole."""
+        return np.append(parts[: len(parts) - (group.otherwise is not None)], parts.sum())
+
+    kept = np.maximum(np.abs(with_whole(values.sum(axis=1))), 1)
+    worst = loss_of_rows(context, measure.rows, kept.min() / len(measure.levels), of_values=not group.counts_rows)
+    if unscaled is None or group.is_signed:  # Signed values may cancel, and hide what they lost.
+        return worst
+    lost = np.maximum(with_whole(unscaled.values) - kept, 0)
+    high = min(float(np.max((lost + _DEVIATIONS * unscaled.deviation) / kept)), worst.high)
+    return Loss(min(float(lost[-1] / kept[-1]), high), high)
+
+
+def _is_held_by_limit(measure: Measure, max_rows: int) -> bool:
+    """Otherwise a tighter limit was asked for, or nobody can be in more cells."""
+    return max_rows == measure.rows.max_rows and not (measure.once_per_cell and max_rows >= measure.cells.size)

@@ -10,7 +10,7 @@ from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats
 from plb_engine.execution.measures import Measure
 from plb_engine.kernel.context import BoundedTotals, Context
 from plb_engine.mechanisms.contribution_bound import learn_lengths
-from plb_engine.mechanisms.row_limits import loss_of_group
+from plb_engine.mechanisms.row_limits import loss_of_group, totals_past_limit
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import BoundPlan, Lengths, Loss
 
@@ -31,10 +31,11 @@ class NoisyGroup:
 
 def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_rows: int) -> list[NoisyGroup]:
     """Totals under a public limit on a person's rows. Group i gets spends[i]."""
-    noisy = []
-    for group, totals, spend in zip(measure.groups, context.limited_totals(measure, max_rows), spends, strict=True):
-        values, deviation = totals.add_noise(spend)
-        loss = loss_of_group(context, measure, group, values, max_rows)
+    noisy, past_limit = [], totals_past_limit(context, measure, max_rows)
+    for at, (totals, spend) in enumerate(zip(context.limited_totals(measure, max_rows), spends, strict=True)):
+        unscaled = past_limit[at].add_noise(spend.share(shares.PAST_LIMIT)) if past_limit else None
+        values, deviation = totals.add_noise(spend.share(1 - shares.PAST_LIMIT) if past_limit else spend)
+        loss = loss_of_group(context, measure, measure.groups[at], values, max_rows, unscaled)
         noisy.append(NoisyGroup(values, deviation, totals.sensitivity, loss))
     return noisy
 

@@ -32,6 +32,8 @@ CHECK, LATER_CHECK = Fraction(7, 50), Fraction(1, 10)
 """Counts of the people above a length. At most three later ones follow, while there is doubt."""
 LOSS = Fraction(1, 25)
 """For what the bound loses, if that is large enough to see."""
+PAST_LIMIT = Fraction(1, 4)
+"""Only under a `max_rows` that was found false."""
 CENSUS = Fraction(1, 50)
 DISTINCT_PROBES = Fraction(1, 4)
 

@@ -55,7 +55,7 @@ ALIKE = EVEN.with_columns(k=pl.col("k") % 2, wide=pl.col("k") % 2, x=pl.col("k")
 PAIRS = {"columns": {name: {"values": [0, 1]} for name in ("k", "wide", "x")}}
 SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
 CASES = [
-    (query("SELECT MEDIAN(x) FROM t", 9), EVEN, [LOW], {"contribution": {"max_rows": 2}}),
+    (query("SELECT MEDIAN(x), COUNT(*) FROM t", 9), EVEN, [LOW], {"contribution": {"max_rows": 2}}),
     (query("SELECT SUM(x), SUM(k) FROM t", 9), SOME_CLAMPED, [giant(x=999.0), giant(x=999.0, k=9)], {}),
     (query("SELECT k, SUM(x), AVG(free) FROM t GROUP BY k"), EVEN, [HIGH], {}),
     (query("SELECT COUNT(*) FROM t"), crowd([2] * 900 + [*range(20, 80)]), [LOW], {}),

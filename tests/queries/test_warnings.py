@@ -117,6 +117,8 @@ def test_a_false_limit_widens_only_what_it_can_move():
     for sql in ("SELECT COUNT(DISTINCT id) FROM t", "SELECT COUNT(*) FROM (SELECT id FROM t GROUP BY id)"):
         _, low, high = data.query(sql, 1, seed=0).table.row(0)
         assert high - low < 12
+    _, low, high = data.query("SELECT SUM(x) FILTER (x < 50) FROM t", 1, seed=0).table.row(0)
+    assert high < 4 * low  # Heavy people add nothing to it; all their lost rows would add ten times as much.
     result = data.query("SELECT COUNT(*) FROM t", 1, seed=0)
     assert result.table.item(0, 0) == pytest.approx(12_000, abs=30)
     assert 20_000 < result.table.item(0, 2) < 28_000
