@@ -67,6 +67,12 @@ SECTIONS = {
         ("intervals.py",),
     ),
     "scale": Section("Large tables", "Single runs. Each worker has one thread.", ("scale.py",)),
+    "sources": Section(
+        "Databases and lakes",
+        "USERS on 10 million rows with `--memory 600MB`, the better of two runs. The library alone reads the five "
+        "declared columns into Arrow. PostgreSQL is measured only if `sources.py` is given `--postgresql URL`.",
+        ("sources.py",),
+    ),
     "kernels": Section("Noise", "Exact draws from the operating system's entropy.", ("kernels.py",)),
     "synthesis": Section(
         "Synthetic data",

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 import polars as pl
@@ -19,10 +18,9 @@ _DAMAGE = (
     EOFError,
     UnicodeError,
     BadZipFile,
-    ParseError,
     zlib.error,
 )
-_READERS = ("pyarrow", "fastexcel", "_fastexcel", "pyreadstat")
+_READERS = ("pyarrow", "fastexcel", "_fastexcel", "pyreadstat", "xml")
 
 
 @contextmanager

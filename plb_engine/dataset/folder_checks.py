@@ -64,7 +64,7 @@ def refuse_copies(files: Sequence[tuple[TableReader, Mapping[str, str | None]]])
     """Each file comes with the values of its Hive folders, which tell it from a file of the same bytes."""
     alike: dict[object, list[TableReader]] = defaultdict(list)
     for reader, folders in files:
-        if os.path.isfile(reader.place) and reader.rows > 1:
+        if len(files) > 1 and os.path.isfile(reader.place) and reader.rows > 1:
             alike[_opening(reader) or os.path.getsize(reader.place), *sorted(folders.items())].append(reader)
     for readers in (each for each in alike.values() if len(each) > 1):
         seen: dict[str, str] = {}

@@ -8,7 +8,14 @@ import polars as pl
 import pytest
 
 from plb_engine.dataset.cells import dates
-from plb_engine.dataset.cells.ids import canonical_id, clean_unit
+from plb_engine.dataset.cells.ids import (
+    _already_canonical,
+    _digits,
+    _no_number,
+    _plain_number,
+    canonical_id,
+    clean_unit,
+)
 from plb_engine.dataset.cells.labels import is_missing_code
 from plb_engine.dataset.cells.numbers import clean_float, clean_int, float_of_text, whole_of_text
 from plb_engine.dataset.cells.shortcuts import apply
@@ -50,6 +57,8 @@ def test_plain_ids_and_numbers_are_read_as_any_other(mark):
         apply(lambda text, slow=slow: slow(text, mark), TEXTS) for slow in (canonical_id, float_of_text, whole_of_text)
     )
     assert read(clean_unit).equals(ids)
+    for quick in (_plain_number, _already_canonical, _digits, _no_number):
+        assert (apply(quick, TEXTS) == ids).all() and not apply(quick, TEXTS).filter(ids.is_null()).count()
     assert read(clean_float).equals(floats)
     assert read(clean_int).filter(wholes.is_not_null()).equals(wholes.drop_nulls())
     is_word = TEXTS.str.strip_chars().eq_missing("7.0")

@@ -8,15 +8,15 @@ from plb_engine.dataset.cells.text import already_tidy, is_blank, only, spelt, t
 NO_ID = r"(?i)^\s*(?:n/?a|n\.a\.|<na>|[(<]?null[)>]?|none|nat|undefined|\\N|[-.?]|#(?:n/a|name\?|[a-z/0]+!))\s*$"
 """What programs write where there is no id. Taken for one, it would make one person of many."""
 UUID = r"(?i)^(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?$"
-_UUID_DIGITS = 32
-_MARK = r"[!$-*,-~]"
+_MARK = r"[!$-*,-9;-~]"
+"""ASCII, but for a space, `#`, `+` and `:`, which the other spellings need."""
 
 
 def clean_unit(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Expr:
     """Ids as text, with one spelling for each whole number and UUID. Long ids never pass through a float."""
     if dtype.is_numeric():
         return spelt(cells, dtype)
-    quick = [_already_canonical, _canonical_uuid, _digits, _no_number]
+    quick = [_plain_number, _already_canonical, _digits, _no_number]
     return quick_then(quick, lambda text: canonical_id(text, decimal), spelt(cells, dtype), pl.String())
 
 
@@ -43,15 +43,17 @@ def _in_full(text: pl.Expr) -> pl.Expr:
     return pl.coalesce(in_full, text.replace("-0", "0"))
 
 
+def _plain_number(text: pl.Expr) -> pl.Expr:
+    return only(text.cast(pl.Int64, strict=False).is_not_null() & (text >= "1"), text)
+
+
 def _already_canonical(text: pl.Expr) -> pl.Expr:
-    """Plain whole numbers, and ASCII with a letter, a digit and no plus sign, which is no number and no word."""
-    mixed = f"{_MARK}*(?:[A-Za-z]{_MARK}*[0-9]|[0-9]{_MARK}*[A-Za-z]){_MARK}*"
-    return only(only(text.str.len_bytes() < _UUID_DIGITS, text).str.contains(f"^(?:[1-9][0-9]*|{mixed})$"), text)
-
-
-def _canonical_uuid(text: pl.Expr) -> pl.Expr:
-    shape = r"^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9]*[a-f][0-9a-f]*$"
-    return only(only(text.str.len_bytes() == _UUID_DIGITS + 4, text).str.contains(shape), text)
+    """A UUID in its usual form, or ASCII with a digit that is no number, no UUID and no mark for a missing id."""
+    uuid = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    mixed = f"{_MARK}*(?:[G-Zg-z]{_MARK}*[0-9]|[0-9]{_MARK}*[G-Zg-z]){_MARK}*"
+    return only(
+        text.str.contains(f"^(?:{uuid}|{mixed}|[A-Fa-f][0-9A-Fa-f-]{{0,30}})$") & text.str.contains("[A-Za-z]"), text
+    )
 
 
 def _digits(text: pl.Expr) -> pl.Expr:

@@ -18,20 +18,24 @@ def shared(reading: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def quick_then(quick: Sequence[Reading], thorough: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Each cell's first value that is not null, from the `quick` readings in turn and then the `thorough` one."""
-    slow = _KnownCells(thorough)
+    """Each cell's value by any `quick` reading that gives one, which they must agree on, or else by the `thorough`."""
+    slow, order = _KnownCells(thorough), tuple(quick)
 
-    def read(batch: pl.Series, tried: int = 0) -> pl.Series:
-        if tried == len(quick):
+    def read(batch: pl.Series, readings: Sequence[Reading]) -> pl.Series:
+        nonlocal order
+        if not readings:
             return slow.read(batch)
-        values = apply(quick[tried], batch)
+        values = apply(readings[0], batch)
         if values.null_count() == batch.null_count():
             return values
+        if values.null_count() == len(values):
+            if len(readings) == len(quick):
+                order = (*readings[1:], readings[0])  # The next batch is likely to be of the same kind.
+            return read(batch, readings[1:])
         missed = values.is_null() & batch.is_not_null()
-        rest = read(batch.filter(missed), tried + 1)
-        return rest if len(rest) == len(batch) else values.scatter(missed.arg_true(), rest)
+        return values.scatter(missed.arg_true(), read(batch.filter(missed), readings[1:]))
 
-    return cells.map_batches(read, dtype, is_elementwise=True)
+    return cells.map_batches(lambda batch: read(batch, order), dtype, is_elementwise=True)
 
 
 def by_distinct(reading: Reading, cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:

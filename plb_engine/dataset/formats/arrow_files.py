@@ -1,5 +1,7 @@
 """Parquet and Arrow files. Polars scans those that it can, and Arrow's own library streams the rest."""
 
+import base64
+import re
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -12,8 +14,14 @@ from plb_engine.dataset.formats.reader import TableReader
 from plb_engine.dataset.formats.request import ColumnRequest
 from plb_engine.dataset.formats.snapshot import BATCH_ROWS, snapshot
 
+_WORTH_THE_IMPORT = 50
+"""With this many files, Arrow's library makes up for it by counting their rows faster."""
+_ZONE_OR_NESTING = rb"[+-][0-9]{2}:?[0-9]{2}|[A-Z]\w+/[A-Z]|item\0|element\0|ARROW:extension"
+
 
 def open_parquet(path: str, request: ColumnRequest) -> TableReader:
+    if request.files < _WORTH_THE_IMPORT and (reader := _of_plain_types(path)):
+        return reader
     import pyarrow.parquet as pq
 
     with open(path, "rb") as stream, pq.ParquetFile(stream, coerce_int96_timestamp_unit="us") as file:
@@ -24,6 +32,21 @@ def open_parquet(path: str, request: ColumnRequest) -> TableReader:
             return snapshot(path, schema.names, frames, request)
         old_times = [each.path for each in file.schema if each.physical_type == "INT96"]
         return replace(ParquetReader.at(path, old_times), length=file.metadata.num_rows)
+
+
+def _of_plain_types(path: str) -> ParquetReader | None:
+    """Most files show at a glance that they need no look by Arrow's library, which is slow to import."""
+    with open(path, "rb") as file:
+        if re.search(_ZONE_OR_NESTING, base64.b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))):
+            return None
+    reader = ParquetReader.at(path, ())
+    is_plain = not any(
+        isinstance(dtype, pl.BaseExtension)
+        or getattr(dtype, "time_unit", "") == "ns"
+        or getattr(dtype, "precision", 0) > 38
+        for _, dtype in reader.columns
+    )
+    return reader if is_plain else None
 
 
 def open_arrow(path: str, request: ColumnRequest) -> TableReader:

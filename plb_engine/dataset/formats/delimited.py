@@ -14,6 +14,8 @@ from plb_engine.dataset.formats.row_rules import BadRow, RowRules
 from plb_engine.dataset.formats.streams import HEAD_BYTES, MAX_LINE_BYTES, TextFile, long_line, with_line_feeds
 from plb_engine.errors import InputError
 
+_LAST = "__last"
+
 
 @dataclass(frozen=True, eq=False)
 class DelimitedReader:
@@ -91,7 +93,7 @@ class DelimitedReader:
             for block in self._blocks(size):
                 block, held = held + block, b""
                 if self.dialect.is_regular(block):
-                    yield self._restored(self._regular(self.rules.kept_text(block), positions, hints))
+                    yield self._restored(self._fitting(block, positions, hints))
                     continue
                 # A quote that opens near the end of this block may close in the next.
                 records = self.dialect.records(block)
@@ -140,6 +142,17 @@ class DelimitedReader:
                 break
         return number
 
+    def _fitting(self, block: bytes, positions: Mapping[str, int], hints: dict[str, pl.DataType]) -> pl.DataFrame:
+        """If every row reaches the last column and no separator is left over, none need be counted by itself."""
+        self.rules.refuse_header(block)
+        gaps = len(self.columns) - 1
+        last = next((name for name, position in positions.items() if position == gaps), _LAST)
+        rows = self._regular(block, {**positions, last: gaps}, hints)
+        is_plain = not rows[last].has_nulls() and self.dialect.separators_in(block) == gaps * rows.height
+        if not is_plain and len(kept := self.rules.kept_text(block)) < len(block):
+            return self._regular(kept, positions, hints)
+        return rows.drop(_LAST, strict=False)
+
     def _regular(self, block: bytes, positions: Mapping[str, int], hints: dict[str, pl.DataType]) -> pl.DataFrame:
         try:
             rows = self._parsed(block, positions, hints)
@@ -179,10 +192,10 @@ class DelimitedReader:
         if (records.str.len_bytes() > MAX_LINE_BYTES).any():
             raise long_line(self.place)
         records = records.filter(~self.dialect.is_blank(records, width))
-        if self.dialect.is_textbook(block := as_bytes(records)):
+        self.rules.refuse_header(block := as_bytes(records))
+        if self.dialect.is_textbook(block):
             rows = self._parsed(self.rules.kept_text(block), positions, {})
             return rows if positions else rows.drop(pl.selectors.all())
-        self.rules.refuse_header(block)
         fields = self.dialect.fields(records)
         return self._cells(fields.filter(self.rules.fitting(records, fields.list.len())), positions)
 

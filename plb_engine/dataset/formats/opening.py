@@ -12,10 +12,9 @@ from plb_engine.dataset.formats.reader import TableReader
 from plb_engine.dataset.formats.request import ColumnRequest
 from plb_engine.dataset.formats.statistical import STATISTICAL_KINDS, open_statistical
 from plb_engine.dataset.formats.streams import PACKED
-from plb_engine.dataset.formats.workbooks import open_workbook
 from plb_engine.errors import InputError
 
-_BINARY = {"Parquet": open_parquet, "Arrow": open_arrow, "workbook": open_workbook}
+_BINARY = ("Parquet", "Arrow", "workbook")
 _PACKINGS = {"gzip": ".gz", "Zstandard": ".zst", "zip": ".zip"}
 
 
@@ -35,7 +34,11 @@ def open_file(path: str, request: ColumnRequest) -> TableReader:
             return open_delimited(path, request.names, table.csv)
         if kind in STATISTICAL_KINDS:
             return open_statistical(path, kind, request)
-        return _BINARY[kind](path, request)
+        if kind == "workbook":
+            from plb_engine.dataset.formats.workbooks import open_workbook  # Its XML parser is slow to import.
+
+            return open_workbook(path, request)
+        return open_parquet(path, request) if kind == "Parquet" else open_arrow(path, request)
 
 
 def is_lake(path: str) -> bool:

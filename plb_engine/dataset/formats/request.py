@@ -14,6 +14,7 @@ class ColumnRequest:
     table: TableSpec
     columns: Collection[str]
     """The declared names. With none, as for a draft, the first rows of every column are wanted."""
+    files: int = 1
     spool: Spool = field(default_factory=Spool)
 
     @property

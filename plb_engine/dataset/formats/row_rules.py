@@ -41,7 +41,6 @@ class RowRules:
 
     def kept_text(self, block: bytes) -> bytes:
         """The rows of a block that is in textbook form."""
-        self.refuse_header(block)
         counts = self.dialect.field_counts(block)
         if self._all_fit(block, counts):
             return block
@@ -64,6 +63,9 @@ class RowRules:
 
     def refuse_header(self, block: bytes) -> None:
         """Files that were joined end to end may differ in the order of their columns."""
+        letters = set(re.findall(b"[a-z]", "".join(self.telling_names).lower().encode()))
+        if not all(letter in block or letter.upper() in block for letter in letters):
+            return  # Twenty times as quick to tell.
         keys, text = set(map(header_key, self.telling_names)), as_text(block)
         words = re.split(r"[\s_-]+", max(self.telling_names, key=len, default="").strip())
         name = rf'(?i){"[ _-]*".join(map(pl.escape_regex, words))}[" ]*(?:{self.dialect.mark}|\r?\n)'
