@@ -163,7 +163,7 @@ def test_noise_is_drawn_before_the_charge():
 
 
 def test_a_bound_is_taken_from_exact_totals(plant):
-    plant(Meter, "add_noise", lambda real, meter, totals, _, spend: real(meter, totals, int(totals.sum()), spend))
+    plant(Meter, "add_noise", lambda real, meter, totals, _, spend: real(meter, totals, int(totals.sum()) + 1, spend))
     with caught("parameters depend on the data"):
         check(TOTAL)
 
