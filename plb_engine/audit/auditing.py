@@ -105,7 +105,7 @@ def _recorded(plan: JobPlan, data: Data, draws: Draws) -> Iterator[_Branch]:
 
 
 def _loaded(plan: JobPlan, spec: DatasetSpec) -> AbstractContextManager[Data]:
-    sources = {name: open_source(spec.tables[name]) for name in plan.reads}
+    sources = {name: open_source(spec.tables[name]) for name in plan.opened}
     return load(plan.reading(sources), no_progress)
 
 

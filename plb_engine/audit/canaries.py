@@ -9,7 +9,8 @@ import polars as pl
 from plb_engine.dataset.cleaning import column
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
-from plb_engine.guidance.made_up_rows import with_made_up_rows
+from plb_engine.dataset.via import ancestry
+from plb_engine.guidance.made_up_rows import linked, with_made_up_rows
 from plb_engine.runs.plan import JobPlan
 from plb_sql.facts import Facts, Kind, Value
 
@@ -69,7 +70,7 @@ class _Canary:
 
     def rows_like(self, frame: pl.DataFrame, table: TableSpec, first: int, many: int) -> pl.DataFrame:
         past_limit = min(2 * (table.max_rows or 0), _MOST_ROWS)
-        count = 1 if self.has_one_row or table.unit is None else max(many, past_limit)
+        count = 1 if self.has_one_row or not table.has_people else max(many, past_limit)
         starts = pl.int_range(first, first + count) if self.is_broad else pl.repeat(first, count)
         rows = frame.select(pl.all().gather(starts))
         cells = {name: self.change(column(name), each.facts) for name, each in table.columns.items()}
@@ -99,13 +100,15 @@ _SINGLE_ROWS = (*_EXTREMES, *(_Canary(f"ordinary row {number}", _unchanged) for 
 def neighbours(plan: JobPlan, hints: Hints) -> tuple[DatasetSpec, dict[str, DatasetSpec]]:
     """The made-up dataset, and the same with each canary, by name. No private source is opened."""
     spec = with_made_up_rows(plan.spec, ROWS, people=_people(plan.spec), year=plan.period.year if plan.period else None)
-    frames = {name: source for name in plan.reads if isinstance(source := spec.tables[name].source, pl.DataFrame)}
+    frames = {name: source for name in plan.opened if isinstance(source := spec.tables[name].source, pl.DataFrame)}
     frames = {name: _hinted(frame, spec.tables[name], hints) for name, frame in frames.items()}
+    frames = linked(spec.tables, frames, 0)
     moment = _moment(spec, frames, plan.period)
     frames = {name: _at(moment, frame, spec.tables[name]) for name, frame in frames.items()}
     many, larger = min(_MANY_ROWS, round(_JOINED_ROWS ** (1 / len(frames)))), {}
     for position, canary in enumerate(_PEOPLE if spec.main.unit else _SINGLE_ROWS):
         own = {name: canary.rows_like(frame, spec.tables[name], position, many) for name, frame in frames.items()}
+        own = linked(spec.tables, own, 10 * ROWS)
         added = _one_unit(spec, {name: _at(moment, rows, spec.tables[name]) for name, rows in own.items()}, position)
         larger[canary.name] = _holding(spec, frames | {name: frames[name].vstack(added[name]) for name in added})
     return _holding(spec, frames), larger
@@ -139,7 +142,8 @@ def _one_unit(spec: DatasetSpec, rows: Frames, position: int) -> Frames:
         name = list(rows)[position % len(rows)]
         return {name: rows[name]}
     periods = {name: rows[name].select(per.expr).item(0, 0) for name in rows if (per := _per(spec.tables[name]))}
-    return {name: each for name, each in rows.items() if periods.get(name) == next(iter(periods.values()), None)}
+    first = next(iter(periods.values()), None)
+    return {name: each for name, each in rows.items() if periods.get(ancestry(spec.tables, name)[0].name) == first}
 
 
 def _per(table: TableSpec) -> Value | None:

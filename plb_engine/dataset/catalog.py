@@ -9,20 +9,31 @@ from plb_engine.dataset.expressions import sql_table
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.sources import open_source, scan
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
-from plb_sql.facts import Table
+from plb_engine.dataset.via import ancestry, key_family, parent_keys
+from plb_sql.facts import UNIT, Table
 
 
 def sql_tables(spec: DatasetSpec, *, period: date | None = None) -> dict[str, Table]:
     """Every table by name. Public tables are read and cleaned; no private row is."""
     return {
         name: replace(
-            sql_table(table),
+            _with_keys(spec, table, period),
             per=None if period else table.per,
             given=f"({table.per}\n) = DATE '{period}'" if period and table.per else None,
             public_rows=_public_rows(table) if table.public else None,
         )
         for name, table in spec.tables.items()
     }
+
+
+def _with_keys(spec: DatasetSpec, table: TableSpec, period: date | None) -> Table:
+    via, unique, root = table.via, parent_keys(spec.tables, table.name), ancestry(spec.tables, table.name)[0]
+    keys = {name: key_family(spec.tables, table.name, name) for name in unique.union([via.column] if via else ())}
+    keyed = replace(sql_table(table), keys=keys, unique=unique)
+    if via is None:
+        return keyed
+    unit = via.column if keys[via.column] == (root.name, root.unit) else UNIT
+    return replace(keyed, unit=unit, inherits_period=bool(root.per) and period is None)
 
 
 def _public_rows(table: TableSpec) -> pl.DataFrame:

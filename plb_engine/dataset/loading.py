@@ -14,6 +14,7 @@ from plb_engine.dataset.formats.frames import as_polars
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.periods import period_form
 from plb_engine.dataset.spec import CsvOptions, DatabaseTable, DatasetSpec, LifetimeBudget, Origin, TableSpec
+from plb_engine.dataset.via import read_via, with_keys
 from plb_engine.documents import Node, read_document
 from plb_sql.facts import Kind
 
@@ -34,15 +35,23 @@ def build_dataset(settings: Mapping[str, object]) -> DatasetSpec:
 
 
 def _dataset(root: Node, folder: Path) -> DatasetSpec:
+    if root.is_mapping and "via" in root.mapping():
+        fix = "Put the table that names the person first, and this one under `tables`."
+        raise root.mapping()["via"].error("The main table needs a `unit` of its own.", fix)
     keys = root.mapping(_DATASET_KEYS, required=("name", "source", "budget", "columns"))
     main = _table(_name(keys["name"]), root, folder)
     tables = {main.name: main}
     others = _optional_mapping(keys, "tables")
     _check_names([(main.name, keys["name"]), *others.items()])
     for name, node in others.items():
-        node.mapping((*_TABLE_KEYS, "public"), required=("source", "columns"))
+        node.mapping((*_TABLE_KEYS, "public", "via"), required=("source", "columns"))
         tables[name] = _table(name, node, folder)
         _check_same_unit(main, tables[name], node)
+    tables = with_keys(tables, {name: node.mapping()["via"] for name, node in others.items() if tables[name].via})
+    nodes = {main.name: root, **others}
+    tables = {
+        name: replace(each, source=_source(nodes[name].mapping()["source"], each)) for name, each in tables.items()
+    }
     constraints = keys["constraints"].one_or_more() if "constraints" in keys else []
     for constraint in constraints:
         if compile_setting(constraint.text(), sql_table(main), constraint.place).facts.kind is not Kind.BOOL:
@@ -102,9 +111,12 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
     columns, slices = keys["columns"].mapping(), _optional_mapping(keys, "slices")
     _check_names([*columns.items(), *slices.items()])
     public = "public" in keys and keys["public"].boolean()
-    if public and (private := [keys[key] for key in ("unit", "contribution") if key in keys]):
+    if public and (private := [keys[key] for key in ("unit", "contribution", "via") if key in keys]):
         raise private[0].error(f"A public table takes no `{private[0].key}`.", "Remove it, or remove `public`.")
-    unit, per = (None, None) if public else _unit(node, columns, slices)
+    via = read_via(keys["via"]) if "via" in keys else None
+    if via and "unit" in keys:
+        raise keys["unit"].error("With `via`, a row has the unit and period of its parent row.", "Remove `unit`.")
+    unit, per = (None, None) if public or via else _unit(node, columns, slices)
     table = TableSpec(
         name=name,
         source=(),
@@ -112,21 +124,22 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
         unit=unit,
         per=per.text() if per else None,
         public=public,
-        max_rows=_max_rows(keys["contribution"], unit) if "contribution" in keys else None,
+        max_rows=_max_rows(keys["contribution"], via.column if via else unit) if "contribution" in keys else None,
         slices={label: sql.text() for label, sql in slices.items()},
         csv=csv_options(keys["csv"]) if "csv" in keys else CsvOptions(),
         sheet=keys["sheet"].text() if "sheet" in keys else None,
         folder=folder,
         place=keys["source"].place,
         expects_missing_ids=bool(unit) and _expects_missing_ids(keys["unit"]),
+        via=via,
     )
-    if not table.stored_columns:
+    if not table.stored_columns and not via:
         raise keys["columns"].must_be("a mapping of at least one column")
     for sql in slices.values():
         compile_setting(sql.text(), sql_table(table), sql.place)
     deciding = compile_setting(per.text(), sql_table(table), per.place).columns if per else ()
     specs = {name: replace(spec, decides_period=name in deciding) for name, spec in table.columns.items()}
-    return replace(table, source=_source(keys["source"], table), columns=specs)
+    return replace(table, columns=specs)
 
 
 def _source(node: Node, table: TableSpec) -> Origin:
@@ -184,7 +197,10 @@ def _max_rows(node: Node, unit: str | None) -> int | None:
 
 
 def _check_same_unit(main: TableSpec, other: TableSpec, node: Node) -> None:
-    if not other.public and (bool(other.unit), period_form(other)) != (bool(main.unit), period_form(main)):
+    if not (other.public or other.via) and (bool(other.unit), period_form(other)) != (
+        bool(main.unit),
+        period_form(main),
+    ):
         fix = "Give every private table a unit column, or none; and the same `per`, but for its column, or none."
         raise node.error(f"`{other.name}` and `{main.name}` share a budget but protect different units.", fix)
 

@@ -90,13 +90,22 @@ class PairedFiles:
     row_id: str
 
 
+@dataclass(frozen=True)
+class Via:
+    """A row belongs to the unit whose row in `table` has, as its `key`, this row's `column`."""
+
+    column: str
+    table: str
+    key: str
+
+
 @dataclass(frozen=True, eq=False)
 class TableSpec:
     name: str
     source: Origin
     columns: Mapping[str, ColumnSpec]
     unit: str | None = None
-    """The column that names a person; None for `unit: row` and for public tables."""
+    """The column that names a person; None for `unit: row`, with `via` and for public tables."""
     per: str | None = None
     public: bool = False
     max_rows: int | None = None
@@ -111,6 +120,12 @@ class TableSpec:
     """Whether the owner knows that many rows have no unit, and are left out."""
     paired_from: PairedFiles | None = None
     """A request chooses which rows are paired, so checks and fingerprints are of these files, never of the pairs."""
+    via: Via | None = None
+
+    @property
+    def has_people(self) -> bool:
+        """Whether several rows can be one unit's, so that rows carry their unit."""
+        return self.unit is not None or self.via is not None
 
     def names_of(self, column: str) -> tuple[str, ...]:
         """What the source may call a column."""
@@ -152,6 +167,7 @@ class DatasetSpec:
                 "unit": [table.unit, table.per, table.public, table.max_rows],
                 "slices": dict(table.slices),
                 "reading": [table.csv.identity(), table.sheet],
+                **({"via": asdict(table.via)} if table.via else {}),
             }
             for table in self.tables.values()
         ]

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
 import polars as pl
 import psutil
 
 from plb_engine.execution.buckets import Bucket, Buckets, coalesced, frames_of, partition_of, refined
+from plb_engine.execution.foreign_keys import Load, adopted_here, chains
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data, Progress, reporting
@@ -101,8 +103,16 @@ def _partitions(
     wanted: Reading, threads: _Threads, sizes: Sizes, spill: Spill, is_crowded: Callable[[], bool]
 ) -> list[_Held | Spilled]:
     scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
-    first = Buckets.for_rows(sum(map(rows_in, shards)), 0, sizes.partition_rows, spill, sizes.room)
-    list(threads.map("Reading", lambda s: first.add(scanner.batches(s, sizes.shard_rows)), shards, [0] * len(shards)))
+    linked = list(chains(wanted, sizes.shard_rows))
+    rows = sum(map(rows_in, [*shards, *(shard for chain in linked for shard in chain[-1][1])]))
+    first = Buckets.for_rows(rows, 0, sizes.partition_rows, spill, sizes.room)
+
+    def fill(buckets: Buckets, loads: Sequence[Load]) -> None:
+        list(threads.map("Reading", lambda load: buckets.add(load()), loads, [0] * len(loads)))
+
+    for chain in linked:
+        fill(first, adopted_here(chain, fill, sizes, spill))
+    fill(first, [partial(scanner.batches, shard, sizes.shard_rows) for shard in shards])
 
     def store(bucket: Bucket) -> _Held | Spilled:
         partition = partition_of(bucket.drain(), scanner.empty)

@@ -1,6 +1,6 @@
 """The map step: a shard becomes batches of cleaned rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from plb_engine.dataset.pruning import is_ruled_out, without_other_folders
 from plb_engine.dataset.selection import EVERYTHING, Selection
 from plb_engine.dataset.sources import Shard, Source, reading, scan
 from plb_engine.dataset.spec import TableSpec
+from plb_engine.dataset.via import ancestry
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.grid import Ints
 from plb_engine.execution.narrowing import narrowed
@@ -31,6 +32,8 @@ class Scanner:
     columns: Mapping[str, frozenset[str]]
     integer_units: bool
     selections: Mapping[str, Selection]
+    roots: Mapping[str, TableSpec] = field(default_factory=dict)
+    """For each table with `via`, the one that names the person."""
 
     def batches(self, shard: Shard, max_rows: int) -> Iterator[Batch]:
         """For rows that will be kept."""
@@ -57,13 +60,18 @@ class Scanner:
     @cached_property
     def empty(self) -> dict[str, pl.DataFrame]:
         """Each table with no rows."""
-        frames = {}
-        for name, table in self.tables.items():
-            columns, selection = self.columns[name], self.selections[name]
-            clean = Cleaner(table, columns, integer_units=self.integer_units, selection=selection, flags=True)
-            stored = pl.LazyFrame(schema=dict.fromkeys(clean.stored_columns, pl.String))
-            frames[name] = pl.DataFrame(schema=clean(stored).collect_schema())
-        return frames
+        schemas = {name: self._schema(table, self.columns[name], name) for name, table in self.tables.items()}
+        inherited = {name: self._schema(root, (), name) for name, root in self.roots.items()}
+        return {name: pl.DataFrame(schema={**own, **inherited.get(name, {})}) for name, own in schemas.items()}
+
+    def _schema(self, table: TableSpec, columns: Collection[str], name: str) -> pl.Schema:
+        selection = Selection(period=self.selections[name].period)
+        clean = Cleaner(table, columns, integer_units=self.integer_units, selection=selection, flags=True)
+        return clean(pl.LazyFrame(schema=dict.fromkeys(clean.stored_columns, pl.String))).collect_schema()
+
+    @property
+    def has_people(self) -> bool:
+        return any(table.has_people for table in self.tables.values())
 
     @property
     def row_bytes(self) -> int:
@@ -85,7 +93,7 @@ class Reading:
 
     def streamed(self, sizes: Sizes) -> Foreseen | None:
         """What to total as the rows are read, if they need not be kept, and every thread has room for the totals."""
-        if self.foreseen is None or any(table.unit is not None for table in self.scanner.tables.values()):
+        if self.foreseen is None or self.scanner.has_people:
             return None
         fits = self.foreseen.bytes * COPIES_OF_TOTALS * sizes.threads <= sizes.room
         return self.foreseen if fits and all(len(own) <= MOST_FLAGS for own in self.foreseen.flags.values()) else None
@@ -99,13 +107,17 @@ class Reading:
 
     @cached_property
     def scanner(self) -> Scanner:
-        tables = {name: replace(self.sources[name].table, source=()) for name in self.columns}
-        integer_units = all(self.sources[name].integer_units for name in self.columns)
+        every = {name: replace(source.table, source=()) for name, source in self.sources.items()}
+        tables = {name: every[name] for name in self.columns}
+        roots = {name: ancestry(every, name)[0] for name, table in every.items() if table.via}
+        integer_units = all(self.sources[roots.get(name, every[name]).name].integer_units for name in {*tables, *roots})
         selections = {name: self.selections.get(name, EVERYTHING) for name in self.columns}
-        return Scanner(tables, self.columns, integer_units, selections)
+        return Scanner(tables, self.columns, integer_units, selections, {n: roots[n] for n in tables if n in roots})
 
     def shards(self, max_rows: int) -> list[Shard]:
-        sources = [without_other_folders(self.sources[name], each) for name, each in self.scanner.selections.items()]
+        """Of the tables that name their units. The others are read through `foreign_keys`."""
+        own = {name: each for name, each in self.scanner.selections.items() if name not in self.scanner.roots}
+        sources = [without_other_folders(self.sources[name], each) for name, each in own.items()]
         return [shard for source in sources for shard in source.shards(max_rows)]
 
 

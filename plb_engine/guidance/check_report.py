@@ -10,6 +10,7 @@ import polars as pl
 from plb_engine.plain_text import format_table, harmless
 
 LOCAL_ONLY = "Local only: these figures are exact, not differentially private. Do not share them. Nothing was spent."
+_USUAL_OVERLAP = 0.5
 _COUNTED = ("null", "unreadable", "clamped", "out_of_domain", "rounded_down")
 _ADVICE = {
     "unreadable": "Correct them, its `type`, its `format` or `csv: {decimal}`, or list codes under `missing`.",
@@ -38,12 +39,15 @@ class TableCheck:
     rows_of_wrong_width: int = 0
     """With too many or too few fields. They are not among `rows`."""
     rows_without_unit: int = 0
+    """With `via`, those that have no parent row."""
     rows_without_period: int = 0
     people: int | None = None
     """Under `unit.per`, a person counts once in each period."""
     people_over_max_rows: int = 0
     heaviest: list[dict[str, float]] = field(default_factory=list)
     """The `rows` that so many `people` with the most rows hold, and their `share` of those with a unit."""
+    people_in_main: int | None = None
+    """For another table with a `unit`, how many of its units the main table has too."""
     refusals: Sequence[str] = ()
     """Why a run would stop before its charge, and what to change."""
 
@@ -66,6 +70,14 @@ class TableCheck:
         for lacking, count in (("unit", self.rows_without_unit), ("period", self.rows_without_period)):
             if count:
                 yield f"Rows left out for lack of a {lacking}: {count:,}."
+        if self.people and self.people_in_main is not None:
+            overlap = self.people_in_main / self.people
+            yield f"Units that are also in the main table: {self.people_in_main:,} ({overlap:.1%})."
+            if overlap < _USUAL_OVERLAP:
+                yield (
+                    "The two tables' ids barely overlap. If this `unit` names something other than the person, such as "
+                    "an order, people are not protected: use `via` in its place."
+                )
         if self.heaviest:
             held = (f"the top {each['people']}, {each['rows']:,} ({each['share']:.1%})" for each in self.heaviest)
             yield f"Rows held by the heaviest units: {'; '.join(held)}."

@@ -1,11 +1,12 @@
 """Count, exactly and a batch at a time, what cleaning would do to a dataset's rows. For the data's owner only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from plb_engine.dataset.batches import gathered
 from plb_engine.dataset.cells.numbers import clean_float
@@ -18,6 +19,7 @@ from plb_engine.dataset.sample_check import sample_problems
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stray_rows import checked_to_the_end
+from plb_engine.dataset.via import ancestry
 from plb_engine.errors import InputError
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.partition import Partition
@@ -27,7 +29,7 @@ from plb_engine.execution.tallies import weight_column
 from plb_engine.guidance.check_report import CheckReport, ColumnCheck, TableCheck
 from plb_engine.runs.health import dirt
 from plb_engine.runs.options import no_progress
-from plb_sql.facts import Kind
+from plb_sql.facts import PERIOD, UNIT, Kind
 
 _BATCH_CELLS = 2_000_000
 _MEMORY = 500 * 10**6
@@ -39,10 +41,20 @@ _EXAMPLE_LENGTH = 40
 def check(spec: DatasetSpec) -> CheckReport:
     """Reads every row, even of a source that a run would refuse. It spends nothing and opens no ledger."""
     with unwinding_on_sigterm(), private_polars:
-        return CheckReport([_check_table(table) for table in spec.tables.values()])
+        checked = [_check_table(table) for table in spec.tables.values()]
+        sources = {source.table.name: source for _, source in checked}
+        for found, source in checked:
+            try:
+                if source.table.has_people:
+                    _add_people(found, sources, spec.name)
+            except InputError as refusal:
+                if refusal.code != "repeated-key":
+                    raise
+                found.refusals = [*found.refusals, _described(refusal)]
+        return CheckReport([found for found, _ in checked])
 
 
-def _check_table(table: TableSpec) -> TableCheck:
+def _check_table(table: TableSpec) -> tuple[TableCheck, Source]:
     """A row of the wrong width stops the reading, so the counts are then taken without such rows."""
     try:
         return _counted(table)
@@ -50,9 +62,9 @@ def _check_table(table: TableSpec) -> TableCheck:
         if refusal.code != "bad-row" or table.csv.skips_bad_rows:
             raise
         with suppress(InputError):
-            found = _counted(replace(table, csv=replace(table.csv, skips_bad_rows=True)))
+            found, source = _counted(replace(table, csv=replace(table.csv, skips_bad_rows=True)))
             found.refusals = [_described(refusal), *found.refusals]
-            return found
+            return found, source
         raise
 
 
@@ -69,7 +81,7 @@ def _watched(part: SourcePart, found: TableCheck) -> SourcePart:
     return replace(part, reader=replace(part.reader, rules=replace(part.reader.rules, count_skipped=count)))
 
 
-def _counted(table: TableSpec) -> TableCheck:
+def _counted(table: TableSpec) -> tuple[TableCheck, Source]:
     parts = open_parts(table, table.stored_columns)
     found = TableCheck(table.name, {name: ColumnCheck() for name in table.columns}, table.max_rows)
     # Rows with no period stay in the columns' counts, which then show why they have none.
@@ -89,9 +101,7 @@ def _counted(table: TableSpec) -> TableCheck:
                 _add_column(found.columns[name], spec, rows, table.csv.decimal)
     distinct = {problem.reason: problem for problem in reversed(problems)}
     found.refusals = [_described(each) for each in reversed(distinct.values())]
-    if table.unit:
-        _add_people(found, Source(table, parts))
-    return found
+    return found, Source(table, parts)
 
 
 def _as_stored(name: str) -> str:
@@ -120,11 +130,17 @@ def _add_column(found: ColumnCheck, spec: ColumnSpec, rows: pl.DataFrame, decima
             known[:] = list(dict.fromkeys([*known, *commonest.head(_EXAMPLES)]))[:_EXAMPLES]
 
 
-def _add_people(found: TableCheck, source: Source) -> None:
+def _add_people(found: TableCheck, sources: Mapping[str, Source], main: str) -> None:
     """By way of the engine's own partitions, which spill, as there may be too many people to hold."""
-    name = source.table.name
-    with load(Reading({name: source}, {name: frozenset()}), no_progress, Placement(_MEMORY)) as data:
+    name, table = found.name, sources[found.name].table
+    compared = [main] if table.unit and name != main else []
+    way = [each.name for each in ancestry({name: source.table for name, source in sources.items()}, name)]
+    wanted = Reading({each: sources[each] for each in (*way, *compared)}, dict.fromkeys([name, *compared], frozenset()))
+    with load(wanted, no_progress, Placement(_MEMORY)) as data:
         rows, people = data.total(_people_by_rows, name).sort("rows", descending=True).to_numpy().T
+        found.people_in_main = int(data.total(_people_in_both, name, main).item()) if compared else None
+    if table.via:
+        found.rows_without_unit = found.rows - int(rows @ people)
     found.people, found.people_over_max_rows = int(people.sum()), int(people[rows > (found.max_rows or np.inf)].sum())
     heavier = np.cumsum(people) - people
     for top in (top for top in _HEAVIEST if top < found.people):
@@ -136,3 +152,9 @@ def _people_by_rows(partition: Partition, table: str) -> pl.DataFrame:
     counts = partition.tables[table].row_counts
     rows, people = np.unique(counts[counts > 0], return_counts=True)
     return pl.DataFrame({"rows": rows, weight_column(): people})
+
+
+def _people_in_both(partition: Partition, table: str, main: str) -> NDArray[np.int64]:
+    ours, theirs = (partition.tables[name].frame for name in (table, main))
+    ids = [name for name in (UNIT, PERIOD) if name in ours.columns]
+    return np.array([ours.select(ids).unique().join(theirs, on=UNIT, how="semi").height])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import ColumnSpec, CsvOptions, DatasetSpec, TableSpec
+from plb_engine.dataset.via import ancestry, linked_tables, parent_keys
 from plb_sql.facts import Facts, Kind, Scalar
 
 _USUAL_ROWS_EACH = 5
@@ -49,7 +50,28 @@ def with_made_up_rows(
     maker = _Maker(habits, _public_values(spec), year or date.today().year)
     people = people or usual_people(spec, rows)
     tables = {name: each if each.public else maker.table(each, rows, people) for name, each in spec.tables.items()}
+    frames = {name: source for name in linked_tables(tables) if isinstance(source := tables[name].source, pl.DataFrame)}
+    tables |= {name: replace(tables[name], source=rows) for name, rows in linked(tables, frames, 0).items()}
     return replace(spec, tables=tables)
+
+
+def linked(tables: Mapping[str, TableSpec], frames: Mapping[str, pl.DataFrame], first: int) -> dict[str, pl.DataFrame]:
+    """The frames with keys that count up from `first`, and with a parent for every row of a table with `via`."""
+    frames = dict(frames)
+    for name in sorted(linked_tables(tables), key=lambda name: len(ancestry(tables, name))):
+        table, rows, keys = tables[name], frames[name], parent_keys(tables, name)
+        if via := table.via:
+            parents = frames[via.table][via.key]
+            rows = rows.with_columns(
+                parents.gather(np.arange(rows.height) * len(parents) // rows.height).alias(via.column)
+            )
+        owner = via.column if via else table.unit
+        rows = rows.unique(owner, keep="first", maintain_order=True) if owner in keys else rows
+        numbers = pl.int_range(first, first + rows.height)
+        frames[name] = rows.with_columns(
+            numbers.cast(table.columns[key].facts.dtype).alias(key) for key in keys - {owner}
+        )
+    return frames
 
 
 def _public_values(spec: DatasetSpec) -> dict[tuple[str, Kind], pl.Series]:

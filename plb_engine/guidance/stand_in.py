@@ -65,7 +65,7 @@ def stand_in(plan: JobPlan, population: Population, habits: Habits = USUAL_HABIT
         raise InputError("These people have too many rows each to be made up.", fix=fix, code="bad-option")
     year = plan.period.year if plan.period else None
     spec = with_made_up_rows(plan.spec, rows, people=people, year=year, habits=habits)
-    sources = {name: open_source(spec.tables[name]) for name in plan.reads}
+    sources = {name: open_source(spec.tables[name]) for name in plan.opened}
     with load(plan.reading(sources), no_progress) as data:
         yield _Twins(data, doublings)
 

@@ -10,6 +10,7 @@ from plb_engine.accounting.report import PrivacyReport
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.selection import EVERYTHING
 from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.dataset.via import linked_tables, whose_rows
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.runner import Data, Progress
@@ -61,7 +62,8 @@ def read_rows(
     spec: DatasetSpec, wanted: Reading, period: date | None, progress: Progress, placement: Placement
 ) -> Iterator[UnpaidRows]:
     """Every row has been read when this yields. With a period, no other period's row is among them."""
-    require(all(wanted.sources[name].table is spec.tables[name] for name in wanted.columns), "A source is another's")
+    read = {*wanted.columns, *linked_tables(spec.tables)}
+    require(all(wanted.sources[name].table is spec.tables[name] for name in read), "A source is another's")
     # Each name has a budget of its own, so no two may stand for the same rows.
     require(period is None or (spec.main.per and type(period) is date), "A period needs `per`, and must be a date")
     selections = {name: replace(wanted.selections.get(name, EVERYTHING), period=period) for name in wanted.columns}
@@ -72,7 +74,7 @@ def read_rows(
 def guarantee_of(spec: DatasetSpec, cost: Cost) -> PrivacyReport:
     per = spec.main.per
     notes = [f"Each period ({per}) is protected apart: a person in n periods has n times this budget."] * bool(per)
-    return PrivacyReport.from_cost(cost, unit=scope_of(spec).unit, notes=notes)
+    return PrivacyReport.from_cost(cost, unit=scope_of(spec).unit, notes=[*notes, *whose_rows(spec.tables)])
 
 
 def period_name(period: date | None) -> str | None:

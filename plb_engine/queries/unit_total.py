@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date
 
+from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.queries.batch import QueryBatch
@@ -17,7 +18,8 @@ def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, period: date | No
     """Cells cannot stand in for it: a person may be in many."""
     reads = joint_reads(parts)
     table = next(table for name, table in spec.tables.items() if name in reads)
-    counted = "*" if table.unit is None else f"DISTINCT {quoted(table.unit)}"
+    unit = sql_tables(spec)[table.name].unit if table.via else table.unit
+    counted = "*" if unit is None else f"DISTINCT {quoted(unit)}"
     sql = f"SELECT COUNT({counted}) AS units FROM {quoted(table.name)}"
     weight = sum(part.weight for part in parts) * shares.UNIT_TOTAL / (1 - shares.UNIT_TOTAL)
     return QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period)

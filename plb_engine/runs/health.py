@@ -59,7 +59,7 @@ def _flags(table: TableSpec, names: Sequence[str]) -> dict[_Subject, Flag]:
     flags: dict[_Subject, Flag] = {
         (name, problem): flag for name in names for problem, flag in dirt(name, table.columns[name].facts)
     }
-    return flags | {_OVER_LIMIT: table.max_rows} if table.unit and table.max_rows else flags
+    return flags | {_OVER_LIMIT: table.max_rows} if table.has_people and table.max_rows else flags
 
 
 def dirt(name: str, facts: Facts) -> Iterator[tuple[Problem, pl.Expr]]:

@@ -13,6 +13,7 @@ from plb_engine.accounting.report import PrivacyReport
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.sources import Source
 from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.dataset.via import linked_tables
 from plb_engine.errors import InputError
 from plb_engine.execution.footprint import in_turn
 from plb_engine.execution.scanning import Reading
@@ -42,6 +43,11 @@ class JobPlan:
     @property
     def reads(self) -> Mapping[str, frozenset[str]]:
         return joint_reads(self.parts)
+
+    @property
+    def opened(self) -> list[str]:
+        """The private tables that a run opens: those it reads, and those that lead rows to their units."""
+        return list(dict.fromkeys([*self.reads, *sorted(linked_tables(self.spec.tables))]))
 
     def reading(self, sources: Mapping[str, Source]) -> Reading:
         steps = [step for part in self.parts for step in part.steps]

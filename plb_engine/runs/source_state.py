@@ -9,6 +9,7 @@ from plb_engine.dataset.failures import reading, source_changed
 from plb_engine.dataset.files import find_files, is_url
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
+from plb_engine.dataset.via import linked_tables
 
 
 class SourceState:
@@ -27,7 +28,7 @@ class SourceState:
 
     def require_unchanged(self, tables: Collection[str]) -> None:
         """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""
-        for name in tables:
+        for name in {*tables, *linked_tables({name: source.table for name, source in self.sources.items()})}:
             source, stamps = self.sources[name], self._stamps[name]
             is_opaque = isinstance(source.table.source, pl.LazyFrame) or any(map(is_url, stamps))
             if any(_stamp(path) != stamp for path, stamp in stamps.items()) or (

@@ -56,6 +56,9 @@ class Stage:
 def plan_stages(spec: DatasetSpec) -> list[Stage]:
     """A parent comes before its children."""
     main, *others = (table for table in spec.tables.values() if not table.public)
+    if linked := next((table.name for table in others if table.via), None):
+        fix = f"Synthesise from a copy of the dataset file without `{linked}`, under the same `scope`."
+        raise InputError("Tables with `via` cannot be synthesised.", fix=fix)
     if sum(len(table.columns) for table in (main, *others)) > MAX_COLUMNS:
         raise InputError(f"Synthesis is limited to {MAX_COLUMNS} columns.", fix="Declare fewer columns.")
     first = replace(_alone(main), constraints=Constraints(sql_table(main), spec.constraints))

@@ -8,9 +8,10 @@ from sqlglot import exp
 
 from plb_sql.calls import first_aggregate, is_aggregate, split_levels
 from plb_sql.errors import SPAN, SqlError, allow_only, suggestion
+from plb_sql.facts import UNIT
 from plb_sql.grouping import GroupingSets, plain_grouping, read_grouping
 from plb_sql.relations import Name, Relation, find, find_alias, in_table, known, lookup, require_table
-from plb_sql.trees import Binder, Sort, identity, is_unit, leaves, read_sorts, unwrapped
+from plb_sql.trees import Binder, Sort, identity, is_owned, leaves, read_sorts, unwrapped
 
 _Bind = Callable[[exp.Expr], exp.Expr]
 
@@ -52,7 +53,7 @@ class QueryBlock:
     def mixes_people(self) -> bool:
         if self.grouping is None or not self.relation.private_tables:
             return False
-        return not any(map(is_unit, self.grouping.keys))
+        return not any(map(is_owned, self.grouping.keys))
 
 
 class Clauses:
@@ -136,7 +137,7 @@ class Clauses:
         for name in replaced:
             self._starred(exp.column(name), star)
         for name in names:
-            if name in excluded:
+            if name in excluded or name.column == UNIT:
                 continue
             replacement = replaced.get(name.column.lower())
             tree = self.bind(replacement) if replacement else self._binder.copy(name.tree())

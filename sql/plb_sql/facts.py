@@ -1,6 +1,6 @@
 """What is public about tables, columns and expressions."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from enum import StrEnum
@@ -78,7 +78,7 @@ class Table:
     columns: Mapping[str, Facts]
     slices: Mapping[str, str] = field(default_factory=dict)
     unit: str | None = None
-    """The name of the column that identifies a person; None for `unit: row` and for public tables."""
+    """The column that identifies a person; UNIT if it has none; None for `unit: row` and public tables."""
     per: str | None = None
     """SQL for a row's period, when a run covers several periods and so each (UNIT, PERIOD) is protected apart."""
     max_rows: int | None = None
@@ -87,3 +87,13 @@ class Table:
     """The cleaned rows of a public lookup table."""
     given: str | None = None
     """SQL for a condition that every row has met before a query sees it, such as being in the job's period."""
+    keys: Mapping[str, Hashable] = field(default_factory=dict)
+    """Columns whose every value belongs to one unit, each with a name that a key shares with its foreign keys."""
+    unique: frozenset[str] = frozenset()
+    """Keys that have been checked to have no value on two rows."""
+    inherits_period: bool = False
+    """Whether its rows have PERIOD from their parents."""
+
+    @property
+    def carried(self) -> tuple[str, ...]:
+        return () if not self.unit else (UNIT, PERIOD) if self.per or self.inherits_period else (UNIT,)

@@ -33,6 +33,7 @@ from plb_sql.trees import (
     leaf_of,
     marker,
     not_null,
+    referent,
     unit_conditions,
     unwrapped,
 )
@@ -71,18 +72,21 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
 def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
     """`x IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
     member = members.names[0].tree()
-    if len(members.names) != 1 or (members.private_tables and not (is_unit(tested) and is_unit(member))):
+    is_within_unit = (is_unit(tested) and is_unit(member)) or _are_one_key(tested, member)
+    if len(members.names) != 1 or (members.private_tables and not is_within_unit):
         raise SqlError(
-            "A subquery after IN could mix people, unless it compares the unit with the unit.",
+            "A subquery after IN could mix people, unless it compares the unit, or a key of `via`, with its like.",
             fix="Write unit IN (SELECT unit FROM ...), or select one column of a public table.",
             node=node,
         )
     marked, is_found = _marked(relation, members, [(tested, member)], [], node)
-    if members.private_tables:
+    if is_unit(tested) and members.private_tables:
         return marked, is_found
-    listed = members.build({}).with_columns(__member=evaluate(member).expr).collect()["__member"]
-    # As in SQL, where there is no match a NULL on either side leaves the answer unknown.
-    is_known = exp.true() if listed.is_empty() else exp.false() if listed.has_nulls() else not_null(tested)
+    # As in SQL, where there is no match a NULL on either side leaves the answer unknown. Other people's do not count.
+    is_known = not_null(tested)
+    if not members.private_tables:
+        listed = members.build({}).with_columns(__member=evaluate(member).expr).collect()["__member"]
+        is_known = exp.true() if listed.is_empty() else exp.false() if listed.has_nulls() else is_known
     test = choice(is_found, exp.true(), choice(is_known, exp.false()))
     return replace(marked, facts=marked.facts.implying(test, marked.facts.implied[identity(is_found)])), test
 
@@ -199,10 +203,19 @@ def _joined(
             fix="Join with = on columns whose values are unique in the lookup table.",
             node=node,
         )
-    step, fan_out = _limited(step, kept, other, matches, node)
-    most = matches or other.max_rows
-    max_rows = kept.max_rows * most if kept.max_rows and most else None
-    joined = replace(joined, build=step, max_rows=max_rows, fan_out=fan_out)
+    keys = [pair for pair in pairs if _are_one_key(*pair)]
+    matches = matches or (1 if any(identity(right) in other.unique for _, right in keys) else None)
+    unique = kept.unique if matches == 1 else frozenset()
+    if matches is None and any(identity(left) in kept.unique for left, _ in keys):  # A parent and its children.
+        fan_out = other.fan_out.stacked(kept.fan_out) if keep_unmatched else other.fan_out.beside(kept.fan_out)
+        unmatched = kept.max_rows if keep_unmatched else 0
+        max_rows = other.max_rows + unmatched if other.max_rows and unmatched is not None else None
+        unique = other.unique
+    else:
+        step, fan_out = _limited(step, kept, other, matches, node)
+        most = matches or other.max_rows
+        max_rows = kept.max_rows * most if kept.max_rows and most else None
+    joined = replace(joined, build=step, max_rows=max_rows, fan_out=fan_out, unique=unique)
     if not keep_unmatched:
         return replace(joined, periods=kept.periods | other.periods), None
     column, matched = marker(joined.identity)
@@ -232,9 +245,11 @@ def _without_unit(
     kept: Relation, other: Relation, pairs: Sequence[_Pair], node: exp.Expr
 ) -> tuple[list[_Pair], list[exp.Expr]]:
     """Require the equalities that UNIT and PERIOD stand for. Return the others, and the tests that ids are not NULL."""
-    rest, present, found = [], [], set()
+    rest, present, found = [], [], set[str]()
     for left, right in pairs:
         first, second = unit_conditions(left), unit_conditions(right)
+        if _are_one_key(left, right):
+            found.update(kept.carried)
         if first is not None and second is not None:
             found.add(UNIT)
             present += [*first, *second]
@@ -244,8 +259,8 @@ def _without_unit(
             rest.append((left, right))
     if UNIT not in found:
         raise SqlError(
-            "Private tables can be joined only on their unit; this join would pair different people.",
-            fix="Match them with a.unit = b.unit, and add any more conditions with AND."
+            "Private tables can be joined only on their unit or a key of `via`; this join would pair different people.",
+            fix="Match them with a.unit = b.unit, or declare the foreign key with `via` in the dataset file."
             if kept.carried
             else "With `unit: row`, join only public lookup tables, or declare the person's column as `unit`.",
             node=node,
@@ -253,6 +268,11 @@ def _without_unit(
     if found != {*kept.carried} or found != {*other.carried}:
         raise _across_periods(node)
     return rest, present
+
+
+def _are_one_key(left: exp.Expr, right: exp.Expr) -> bool:
+    """Then equal values have one unit, and to require that as well changes no answer."""
+    return referent(left) is not None and referent(left) == referent(right)
 
 
 def _across_periods(node: exp.Expr) -> SqlError:

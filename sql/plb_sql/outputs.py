@@ -44,6 +44,7 @@ from plb_sql.trees import (
     leaf_of,
     names_people,
     present_operand,
+    referent,
     sources,
     unit_conditions,
     unwrapped,
@@ -231,9 +232,10 @@ def _may_be_huge(node: exp.Expr) -> bool:
 
 
 def _key(tree: exp.Expr) -> Key:
-    if names_people(tree):
+    if names_people(tree) or referent(tree):
         raise SqlError(
-            "Grouping the result by the unit, or by something computed from it alone, would single out people.",
+            "Grouping the result by the unit, by a key of its rows or by something computed from the unit alone would "
+            "single out people.",
             fix="Group by the unit in a subquery, and aggregate its rows: "
             "SELECT n, COUNT(*) FROM (SELECT COUNT(*) AS n FROM t GROUP BY unit) GROUP BY n.",
             node=tree,

@@ -11,7 +11,7 @@ from dataclasses import replace
 import polars as pl
 
 from plb_sql.expressions.trial import made_up_frames, require_row_by_row
-from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.facts import UNIT, Facts, Kind, Table, Value
 from plb_sql.limits import MAX_JOINED_ROWS
 from plb_sql.query import Query
 from plb_sql.steps import Extend, Filter, GroupRows, Join, MarkRows, RowSource, Scan, Stack
@@ -74,7 +74,7 @@ def _try(exprs: Sequence[pl.Expr], frames: Sequence[pl.LazyFrame]) -> None:
 
 
 def _made_up(table: Table, columns: frozenset[str]) -> list[pl.LazyFrame]:
-    ids = [UNIT, PERIOD] if table.per else [UNIT]
+    ids = list(table.carried or [UNIT])
     declared = {name: facts for name, facts in table.columns.items() if name in columns}
     frames = made_up_frames(declared | dict.fromkeys(ids, Facts(Kind.INT)))
     return [frame.with_columns(pl.col(ids).fill_null(0)) if table.unit else frame.drop(ids) for frame in frames]

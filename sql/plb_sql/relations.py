@@ -9,14 +9,14 @@ from sqlglot import exp
 
 from plb_sql.calls import refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
-from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.facts import PERIOD, Facts, Kind, Table, Value
 from plb_sql.fan_out import FanOut
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
 from plb_sql.query import RowTest
 from plb_sql.row_facts import RowFacts
 from plb_sql.steps import Filter, RowSource, Scan, filtered_at_scan
-from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, sources
+from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, referent, sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,12 @@ class Relation:
     """The trees that its steps work out."""
     fan_out: FanOut = field(default_factory=FanOut)
     facts: RowFacts = field(default_factory=RowFacts)
+    unique: frozenset[str] = frozenset()
+    """The identities of trees that have no value on two of a unit's rows."""
+
+    def keeps_to_a_period(self, trees: Sequence[exp.Expr]) -> bool:
+        """Whether a unit's rows that agree on these trees are in one period."""
+        return PERIOD not in self.carried or any(referent(tree) or identity(tree) in self.periods for tree in trees)
 
     def where(self, tests: Sequence[exp.Expr]) -> "Relation":
         if not tests:
@@ -136,16 +142,16 @@ class TableScope:
     def relation(self) -> Relation:
         table = self._table
         private = table.public_rows is None
-        carried = () if not table.unit else (UNIT, PERIOD) if table.per else (UNIT,)
         return Relation(
             build=self._scan,
             identity=f"scan({table.name!r},{self._prefix!r})",
             names=self._names,
             private_tables=frozenset({table.name} if private else ()),
-            carried=carried,
+            carried=table.carried,
             max_rows=table.max_rows if table.unit else 1,
             periods=frozenset({identity(self.expression(table.per, "unit.per"))} if table.per else ()),
             facts=RowFacts().passing([self.expression(table.given, "period")] if table.given else ()),
+            unique=frozenset(identity(self._column(key)) for key in table.unique - {table.unit}),
         )
 
     def expression(self, sql: str, origin: str) -> exp.Expr:
@@ -160,7 +166,9 @@ class TableScope:
             return UNIT_LEAF.tree(column)
         source, lookup = ((table.name, column), None) if table.public_rows is None else (None, self._scan)
         name = repr(f"{self._prefix}{table.name}.{column}")
-        return Leaf(name, partial(self._value, column), role, source, lookup).tree(column)
+        return Leaf(name, partial(self._value, column), role, source, lookup, refers_to=table.keys.get(column)).tree(
+            column
+        )
 
     def _value(self, column: str) -> Value:
         facts, rows = self._table.columns[column], self._table.public_rows

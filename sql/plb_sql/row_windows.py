@@ -15,7 +15,7 @@ from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.exact import GroupInputs, any_or_all, exact_total, ordering
 from plb_sql.expressions.rules import constant_int
 from plb_sql.expressions.term import as_term
-from plb_sql.facts import PERIOD, Facts, Kind, Value
+from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation
 from plb_sql.row_width import width
@@ -26,6 +26,7 @@ from plb_sql.trees import (
     evaluate,
     frame_columns,
     identity,
+    is_owned,
     is_unit,
     names_people,
     placed_at,
@@ -74,12 +75,12 @@ def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) 
 
 
 def _require_one_unit(relation: Relation, partition: list[exp.Expr]) -> None:
-    if not any(map(is_unit, partition)):
+    if not any(map(is_owned, partition)):
         raise SqlError(
             "This window function lets one person's rows change other people's values.",
             fix="Start it with PARTITION BY the unit, or apply it to aggregates, as in SUM(COUNT(*)) OVER ().",
         )
-    if PERIOD in relation.carried and relation.periods.isdisjoint(map(identity, partition)):
+    if not relation.keeps_to_a_period(partition):
         raise SqlError(
             "Each period of a person is protected apart, and this window would reach across periods.",
             fix=f"Also partition by the `unit.per` expression, {PERIOD_FIX}",

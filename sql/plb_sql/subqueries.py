@@ -9,7 +9,7 @@ from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import COUNTS, is_aggregate, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import GroupInputs, any_or_all, exact_total, picked, read_pick
-from plb_sql.facts import PERIOD, UNIT
+from plb_sql.facts import UNIT
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
@@ -29,6 +29,7 @@ from plb_sql.trees import (
     marker,
     names_people,
     placed_at,
+    referent,
 )
 
 
@@ -73,6 +74,7 @@ class _Grouper:
         self._periods: set[str] = set()
         self._definitions: dict[str, exp.Expr] = {}
         self._one_row = True
+        self._splitting: list[str] = []
         trees = [*grouping.keys, *block.having, *block.qualify, *(item.tree for item in block.items)]
         self._evaluated = (*self._source.evaluated, *trees)
         self._name = f"group({self._source.identity},{sorted(map(identity, grouping.keys))})"
@@ -93,6 +95,7 @@ class _Grouper:
             evaluated=self._evaluated,
             fan_out=self._source.fan_out.one_row_each() if self._one_row else self._source.fan_out,
             facts=self._source.facts & RowFacts(definitions=self._definitions),
+            unique=frozenset(self._splitting if len(self._splitting) == 1 else ()),
         )
         return QueryBlock(self._block.node, relation.where(having), items, qualify=qualify)
 
@@ -104,7 +107,7 @@ class _Grouper:
                 fix="Move ROLLUP, CUBE, GROUPING SETS or DISTINCT to the outer query.",
                 node=node,
             )
-        if PERIOD in self._source.carried and self._source.periods.isdisjoint(map(identity, grouping.keys)):
+        if not self._source.keeps_to_a_period(grouping.keys):
             raise SqlError(
                 "Each period of a person is protected apart, and this would group across periods.",
                 fix=f"Also group by the `unit.per` expression, {PERIOD_FIX}",
@@ -117,6 +120,7 @@ class _Grouper:
             return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
         name, leaf = computed(self._name + identity(key), value, role, width(key))
+        leaf = replace(leaf, refers_to=referent(key))
         self._inputs.columns[name], self._definitions[leaf.identity] = canonical(value), key
         is_period = identity(key) in self._source.periods
         if is_period:
@@ -126,6 +130,7 @@ class _Grouper:
         else:
             self._inputs.keys.append(name)
             self._one_row = False
+            self._splitting.append(leaf.identity)
         return leaf.tree(key.sql("duckdb"))
 
     def _total(self, node: exp.Expr) -> exp.Expr:

@@ -1,6 +1,6 @@
 """Bound trees: sqlglot expressions with slices, aliases and subquery columns written out, down to frame columns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -38,6 +38,8 @@ class Leaf:
     """The scan of the public table that it is read from."""
     made_width: int = 0
     """For a computed column, the bytes of its value at most."""
+    refers_to: Hashable = None
+    """For a key whose every value belongs to one unit and period, as in `Table.keys`."""
 
     @cached_property
     def value(self) -> Value:
@@ -244,6 +246,22 @@ def unit_conditions(tree: exp.Expr) -> list[exp.Expr] | None:
 
 def is_unit(tree: exp.Expr) -> bool:
     return unit_conditions(tree) == []
+
+
+def referent(tree: exp.Expr) -> Hashable:
+    """What the tree refers to, if it is a key, or the same key on both sides of a union."""
+    node = unwrapped(tree)
+    if leaf := leaf_of(node):
+        return leaf.refers_to
+    if not isinstance(node, exp.Case) or len(node.args["ifs"]) != 1 or not node.args.get("default"):
+        return None
+    first = referent(node.args["ifs"][0].args["true"])
+    return first if first == referent(node.args["default"]) else None
+
+
+def is_owned(tree: exp.Expr) -> bool:
+    """Whether rows with one value of it are one unit's."""
+    return is_unit(tree) or referent(tree) is not None
 
 
 def names_people(tree: exp.Expr) -> bool:

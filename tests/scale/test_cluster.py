@@ -24,6 +24,7 @@ from plb_engine.kernel import charging
 from plb_engine.runs import releasing
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.source_state import SourceState
+from scale import linked
 from scale.visits import (
     COUNT,
     FIXED,
@@ -37,6 +38,7 @@ from scale.visits import (
     synthesis_plan,
     totals_of,
     use_small_pieces,
+    write_tables,
 )
 
 ON_LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
@@ -93,6 +95,18 @@ def shared_cluster(tmp_path_factory):
 def cluster(shared_cluster):
     shared_cluster.grow_to(max(len(shared_cluster.workers), 1))
     return shared_cluster
+
+
+def test_foreign_keys_lead_to_the_same_people(cluster, tmp_path, monkeypatch):
+    tables, queries = linked.make_tables(), {name: linked.QUERIES[name] for name in ("chain", "two steps")}
+    plan = plan_of(linked.dataset(write_tables(tables, tmp_path)), queries)
+    whole = totals_of(plan)
+    use_small_pieces(monkeypatch, rows=700)
+    assert totals_of(plan, client=cluster.client) == whole
+    data = linked.dataset(write_tables({**tables, "lines": tables["lines"].vstack(tables["lines"].head(1))}, tmp_path))
+    with pytest.raises(InputError, match="more than one row"):
+        data.query("SELECT COUNT(*) FROM orders", 1, client=cluster.client)
+    assert charges(data) == 0
 
 
 def test_a_killed_worker_changes_no_total_and_costs_no_budget(cluster, files, monkeypatch):

@@ -17,6 +17,7 @@ from plb_engine.dataset.sources import Shard
 from plb_engine.errors import RunFailure
 from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, partition_of, refined
 from plb_engine.execution.failures import without_cells
+from plb_engine.execution.foreign_keys import Leg
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.pickling import pickled
@@ -110,6 +111,11 @@ def split(ways: int, depth: int, sizes: Sizes, *loads: Iterable[Batch]) -> Parce
     pieces = [[(name, frame.rechunk()) for name, frame in joined(each.drain())] for each in buckets.buckets]
     parcels = [Parcel(piece, _bytes_of(piece)) for piece in pieces]
     return Parcel(parcels, sum(parcel.size for parcel in parcels))
+
+
+def adopt(leg: Leg, *loads: Iterable[Batch]) -> Parcel:
+    batches = leg.adopt_among(batch for load in loads for batch in load)
+    return Parcel(batches, _bytes_of(batches))
 
 
 def _bytes_of(batches: Iterable[Batch]) -> int:
