@@ -82,7 +82,7 @@ class _Keys(Contrast):
         """As [run, key]: the noisy total, or minus infinity where the key was withheld."""
         tiled, shown = np.tile(totals, runs), np.full(runs * len(totals), -np.inf)
         keys = pl.DataFrame({"key": np.arange(len(tiled))})
-        kept, noisy = Meter(draws, self.spend).keep(keys, tiled, self.sensitivity, self.threshold, self.spend)
+        kept, noisy = Meter(draws, self.spend).keep([(keys, tiled)], self.sensitivity, self.threshold, self.spend)
         shown[kept["key"].to_numpy()] = noisy
         return shown.reshape(runs, -1)
 

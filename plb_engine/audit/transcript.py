@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Spend
@@ -17,7 +18,7 @@ from plb_engine.errors import PlbError
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.execution.runner import Data
 from plb_engine.kernel.context import Context
-from plb_engine.kernel.draws import Choices, Draws
+from plb_engine.kernel.draws import Candidates, Choices, Draws
 from plb_engine.kernel.meter import Meter
 from plb_engine.runs.parts import Answer
 from plb_engine.runs.plan import JobPlan
@@ -119,11 +120,12 @@ class _Watched(Meter):
         return self._run.step(step, lambda: self._real.add_noise(totals, sensitivity, spend))
 
     def keep(
-        self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend
+        self, candidates: Candidates, sensitivity: int, threshold: int, spend: Spend
     ) -> tuple[pl.DataFrame, Floats]:
         self._use(spend)
-        step = Keep(keys, totals, sensitivity, threshold, spend)
-        return self._run.step(step, lambda: self._real.keep(keys, totals, sensitivity, threshold, spend))
+        keys, totals = zip(*candidates, strict=True)
+        step = Keep(pl.concat(keys), np.concatenate(totals), sensitivity, threshold, spend)
+        return self._run.step(step, lambda: self._real.keep(candidates, sensitivity, threshold, spend))
 
     def choose(self, choices: Choices, spend: Spend) -> Ints:
         self._use(spend)

@@ -1,5 +1,7 @@
 """How strongly people support each open key."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import weight_column
 from plb_engine.execution.vectors import Pairs
 from plb_sql.facts import PERIOD, UNIT
+from plb_sql.query import key_column
 
 KEY_COUNT_EDGES: Ints = 1 << np.arange(14)
 """The inclusive upper edges of the bins that people's numbers of keys are counted in. The last has no end."""
@@ -23,6 +26,19 @@ class _HeldKeys(NamedTuple):
     key: Ints
     ids: pl.DataFrame
     edges: Ints | None
+
+
+KEY_COLUMNS = f"^{key_column(0).removesuffix('0')}.*$"
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Pieces of the result of `total_support`, each as its keys and their totals."""
+
+    pieces: Iterable[pl.DataFrame]
+
+    def __iter__(self) -> Iterator[tuple[pl.DataFrame, Ints]]:
+        return ((piece.drop(weight_column()), piece[weight_column()].to_numpy()) for piece in self.pieces)
 
 
 def total_support(partition: Partition, keys: OpenKeys, found: pl.DataFrame | None, weights: Ints) -> pl.DataFrame:

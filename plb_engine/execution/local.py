@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 import psutil
@@ -13,6 +13,7 @@ from plb_engine.execution.buckets import Bucket, Buckets, coalesced, frames_of, 
 from plb_engine.execution.foreign_keys import Load, adopted_here, chains
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
+from plb_engine.execution.pieces import PartitionedData
 from plb_engine.execution.runner import Data, Progress, reporting
 from plb_engine.execution.scanning import Reading, rows_in
 from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
@@ -22,7 +23,6 @@ from plb_engine.execution.streaming import Foreseen, Streamed
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-P = ParamSpec("P")
 
 
 class _Held:
@@ -63,15 +63,16 @@ class _Threads:
             yield from finished()
 
 
-class LocalData:
-    def __init__(self, partitions: Sequence[_Held | Spilled], threads: _Threads) -> None:
+class LocalData(PartitionedData):
+    def __init__(self, partitions: Sequence[_Held | Spilled], threads: _Threads, sizes: Sizes, spill: Spill) -> None:
+        super().__init__(sizes, spill)
         self._partitions, self._threads = partitions, threads
 
-    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def results(self, task: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[T]:
         def run(stored: _Held | Spilled) -> T:
             return stored.run(lambda partition: task(partition, *args, **kwargs))
 
-        return merge(self._threads.map("Measuring", run, self._partitions, (each.rows for each in self._partitions)))
+        return self._threads.map("Measuring", run, self._partitions, (each.rows for each in self._partitions))
 
 
 @contextmanager
@@ -87,7 +88,7 @@ def load_locally(wanted: Reading, memory: int, progress: Progress) -> Iterator[D
                 yield _streamed(wanted, foreseen, threads, sizes)
             else:
                 is_crowded = _crowding(memory - wanted.footprint.bytes)
-                yield LocalData(_partitions(wanted, threads, sizes, spill, is_crowded), threads)
+                yield LocalData(_partitions(wanted, threads, sizes, spill, is_crowded), threads, sizes, spill)
         finally:
             spill.is_closing = True
             pool.shutdown(cancel_futures=True)

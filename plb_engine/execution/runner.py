@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
+import polars as pl
+
 from plb_engine.execution.partition import Partition
 
 T = TypeVar("T")
@@ -16,6 +18,10 @@ class Data(Protocol):
     def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a deterministic, picklable task on each partition, and `merge` the results."""
         ...
+
+    def in_pieces(self, by: str, task: Callable[..., pl.DataFrame], *args: object) -> Iterable[pl.DataFrame]:
+        """The same for totals by key, in pieces that share no value of the columns whose names match `by`."""
+        return [self.total(task, *args)]
 
 
 def reporting(results: Iterable[T], stage: str, total: int, progress: Progress) -> Iterator[T]:

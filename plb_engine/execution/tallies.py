@@ -16,6 +16,7 @@ from plb_engine.execution.people import PERSON, People
 from plb_sql.query import Rows
 
 CELL = "cell"
+VALUES = "^value_.*$"
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,7 @@ def _most_cells(plan: JobPlan) -> int:
 
 
 @dataclass(frozen=True)
-class _Twins:
+class _Twins(Data):
     data: Data
     doublings: int
 

@@ -12,9 +12,10 @@ from plb_engine.execution import health, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import Flag
-from plb_engine.execution.key_weights import count_key_holders, total_support
+from plb_engine.execution.key_weights import KEY_COLUMNS, Support, count_key_holders, total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
 from plb_engine.execution.measures import Measure
+from plb_engine.execution.merging import merge
 from plb_engine.execution.runner import Data
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.marginals import SealedMarginals
@@ -106,8 +107,8 @@ class Context(Sealed):
         A value counts as the smaller of ONE and its total weight, which moves by no more than that weight does.
         """
         lengths = [self._weight_lengths(tally, levels, bound) for bound in bounds]
-        weights = self._data.total(tallies.total_weights, tally, bounds)
-        counts = np.hstack([tallies.count_values(weights, level) for level in levels])
+        pieces = self._data.in_pieces(tallies.VALUES, tallies.total_weights, tally, bounds)
+        counts = merge(np.hstack([tallies.count_values(weights, level) for level in levels]) for weights in pieces)
         return [SealedTotals(self._meter, counts[at : at + 1], each) for at, each in enumerate(lengths)]
 
     def ranks(self, tally: Tally, levels: Sequence[Level], bound: int) -> SealedRanks:
@@ -124,9 +125,8 @@ class Context(Sealed):
         """The keys not yet `found`. A person with k of them gives each `weights[k - 1]`."""
         require(found is None or not found.is_duplicated().any(), "A key is listed twice")
         weights = weights.astype(np.int64)
-        support = self._data.total(total_support, keys, found, weights)
-        totals = support.drop_in_place(tallies.weight_column()).to_numpy()
-        return SealedKeys(self._meter, support, totals, weights)
+        support = self._data.in_pieces(KEY_COLUMNS, total_support, keys, found, weights)
+        return SealedKeys(self._meter, Support(support), weights)
 
     def marginals(self, coded: CodedRows) -> SealedMarginals:
         return SealedMarginals(self._data, self._meter, coded)

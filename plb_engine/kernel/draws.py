@@ -1,7 +1,9 @@
 """Where exact integers meet randomness: add noise, keep what passes a threshold, or choose."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,8 @@ from plb_engine.execution.grid import Floats, Ints
 from plb_engine.noise.source import NoiseSource
 
 NOISY_TOTAL = "__noisy_total"
+Candidates: TypeAlias = Iterable[tuple[pl.DataFrame, Ints]]
+"""Keys and their totals, in one or more pieces that share no key. They can be gone through again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,10 @@ class Draws:
         noisy = self._add(totals, noise)
         passes = (noisy >= threshold).astype(np.bool_)
         return keys.filter(passes).with_columns(pl.Series(NOISY_TOTAL, noisy[passes].astype(np.float64)))
+
+    def keep_all(self, candidates: Candidates, noise: Noise, threshold: int) -> pl.DataFrame:
+        """Each key has a draw of its own, so how they are cut into pieces makes no difference."""
+        return pl.concat(self.keep(keys, totals, noise, threshold) for keys, totals in candidates)
 
     def choose(self, choices: Choices, rate: Fraction) -> Ints:
         return self.source.choose(choices.penalties, choices.lengths, choices.starts, rate)

@@ -9,7 +9,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import EngineBug
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.draws import NOISY_TOTAL, Choices, Draws
+from plb_engine.kernel.draws import NOISY_TOTAL, Candidates, Choices, Draws
 
 
 def require(condition: object, what: str) -> None:
@@ -44,13 +44,14 @@ class Meter:
         return self._draws.perturb(totals, noise), noise.deviation
 
     def keep(
-        self, keys: pl.DataFrame, totals: Ints, sensitivity: int, threshold: int, spend: Spend
+        self, candidates: Candidates, sensitivity: int, threshold: int, spend: Spend
     ) -> tuple[pl.DataFrame, Floats]:
         """The keys that reach the threshold, sorted, in buffers that never held the others; and their noisy totals."""
         self._use(spend)
-        kept = self._draws.keep(keys, totals, spend.noise(sensitivity), threshold).sort(keys.columns, nulls_last=True)
+        kept = self._draws.keep_all(candidates, spend.noise(sensitivity), threshold)
+        kept = kept.sort(kept.drop(NOISY_TOTAL).columns, nulls_last=True)
         noisy = kept.drop_in_place(NOISY_TOTAL).to_numpy()
-        return pl.DataFrame(kept.to_dict(as_series=False), schema=keys.schema), noisy
+        return pl.DataFrame(kept.to_dict(as_series=False), schema=kept.schema), noisy
 
     def choose(self, choices: Choices, spend: Spend) -> Ints:
         """The exponential mechanism: for each choice, the position of one candidate."""

@@ -10,7 +10,7 @@ import polars as pl
 from plb_engine.execution.cells import Level, stack_levels
 from plb_engine.execution.grid import Flags, Ints, run_edges, run_totals, sort_with_positions
 from plb_engine.execution.runner import Data
-from plb_engine.execution.tallies import CELL, Tally, total_blocks, total_in_blocks, value_column, weight_column
+from plb_engine.execution.tallies import CELL, VALUES, Tally, total_blocks, total_in_blocks, value_column, weight_column
 
 _MAX_BLOCKS = 1 << 16
 
@@ -46,7 +46,8 @@ class Ranks:
         is_near = np.logical_or.reduce(is_near[self._stacked].reshape(len(self._levels), *self._blocks.shape))
         if (is_near & self._is_lumped).any():
             self._is_lumped &= ~is_near
-            self._arrange(self._data.total(total_in_blocks, self._tally, self._bound, self._shift, ~self._is_lumped))
+            wanted = self._tally, self._bound, self._shift, ~self._is_lumped
+            self._arrange(pl.concat(self._data.in_pieces(VALUES, total_in_blocks, *wanted)))
 
     def below(self, cell: Ints, point: Ints) -> Ints:
         """For points from 0 to one past the last. Out of focus, it is some rank within the point's block."""

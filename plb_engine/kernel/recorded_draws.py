@@ -12,7 +12,7 @@ import polars as pl
 from plb_engine.accounting.spend import Noise
 from plb_engine.errors import RunFailure
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.draws import NOISY_TOTAL, Choices, Draws
+from plb_engine.kernel.draws import NOISY_TOTAL, Candidates, Choices, Draws
 from plb_engine.noise.source import NoiseSource
 
 
@@ -36,15 +36,16 @@ class RecordedDraws(Draws):
         noisy = self._once(("perturb", noise), [totals], lambda: self._fresh.perturb(totals, noise).tobytes())
         return np.frombuffer(noisy, np.float64).reshape(totals.shape).copy()
 
-    def keep(self, keys: pl.DataFrame, totals: Ints, noise: Noise, threshold: int) -> pl.DataFrame:
+    def keep_all(self, candidates: Candidates, noise: Noise, threshold: int) -> pl.DataFrame:
         def draw() -> bytes:
             buffer = io.BytesIO()
-            self._fresh.keep(keys, totals, noise, threshold).write_parquet(buffer)
+            self._fresh.keep_all(candidates, noise, threshold).write_parquet(buffer)
             return buffer.getvalue()
 
-        # Keys come in no fixed order.
-        kept = self._once(("keep", NOISY_TOTAL, noise, threshold), [np.sort(totals)], draw)
-        return pl.read_parquet(kept).cast(keys.schema)
+        # Keys come in no fixed order or pieces, and a sum of hashes depends on neither.
+        sums = [pl.Series(totals).hash().to_numpy().view(np.int64).sum() for _, totals in candidates]
+        kept = self._once(("keep", NOISY_TOTAL, noise, threshold), [np.sum(sums, keepdims=True)], draw)
+        return pl.read_parquet(kept).cast(next(iter(candidates))[0].schema)
 
     def choose(self, choices: Choices, rate: Fraction) -> Ints:
         inputs = [choices.penalties, choices.lengths, choices.starts]

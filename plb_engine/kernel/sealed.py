@@ -8,7 +8,7 @@ import polars as pl
 
 from plb_engine.accounting.spend import Norm, Spend
 from plb_engine.execution.grid import ONE, Floats, Ints
-from plb_engine.kernel.draws import Choices
+from plb_engine.kernel.draws import Candidates, Choices
 from plb_engine.kernel.meter import Meter, require
 from plb_engine.kernel.thresholds import threshold_for
 
@@ -86,15 +86,15 @@ class KeptKeys(NamedTuple):
 class SealedKeys(Sealed):
     """Open keys and their total support, where a person with k keys gives each `weights[k - 1]`."""
 
-    __slots__ = ("_keys", "_meter", "_support", "_weights")
+    __slots__ = ("_meter", "_support", "_weights")
 
-    def __init__(self, meter: Meter, keys: pl.DataFrame, support: Ints, weights: Ints) -> None:
-        self._meter, self._keys, self._support, self._weights = meter, keys, support, weights
+    def __init__(self, meter: Meter, support: Candidates, weights: Ints) -> None:
+        self._meter, self._support, self._weights = meter, support, weights
 
     def keep(self, spend: Spend) -> KeptKeys:
         """The keys that pass the threshold, sorted, with their noisy support. See `threshold_for` for the claim."""
         threshold, person = threshold_for(self._weights, spend), int(self._weights[0])
-        keys, noisy = self._meter.keep(self._keys, self._support, ONE, threshold, spend)
+        keys, noisy = self._meter.keep(self._support, ONE, threshold, spend)
         return KeptKeys(keys, Noisy(noisy / person, spend.noise(ONE).deviation / person), threshold / person)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class QueryBatch:
         queries = [[each.name, each.query.text, str(each.weight / self.weight)] for each in self.queries]
         return json.dumps({"queries": queries, "counts_units": self.counts_units})
 
-    @property
+    @cached_property
     def weight(self) -> Fraction:
         return sum((plan.weight for plan in self.plans), Fraction(0))
 
@@ -71,7 +72,7 @@ class QueryBatch:
     def measured_rows(self) -> list[Rows]:
         return [named.query.rows for named in self.queries]
 
-    @property
+    @cached_property
     def steps(self) -> list[Step]:
         return [replace(s, share=s.share * plan.weight / self.weight) for plan in self.plans for s in plan.steps]
 

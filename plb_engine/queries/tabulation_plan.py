@@ -66,7 +66,7 @@ class TabulationPlan:
     def has_open_keys(self) -> bool:
         return self.shape.grid is None
 
-    @property
+    @cached_property
     def weight(self) -> Fraction:
         return sum((named.weight for named in self.queries), Fraction(0))
 

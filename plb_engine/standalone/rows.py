@@ -16,6 +16,7 @@ from plb_engine.execution.families import whole_table
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import People, numbered
 from plb_engine.execution.process import private_polars
+from plb_engine.execution.runner import Data
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -25,7 +26,7 @@ _TABLE = "rows"
 ALL_ROWS = whole_table(_TABLE)
 
 
-class OneTable:
+class OneTable(Data):
     """Cleaned rows, as the data that a mechanism takes totals from."""
 
     def __init__(self, frame: pl.DataFrame) -> None:

@@ -88,7 +88,8 @@ def test_a_threshold_one_person_too_low(tmp_path, plant, unit, accounting):
 
 
 def test_keys_that_pass_without_noise(tmp_path, plant):
-    def exact(real, _, keys, weights, sensitivity, threshold, spend):
+    def exact(real, _, candidates, sensitivity, threshold, spend):
+        ((keys, weights),) = candidates
         return keys.filter(weights >= threshold), weights[weights >= threshold].astype(float)
 
     plant(Meter, "keep", exact)

@@ -121,7 +121,7 @@ def test_a_killed_worker_changes_no_total_and_costs_no_budget(cluster, files, mo
             if len(passes) == 3:
                 cluster.kill_a_worker()
 
-    use_small_pieces(monkeypatch, rows=400)
+    use_small_pieces(monkeypatch, rows=400, merged_rows=30)
     monkeypatch.setattr(running, "MOST_WAYS", 3)
     monkeypatch.setattr(charging, "Draws", lambda source: draws)
     releasing.release(plan, RunOptions(scheduler=cluster.address, progress=kill_during_the_third_pass))

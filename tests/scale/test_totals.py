@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from plb_engine import Dataset
-from plb_engine.execution import buckets
+from plb_engine.execution import buckets, pieces
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
@@ -37,6 +37,22 @@ def test_any_pieces_give_the_same_totals(files, expected, monkeypatch, spill_bas
     totals = totals_of(plan_of(dataset(files), ON_PEOPLE), progress=lambda *_: spilled.update(spill_base.iterdir()))
     assert totals == expected
     assert bool(spilled) == (room < 2**40)
+    assert not any(spill_base.iterdir())
+
+
+@pytest.mark.parametrize("most_buckets", [32, 2], ids=["one split", "two splits"])
+def test_keys_and_values_that_outgrow_memory_give_the_same_totals(files, monkeypatch, spill_base, most_buckets):
+    queries = {
+        "keys": "SELECT product, site, COUNT(*) FROM visits GROUP BY ALL",
+        "values": "SELECT site, COUNT(DISTINCT product), COUNT(DISTINCT weight) FROM visits GROUP BY ROLLUP (site)",
+        "median": ON_PEOPLE["median"],
+    }
+    plan, spilled = plan_of(dataset(files), queries), set()
+    expected = totals_of(plan)
+    use_small_pieces(monkeypatch, rows=900, merged_rows=20)
+    monkeypatch.setattr(pieces, "_BUCKETS", most_buckets)
+    assert totals_of(plan, progress=lambda *_: spilled.update(spill_base.iterdir())) == expected
+    assert spilled
     assert not any(spill_base.iterdir())
 
 

@@ -12,7 +12,7 @@ from plb_engine import Dataset
 from plb_engine.documents import Node
 from plb_engine.execution.loading import load
 from plb_engine.execution.sizing import Sizes
-from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.draws import NOISY_TOTAL, Draws
 from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import noise_source
 from plb_engine.queries.batch import QueryBatch
@@ -93,8 +93,8 @@ def charges(data):
     return sum(entry["kind"] == "charge" for entry in data.history())
 
 
-def use_small_pieces(monkeypatch, *, rows=400, room=2**40):
-    monkeypatch.setattr(Sizes, "within", lambda *arguments: Sizes(threads=2, partition_rows=rows, room=room))
+def use_small_pieces(monkeypatch, *, rows=400, room=2**40, merged_rows=10**6):
+    monkeypatch.setattr(Sizes, "within", lambda *arguments: Sizes(2, rows, room, merged_rows=merged_rows))
 
 
 class ExactDraws(Draws):
@@ -108,9 +108,11 @@ class ExactDraws(Draws):
         self.seen.append(totals.tolist())
         return totals.astype(np.float64)
 
-    def keep(self, keys, totals, noise, threshold):
+    def keep_all(self, candidates, noise, threshold):
+        keys, totals = zip(*candidates, strict=True)
+        keys, totals = pl.concat(keys), np.concatenate(totals)
         self.seen.append(dict(zip(keys.rows(), totals.tolist(), strict=True)))
-        return keys.filter(totals >= threshold)
+        return keys.with_columns(pl.Series(NOISY_TOTAL, totals, pl.Float64)).filter(totals >= threshold)
 
     def choose(self, choices, rate):
         self.seen.append([choices.penalties.tolist(), choices.lengths.tolist()])

@@ -13,6 +13,10 @@ from plb_engine.dataset.formats.columnar import ColumnarReader, ParquetReader
 from plb_engine.dataset.formats.reader import TableReader
 from plb_engine.dataset.formats.request import ColumnRequest
 from plb_engine.dataset.formats.snapshot import BATCH_ROWS, snapshot
+from plb_engine.errors import InputError
+
+_MOST_SCANNED_ROWS = 2**32 - 1
+"""Polars numbers a frame's rows in 32 bits."""
 
 _WORTH_THE_IMPORT = 50
 """With this many files, Arrow's library makes up for it by counting their rows faster."""
@@ -30,6 +34,9 @@ def open_parquet(path: str, request: ColumnRequest) -> TableReader:
             wanted = file.iter_batches(BATCH_ROWS, columns=names)
             frames = frames_of(file.reader.read_row_groups([]).select(names).schema, wanted, names)
             return snapshot(path, schema.names, frames, request)
+        if file.metadata.num_rows > _MOST_SCANNED_ROWS:
+            reason = f"The file has more than {_MOST_SCANNED_ROWS:,} rows, which is the limit for one file."
+            raise InputError(reason, place=path, fix="Write it as several files.", code="too-many-rows")
         old_times = [each.path for each in file.schema if each.physical_type == "INT96"]
         return replace(ParquetReader.at(path, old_times), length=file.metadata.num_rows)
 

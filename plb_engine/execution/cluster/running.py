@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from distributed import Future
 
@@ -16,15 +16,15 @@ from plb_engine.execution.cluster.connecting import connected
 from plb_engine.execution.cluster.session import Session
 from plb_engine.execution.foreign_keys import Chain, Leg, chains
 from plb_engine.execution.merging import merge
-from plb_engine.execution.partition import Partition
+from plb_engine.execution.pieces import PartitionedData
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.runner import Data, Progress, reporting
 from plb_engine.execution.scanning import Reading, Scanner, rows_in
-from plb_engine.execution.sizing import Sizes
+from plb_engine.execution.sizing import Sizes, default_memory
+from plb_engine.execution.spilling import Spill, private_spill
 from plb_engine.execution.streaming import Streamed
 
 T = TypeVar("T")
-P = ParamSpec("P")
 Load: TypeAlias = "Future | tasks.Unread"
 
 MOST_WAYS = 32
@@ -34,22 +34,25 @@ _BLOCKS_A_THREAD = 4
 _UNLIMITED_BYTES = 2**40
 
 
-class ClusterData:
-    def __init__(self, session: Session, blocks: Sequence[Future], threads: int, progress: Progress) -> None:
-        self._session, self._blocks, self._threads, self._progress = session, blocks, threads, progress
+class ClusterData(PartitionedData):
+    def __init__(
+        self, session: Session, blocks: Sequence[Future], progress: Progress, sizes: Sizes, spill: Spill
+    ) -> None:
+        """`sizes` are the driver's, but for their threads, which are all the workers'."""
+        super().__init__(sizes, spill)
+        self._session, self._blocks, self._progress = session, blocks, progress
 
-    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def results(self, task: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[T]:
         session = self._session
         call = session.shared(session.call(tasks.total, task, args, kwargs))
         futures = (session.run("total", call, block) for block in self._blocks)
-        results = map(session.result, session.finished(futures, 2 * _BLOCKS_A_THREAD * self._threads))
-        merged: T = merge(reporting(results, "Measuring", len(self._blocks), self._progress))
-        return merged
+        results = map(session.result, session.finished(futures, 2 * _BLOCKS_A_THREAD * self._sizes.threads))
+        return reporting(results, "Measuring", len(self._blocks), self._progress)
 
 
 @contextmanager
 def load_on_cluster(wanted: Reading, placement: Placement, progress: Progress) -> Iterator[Data]:
-    with connected(placement) as client:
+    with connected(placement) as client, private_spill() as spill:
         session = Session(client)
         workers = session.checked_workers(placement)
         threads = sum(worker["nthreads"] for worker in workers)
@@ -64,7 +67,8 @@ def load_on_cluster(wanted: Reading, placement: Placement, progress: Progress) -
                 totals = map(session.result, session.finished(futures, 2 * threads))
                 yield Streamed(foreseen, merge(reporting(totals, "Reading", len(unread), progress)))
             else:
-                yield ClusterData(session, _blocks(session, wanted, sizes, threads, progress), threads, progress)
+                here = replace(wanted.sizes(placement.memory or default_memory(), 1), threads=threads)
+                yield ClusterData(session, _blocks(session, wanted, sizes, threads, progress), progress, here, spill)
         finally:
             session.release()
 
