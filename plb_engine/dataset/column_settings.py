@@ -12,16 +12,17 @@ from plb_sql.facts import OOD, Facts, Kind, Scalar
 MAX_CODE_LIST_BYTES = 16 * 1024 * 1024
 _INT64 = range(-(2**63), 2**63)
 _TYPES = [kind.value for kind in Kind]
+_NUMBERS = (Kind.INT, Kind.FLOAT)
 _TIMES = (Kind.DATE, Kind.TIMESTAMP)
 
 
 def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
     if not node.is_mapping:
         raise node.must_be("a mapping", f"Write, for example, `{name}: {{type: int}}` or `{name}: {{values: [a, b]}}`.")
-    keys = node.mapping(("type", "values", "bounds", "missing", "format", "from"))
+    keys = node.mapping(("type", "values", "bounds", "missing", "format", "from", "clip"))
     stored_as = _stored_names(keys["from"]) if "from" in keys else ()
     kind = _kind(node, keys)
-    for key, kinds in (("bounds", (Kind.INT, Kind.FLOAT, *_TIMES)), ("format", _TIMES)):
+    for key, kinds in (("bounds", (*_NUMBERS, *_TIMES)), ("format", _TIMES), ("clip", _NUMBERS)):
         if key in keys and kind not in kinds:
             raise keys[key].error(f"`{name}` is of type {kind}, which takes no `{key}`.", f"Remove `{key}`.")
     missing = _missing(keys["missing"]) if "missing" in keys else ()
@@ -34,7 +35,10 @@ def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
         )
     bounds = _bounds(keys["bounds"], kind) if "bounds" in keys else None
     pattern = _format(keys["format"]) if "format" in keys else None
-    return ColumnSpec(name, Facts(kind, bounds), missing, pattern, stored_as=stored_as)
+    clips_itself = "clip" in keys and keys["clip"].choice(("auto",)) == "auto"
+    if clips_itself and bounds is None:
+        raise keys["clip"].error(f"`{name}` has `clip` but no `bounds`.", "Give its outer limits, however loose.")
+    return ColumnSpec(name, Facts(kind, bounds), missing, pattern, stored_as=stored_as, clips_itself=clips_itself)
 
 
 def _stored_names(node: Node) -> tuple[str, ...]:

@@ -13,7 +13,8 @@ def quoted(name: str, mark: str = '"') -> str:
 def sql_table(table: TableSpec) -> Table:
     """A table as SQL sees it, without any rows."""
     columns = {name: column.facts for name, column in table.columns.items()}
-    return Table(table.name, columns, table.slices, table.unit, table.per, table.max_rows)
+    loose = frozenset(name for name, column in table.columns.items() if column.clips_itself)
+    return Table(table.name, columns, table.slices, table.unit, table.per, table.max_rows, loose_columns=loose)
 
 
 def compile_setting(sql: str, table: Table, place: str) -> Value:

@@ -60,6 +60,8 @@ class ColumnSpec:
     """The file that `values` were read from."""
     stored_as: tuple[str, ...] = ()
     """What `from` says: the column's names or nested paths in the source."""
+    clips_itself: bool = False
+    """With `clip: auto`, its bounds are outer limits, and a tighter clip is chosen privately."""
     decides_period: bool = False
     """Such a date is the day in UTC, in the usual century, since a row that changed period would be spent twice."""
     takes_either_mark: bool = False
@@ -67,8 +69,9 @@ class ColumnSpec:
 
     def identity(self) -> dict[str, object]:
         stated = {"missing": self.missing, "format": self.format, "numbers": self.numbers, "code_list": None}
+        clip = {"clip": "auto"} if self.clips_itself else {}
         renamed = {"from": self.stored_as} if self.stored_as not in ((), (self.name,)) else {}
-        return {"name": self.name, "facts": asdict(self.facts), **stated, **renamed}
+        return {"name": self.name, "facts": asdict(self.facts), **stated, **renamed, **clip}
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def log_edges(first_decade: int, last_decade: int) -> Floats:
     return np.array([*steps, 10.0**last_decade])
 
 
-LENGTH_EDGES: Ints = np.ceil(log_edges(-4, 7) * ONE).astype(np.int64)
+LENGTH_EDGES: Ints = np.ceil(log_edges(-6, 7) * ONE).astype(np.int64)
 """The inclusive upper edges of the bins that people's lengths are counted in. All are below 2**53."""
 
 

@@ -7,16 +7,18 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.cells import Cells, GridCells, Level, new_token
-from plb_engine.execution.grid import ONE, Flags, Ints, add_up
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Flags, Ints, add_up, on_grid
 from plb_engine.execution.keyed import add_by_key
 from plb_engine.execution.measures import length_histogram
 from plb_engine.execution.numbering import equal_rows
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import PERSON, People
+from plb_engine.execution.vectors import scale, scale_factors
 from plb_sql.query import Rows
 
 CELL = "cell"
 VALUES = "^value_.*$"
+_OWN_WEIGHT = "own weight"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Tally:
     """Whether a person's repeats of the same cell and values count as one row."""
     points: int = 0
     """If set, the one value is a whole number, and is held from 0 to one less than this."""
+    weight: pl.Expr | None = None
+    """What each row weighs, from 0 to 1, for a tally of points. By default, 1."""
     token: int = field(default_factory=new_token, init=False)
 
 
@@ -44,27 +48,36 @@ def value_column(position: int = 0) -> str:
 
 
 def count_tallied_rows(partition: Partition, tally: Tally) -> Ints:
-    """How many people have a number of tallied rows in each bin of LENGTH_EDGES."""
-    counts = People(_tallied(partition, tally)).row_counts
+    """How many people have a total weight of tallied rows in each bin of LENGTH_EDGES."""
+    frame = _tallied(partition, tally)
     partition.shelve("tally")
-    return length_histogram(counts * ONE)
+    return length_histogram(People(frame).row_counts * ONE if tally.weight is None else _weight_of_people(frame))
+
+
+def _row_weights(frame: pl.DataFrame, bound: int) -> Ints:
+    """Claim: a person's weights add up to at most the bound. Why: they are equal shares of it, or are scaled to it."""
+    if _OWN_WEIGHT not in frame.columns:
+        return People(frame).row_weights(ONE, bound)
+    factors = scale_factors(_weight_of_people(frame), min(bound, int(LENGTH_EDGES[-1])))
+    return scale(frame[_OWN_WEIGHT].to_numpy(), factors.take(People(frame).of_rows()))
+
+
+def _weight_of_people(frame: pl.DataFrame) -> Ints:
+    people = People(frame)
+    return add_up(people.of_rows(), frame[_OWN_WEIGHT].to_numpy(), len(people.row_counts))
 
 
 def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> pl.DataFrame:
-    """CELL, the values, and for each bound the total weight of their rows.
-
-    Claim: one person's weights add up to at most the bound. Why: each of their n rows weighs min(ONE, bound // n).
-    """
+    """CELL, the values, and for each bound the total weight of their rows."""
     frame = _tallied(partition, tally)
-    people = People(frame)
-    weights = [pl.Series(weight_column(i), people.row_weights(ONE, bound)) for i, bound in enumerate(bounds)]
-    return add_by_key([frame.drop(PERSON, strict=False).with_columns(weights)])
+    weights = [pl.Series(weight_column(i), _row_weights(frame, bound)) for i, bound in enumerate(bounds)]
+    return add_by_key([frame.drop(PERSON, _OWN_WEIGHT, strict=False).with_columns(weights)])
 
 
 def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int) -> Ints:
     """The same weights as [cell, block], where a row at a point is in block `point >> shift`."""
     frame, blocks = _tallied(partition, tally), ((tally.points - 1) >> shift) + 1
-    totals = add_up(_block(frame, shift, blocks), People(frame).row_weights(ONE, bound), tally.cells.size * blocks)
+    totals = add_up(_block(frame, shift, blocks), _row_weights(frame, bound), tally.cells.size * blocks)
     return totals.reshape(-1, blocks)
 
 
@@ -72,8 +85,8 @@ def total_in_blocks(partition: Partition, tally: Tally, bound: int, shift: int, 
     """`total_weights` within some of those blocks."""
     frame = _tallied(partition, tally)
     rows = np.flatnonzero(is_wanted.ravel().take(_block(frame, shift, is_wanted.shape[1])))
-    weights = pl.Series(weight_column(), People(frame).row_weights(ONE, bound)[rows])
-    return add_by_key([frame.drop(PERSON, strict=False)[rows].with_columns(weights)])
+    weights = pl.Series(weight_column(), _row_weights(frame, bound)[rows])
+    return add_by_key([frame.drop(PERSON, _OWN_WEIGHT, strict=False)[rows].with_columns(weights)])
 
 
 def _block(frame: pl.DataFrame, shift: int, blocks: int) -> Ints:
@@ -99,6 +112,9 @@ def _tallied(partition: Partition, tally: Tally) -> pl.DataFrame:
         frame = people.evaluate(*values, pl.lit(True) if tally.where is None else tally.where)
         frame.columns = [*map(value_column, range(len(tally.values))), "passes"]
         frame = frame.with_columns(pl.Series(CELL, tally.cells.locate(people)))
+        if tally.weight is not None:
+            weight = people.evaluate(tally.weight.cast(pl.Float64)).to_series().to_numpy()
+            frame = frame.with_columns(pl.Series(_OWN_WEIGHT, on_grid(weight, 0)))
         if not people.are_rows:
             frame = frame.with_columns(people.frame[PERSON])
         passes = frame.drop_in_place("passes") & (frame[CELL] >= 0)

@@ -26,8 +26,14 @@ class ColumnCheck:
     """Cells by what happens to them, in the rows that have a unit. `null` includes `unreadable`."""
     examples: dict[str, list[str]] = field(default_factory=dict)
 
+    @property
+    def has_loose_bounds(self) -> bool:
+        """Whether 99% of its numbers lie within a tenth of its bounds' reach, with no `clip: auto`."""
+        return self.counts["large"] < self.counts["bounded"] / 100
+
     def as_dict(self) -> dict[str, Any]:
-        return {**{problem: self.counts[problem] for problem in _COUNTED}, "examples": self.examples}
+        counts = {problem: self.counts[problem] for problem in _COUNTED}
+        return {**counts, "examples": self.examples, "loose_bounds": self.has_loose_bounds}
 
 
 @dataclass
@@ -89,6 +95,8 @@ class TableCheck:
             for problem, examples in column.examples.items():
                 such_as = f", such as {', '.join(map(repr, examples))}" if examples else ""
                 yield f"{name}: {column.counts[problem]:,} {problem.replace('_', ' ')}{such_as}. {_ADVICE[problem]}"
+            if column.has_loose_bounds:
+                yield f"{name}: 99% lie within a tenth of its bounds, which set the noise. Add `clip: auto`."
 
 
 @dataclass(frozen=True, repr=False)

@@ -87,8 +87,11 @@ class Forecast:
             "A range runs from people with equally many rows, all in one cell, to people with uneven numbers who roam "
             "over cells. If a few people have much of the data, errors can be several times larger.\n"
         ) * (self.population.people < self.population.rows)
+        means = "".join(f", but {name} averaging {mean:,g}" for name, mean in self.population.typical.items())
         return (
-            f"This assumes {self.population}, with values spread evenly. Set the size with --rows and --people.\n"
+            f"This assumes {self.population}, with values spread evenly{means}. "
+            "Set the size with --rows and --people.\n"
+            "If a number is usually far below its bound, its relative errors are far larger: say so with --typical.\n"
             f"{habits}Small groups will have larger errors in means and quantiles, and larger relative errors."
         )
 

@@ -1,7 +1,7 @@
 """Tables drawn from a dataset file alone. No private source is opened, so they say nothing about anyone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
 import numpy as np
@@ -16,6 +16,8 @@ from plb_sql.facts import Facts, Kind, Scalar
 _USUAL_ROWS_EACH = 5
 _ROWS_AN_OPEN_KEY = 20
 _NUMBERS = (0, 100)
+_SKEW = 0.8
+"""The standard deviation of the logarithm of a number with a typical size, as for weights and incomes."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Habits:
     """The share of a person's rows that repeat their own value."""
     is_even: bool = False
     """Whether all have the same number of rows, give or take one. Otherwise some have many more than others."""
+    typical: Mapping[str, float] = field(default_factory=dict)
+    """The mean size of some numbers, which are then skewed about it and not spread evenly."""
 
 
 USUAL_HABITS = Habits()
@@ -123,6 +127,10 @@ class _Maker:
             ranks = (size / _ROWS_AN_OPEN_KEY + 2) ** self._random.random(size)
             return "made-up " + pl.Series(ranks.astype(np.int64)).cast(pl.String)
         low, high = pl.Series(self._bounds(facts), dtype=facts.dtype).to_physical()
+        if mean := self._habits.typical.get(column.name):
+            skewed = pl.Series(mean * self._random.lognormal(-(_SKEW**2) / 2, _SKEW, size))
+            skewed = skewed.clip(low, high) if facts.bounds else skewed
+            return skewed if facts.kind is Kind.FLOAT else skewed.round().cast(pl.Int64, strict=False)
         if facts.kind is Kind.FLOAT:
             return pl.Series(self._random.uniform(low, high, size))
         return pl.Series(self._random.integers(low, high, size, endpoint=True)).cast(facts.dtype)

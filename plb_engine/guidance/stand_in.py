@@ -1,11 +1,12 @@
 """A made-up table of any size, on which a plan runs as it would on the real one, with no ledger."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+from plb_engine.accounting.exact import Number, positive
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
@@ -18,6 +19,7 @@ from plb_engine.guidance.made_up_rows import USUAL_HABITS, Habits, usual_people,
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.options import no_progress
 from plb_engine.runs.plan import JobPlan
+from plb_sql.facts import Kind
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -33,9 +35,13 @@ _FEWEST_PEOPLE_DRAWN = 100
 class Population:
     rows: int
     people: int
+    typical: Mapping[str, float] = field(default_factory=dict)
+    """The mean size of some columns."""
 
     @classmethod
-    def of(cls, spec: DatasetSpec, rows: int | None, people: int | None = None) -> Self:
+    def of(
+        cls, spec: DatasetSpec, rows: int | None, people: int | None = None, typical: Mapping[str, Number] | None = None
+    ) -> Self:
         """What the user said of the table's size, checked, and a guess at the rest."""
         for option, count in (("--rows", rows), ("--people", people)):
             if count is not None and not 1 <= count <= MAX_ROWS:
@@ -47,11 +53,28 @@ class Population:
         if people is not None and not people <= rows <= people * (limit or rows):
             fix = "Each person has at least one row, and at most what `unit` and `contribution` allow."
             raise InputError(f"{people:,} people cannot have {rows:,} rows.", fix=fix, code="bad-option")
-        return cls(rows, people or usual_people(spec, rows))
+        return cls(rows, people or usual_people(spec, rows), dict(_typical(spec, typical or {})))
 
     def __str__(self) -> str:
         people = "one for each person" if self.people == self.rows else f"from {self.people:,} people"
         return f"{self.rows:,} made-up rows, {people}"
+
+
+def _typical(spec: DatasetSpec, given: Mapping[str, Number]) -> Iterator[tuple[str, float]]:
+    numbers = {
+        name.lower(): column
+        for table in spec.tables.values()
+        for name, column in table.columns.items()
+        if column.facts.kind in (Kind.INT, Kind.FLOAT) and not table.public
+    }
+    for name, size in given.items():
+        if (column := numbers.get(name.strip().lower())) is None:
+            fix = "Name a private column of numbers, as in --typical weight=105."
+            raise InputError(f"--typical names `{name}`, which is not such a column.", fix=fix, code="bad-option")
+        mean = float(positive(size, "--typical"))
+        if column.facts.bounds and not float(str(column.facts.bounds[0])) <= mean <= float(str(column.facts.bounds[1])):
+            raise InputError(f"--typical puts `{name}` outside its bounds.", fix="Give its mean.", code="bad-option")
+        yield column.name, mean
 
 
 @contextmanager
@@ -64,7 +87,9 @@ def stand_in(plan: JobPlan, population: Population, habits: Habits = USUAL_HABIT
         fix = "Give more --people or fewer --rows."
         raise InputError("These people have too many rows each to be made up.", fix=fix, code="bad-option")
     year = plan.period.year if plan.period else None
-    spec = with_made_up_rows(plan.spec, rows, people=people, year=year, habits=habits)
+    spec = with_made_up_rows(
+        plan.spec, rows, people=people, year=year, habits=replace(habits, typical=population.typical)
+    )
     sources = {name: open_source(spec.tables[name]) for name in plan.opened}
     with load(plan.reading(sources), no_progress) as data:
         yield _Twins(data, doublings)

@@ -1,12 +1,13 @@
 """What a job would cost and need, before it runs. No row is read and nothing is spent."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
 
-from plb_engine.accounting.exact import at_most
+from plb_engine.accounting.exact import Number, at_most
 from plb_engine.accounting.filters import Balance
 from plb_engine.guidance.forecast import Forecast, forecast
 from plb_engine.guidance.stand_in import Population
@@ -29,14 +30,19 @@ class PlanSummary:
     """About how many rows the table has, if the user said."""
     people: int | None = None
     target_error: str | None = None
+    typical: Mapping[str, Number] | None = None
 
-    def assuming(self, *, people: int | None = None, target_error: str | None = None) -> Self:
-        """With a guess at the number of people, or an error such as "5%" to find the epsilon for."""
-        return replace(self, people=people, target_error=target_error)
+    def assuming(
+        self, *, people: int | None = None, target_error: str | None = None, typical: Mapping[str, Number] | None = None
+    ) -> Self:
+        """With guesses at the people and at some columns' means, or an error such as "5%" to find the epsilon for."""
+        return replace(self, people=people, target_error=target_error, typical=typical)
 
     @cached_property
     def forecast(self) -> Forecast:
-        return forecast(self.plan, Population.of(self.plan.spec, self.rows, self.people), self.target_error)
+        return forecast(
+            self.plan, Population.of(self.plan.spec, self.rows, self.people, self.typical), self.target_error
+        )
 
     @property
     def steps(self) -> list[dict[str, Any]]:

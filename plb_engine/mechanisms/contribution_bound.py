@@ -74,14 +74,16 @@ class _Inquiry:
         self.survey.add_check(edge, people, deviation)
 
 
-def bound_weights(context: Context, tally: Tally, spend: Spend, tolerance: float) -> WeightBound:
-    """The public limit on rows if there is one, or else a bound chosen privately with a part of `spend`.
+def bound_weights(
+    context: Context, tally: Tally, spend: Spend, tolerance: float, *, is_loose: bool = False
+) -> WeightBound:
+    """The public limit on rows if there is one and weights are not loose, or else one chosen with a part of `spend`.
 
     `tolerance` is the error that a row of sensitivity causes, against the error that a lost row causes.
     """
-    if tally.rows.max_rows is not None:
+    if tally.rows.max_rows is not None and not is_loose:
         return WeightBound(min(tally.rows.max_rows * ONE, int(LENGTH_EDGES[-1])), Loss(), spend)
-    ((learnt, left),) = learn_lengths(context.row_histogram(tally), [spend], [True])
+    ((learnt, left),) = learn_lengths(context.row_histogram(tally), [spend], [tally.weight is None])
     lengths = replace(learnt, norm=Norm.L1)
     edge = lengths.best_edge(tally.cells.size, tolerance)
     return WeightBound(int(LENGTH_EDGES[edge]), lengths.loss(edge), left, lengths)

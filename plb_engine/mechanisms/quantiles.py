@@ -82,22 +82,25 @@ def release_quantiles(
     grid: ValueGrid,
     quantiles: Sequence[Quantile],
     spend: Spend,
+    *,
+    is_loose: bool = False,
 ) -> NoisyQuantiles:
-    """The tally's value is a row's position on the grid."""
+    """The tally's value is a row's position on the grid. If its weight `is_loose`, that gets a bound of its own."""
     each, fractions = Fraction(1, count_rounds(quantiles)), sorted({quantile.level for quantile in quantiles})
     inner = [share for share in fractions if 0 < share < 1]
     # Lost rows move a quantile's rank by less than half their number, and an extreme hardly at all.
     tolerance = (8 if inner else 400) / float(spend.share(each).choice_epsilon)
-    bounded = bound_weights(context, tally, spend, tolerance)
+    bounded = bound_weights(context, tally, spend, tolerance, is_loose=is_loose)
     ranks = context.ranks(tally, levels, bounded.length)
-    if overruns(context, tally.rows):
+    if bounded.lengths is None and overruns(context, tally.rows):
         (kept,), _ = ranks.totals().summed().add_noise(spend.share(shares.KEPT_ROWS))
         loss = loss_of_rows(context, tally.rows, kept / len(levels))
         bounded = replace(bounded, loss=loss, left=spend.share(1 - shares.KEPT_ROWS))
-    steps = _Steps(ranks, grid.points, bounded.loss)
+    steps = _Steps(ranks, grid.points, bounded.loss, ONE if tally.weight is None else 1)
     one_round, counting = bounded.left.share(each), bounded.left.share(shares.ROW_COUNT)
     ranks.prefetch(*range_of(np.array(fractions), bounded.loss.high), 1.5 * steps.scale(one_round.share(shares.RADIUS)))
-    if not bounded.loss.high and counting.multiplier * steps.ranks.totals().sensitivity * len(quantiles) < 1 / 200:
+    is_whole = tally.weight is None and not bounded.loss.high
+    if is_whole and counting.multiplier * steps.ranks.totals().sensitivity * len(quantiles) < 1 / 200:
         # The noise is far below one row, so the very rows that SQL would take can be found, from noisy row counts.
         rows = np.round(steps.ranks.totals().add_noise(counting).values)
         own = bounded.left.share((1 - shares.ROW_COUNT) / len(quantiles))
@@ -119,7 +122,9 @@ def release_quantiles(
 class _Steps:
     """The private steps, on arrays of [cell, window]."""
 
-    def __init__(self, ranks: SealedRanks, points: int, loss: Loss) -> None:
+    def __init__(self, ranks: SealedRanks, points: int, loss: Loss, row: int) -> None:
+        self.row = row
+        """The weight of the lightest row."""
         self.ranks, self.losses = ranks, (loss.estimate, loss.high)
         self.start, self.stop = ranks.ends
         self.points, self.surprise = points, math.log(points / _MISS)
@@ -135,7 +140,7 @@ class _Steps:
         self, windows: SealedWindows, parts: Floats, spend: Spend, pull: Floats | float = 0, depth: float = 0
     ) -> Ints:
         """A draw near the data's edge could land anywhere beyond it, so a target may be held `depth` scales inside."""
-        inside = depth and 2 * depth * self.scale(spend) + ONE / 2
+        inside = depth and 2 * depth * self.scale(spend) + self.row / 2
         return windows.starts.point + windows.quantiles(parts, self.scale(spend), pull, inside).choose(spend)
 
     def radius(
@@ -149,7 +154,7 @@ class _Steps:
         (start, target, stop), scale = spans, self.scale(spend)
         likely, widest = ((np.array(range_of(target, lost)) - start) / (stop - start) for lost in self.losses)
         slope = np.clip(np.maximum(widest[1], 1 - widest[0]), 0, 1)
-        margin = np.hypot(_MARGIN * 2 * slope * scale, drift) + ONE
+        margin = np.hypot(_MARGIN * 2 * slope * scale, drift) + self.row
         aims = [Aim(likely[0], likely[1], margin), Aim(widest[0], widest[1], margin * _MARGIN_PAST_LOSS)]
         # Loose bounds leave far more long radii than short ones, so those are discounted. Not so where too few of a
         # cell's `rows` lie beyond the target to rule the short ones out.
@@ -232,7 +237,7 @@ def _extreme(steps: _Steps, share: float, spend: Spend) -> Ints:
     """
     anchoring, is_max = spend.share(shares.ANCHOR), share == 1
     rows, deviation = steps.ranks.totals().add_noise(spend.share(shares.GROUP_SIZE))
-    depth = 2 * _ANCHOR_DEPTH * steps.surprise * steps.scale(anchoring) / ONE + 1
+    depth = 2 * _ANCHOR_DEPTH * steps.surprise * steps.scale(anchoring) / ONE + steps.row / ONE
     inside = depth / np.maximum(rows, 2 * depth)
     anchor = steps.quantile(steps.windows(), 1 - inside if is_max else inside, anchoring)
     cut = Cuts(anchor, np.full_like(anchor, 0 if is_max else WHOLE))

@@ -1,6 +1,6 @@
 """Noisy counts and sums over cells."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -43,7 +43,16 @@ def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_r
 def release_bounded(
     context: Context, measure: Measure, spends: list[Spend], *, together: bool = False
 ) -> list[NoisyGroup]:
-    """Totals for people with any number of rows. Group i's bound, totals and loss share spends[i]."""
+    """Totals under bounds that are chosen privately. Group i's bound, totals and loss share spends[i]."""
+    if (max_rows := measure.rows.max_rows) and len({group.counts_rows for group in measure.groups}) > 1:
+        # A count of rows has its public limit, and needs no other.
+        counts, sums = ([i for i, g in enumerate(measure.groups) if g.counts_rows is kind] for kind in (True, False))
+        fixed, free = (
+            (replace(measure, groups=tuple(measure.groups[i] for i in some)), [spends[i] for i in some])
+            for some in (counts, sums)
+        )
+        noisy = release_fixed(context, *fixed, max_rows) + release_bounded(context, *free, together=together)
+        return [noisy[position] for position in np.argsort(counts + sums)]
     learnt = learn_lengths(context.length_histograms(measure), spends, [each.counts_rows for each in measure.groups])
     plans = [
         BoundPlan.of(lengths, measure.size, left, is_signed=group.is_signed, is_alone=not together)

@@ -17,6 +17,7 @@ from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
+from plb_engine.queries.clipping import loose_bounds_hint
 from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
@@ -113,6 +114,10 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
                 )
             else:
                 notes.append(f"{argument.text} has no declared bounds; [{low:g}, {high:g}] was found privately.")
+    fixed = [a for m, each in tabulation.measured.items() if each.clipping.loss.people is None for a in m.aggregates]
+    asked = [each for each in query.aggregates if aggregate_id(each) in map(aggregate_id, fixed)]
+    hints = (loose_bounds_hint(each, tabulation.estimates[aggregate_id(each)]) for each in asked)
+    notes += dict.fromkeys(filter(None, hints))
     notes += [SAMPLING_NOTE] * any(output.aggregates for output in query.outputs)
     unit_count, units = tabulation.plan.unit_count, None
     if unit_count is not None:
@@ -136,7 +141,7 @@ def _bounding(outputs: list[str], clipping: Clipping) -> dict[str, Any]:
 def _bounding_notes(outputs: str, clipping: Clipping) -> Iterator[str]:
     loss = clipping.loss
     if loss.people is not None:
-        yield loss.sentence(outputs, clipping.bound)
+        yield loss.sentence(outputs, clipping.limits or [(clipping.bound, "rows")])
     if loss.share >= _LOSS_WORTH_A_NOTE:
         remedy = "The groups share that out by size, and the" if clipping.is_corrected else "The"
         yield f"Bounding people lost an estimated {loss.share:.1%} of {outputs}. {remedy} intervals allow for it."

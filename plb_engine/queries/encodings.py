@@ -11,6 +11,7 @@ import polars as pl
 from plb_engine.execution import bernstein
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.measures import Group
+from plb_sql.query import Argument
 
 Powers = tuple[int, ...]
 """A power for each variable; all zero for the count of rows that have every variable."""
@@ -21,6 +22,14 @@ class Variable:
     expr: pl.Expr
     low: float
     high: float
+
+    @classmethod
+    def of(cls, argument: Argument, low: float, high: float) -> "Variable":
+        """A weight's range starts at 0, so that a weighted sum needs no unweighted one."""
+        return cls(argument.expr.clip(low, high), 0.0, high) if argument.is_weight else cls(argument.expr, low, high)
+
+    def with_null_as_zero(self) -> "Variable":
+        return Variable(self.expr.clip(self.low, self.high).fill_null(0.0), min(self.low, 0), max(self.high, 0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,7 @@ class Setting:
     """Set where the noisy support that chose the keys may steady a count of people."""
 
     def variable(self, argument: Argument) -> Variable:
-        return Variable(argument.expr, *(argument.bounds or self.found_bounds[argument.identity].bounds))
+        return Variable.of(argument, *(argument.bounds or self.found_bounds[argument.identity].bounds))
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,8 @@ class Clipping:
     bound: float
     loss: Loss
     is_corrected: bool = False
+    limits: Sequence[tuple[float, str]] = ()
+    """The same in the reader's terms, as an amount of something for each total, where that is not rows."""
 
 
 class Measured(ABC):

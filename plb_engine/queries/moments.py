@@ -17,6 +17,8 @@ _COVARIANCE: set[Powers] = {(0, 0), (1, 0), (0, 1), (1, 1)}
 POWERS: dict[Function, set[Powers]] = {
     Function.SUM: {(1,)},
     Function.AVG: {(0,), (1,)},
+    Function.WEIGHTED_AVG: {(0, 1), (1, 1)},
+    Function.WEIGHTED_RATIO: {(0, 1), (1, 1)},
     Function.VAR_POP: _VARIANCE,
     Function.VAR_SAMP: _VARIANCE,
     Function.STDDEV_POP: _VARIANCE,
@@ -27,6 +29,8 @@ POWERS: dict[Function, set[Powers]] = {
     Function.REGR_SLOPE: _COVARIANCE | {(0, 2)},
     Function.REGR_INTERCEPT: _COVARIANCE | {(0, 2)},
 }
+_LEAST_WEIGHT = 1e-4
+"""In rows at the largest weight. With less, a cell is taken to be empty."""
 _OF_SAMPLE = (Function.VAR_SAMP, Function.STDDEV_SAMP, Function.COVAR_SAMP)
 _DEVIATIONS = (Function.STDDEV_POP, Function.STDDEV_SAMP)
 NATURAL_RANGES = {Function.CORR: (-1.0, 1.0)} | {f: (0.0, math.inf) for f, p in POWERS.items() if p is _VARIANCE}
@@ -72,6 +76,9 @@ class _Moments:
                 return self.total()
             case Function.AVG:
                 return self.mean()
+            case Function.WEIGHTED_AVG | Function.WEIGHTED_RATIO:
+                weight = np.where(self.sum(1) > _LEAST_WEIGHT, self.sum(1), np.nan)
+                return self.encoding.origins[0] + self.encoding.spans[0] * self.sum(0, 1) / weight
             case Function.CORR:
                 return self.covariance(0, 1) / np.sqrt(self.variance(0) * self.variance(1))
             case Function.REGR_SLOPE:
@@ -120,7 +127,7 @@ def _possible(function: Function, variables: Sequence[Variable]) -> tuple[float,
     middle = first.low / 2 + first.high / 2
     widest = (first.high - first.low) * (last.high - last.low) / (2 if function in _OF_SAMPLE else 4)
     match function:
-        case Function.AVG:
+        case Function.AVG | Function.WEIGHTED_AVG | Function.WEIGHTED_RATIO:
             return first.low, middle, first.high
         case Function.CORR:
             return -1, 0, 1

@@ -39,8 +39,13 @@ class OrderStatistics(Measurement):
         grid = QuantileGrid.over(variable, is_whole=is_whole)
         position = grid.position(variable.expr.clip(variable.low, variable.high))
         where = both(self.aggregates[0].filter, variable.expr.is_not_null())
-        tally = Tally(self.shape.rows, (position,), where, layout.cells, points=grid.points)
-        noisy = release_quantiles(setting.context, tally, layout.levels, grid, quantiles, spend)
+        weight, is_loose, (row, what) = None, False, (1.0, "rows")
+        for given in self.aggregates[0].arguments[1:]:
+            own = setting.variable(given)
+            weight, is_loose = own.expr * (1 / (own.high or 1)), given.is_loose
+            row, what = own.high, f"of {given.text}"
+        tally = Tally(self.shape.rows, (position,), where, layout.cells, points=grid.points, weight=weight)
+        noisy = release_quantiles(setting.context, tally, layout.levels, grid, quantiles, spend, is_loose=is_loose)
         estimates = {}
         for aggregate in self.aggregates:
             row = quantiles.index(_quantile(aggregate))
@@ -49,7 +54,8 @@ class OrderStatistics(Measurement):
             if argument.bounds is None:
                 estimate = _open_ended(estimate, variable, noisy.rows_trimmed)
             estimates[aggregate_id(aggregate)] = estimate
-        return _MeasuredQuantiles(estimates, Clipping(noisy.bound, noisy.loss), self._notes(noisy.rows_trimmed))
+        clipping = Clipping(noisy.bound, noisy.loss, limits=[(noisy.bound * row, what)])
+        return _MeasuredQuantiles(estimates, clipping, self._notes(noisy.rows_trimmed))
 
     @property
     def _quantiles(self) -> list[Quantile]:

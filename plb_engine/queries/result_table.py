@@ -104,7 +104,7 @@ def _shown_cells(query: Query, tabulation: Tabulation) -> pl.DataFrame:
 def _as_printed(aggregate: Aggregate, estimate: Estimate) -> Estimate:
     """Formulas and HAVING see the digits that the reader sees."""
     is_whole = aggregate.function in COUNTS or (
-        aggregate.function in (Function.SUM, *SELECTIONS)
+        aggregate.function in (Function.SUM, Function.WEIGHTED_QUANTILE, *SELECTIONS)
         and aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL, Kind.DATE)
     )
     return estimate.through(np.round) if is_whole else without_noise_digits(estimate)

@@ -12,6 +12,7 @@ from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
+from plb_engine.queries.clipping import amounts
 from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.margins import Margins
@@ -55,7 +56,16 @@ class SharedTotals:
 
     def size(self, shape: Shape) -> int:
         """A sum gains from a bound of its own, and so needs its own budget, only where bounds adapt."""
-        return 1 if shape.rows.max_rows is not None else min(len(self.powers), 3)
+        return min(len(self.powers), 3) if self.adapts(shape) else 1
+
+    def adapts(self, shape: Shape) -> bool:
+        return shape.rows.max_rows is None or any(argument.is_loose for argument in self.arguments)
+
+    def variables(self, variable: Callable[[Argument], Variable]) -> list[Variable]:
+        variables = list(map(variable, self.arguments))
+        if self.aggregates[0].function is Function.WEIGHTED_RATIO:
+            variables[0] = variables[0].with_null_as_zero()
+        return variables
 
     def is_same_rows(self, count: Aggregate) -> bool:
         return subject_id(count)[0] == (self.filter and self.filter.identity)
@@ -75,7 +85,8 @@ def make_blocks(aggregates: Sequence[Aggregate]) -> list[SharedTotals]:
     by_subject: dict[object, SharedTotals] = {}
     for aggregate in aggregates:
         if aggregate.function in POWERS:
-            block = by_subject.setdefault(subject_id(aggregate), SharedTotals(aggregate.filter, aggregate.arguments))
+            subject = subject_id(aggregate), aggregate.function is Function.WEIGHTED_RATIO
+            block = by_subject.setdefault(subject, SharedTotals(aggregate.filter, aggregate.arguments))
             block.aggregates.append(aggregate)
             block.powers |= POWERS[aggregate.function]
     blocks = list(by_subject.values())
@@ -99,7 +110,7 @@ class Sums(Measurement):
 
     def __init__(self, shape: Shape, blocks: Sequence[SharedTotals]) -> None:
         super().__init__(shape, [aggregate for block in blocks for aggregate in block.aggregates])
-        self.blocks = blocks
+        self.blocks, self.adapts = blocks, any(block.adapts(shape) for block in blocks)
 
     @property
     def size(self) -> Fraction:
@@ -124,17 +135,17 @@ class Sums(Measurement):
     @cached_property
     def _fixed_encodings(self) -> list[Encoding]:
         bounds = {each: each.bounds for block in self.blocks for each in block.arguments if each.bounds}
-        if self.shape.rows.max_rows is None or any(each not in bounds for b in self.blocks for each in b.arguments):
+        if self.adapts or any(each not in bounds for b in self.blocks for each in b.arguments):
             return []
-        return self._encodings(lambda argument: Variable(argument.expr, *bounds[argument]), is_populous=False)
+        return self._encodings(lambda argument: Variable.of(argument, *bounds[argument]), is_populous=False)
 
     def _encodings(self, variable: Callable[[Argument], Variable], *, is_populous: bool) -> list[Encoding]:
         encodings = []
         for block in self.blocks:
             # Two variables need up to six bounds, which together clip too much unless many people make them clear.
-            is_apart = self.shape.rows.max_rows is None and (is_populous or len(block.arguments) < 2)
+            is_apart = self.adapts and (is_populous or not _has_many_sums(block))
             encode = encode_separately if is_apart else encode_together
-            variables, passes = list(map(variable, block.arguments)), block.filter.expr if block.filter else None
+            variables, passes = block.variables(variable), block.filter.expr if block.filter else None
             encodings.append(encode(variables, block.powers, passes, counts_absent=block.counts_absent))
         return encodings
 
@@ -145,7 +156,7 @@ class Sums(Measurement):
     def run(self, setting: Setting, spend: Spend) -> Measured:
         max_rows = self.shape.rows.max_rows
         is_populous = False
-        if max_rows is None and any(len(block.arguments) > 1 for block in self.blocks):
+        if self.adapts and any(map(_has_many_sums, self.blocks)):
             counting, spend = spend.share(shares.CENSUS), spend.share(1 - shares.CENSUS)
             (people,), _ = setting.context.unit_count(self.shape.rows).add_noise(counting)
             is_populous = people > _POPULOUS * spend.share(1 / self.size).multiplier
@@ -157,13 +168,17 @@ class Sums(Measurement):
         ]
         levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
-        if max_rows is None:
+        if max_rows is None or self.adapts:
             # One factor keeps a ratio a weighted mean, but would take rows from a count for their values' sake.
             is_ratio = not any(each.function in (Function.COUNT, Function.SUM) for each in self.aggregates)
             noisy = release_bounded(setting.context, measure, spends, together=is_ratio)
         else:
             noisy = release_fixed(setting.context, measure, spends, max_rows)
         return _NoisySums(setting, self.blocks, encodings, noisy, spend.family)
+
+
+def _has_many_sums(block: SharedTotals) -> bool:
+    return len(block.powers) > 3
 
 
 class _NoisySums(Measured):
@@ -179,7 +194,14 @@ class _NoisySums(Measured):
         loss = max((group.loss for group in noisy), key=lambda loss: loss.estimate)
         people = max((group.loss.people for group in noisy if group.loss.people is not None), default=None)
         is_corrected = any(group.restored for group in noisy)
-        self.clipping = Clipping(max(group.bound for group in noisy), replace(loss, people=people), is_corrected)
+        bounds = iter(group.bound for group in noisy)
+        limits = [
+            limit
+            for block, encoding in zip(blocks, encodings, strict=True)
+            for limit in amounts(encoding, block.arguments, [next(bounds) for _ in encoding.groups])
+        ]
+        most = max(group.bound for group in noisy)
+        self.clipping = Clipping(most, replace(loss, people=people), is_corrected, limits)
 
     def occupied(self, level: int) -> Flags:
         levels = self.setting.layout.levels
@@ -196,9 +218,7 @@ class _NoisySums(Measured):
             totals = [total for group in parts for total in group]
             if encoding.absent_part is not None and margins is None:
                 totals[encoding.absent_part] = without_idle_noise(totals[encoding.absent_part], noisy[0].deviation)
-            reader = MomentReader(
-                encoding, [self.setting.variable(argument) for argument in block.arguments], totals, self
-            )
+            reader = MomentReader(encoding, block.variables(self.setting.variable), totals, self)
             for aggregate in block.aggregates:
                 estimates[aggregate_id(aggregate)] = self._read(aggregate, block, reader, margins)
         return estimates
@@ -213,6 +233,8 @@ class _NoisySums(Measured):
             variable, is_whole = reader.variables[0], aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL)
             step = 1.0 if is_whole else printing_step(estimate)
             estimate = _additive(estimate, margins, step, sign=(variable.low >= 0) - (variable.high <= 0))
+        if aggregate.function is Function.WEIGHTED_RATIO:
+            estimate = _within_unless_clear(estimate, self.setting.variable(aggregate.arguments[0]))
         return self._allow_for_found_bounds(aggregate, estimate)
 
     def _allow_for_found_bounds(self, aggregate: Aggregate, estimate: Estimate) -> Estimate:
@@ -220,8 +242,8 @@ class _NoisySums(Measured):
         found = [self.setting.found_bounds[a.identity] for a in aggregate.arguments if a.bounds is None]
         if not found:
             return estimate
-        if aggregate.function in (Function.SUM, Function.AVG):
-            below, above = found[0].cut_share(1)
+        if aggregate.function in (Function.SUM, Function.AVG, Function.WEIGHTED_AVG):
+            below, above = np.sum([each.cut_share(1) for each in found], axis=0)
         else:
             above = sum(sum(bounds.cut_share(2)) for bounds in found)
             below = above if len(aggregate.arguments) == 2 else 0.0
@@ -231,6 +253,13 @@ class _NoisySums(Measured):
             estimate, low=estimate.low - size * below - margin, high=estimate.high + size * above + margin
         )
         return widened.within(*NATURAL_RANGES.get(aggregate.function, (-np.inf, np.inf)))
+
+
+def _within_unless_clear(estimate: Estimate, variable: Variable) -> Estimate:
+    """A ratio of sums leaves its values' bounds only by rows with no value, which is believed if it is clear."""
+    value = np.clip(estimate.value, variable.low, variable.high)
+    is_clear = np.abs(value - estimate.value) > estimate.high - estimate.low
+    return estimate.stretched_to(np.where(is_clear, estimate.value, value))
 
 
 def _additive(estimate: Estimate, margins: Margins | None, step: float, sign: int) -> Estimate:

@@ -27,7 +27,7 @@ MAX_CELLS = 25_000_000
 _BYTES_A_CELL, _BYTES_A_TOTAL, _BYTES_AN_OUTPUT = 60, 70, 80
 """For each cell, as measured at a million of them, from the noise to the stored release."""
 _USUAL_WIDTH = 4
-_QUANTILES = (Function.QUANTILE_CONT, Function.QUANTILE_DISC, Function.MIN, Function.MAX)
+_QUANTILES = (Function.QUANTILE_CONT, Function.QUANTILE_DISC, Function.WEIGHTED_QUANTILE, Function.MIN, Function.MAX)
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,7 @@ class SynthesisPart:
         details = {"mechanism": self.mechanism, "rows": rows, "quality": quality}
         warnings = list(dict.fromkeys([*warnings, *model_warnings(models)]))
         notes = [*self.notes] + [
-            bound.loss.sentence(stage.table.name, bound.length / ONE)
+            bound.loss.sentence(stage.table.name, [(bound.length / ONE, "rows")])
             for stage, bound in zip(self.stages, bounds, strict=True)
             if bound.loss.people is not None
         ]

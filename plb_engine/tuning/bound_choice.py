@@ -1,7 +1,7 @@
 """Choose the bound on a person's length from noisy histograms of lengths. bench/bounds.py sets the constants."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
@@ -19,10 +19,11 @@ _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole number
 _KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
 _EXCESS = _TYPICAL[:, None] - _KEPT
 _ALIGNMENT = {Norm.L1: 1.6, Norm.L2: 5.0}
+_UNEVEN = 1.4
 _HIGH = 0.93
 """The quantile of the plausible losses that intervals allow for."""
 _MOST_RESTORED, _FEWEST_ROWS_RESTORED = 0.02, 2
-_FEW, _SEEN = 0.3, 5  # deviations
+_FEW, _SEEN, _SOLID = 0.3, 5, 8  # deviations
 _DOUBT = 0.015
 """More is spent on looking if a group above the latest check is this likely."""
 ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
@@ -46,15 +47,16 @@ class Loss:
         """The estimate as a share of the whole."""
         return self.estimate / (1 + self.estimate)
 
-    def sentence(self, subject: str, bound: float) -> str:
-        """What a reader must know of an automatic bound of so many rows."""
+    def sentence(self, subject: str, limits: Iterable[tuple[float, str]]) -> str:
+        """What a reader must know of automatic bounds, each given with what it is an amount of."""
         assert self.people is not None
-        limit = f"In {subject}, one person counts for at most {_rounded_up(bound, 3):,.12g} rows' worth in a group."
+        amounts = " and ".join(dict.fromkeys(_amount(_rounded_up(bound, 3), what) for bound, what in limits))
+        limit = f"In {subject}, one person counts for at most {amounts} in a group."
         if self.people < 0.5:
             return f"{limit} Nobody was found to have more."
         return (
             f"{limit} Up to about {math.ceil(_rounded_up(self.people, 2)):,} people may have more. "
-            "If a few of them have far more, that cannot be seen, and is not allowed for."
+            "If a few of them have far more, or they keep to a few groups, that cannot be seen and is not allowed for."
         )
 
 
@@ -68,15 +70,15 @@ class Lengths:
     is_seen: bool
     """Whether the noisy counts show anyone at all."""
 
-    def best_edge(self, cells: int, multiplier: float, *, uncorrected: float = 1.0) -> int:
+    def best_edge(self, cells: int, multiplier: float, *, unevenness: float = _UNEVEN) -> int:
         """The position in LENGTH_EDGES of the bound with the least expected log error, from noise and clipping.
 
-        `uncorrected` is the part of the systematic loss that is assumed to stay in the answer.
+        `unevenness` scales the loss that a cell must expect: more as heavy people favour some cells, less if restored.
         """
         cells = max(cells, 1)
         # People's rows fall in many cells, so their lost vectors add up to less than the sum of their lengths.
-        alignment = min(1.0, _ALIGNMENT[self.norm] / math.sqrt(cells))
-        systematic = (self.counts @ _EXCESS * alignment * uncorrected) ** 2
+        alignment = min(1.0, _ALIGNMENT[self.norm] * unevenness / math.sqrt(cells))
+        systematic = (self.counts @ _EXCESS * alignment) ** 2
         scattered = self.counts @ _EXCESS**2 * (1 - alignment**2)
         error = np.log(cells * (multiplier * _EDGES) ** 2 + systematic + scattered).mean(axis=0)
         # Where noise swamps most cells, the least error comes from erasing the data; that answers nothing.
@@ -141,7 +143,7 @@ class BoundPlan:
     def of(cls, lengths: Lengths, cells: int, spend: Spend, *, is_signed: bool, is_alone: bool) -> "BoundPlan":
         """`is_alone` says that the group is scaled by its own bound only."""
         multiplier = spend.share(shares.LOSS).multiplier
-        cautious, bold = (lengths.best_edge(cells, spend.multiplier, uncorrected=part) for part in (1.0, 0.75))
+        cautious, bold = (lengths.best_edge(cells, spend.multiplier, unevenness=each) for each in (_UNEVEN, 0.75))
         # People within a few rows are heavy for their values, and values differ from cell to cell.
         may_restore = _EDGES[bold] >= _FEWEST_ROWS_RESTORED and lengths.loss(bold).estimate <= _MOST_RESTORED / 2
         edge = bold if may_restore else cautious
@@ -213,6 +215,10 @@ class Survey:
         return self._overruled
 
 
+def _amount(number: float, what: str) -> str:
+    return "1 row" if (number, what) == (1, "rows") else f"{number:,.12g} {what}"
+
+
 def _rounded_up(number: float, digits: int) -> float:
     """Edges lie a grid step above round numbers, which is not worth a digit."""
     return float(Context(digits, ROUND_CEILING).create_decimal_from_float(number * (1 - 1e-4)))
@@ -237,4 +243,10 @@ def _is_clear(noisy: Floats, deviation: float, family: Family, edges: Floats) ->
 def _by_tail_model(looks: Sequence[tuple[Floats, float]], family: Family, first: int) -> Floats:
     start_chance = np.full(len(_EDGES) - first, 0.15 if first else 0.04)
     start_chance[0], start_chance[-1] = 0.6 if first else 0.04, 1
-    return plausible_counts(*_pooled(looks), family, start_chance, _RESTART_CHANCE[first:])
+    noisy, deviation = _pooled(looks)
+    counts = plausible_counts(noisy, deviation, family, start_chance, _RESTART_CHANCE[first:])
+    # A faint group behind a gap is as often noise as real, so it is left for the check to find.
+    last_solid = np.flatnonzero(noisy > _SOLID * deviation).max(initial=np.argmax(noisy))
+    behind = counts[:, last_solid + np.argmax(noisy[last_solid:] < 2 * deviation) + 3 :]
+    behind[(behind > max(deviation, 1)).any(axis=1)] = 0
+    return counts

@@ -14,7 +14,7 @@ from plb_engine.execution.grid import Floats
 from plb_engine.tuning.tail_model import SAMPLES, log_likelihood
 
 _WIDTHS = np.array([0.3, 1.5, 4.0])  # in bins, of which ten make a decade
-_SIZES = np.array([0.4, 0.8, 1.5, 2.5, 3.5, 5, 7, 10, 14])  # in deviations of a count
+_SIZES = np.array([0.4, 0.8, 1.5, 2.5, 3.5, 5, 7, 10, 15, 22, 33, 50])  # in deviations of a count
 _NEAR_BINS, _VISIBLE_SIZE = 3, 2.5
 """A handful of people could be anywhere, and no private method can tell. They are allowed for within a doubling."""
 _DOUBTFUL_SIZE = 2.2
@@ -66,7 +66,7 @@ def _groups(bins: int, end: int, deviation: float) -> tuple[Floats, Floats]:
     centre, width, size = (each.ravel() for each in np.meshgrid(distance[:50], _WIDTHS, _SIZES, indexing="ij"))
     is_large = size >= _VISIBLE_SIZE
     is_near = ~is_large & (centre <= _NEAR_BINS) & (width < _NEAR_BINS)
-    prior = np.where(is_near, 1.0, np.exp(-centre / _USUAL_DISTANCE) * is_large)
+    prior = np.where(is_near, 1.0, np.exp(-centre / _USUAL_DISTANCE) * is_large / np.sqrt(size))
     for kind, chance in ((is_near, _NEAR_CHANCE), (is_large, _FAR_CHANCE)):
         prior[kind] *= chance / (prior[kind].sum() or 1)
     centre, width, size, prior = (each[prior > 0] for each in (centre, width, size, prior))

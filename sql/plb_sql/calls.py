@@ -34,11 +34,14 @@ _QUANTILES: dict[type[exp.Expr], Function] = {
     exp.PercentileDisc: Function.QUANTILE_DISC,
     exp.Quantile: Function.QUANTILE_DISC,
 }
+_WEIGHTED_FORMS = {"weighted_avg": "x, weight", "weighted_median": "x, weight", "weighted_quantile": "x, weight, 0.9"}
 COUNTS = frozenset({Function.COUNT, Function.COUNT_UNITS, Function.COUNT_DISTINCT})
 SELECTIONS = frozenset({Function.MIN, Function.MAX, Function.QUANTILE_DISC})
 """The aggregates whose result is one of their argument's values."""
+WEIGHTED = frozenset({Function.WEIGHTED_AVG, Function.WEIGHTED_RATIO, Function.WEIGHTED_QUANTILE})
 LOCATIONS = SELECTIONS | {Function.AVG, Function.QUANTILE_CONT}
 """The aggregates whose result lies within their argument's bounds."""
+_ALSO_WHOLE = frozenset({Function.SUM, Function.WEIGHTED_QUANTILE})
 TEMPORAL = frozenset({Kind.DATE, Kind.TIMESTAMP})
 
 
@@ -72,7 +75,7 @@ class Call:
             return as_number(value), kind
 
     def result_kind(self, argument: Kind) -> Kind:
-        whole = argument in (Kind.INT, Kind.BOOL) and self.function in SELECTIONS | {Function.SUM}
+        whole = argument in (Kind.INT, Kind.BOOL) and self.function in SELECTIONS | _ALSO_WHOLE
         if whole or self.function in COUNTS:
             return Kind.INT
         return argument if argument in TEMPORAL else Kind.FLOAT
@@ -86,7 +89,7 @@ def is_aggregate(node: exp.Expr) -> bool:
     if _is_windowed(node):
         return False
     if isinstance(node, exp.Anonymous):
-        return node.name.lower() in ("mean", "count_star")
+        return node.name.lower() in ("mean", "count_star", *_WEIGHTED_FORMS)
     return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup | exp.IgnoreNulls) and not is_grouping(node)
 
 
@@ -143,10 +146,18 @@ def _read(node: exp.Expr) -> Call:
                 return Call(Function.AVG, (_plain(argument),))
             case "count_star", []:
                 return Call(Function.COUNT)
+            case "weighted_avg", [value, weight]:
+                return Call(Function.WEIGHTED_AVG, (_plain(value), _plain(weight)))
+            case "weighted_median", [value, weight]:
+                return Call(Function.WEIGHTED_QUANTILE, (_plain(value), _plain(weight)), quantile=Fraction(1, 2))
+            case "weighted_quantile", [value, weight, level]:
+                return Call(Function.WEIGHTED_QUANTILE, (_plain(value), _plain(weight)), quantile=_level(level))
+            case name, _ if name in _WEIGHTED_FORMS:
+                raise SqlError("These are not its arguments.", fix=f"Write {name}({_WEIGHTED_FORMS[name]}).", node=node)
     raise SqlError(
         "This aggregate is not supported.",
         fix="Use COUNT, COUNT_IF, SUM, AVG, MEDIAN, QUANTILE_CONT, QUANTILE_DISC, MIN, MAX, VAR_*, STDDEV_*, COVAR_*, "
-        "CORR, REGR_SLOPE or REGR_INTERCEPT.",
+        "CORR, REGR_SLOPE, REGR_INTERCEPT, WEIGHTED_AVG, WEIGHTED_MEDIAN or WEIGHTED_QUANTILE.",
         node=node,
     )
 

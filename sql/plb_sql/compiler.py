@@ -20,7 +20,7 @@ def compile_query(sql: str, tables: Mapping[str, Table], *, origin: str = "query
     """Compile one SELECT. Raises SqlError, whose place begins with `origin`."""
     with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
         parsed = parse(sql, origin)
-        query = to_query(StatementReader(parsed, tables).read(), parsed.canonical_text())
+        query = to_query(StatementReader(parsed, tables).read(), parsed.canonical_text(), tables)
         try_query(query, tables)
         return query
 

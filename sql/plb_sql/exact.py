@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.calls import SELECTIONS, TEMPORAL, Call, read_call
-from plb_sql.errors import allow_only
+from plb_sql.calls import SELECTIONS, TEMPORAL, WEIGHTED, Call, read_call
+from plb_sql.errors import SqlError, allow_only
 from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import Facts, Kind, Value
@@ -103,6 +103,9 @@ def exact_total(call: Call, max_rows: int | None, inputs: GroupInputs) -> Value:
     def kept(expr: pl.Expr) -> pl.Expr:
         return inputs.of_rows(pl.when(all_hold(call.tests)).then(expr) if call.tests else expr)
 
+    if call.function in WEIGHTED:
+        reason = "Weighted aggregates work on the whole table, not within a person."
+        raise SqlError(reason, fix="Write SUM(w * x) / SUM(w) here.", node=call.arguments[0])
     if call.function is Function.COUNT:
         return _count(kept(pl.lit(True)).count(), 0, max_rows) if call.tests else _count(pl.len(), 1, max_rows)
     first = evaluate(call.arguments[0])

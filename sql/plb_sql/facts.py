@@ -85,6 +85,8 @@ class Table:
     """The declared limit on a unit's rows."""
     public_rows: pl.DataFrame | None = None
     """The cleaned rows of a public lookup table."""
+    loose_columns: frozenset[str] = frozenset()
+    """Those with `clip: auto`."""
     given: str | None = None
     """SQL for a condition that every row has met before a query sees it, such as being in the job's period."""
     keys: Mapping[str, Hashable] = field(default_factory=dict)

@@ -1,18 +1,18 @@
 """The outermost block as a `Query`: the keys and aggregates to measure, and what is done with them after the noise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 from sqlglot import exp
 
 from plb_sql.blocks import QueryBlock, SelectItem
-from plb_sql.calls import TEMPORAL, Call, first_aggregate, is_aggregate, is_grouping, read_call
+from plb_sql.calls import TEMPORAL, WEIGHTED, Call, first_aggregate, is_aggregate, is_grouping, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import as_counted, from_number
 from plb_sql.expressions.arithmetic import quotient
 from plb_sql.expressions.translate import as_number, condition, translate
-from plb_sql.facts import PERIOD, Facts, Kind, Value
+from plb_sql.facts import PERIOD, Facts, Kind, Table, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import make_key, most_values, sortable
 from plb_sql.overall_totals import NEEDS_EVERY_GROUP
@@ -50,13 +50,15 @@ from plb_sql.trees import (
     unwrapped,
 )
 from plb_sql.unit_growth import within_unit_limit
+from plb_sql.weights import as_weight, weighted_ratio
 
 _MAX_FLAGS = 62  # GROUPING() packs its flags into an Int64
 
 
-def to_query(block: QueryBlock, text: str) -> Query:
+def to_query(block: QueryBlock, text: str, tables: Mapping[str, Table]) -> Query:
+    loose = frozenset((table.name, column) for table in tables.values() for column in table.loose_columns)
     grouping = _released_grouping(block)
-    cells = _Cells(grouping, block.relation)
+    cells = _Cells(grouping, block.relation, loose)
     outputs = [cells.output(item) for item in block.items]
     having, qualify = cells.all_hold(block.having), cells.all_hold(block.qualify)
     if any(test.find(exp.Window) for test in block.having):
@@ -111,7 +113,8 @@ def _released_grouping(block: QueryBlock) -> GroupingSets:
 class _Cells:
     """The columns of the noisy table, gathered as the clauses ask for them."""
 
-    def __init__(self, grouping: GroupingSets, relation: Relation) -> None:
+    def __init__(self, grouping: GroupingSets, relation: Relation, loose: frozenset[tuple[str, str]]) -> None:
+        self._loose = loose
         self._by_period = PERIOD in relation.carried
         self.keys = possible_keys(list(map(_key, grouping.keys)), grouping.keys, relation.facts)
         self._key_positions = {identity(tree): position for position, tree in enumerate(grouping.keys)}
@@ -122,7 +125,7 @@ class _Cells:
         self._positions: dict[str, int] = {}
 
     def output(self, item: SelectItem) -> Output:
-        calls = filter(is_aggregate, item.tree.dfs(prune=is_aggregate))
+        calls = filter(_is_measured, item.tree.dfs(prune=_is_measured))
         used = sorted({self._measure(node)[0] for node in calls})
         if used and (column := self._column(unwrapped(item.tree))):
             return Output(item.name, pl.col(column[0]), column[1], tuple(used))
@@ -172,7 +175,7 @@ class _Cells:
 
     def _column(self, node: exp.Expr) -> tuple[str, Kind] | None:
         """The name and kind of an aggregate's or a window's column."""
-        if is_aggregate(node):
+        if _is_measured(node):
             position, kind = self._measure(node)
             return aggregate_column(position), kind
         if not isinstance(node, exp.Window):
@@ -207,10 +210,14 @@ class _Cells:
 
     def _measure(self, node: exp.Expr) -> tuple[int, Kind]:
         """An aggregate's position, and the kind of its result."""
-        call = self._counting_people(read_call(node))
+        call = weighted_ratio(node) or self._counting_people(read_call(node))
         position = self._positions.setdefault(call.identity, len(self.aggregates))
         if position == len(self.aggregates):
-            arguments = tuple(_argument(call, tree) for tree in call.arguments)
+            arguments = tuple(
+                replace(_argument(call, tree), is_loose=bool(sources([tree]) & self._loose)) for tree in call.arguments
+            )
+            if call.function in WEIGHTED:
+                arguments = arguments[0], as_weight(arguments[1])
             self.aggregates.append(Aggregate(call.function, arguments, _filter(call), call.quantile))
             self.measured += [*call.arguments, *call.tests]
         arguments = self.aggregates[position].arguments
@@ -224,6 +231,10 @@ class _Cells:
         if self._by_period:  # a person is then several units
             return Call(Function.COUNT_DISTINCT, (UNIT_LEAF.tree("unit"),), tests)
         return Call(Function.COUNT_UNITS, (), tests)
+
+
+def _is_measured(node: exp.Expr) -> bool:
+    return is_aggregate(node) or weighted_ratio(node) is not None
 
 
 def _may_be_huge(node: exp.Expr) -> bool:

@@ -76,6 +76,9 @@ class Function(StrEnum):
     REGR_INTERCEPT = "regr_intercept"
     QUANTILE_CONT = "quantile_cont"  # also MEDIAN
     QUANTILE_DISC = "quantile_disc"
+    WEIGHTED_AVG = "weighted_avg"  # the weighted ones take x, then the weight
+    WEIGHTED_RATIO = "weighted_ratio"  # SUM(w * x) / SUM(w), in which a NULL x counts as 0
+    WEIGHTED_QUANTILE = "weighted_quantile"  # also WEIGHTED_MEDIAN
     MIN = "min"
     MAX = "max"
 
@@ -96,6 +99,10 @@ class Argument:
     bounds: tuple[float, float] | None
     most_values: int | None = None
     """For COUNT_DISTINCT, the most values that it can have on any table, if those can be listed."""
+    is_weight: bool = False
+    """Then it is never below 0."""
+    is_loose: bool = False
+    """Whether its bounds come from a column with `clip: auto`, and so are outer limits only."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,8 @@ pytestmark = pytest.mark.usefixtures("quick_ledger")
 LAPLACE, GAUSSIAN, EITHER = (0, "basic"), (1e-6, "gdp"), (1e-6, "basic")
 MECHANISMS = {
     "totals": "SELECT site, COUNT(*), SUM(score), AVG(amount), STDDEV(age) FROM shop GROUP BY site",
+    "weights": """SELECT site, SUM(age * amount) / SUM(age), weighted_avg(score, amount), weighted_median(score, age),
+        weighted_quantile(amount, balance, 0.9) FROM shop GROUP BY site""",
     "products": "SELECT CORR(amount, score), SUM(amount * age) / SUM(age) FROM shop",
     "value bounds": "SELECT member, AVG(balance), MEDIAN(balance) FROM shop GROUP BY member",
     "open keys": "SELECT product, member, COUNT(*) FROM shop GROUP BY ALL ORDER BY 3 DESC LIMIT 5",

@@ -59,6 +59,7 @@ CASES = [
     (query("SELECT SUM(x), SUM(k) FROM t", 9), SOME_CLAMPED, [giant(x=999.0), giant(x=999.0, k=9)], {}),
     (query("SELECT k, SUM(x), AVG(free) FROM t GROUP BY k"), EVEN, [HIGH], {}),
     (query("SELECT COUNT(*) FROM t"), crowd([2] * 900 + [*range(20, 80)]), [LOW], {}),
+    (query("SELECT weighted_median(k, x) FROM t", 3), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT CORR(x, k) FROM t"), EVEN, [giant(x=100.0, k=3)], {}),
     (query("SELECT wide, COUNT(*) FROM t GROUP BY wide"), HEAVY, [LOW], {}),
     (query("SELECT k, SUM(x) FROM t GROUP BY k"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),

@@ -67,7 +67,7 @@ def test_the_result_says_what_a_person_counts_for_and_how_many_may_have_more():
     data = dataset(id=np.repeat(np.arange(len(sizes)), sizes), x=1.0, cell=0)
     result = data.query("SELECT COUNT(*) AS n FROM t", 1, seed=0)
     (bounding,) = result.details["bounding"]
-    assert result.notes[0].startswith("In n, one person counts for at most 4 rows' worth in a group. Up to about")
+    assert result.notes[0].startswith("In n, one person counts for at most 4 rows in a group. Up to about")
     assert 5 <= bounding["people_beyond"] < 80
     assert bounding["share_lost"] is None
     exact = data.query("SELECT COUNT(*) AS n FROM t", 900, seed=0)

@@ -23,6 +23,9 @@ def plan(
             metavar="ERROR", help="Find the epsilon for an error such as 5%, 20 or, for one output, mean=0.5."
         ),
     ] = None,
+    typical: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=MEAN", help="A column's usual size, if far below its bound.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a job's cost and expected errors before it runs.
@@ -45,5 +48,6 @@ def plan(
         summary = evaluation_plan(job, rows)
     else:
         summary = Job.from_yaml(job).plan(rows)
-    summary = summary.assuming(people=people, target_error=target_error)
+    means = {name: mean for name, _, mean in (each.partition("=") for each in typical or ())}
+    summary = summary.assuming(people=people, target_error=target_error, typical=means)
     print(json.dumps(summary.as_dict(), indent=2) if as_json else harmless(repr(summary)))
