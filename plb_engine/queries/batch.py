@@ -100,7 +100,7 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
         )
     for measurement, measured in tabulation.measured.items():
         if outputs := outputs_served(query, measurement):
-            details["bounding"].append(_bounding(outputs, measured.clipping))
+            details["bounding"].append(_bounding(outputs, measured.clipping, trusts_max_rows=query.trusts_max_rows))
             notes += [*_bounding_notes(", ".join(outputs), measured.clipping), *measured.notes]
     for argument in {a.identity: a for each in query.aggregates for a in each.arguments}.values():
         if found := tabulation.found_bounds.get(argument.identity):
@@ -125,10 +125,10 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
     return Answer(table, notes, warnings, details, units)
 
 
-def _bounding(outputs: list[str], clipping: Clipping) -> dict[str, Any]:
+def _bounding(outputs: list[str], clipping: Clipping, *, trusts_max_rows: bool) -> dict[str, Any]:
     """A loss that noise hides is None, and never 0."""
     loss = clipping.loss
-    is_known = loss.estimate > 0 or loss.people is None or loss.people < 0.5
+    is_known = loss.estimate > 0 or (not trusts_max_rows if loss.people is None else loss.people < 0.5)
     return {
         "outputs": outputs,
         "bound": clipping.bound,

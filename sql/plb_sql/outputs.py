@@ -89,6 +89,7 @@ def to_query(block: QueryBlock, text: str, tables: Mapping[str, Table]) -> Query
         limit=block.limit,
         offset=block.offset,
         notes=notes,
+        trusts_max_rows=any(each.unit and each.max_rows for each in tables.values() if each.name in reads),
     )
 
 

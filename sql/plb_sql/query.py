@@ -178,6 +178,8 @@ class Query:
     distinct: bool = False
     limit: int | None = None
     offset: int = 0
+    trusts_max_rows: bool = False
+    """Whether it reads people whose limit on rows is only declared."""
     notes: tuple[str, ...] = ()
     """What a reader of the answer must know of the query itself."""
 

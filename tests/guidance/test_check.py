@@ -38,6 +38,7 @@ def test_every_count_is_exact_and_no_ledger_is_opened(plb, private_home):
     assert [table[size] for size in sizes] == [7, 1, 1, 3, 1]
     age, site = table["columns"]["age"], table["columns"]["site"]
     assert age.pop("examples") == {"unreadable": ["old"], "clamped": ["200"], "rounded_down": ["30.5"]}
+    assert not age.pop("loose_bounds")
     assert age == {"null": 2, "unreadable": 1, "clamped": 1, "out_of_domain": 0, "rounded_down": 1}
     assert (site["null"], site["out_of_domain"], report["local_only"]) == (1, 1, True)
     shown = plb("check", "d.yaml")

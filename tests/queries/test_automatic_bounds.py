@@ -95,3 +95,10 @@ def test_large_values_in_some_cells_take_nothing_from_the_counts_or_sums_of_othe
     assert abs(counts[:5].mean() - 1000) < 5
     assert abs(counts[5:].mean() - 1000) < 1
     assert not any(each.details["bounding"][0]["corrected"] for each in results)
+
+
+@pytest.mark.parametrize(("unit", "lost"), [("row", 0), ("id", None)])
+def test_a_declared_limit_is_not_said_to_lose_nothing(unit, lost):
+    settings = {"columns": {"x": {"type": "int"}}, "contribution": {"max_rows": 1}, "budget": {"epsilon": 1}}
+    data = plb.Dataset(pl.DataFrame({"id": [1, 1], "x": 0}), name="t", unit=unit, **settings)
+    assert data.query("SELECT COUNT(*) FROM t", 1, seed=0).details["bounding"][0]["share_lost"] == lost
