@@ -17,7 +17,8 @@ _MEANS = (Function.AVG, Function.WEIGHTED_AVG, Function.WEIGHTED_RATIO)
 def amounts(encoding: Encoding, arguments: Sequence[Argument], bounds: Sequence[float]) -> Iterator[tuple[float, str]]:
     """Each group's bound, as rows or as an amount of a value. The bounds on products of values are left out."""
     if len(encoding.sums) != len(bounds):  # One group holds them all.
-        yield bounds[0], "rows"
+        is_weighted = bool(arguments) and arguments[-1].is_weight
+        yield (bounds[0] * encoding.spans[-1], f"of {arguments[-1].text}") if is_weighted else (bounds[0], "rows")
         return
     for powers, bound in zip(encoding.sums, bounds, strict=True):
         if not any(powers):

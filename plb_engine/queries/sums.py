@@ -13,7 +13,7 @@ from plb_engine.execution.measures import Group, Measure
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.clipping import amounts
-from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together
+from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together, encode_weighted
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import (
@@ -56,10 +56,15 @@ class SharedTotals:
 
     def size(self, shape: Shape) -> int:
         """A sum gains from a bound of its own, and so needs its own budget, only where bounds adapt."""
-        return min(len(self.powers), 3) if self.adapts(shape) else 1
+        return min(len(self.powers), 3) if self.adapts(shape) and not self.splits_weights(shape) else 1
 
     def adapts(self, shape: Shape) -> bool:
         return shape.rows.max_rows is None or any(argument.is_loose for argument in self.arguments)
+
+    def splits_weights(self, shape: Shape) -> bool:
+        """Whether it is a weighted mean whose values keep their declared bounds."""
+        is_weighted = any(argument.is_weight for argument in self.arguments)
+        return is_weighted and shape.rows.max_rows is not None and not self.arguments[0].is_loose
 
     def variables(self, variable: Callable[[Argument], Variable]) -> list[Variable]:
         variables = list(map(variable, self.arguments))
@@ -146,7 +151,10 @@ class Sums(Measurement):
             is_apart = self.adapts and (is_populous or not _has_many_sums(block))
             encode = encode_separately if is_apart else encode_together
             variables, passes = block.variables(variable), block.filter.expr if block.filter else None
-            encodings.append(encode(variables, block.powers, passes, counts_absent=block.counts_absent))
+            if block.splits_weights(self.shape):
+                encodings.append(encode_weighted(variables, passes))
+            else:
+                encodings.append(encode(variables, block.powers, passes, counts_absent=block.counts_absent))
         return encodings
 
     def error(self, spend: Spend) -> float:
