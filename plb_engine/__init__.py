@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from plb_engine.ledger.budgets import budget as budget
     from plb_engine.ledger.ledger import Ledger as Ledger
     from plb_engine.ledger.releases import ReleaseRecord as ReleaseRecord
+    from plb_engine.ledger.repeats import Likeness as Likeness
     from plb_engine.release.decision import Decision as Decision
     from plb_engine.release.decision import ExportBlocked as ExportBlocked
     from plb_engine.release.gate import release_check as release_check
@@ -97,6 +98,7 @@ _MODULES = {
     "LaplaceConfig": "standalone.snapping",
     "Ledger": "ledger.ledger",
     "LedgerTarget": "jobs.statement",
+    "Likeness": "ledger.repeats",
     "Limit": "accounting.filters",
     "Mechanism": "accounting.mechanism",
     "MechanismConfig": "standalone.base",

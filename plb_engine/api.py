@@ -1,6 +1,7 @@
 """A described table, and what can be asked of it."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -9,6 +10,8 @@ from plb_engine.accounting.filters import Balance
 from plb_engine.dataset.loading import build_dataset, load_dataset
 from plb_engine.documents import Node
 from plb_engine.execution.process import private_polars
+from plb_engine.jobs.parameters import given_parameters, require_used
+from plb_engine.jobs.periods import given_period
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import check_table_path
 from plb_engine.queries.batch import QueryBatch
@@ -46,17 +49,24 @@ class Dataset:
         delta: Number | None = None,
         *,
         out: str | Path | None = None,
+        period: str | date | None = None,
+        params: Mapping[str, object] | None = None,
         **options: Unpack[RunArguments],
     ) -> Result:
         """Answer one query, charged to the ledger. `delta` defaults to the same share of the lifetime delta.
 
         `out` is a .csv, .parquet or .json file to write, and is checked before anything is spent.
+        `period` is the one to read and charge, and `params` has the value of each `$name` in the SQL.
         """
-        plan = plan_job(self.spec, [QueryBatch.compile(self.spec, {"query": sql})], epsilon, delta)
+        named, values = given_period(period, self.spec), given_parameters(params)
+        batch = QueryBatch.compile(self.spec, {"query": sql}, period=named, parameters=values)
+        require_used(values, batch.parameters)
+        plan = plan_job(self.spec, [batch], epsilon, delta, named)
+        about = {"queries": {"query": sql}, "params": {name: str(value) for name, value in values.items()}}
         if out is not None:
             check_exportable(is_private=options.get("seed") is None)
             check_outputs([check_table_path(out)], self.spec)
-        result = Result.of(release(plan, RunOptions(**options), about={"queries": {"query": sql}}), "query")
+        result = Result.of(release(plan, RunOptions(**options), about=about), "query")
         if out is not None:
             with after_release(is_repeat=result.is_repeat):
                 result.write(out)
@@ -89,12 +99,18 @@ class Dataset:
 
     @private_polars
     def rehearse(
-        self, sql: str, epsilon: Number = 1, delta: Number | None = None, *, rows: int | None = None
+        self,
+        sql: str,
+        epsilon: Number = 1,
+        delta: Number | None = None,
+        *,
+        rows: int | None = None,
+        params: Mapping[str, object] | None = None,
     ) -> "Rehearsal":
         """Run a query on made-up rows, for free."""
         from plb_engine.guidance.rehearsal import rehearse
 
-        return rehearse(self.spec, sql, epsilon, delta, rows=rows)
+        return rehearse(self.spec, sql, epsilon, delta, rows=rows, parameters=given_parameters(params))
 
     def check(self) -> "CheckReport":
         """Exact counts of what would be unreadable, clamped or out of domain. They are not private: keep them local."""

@@ -28,12 +28,14 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     from plb_cli.app import app
+    from plb_cli.json_outcome import failures_as_json
 
     # SQL that opens with a comment is not an option.
     arguments = [f" {each}" if each.startswith("--") and "\n" in each else each for each in sys.argv[1:]]
     try:
         try:
-            app(arguments, prog_name="plb")
+            with failures_as_json(arguments):
+                app(arguments, prog_name="plb")
         finally:
             if sys.stdout is not None:
                 sys.stdout.flush()

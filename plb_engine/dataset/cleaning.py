@@ -1,7 +1,7 @@
 """Stored rows become cleaned rows. A row's values depend on that row alone, and no cell can raise."""
 
 from collections.abc import Collection, Mapping
-from datetime import date, datetime, time
+from datetime import date
 
 import polars as pl
 
@@ -102,14 +102,14 @@ class Cleaner:
         return [clean_unit(column(name), types[name], self._table.csv.decimal).alias(UNIT)]
 
     def _in_period(self, per: Value) -> pl.Expr:
-        period = self._selection.period
-        if period is None:
+        periods = self._selection.periods
+        if periods is None:
             return pl.col(PERIOD).is_not_null()
         if per.facts.kind not in (Kind.DATE, Kind.TIMESTAMP):
             fix = "Write `per` as, for example, date_trunc('month', day), or remove `period`."
             raise InputError("`period` is a date, and `unit.per` is not.", place=self._table.place, fix=fix)
-        start = period if isinstance(period, datetime) else datetime.combine(period, time.min)
-        return pl.col(PERIOD) == (start.date() if per.facts.kind is Kind.DATE else start)
+        starts = pl.Series(periods, dtype=pl.Date).cast(per.facts.dtype)
+        return pl.col(PERIOD) == starts[0] if len(starts) == 1 else pl.col(PERIOD).is_in(starts.implode())
 
 
 def _is_parsed(spec: ColumnSpec) -> bool:

@@ -176,6 +176,8 @@ def _unit(table: Node, columns: Iterable[str], slices: Iterable[str]) -> tuple[s
         return None, None
     keys = node.mapping(("per", "missing"), required=("column",)) if node.is_mapping else {"column": node}
     name = _name(keys["column"])
+    if name == "row" and "per" in keys:
+        return None, keys["per"]
     if name.startswith("__") or header_key(name) in map(header_key, slices):
         raise node.must_be("a column of the source, not a slice or a reserved name")
     return next((column for column in columns if header_key(column) == header_key(name)), name), keys.get("per")

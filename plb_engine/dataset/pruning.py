@@ -25,7 +25,9 @@ def without_other_folders(source: Source, selection: Selection) -> Source:
     """
     kept = _passing(source, selection)
     if len(kept) < len(source.parts) and selection.tests:
-        for part in sorted(set(_passing(source, Selection(period=selection.period))) - set(kept), key=_place):
+        for part in sorted(
+            set(_passing(source, Selection(period=selection.period, among=selection.among))) - set(kept), key=_place
+        ):
             if isinstance(part.reader, DelimitedReader | JsonReader):
                 deque(part.read([], {}), maxlen=0)
     return replace(source, parts=kept)
@@ -67,7 +69,7 @@ def is_ruled_out(shard: Shard, selection: Selection) -> bool:
 def _judged_by(table: TableSpec, selection: Selection, names: Collection[str]) -> tuple[TableSpec, Selection]:
     """The table without its unit, and what can be told of the selection from some of its columns."""
     table = replace(table, unit=None)
-    has_period = selection.period is not None and set(_judge(table, Selection()).stored_columns).issubset(names)
+    has_period = selection.periods is not None and set(_judge(table, Selection()).stored_columns).issubset(names)
     return table if has_period else replace(table, per=None), selection.judged_by(names)
 
 

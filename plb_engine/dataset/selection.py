@@ -14,6 +14,13 @@ class Selection:
 
     alternatives: Sequence[Sequence[RowTest]] = ((),)
     period: date | None = None
+    among: tuple[date, ...] | None = None
+    """The only periods to keep. Unlike `period`, it leaves each row its PERIOD."""
+
+    @property
+    def periods(self) -> tuple[date, ...] | None:
+        """Those whose rows are kept, if not all."""
+        return self.among if self.period is None else (self.period,)
 
     @property
     def tests(self) -> list[RowTest]:

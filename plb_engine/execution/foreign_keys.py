@@ -9,7 +9,6 @@ Checked by: tests/scale/test_foreign_keys.py.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, time
 from functools import partial
 from itertools import pairwise
 
@@ -68,8 +67,9 @@ class Leg(Scanner):
         if self.key is not None:
             owners = rows.select(self.key, pl.col(UNIT).alias(_OWNER), *{PERIOD}.intersection(rows.columns))
             return _PARENTS, _keyed(owners, self.key).drop(self.key)
-        if (period := self.selections[name].period) is not None:
-            rows = rows.filter(pl.col(PERIOD).cast(pl.Datetime("us")) == datetime.combine(period, time.min))
+        if (periods := self.selections[name].periods) is not None:
+            starts = pl.Series(periods, dtype=pl.Date).cast(pl.Datetime("us"))
+            rows = rows.filter(pl.col(PERIOD).cast(pl.Datetime("us")).is_in(starts.implode()))
         return name, rows.select(self.output)
 
 

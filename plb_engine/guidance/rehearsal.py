@@ -1,7 +1,7 @@
 """A query's real plan, run for free on made-up rows."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -19,6 +19,7 @@ from plb_engine.output_files import check_table_path, write_table, write_text
 from plb_engine.plain_text import format_table
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.plan import plan_job
+from plb_sql.parameters import Parameter
 
 _PREVIEW_ROWS = 20
 
@@ -55,10 +56,16 @@ class Rehearsal:
 
 
 def rehearse(
-    spec: DatasetSpec, sql: str, epsilon: Number = 1, delta: Number | None = None, *, rows: int | None = None
+    spec: DatasetSpec,
+    sql: str,
+    epsilon: Number = 1,
+    delta: Number | None = None,
+    *,
+    rows: int | None = None,
+    parameters: Mapping[str, Parameter] = {},
 ) -> Rehearsal:
     """Opens no private source and no ledger. It refuses the same SQL as a real run."""
-    plan = plan_job(spec, [QueryBatch.compile(spec, {"query": sql})], epsilon, delta)
+    plan = plan_job(spec, [QueryBatch.compile(spec, {"query": sql}, parameters=parameters)], epsilon, delta)
     population = Population.of(spec, rows)
     with stand_in(plan, population) as data:
         answer = plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["query"]

@@ -1,6 +1,9 @@
 """A job file as one release: planned, charged once, written out and put to the gate."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -12,7 +15,9 @@ from plb_engine.jobs.delivery import JobResult, deliver
 from plb_engine.jobs.job_file import SYNTH, JobFile
 from plb_engine.jobs.outline import JobOutline, SyntheticFiles, input_names
 from plb_engine.jobs.outputs import JobOutputs
+from plb_engine.jobs.parameters import given_parameters, require_used
 from plb_engine.jobs.summary import PlanSummary
+from plb_engine.ledger.charges import period_label
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.unit_total import unit_total
@@ -32,36 +37,63 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """Making one checks the job file and compiles its queries."""
+    """Making one checks the job file, and compiles its queries if every parameter has a value.
+
+    Wherever `period` and `params` are given, they override the file's.
+    """
 
     @private_polars
     def __init__(self, file: JobFile) -> None:
         self.file = file
         self._synthesis = _synthesis(file)
-        self._batch = _queries(file, counts_units=file.policy is not None)
-        self.job_plan = self._planned(self._batch, counts_units=file.policy is not None)
+        try:
+            _ = self.job_plan
+        except InputError as error:
+            if error.code != "missing-parameter":
+                raise
 
     @classmethod
-    def from_yaml(cls, path: str | Path) -> Self:
-        return cls(JobFile(path))
+    def from_yaml(
+        cls, path: str | Path, *, period: str | date | None = None, params: Mapping[str, object] | None = None
+    ) -> Self:
+        return cls(JobFile(path, period, params))
+
+    @cached_property
+    @private_polars
+    def job_plan(self) -> JobPlan:
+        require_used(self.file.given_params, self._batch.parameters if self._batch else ())
+        return self._planned(self._batch, counts_units=self.file.policy is not None)
 
     @private_polars
-    def plan(self, rows: int | None = None) -> PlanSummary:
+    def plan(
+        self, rows: int | None = None, *, period: str | date | None = None, params: Mapping[str, object] | None = None
+    ) -> PlanSummary:
         """Reads no private row and spends nothing. `rows` is a public guess at the table's size."""
+        if period is not None or params:
+            return self._with(period, params).plan(rows)
         if rows is not None and rows < 1:
             raise InputError("--rows must be at least 1.", fix="Give the table's rough size.", code="bad-option")
         plan, history, policy = self.job_plan, self._history(), self.file.policy
         scope = scope_of(plan.spec)
-        balance = history.ledger.balance(scope, plan.period_name)
-        runs = history.ledger.runs_that_fit(scope, plan.cost, plan.period_name)
+        balance = history.ledger.balance(scope, plan.charged)
+        runs = history.ledger.runs_that_fit(scope, plan.cost, plan.charged)
         return PlanSummary(plan, balance, runs, policy, foresee(policy, history, has_audit=False), rows)
 
     @private_polars
-    def run(self, out: str | Path | None = None, **options: Unpack[RunArguments]) -> JobResult:
+    def run(
+        self,
+        out: str | Path | None = None,
+        *,
+        period: str | date | None = None,
+        params: Mapping[str, object] | None = None,
+        **options: Unpack[RunArguments],
+    ) -> JobResult:
         """Write the results into `out`, by default `reports` beside the job file.
 
         Raises ExportBlocked, having spent nothing, if the policy asks for an export that no new draw could get.
         """
+        if period is not None or params:
+            return self._with(period, params).run(out, **options)
         file, settings, history, outline = self.file, RunOptions(**options), self._history(), self._outline()
         folder = file.path.parent / "reports" if out is None else Path(out)
         outputs = JobOutputs(file.spec, outline, folder, file.files, is_private=settings.seed is None)
@@ -75,8 +107,17 @@ class Job:
             with after_release(is_repeat=made.is_repeat):
                 return replace(deliver(made, outputs, file.policy, history), way_back=stale.way_back())
 
+    @cached_property
+    def _batch(self) -> QueryBatch | None:
+        return _queries(self.file, counts_units=self.file.policy is not None)
+
+    def _with(self, period: str | date | None, params: Mapping[str, object] | None) -> Self:
+        file = self.file
+        period = file.given_period if period is None else period
+        return self.from_yaml(file.path, period=period, params=file.given_params | given_parameters(params))
+
     def _history(self) -> History:
-        return History(ledger_of(self.file.spec), self.file.spec.scope, self.job_plan.period_name)
+        return History(ledger_of(self.file.spec), self.file.spec.scope, period_label(self.job_plan.charged))
 
     def _planned(self, batch: QueryBatch | None, *, counts_units: bool) -> JobPlan:
         file = self.file
@@ -101,6 +142,7 @@ class Job:
         return JobOutline(
             job=str(file.path.parent.resolve() / file.path.name),
             queries={name: query.sql for name, query in file.queries.items()},
+            params={name: str(value) for name, value in file.params.items()},
             reads={name: {table: sorted(columns) for table, columns in own.items()} for name, own in reads.items()},
             synthesis=SyntheticFiles(synthesis.tables, synthesis.rows, synthesis.suffix) if synthesis else None,
             input_names=input_names(file.spec),
@@ -113,9 +155,11 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
     sql = {name: query.sql for name, query in file.queries.items()}
     weights = {name: query.weight for name, query in file.queries.items()}
     try:
-        return QueryBatch.compile(file.spec, sql, weights, period=file.period, counts_units=counts_units)
+        return QueryBatch.compile(
+            file.spec, sql, weights, period=file.period, counts_units=counts_units, parameters=file.params
+        )
     except InputError as error:
-        if error.code == "bad-sql":
+        if error.code in ("bad-sql", "missing-parameter"):
             error.place = f"{file.path}, in the query\n{error.place}"
         raise
 

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from fractions import Fraction
 from pathlib import Path
 
 from plb_engine.dataset.loading import load_dataset
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node, read_document, read_text
-from plb_engine.jobs.periods import read_period
+from plb_engine.jobs.parameters import given_parameters, read_parameters
+from plb_engine.jobs.periods import given_period, read_period
 from plb_engine.release.policy import StatedPolicy, read_policy
 
 SYNTH = "synth"
@@ -29,19 +31,24 @@ class JobQuery:
 
 
 class JobFile:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(
+        self, path: str | Path, period: str | date | None = None, params: Mapping[str, object] | None = None
+    ) -> None:
+        """`period` and `params` override the file's."""
         self.path = Path(path)
         root, folder = read_document(path), self.path.parent
         if is_evaluation(root):
             raise root.error("This is an evaluation config, not a job.", "Run it with `plb run`.")
         if root.is_mapping and "columns" in root.value:
             raise root.error("This is a dataset file, not a job.", "Name it under `dataset:` in a job file.")
-        keys = root.mapping(("queries", SYNTH, "period", "release"), required=("dataset", "budget"))
+        keys = root.mapping(("queries", SYNTH, "period", "params", "release"), required=("dataset", "budget"))
         self.spec: DatasetSpec = load_dataset(folder / Path(keys["dataset"].text()).expanduser())
         self.epsilon, self.delta = _budget(keys["budget"])
         self.synth = keys.get(SYNTH)
         self.queries = _queries(keys["queries"], folder, has_synth=SYNTH in keys) if "queries" in keys else {}
-        self.period = read_period(keys["period"], self.spec) if "period" in keys else None
+        self.given_period, self.given_params = given_period(period, self.spec), given_parameters(params)
+        self.period = self.given_period or (read_period(keys["period"], self.spec) if "period" in keys else None)
+        self.params = (read_parameters(keys["params"]) if "params" in keys else {}) | self.given_params
         self.policy: StatedPolicy = read_policy(keys.get("release"))
         if not self.queries and self.synth is None:
             raise root.error("This job asks for nothing.", "Add `queries:` or `synth:`.")

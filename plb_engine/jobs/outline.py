@@ -22,6 +22,7 @@ class JobOutline(Struct, frozen=True):
     """The job file's absolute path."""
     queries: dict[str, str | None] = {}
     """The SQL by name, which a release from version 0.1.0 does not have."""
+    params: dict[str, str] = {}
     reads: dict[str, Reads] = {}
     """What is behind each answer."""
     synthesis: SyntheticFiles | None = None

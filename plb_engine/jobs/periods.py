@@ -14,6 +14,13 @@ _DAYS_SEARCHED = 4000
 """On each side of the period: enough for periods of ten years."""
 
 
+def given_period(period: str | date | None, spec: DatasetSpec) -> date | None:
+    """From --period or Python, where a scheduler may pass midnight for a date."""
+    if isinstance(period, datetime) and period.time() == datetime.min.time():
+        period = period.date()
+    return None if period is None else read_period(Node.of(period, "--period", "period"), spec)
+
+
 def read_period(node: Node, spec: DatasetSpec) -> date:
     """Any other date would pay for an answer on no rows."""
     if spec.main.per is None:

@@ -11,6 +11,7 @@ from plb_engine.accounting.exact import printed_rounded_up
 from plb_engine.jobs.job_file import SYNTH
 from plb_engine.jobs.outline import JobOutline
 from plb_engine.jobs.outputs import JOB_FROM_HERE, JobOutputs
+from plb_engine.ledger.charges import period_label
 from plb_engine.ledger.scopes import ledger_of
 from plb_engine.queries.unit_total import UNIT_TOTAL
 from plb_engine.release.formats.common import THIS_VERSION, ProtectedUnit, ReleaseEvidence, StatedGuarantee
@@ -68,7 +69,7 @@ def budget_facts(plan: JobPlan) -> dict[str, Any]:
         "delta_limit": limit.delta,
     }
     printed = {name: printed_rounded_up(amount) for name, amount in amounts.items()}
-    return {"scope": plan.spec.scope, "accounting": limit.accounting, "period": plan.period_name, **printed}
+    return {"scope": plan.spec.scope, "accounting": limit.accounting, "period": period_label(plan.charged), **printed}
 
 
 def budget_after(release: Release) -> dict[str, Any]:

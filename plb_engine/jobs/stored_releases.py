@@ -18,6 +18,7 @@ from plb_engine.jobs.delivery import JobResult, deliver
 from plb_engine.jobs.job_file import SYNTH
 from plb_engine.jobs.outline import JobOutline, SyntheticFiles, input_names
 from plb_engine.jobs.outputs import JobOutputs
+from plb_engine.ledger.charges import period_label
 from plb_engine.ledger.releases import ReleaseRecord
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.queries.unit_total import UNIT_TOTAL
@@ -32,7 +33,7 @@ def list_releases(spec: DatasetSpec) -> list[dict[str, Any]]:
     """One for each charge, oldest first. Later requests that it answered in another form are its `reissues`."""
     listed: dict[str, dict[str, Any]] = {}
     for record, is_approved in ledger_of(spec).releases(spec.scope):
-        asked = {"id": record.id, "time": record.time, "user": record.user, "period": record.period}
+        asked = {"id": record.id, "time": record.time, "user": record.user, "period": period_label(record.period)}
         fields = {**asked, **_asked_for(spec, record), "approved": is_approved}
         if record.charge in listed:
             listed[record.charge]["reissues"].append(fields)
@@ -55,7 +56,7 @@ def export_release(
         reason, fix = f"The scope {spec.scope!r} has no release {release_id!r}.", "`plb ledger releases` lists them."
         raise InputError(reason, place=str(ledger.path), fix=fix, code="no-release")
     made = stored_release(spec, record, ledger.read_release(record), ledger.balance(scope_of(spec), record.period))
-    history = History(ledger, spec.scope, record.period, record.id)
+    history = History(ledger, spec.scope, period_label(record.period), record.id)
     if kept := ledger.approved_receipt(record.id):
         _require_known(drop, ())
         return _publish_again(made, Path(out) / kept[0], json.loads(kept[1]), stated, history, files)
@@ -102,7 +103,7 @@ def _asked_for(spec: DatasetSpec, record: ReleaseRecord) -> dict[str, Any]:
         with suppress(RunFailure):  # Its file may have been deleted to free space.
             balance = ledger.balance(ledger.scope(spec.scope) or scope_of(spec))
             outline = _outline(record, stored_release(spec, record, ledger.read_release(record), balance))
-    return {"job": outline.job, "queries": outline.queries}
+    return {"job": outline.job, "queries": outline.queries, "params": outline.params}
 
 
 def _outline(record: ReleaseRecord, made: Release) -> JobOutline:

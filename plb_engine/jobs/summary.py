@@ -12,6 +12,7 @@ from plb_engine.accounting.filters import Balance
 from plb_engine.guidance.forecast import Forecast, forecast
 from plb_engine.guidance.stand_in import Population
 from plb_engine.jobs.receipt import budget_facts
+from plb_engine.ledger.charges import period_label
 from plb_engine.plain_text import format_table
 from plb_engine.release.decision import Decision
 from plb_engine.release.policy import Policy, StatedPolicy
@@ -105,7 +106,7 @@ class PlanSummary:
 
     def _budget(self) -> list[str]:
         plan = self.plan
-        charged = "" if plan.spec.main.per is None else f", in {plan.period_name or 'every period'}"
+        charged = "" if plan.spec.main.per is None else f", in {period_label(plan.charged) or 'every period'}"
         return [
             f"A run costs epsilon {at_most(plan.cost.epsilon)} and delta {at_most(plan.cost.delta)} "
             f"of the scope {plan.spec.scope}{charged}.",

@@ -18,6 +18,7 @@ from plb_engine.ledger.audit import check_history, check_releases
 from plb_engine.ledger.chain import Chain
 from plb_engine.ledger.charges import (
     Charge,
+    Periods,
     account_for,
     add_scope,
     as_charge,
@@ -31,12 +32,14 @@ from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.permissions import Permissions
 from plb_engine.ledger.recovery import recover
 from plb_engine.ledger.releases import ReleaseRecord, add_release, all_records, record_of
+from plb_engine.ledger.repeats import Likeness, find_repeat
 from plb_engine.ledger.shared_sources import new_sources, require_first_scope, warn_of_new_budget
 
-__all__ = ["Approval", "Balance", "Charge", "Ledger", "Scope"]
+__all__ = ["Approval", "Balance", "Charge", "Ledger", "Periods", "Scope"]
 
 # A DuckDB client would open these as tables, not as databases.
 _DATA_SUFFIXES = {"avro", "csv", "json", "jsonl", "ndjson", "parquet", "tsv", "xlsx"}
+_UNLIKE = Likeness()
 
 
 class Ledger:
@@ -102,12 +105,12 @@ class Ledger:
         with reading(self._files) as chain:
             return [json.loads(entry.scope) for entry in chain.entries(("scope",))] if chain else []
 
-    def balance(self, scope: Scope, period: str | None = None) -> Balance:
+    def balance(self, scope: Scope, period: Periods = None) -> Balance:
         """For no period in particular, the balance of the most spent one."""
         with reading(self._files) as chain:
             return account_for(chain, scope, period)[0].balance
 
-    def runs_that_fit(self, scope: Scope, cost: Cost, period: str | None = None) -> int:
+    def runs_that_fit(self, scope: Scope, cost: Cost, period: Periods = None) -> int:
         with reading(self._files) as chain:
             return scope.limit.runs_that_fit(account_for(chain, scope, period)[0].used, cost)
 
@@ -132,7 +135,8 @@ class Ledger:
         *,
         request: str,
         source: str,
-        period: str | None = None,
+        period: Periods = None,
+        likeness: Likeness = _UNLIKE,
         fresh: bool = False,
         fingerprints: Collection[str] = (),
         former_source: str | None = None,
@@ -148,8 +152,8 @@ class Ledger:
             account, is_new = account_for(chain, scope, period)
             if is_new:
                 require_first_scope(chain, scope, fingerprints)
-            keys = [[request, each, period] for each in (source, former_source) if each is not None and not fresh]
-            stored = next(filter(None, (chain.latest(("release",), scope=scope.name, key=key) for key in keys)), None)
+            sources = filter(None, (source, former_source))
+            stored = None if fresh else find_repeat(chain, scope.name, request, sources, period, likeness)
             if stored is None:
                 require_room(chain, account, cost, "", period, audit=True)
                 return None
@@ -179,7 +183,7 @@ class Ledger:
         answered = (json.loads(entry.key)[0] for entry in reversed(releases))
         return next((request for request in answered if request in requests), None)
 
-    def charge(self, scope: Scope, cost: Cost, *, label: str, period: str | None = None, audit: bool = True) -> Charge:
+    def charge(self, scope: Scope, cost: Cost, *, label: str, period: Periods = None, audit: bool = True) -> Charge:
         """Check and record the cost in one step. It is on disk when this returns, and is never refunded.
 
         A refusal is recorded too, unless `audit` is off.
@@ -191,7 +195,7 @@ class Ledger:
         """The charge whose label ends with this mark, if the scope made it since its last reset."""
         with reading(self._files) as chain:
             charges = charges_since_reset(chain, account_for(chain, scope, None)[0])
-        return next((as_charge(entry) for entry in charges if entry.details["label"].endswith(mark)), None)
+        return next((as_charge(entry) for entry in charges[::-1] if entry.details["label"].endswith(mark)), None)
 
     def store_release(
         self,
@@ -200,13 +204,20 @@ class Ledger:
         request: str,
         source: str,
         payload: bytes,
-        period: str | None = None,
+        period: Periods = None,
+        likeness: Likeness = _UNLIKE,
         about: Mapping[str, Any] = {},
     ) -> ReleaseRecord:
         """Keep what a charge paid for, so that `prepare` can repeat it free."""
         try:
             with writing(self._files) as chain:
-                return add_release(chain, charge_id, [request, source, period], payload, about)
+                return add_release(
+                    chain,
+                    charge_id,
+                    [request, source, period, *likeness.marks],
+                    payload,
+                    {**likeness.details(), "about": about},
+                )
         except RunFailure as error:
             error.spent = True
             raise

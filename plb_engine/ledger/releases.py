@@ -9,7 +9,7 @@ from typing import Any
 from plb_engine.accounting.cost import Cost
 from plb_engine.errors import EngineBug
 from plb_engine.ledger.chain import Chain, Entry
-from plb_engine.ledger.charges import as_charge, charge_entry, current_user
+from plb_engine.ledger.charges import Periods, as_charge, charge_entry, current_user
 
 _ID_BYTES = 6
 
@@ -21,7 +21,7 @@ class ReleaseRecord:
     id: str
     time: str
     user: str | None
-    period: str | None
+    period: Periods
     charge: str
     cost: Cost
     """The whole of that charge."""
@@ -32,14 +32,12 @@ class ReleaseRecord:
     """It names the file that holds the release."""
 
 
-def add_release(
-    chain: Chain, charge_id: str, key: list[Any], payload: bytes, about: Mapping[str, Any]
-) -> ReleaseRecord:
+def add_release(chain: Chain, charge_id: str, key: list[Any], payload: bytes, more: Mapping[str, Any]) -> ReleaseRecord:
     charge = charge_entry(chain, charge_id)
     if charge is None:
         raise EngineBug("A release has no charge in the ledger, so it was not stored.")
     details = {"charge": charge_id, "sha256": chain.files.write_release(payload), "bytes": len(payload)}
-    details |= {"id": secrets.token_hex(_ID_BYTES), "user": current_user(), "about": about}
+    details |= {"id": secrets.token_hex(_ID_BYTES), "user": current_user(), **more}
     entry = chain.add("release", json.loads(charge.scope), details, key=key)
     chain.commit()
     return as_record(entry, charge)
@@ -53,12 +51,12 @@ def record_of(chain: Chain, entry: Entry) -> ReleaseRecord:
 
 
 def as_record(entry: Entry, charge: Entry) -> ReleaseRecord:
-    details = entry.details
+    details, period = entry.details, json.loads(entry.key)[2]
     return ReleaseRecord(
         id=_release_id(entry),
         time=entry.time,
         user=details.get("user"),
-        period=json.loads(entry.key)[2],
+        period=tuple(period) if isinstance(period, list) else period,
         charge=details["charge"],
         cost=as_charge(charge).cost,
         label=charge.details["label"],

@@ -17,7 +17,7 @@ from plb_sql.facts import Kind
 
 def scope_of(spec: DatasetSpec) -> Scope:
     main, budget = spec.main, spec.budget
-    unit = "row" if main.unit is None else main.unit + (f" per {main.per}" if main.per else "")
+    unit = f"{_unit(main)} per {main.per}" if main.per else main.unit or "row"
     rules = {
         MAIN_TABLE if table is main else name: _period_rule(table) for name, table in spec.tables.items() if table.per
     }
@@ -28,6 +28,11 @@ def scope_of(spec: DatasetSpec) -> Scope:
 
 def ledger_of(spec: DatasetSpec) -> Ledger:
     return Ledger.default() if spec.ledger is None else Ledger.at(spec.ledger)
+
+
+def _unit(table: TableSpec) -> str:
+    """Under `per`. Version 0.1.0 took `row` there for a column, and a scope of such people must not pass for rows'."""
+    return table.unit or "single row"
 
 
 def _places(table: TableSpec) -> Iterator[str]:
@@ -47,7 +52,7 @@ def _period_rule(table: TableSpec) -> PeriodRule:
     tree = period_tree(table)
     sql, read = tree.sql("duckdb", comments=False), {column.name for column in tree.find_all(exp.Column)}
     columns = {name.lower(): _reading(each, table) for name, each in table.columns.items() if name.lower() in read}
-    return PeriodRule(str(table.unit), sql, json.dumps(columns, sort_keys=True))
+    return PeriodRule(_unit(table), sql, json.dumps(columns, sort_keys=True))
 
 
 def _reading(column: ColumnSpec, table: TableSpec) -> dict[str, object]:

@@ -25,6 +25,7 @@ from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, group
 from plb_engine.runs.parts import Answer, Step
 from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
+from plb_sql.parameters import MissingParameter, Parameter
 from plb_sql.query import Query, Rows
 
 _LOSS_WORTH_A_NOTE = 0.0005
@@ -49,21 +50,31 @@ class QueryBatch:
         *,
         period: date | None = None,
         counts_units: bool = False,
+        parameters: Mapping[str, Parameter] = {},
     ) -> "QueryBatch":
         tables = sql_tables(spec, period=period)
         try:
             queries = [
-                NamedQuery(name, compile_query(text, tables, origin=name), (weights or {}).get(name, Fraction(1)))
+                NamedQuery(
+                    name,
+                    compile_query(text, tables, origin=name, parameters=parameters),
+                    (weights or {}).get(name, Fraction(1)),
+                )
                 for name, text in sql.items()
             ]
         except SqlError as error:
-            raise InputError(error.reason, place=error.place, fix=error.fix, code="bad-sql") from None
+            code = "missing-parameter" if isinstance(error, MissingParameter) else "bad-sql"
+            raise InputError(error.reason, place=error.place, fix=error.fix, code=code) from None
         return cls(queries, counts_units=counts_units)
 
     @property
     def identity(self) -> str:
         queries = [[each.name, each.query.text, str(each.weight / self.weight)] for each in self.queries]
         return json.dumps({"queries": queries, "counts_units": self.counts_units})
+
+    @property
+    def parameters(self) -> set[str]:
+        return {name for named in self.queries for name in named.query.parameters}
 
     @cached_property
     def weight(self) -> Fraction:

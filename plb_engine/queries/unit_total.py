@@ -1,6 +1,7 @@
 """The noisy count of a job's units, on which the gate judges `min_samples`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 from plb_engine.dataset.catalog import sql_tables
@@ -22,4 +23,6 @@ def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, period: date | No
     counted = "*" if unit is None else f"DISTINCT {quoted(unit)}"
     sql = f"SELECT COUNT({counted}) AS units FROM {quoted(table.name)}"
     weight = sum(part.weight for part in parts) * shares.UNIT_TOTAL / (1 - shares.UNIT_TOTAL)
-    return QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period)
+    [named] = QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period).queries
+    rows = replace(named.query.rows, periods=frozenset())  # It counts in whichever periods the other parts read.
+    return QueryBatch([replace(named, query=replace(named.query, rows=rows))])

@@ -77,6 +77,12 @@ def joint_reads(parts: Sequence[JobPart]) -> dict[str, frozenset[str]]:
     return reads
 
 
+def joint_periods(parts: Sequence[JobPart]) -> tuple[date, ...] | None:
+    """The only periods that are needed, if every part keeps to some."""
+    kept_to = [rows.periods for part in parts for rows in part.measured_rows]
+    return None if None in kept_to else tuple(sorted(frozenset().union(*filter(None, kept_to)))) or None
+
+
 def joint_selections(parts: Sequence[JobPart], period: date | None = None) -> dict[str, Selection]:
     """The rows that are needed, for each private table."""
     uses = defaultdict(list)

@@ -20,10 +20,11 @@ from plb_engine.execution.scanning import Reading
 from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.charging import guarantee_of, period_name
 from plb_engine.kernel.context import Context
+from plb_engine.ledger.charges import Periods
 from plb_engine.ledger.scopes import scope_of
 from plb_engine.runs import health
 from plb_engine.runs.noise_family import Probe, choose_family, part_spends, step_spends
-from plb_engine.runs.parts import Answer, JobPart, Step, joint_reads, joint_selections
+from plb_engine.runs.parts import Answer, JobPart, Step, joint_periods, joint_reads, joint_selections
 
 _MIN_EPSILON = Fraction(1, 10**18)
 _HEALTH_IN_REQUESTS = Fraction(3, 100)
@@ -39,6 +40,8 @@ class JobPlan:
     period: date | None = None
     probe: Probe | None = None
     """If set, it chooses the noise family when the job runs."""
+    kept_to: tuple[date, ...] | None = None
+    """With no `period`, the only periods that its queries can see, in order."""
 
     @property
     def reads(self) -> Mapping[str, frozenset[str]]:
@@ -58,13 +61,22 @@ class JobPlan:
 
     @property
     def period_name(self) -> str | None:
-        return period_name(self.period)
+        return None if self.period is None else self.period.isoformat()
+
+    @property
+    def periods(self) -> tuple[date, ...] | None:
+        """Those that it reads and charges, if not all."""
+        return self.kept_to if self.period is None else (self.period,)
+
+    @property
+    def charged(self) -> Periods:
+        return period_name(self.periods)
 
     @property
     def request(self) -> str:
         """Equal for requests that a stored release answers."""
-        total = sum(part.weight for part in self._asked) / (1 - _HEALTH_IN_REQUESTS)
-        parts = [[part.identity, str(part.weight / total)] for part in self._asked]
+        total = sum(part.weight for part in self.asked) / (1 - _HEALTH_IN_REQUESTS)
+        parts = [[part.identity, str(part.weight / total)] for part in self.asked]
         parts.append([health.HEALTH, str(_HEALTH_IN_REQUESTS)])
         text = json.dumps([self.spec.identity(), parts, list(map(str, self.requested)), self.period_name])
         return hashlib.sha256(text.encode()).hexdigest()
@@ -90,14 +102,14 @@ class JobPlan:
         check, own = spends[-1]
         if check.identity == health.HEALTH and isinstance(check, only):
             answers |= check.run(context, own)
-            spends = part_spends(self._asked, context.remaining)
+            spends = part_spends(self.asked, context.remaining)
         for part, spend in spends:
             if isinstance(part, only):
                 answers |= part.run(context, spend)
         return answers
 
     @property
-    def _asked(self) -> list[JobPart]:
+    def asked(self) -> list[JobPart]:
         return [part for part in self.parts if part.identity != health.HEALTH]
 
 
@@ -124,4 +136,4 @@ def plan_job(
             code="bad-delta",
         )
     cost, probe = choose_family(parts, total, allowed, scope_of(spec).limit)
-    return JobPlan(spec, parts, cost, (total, allowed), period, probe)
+    return JobPlan(spec, parts, cost, (total, allowed), period, probe, None if period else joint_periods(parts))

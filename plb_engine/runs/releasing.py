@@ -28,14 +28,17 @@ from plb_engine.ledger.shared_sources import warn_of_new_budget
 from plb_engine.noise.source import NoiseSource, noise_source
 from plb_engine.runs.data_warnings import DataWarning
 from plb_engine.runs.health import HEALTH
+from plb_engine.runs.likeness import likeness_of
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.parts import Answer
+from plb_engine.runs.period_rows import require_arrived
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.source_state import SourceState
 from plb_engine.runs.stored import StoredRelease
 
 _RESUMABLE = "Run it again with the same --checkpoint to go on at no further cost."
 _WEAK_EPSILON = 10
+_NAMED_PERIOD = "period"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +74,19 @@ def release(
     attempt = _Attempt(plan, options, about)
     with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
         remove_abandoned()
-        state = SourceState(plan.spec)
+        state = SourceState(plan.spec, plan.periods)
         if options.checkpoint is not None:
             job = f"{plan.request} {plan.spec.scope} {plan.cost!r}"
             attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan.spec, job, state.fingerprint, held)
         if (repeat := attempt.repeat(state)) is not None:
             return repeat
+        if state.has_empty_periods and (period := plan.period) is not None:
+            without_cells(lambda: require_arrived(state.sources, period))
         if before_charge is not None and attempt.charge is None:
             before_charge()
-        reading = read_rows(plan.spec, plan.reading(state.sources), plan.period, options.progress, options.placement)
+        reading = read_rows(
+            plan.spec, plan.reading(state.sources), plan.period or plan.kept_to, options.progress, options.placement
+        )
         made = without_cells(lambda: attempt.run(held.enter_context(reading), state))
     if made.scope_created:
         warn_of_new_budget(plan.spec.scope, is_new_ledger=attempt.is_new_ledger)
@@ -91,9 +98,9 @@ class _Attempt:
 
     def __init__(self, plan: JobPlan, options: RunOptions, about: Mapping[str, Any]) -> None:
         self._plan, self._options, self._is_charging = plan, options, False
-        self._about = about
+        self._about = {**about, _NAMED_PERIOD: plan.period_name}
         self._noise = noise_source(options.noise_backend, options.seed)
-        self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.period_name
+        self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.charged
         self.is_new_ledger = not self._ledger.exists
         self.checkpoint: Checkpoint | None = None
         self.charge: Charge | None = None
@@ -112,6 +119,7 @@ class _Attempt:
             request=plan.request,
             source=state.fingerprint,
             period=self._period,
+            likeness=likeness_of(plan, state),
             fresh=fresh,
             fingerprints=state.private_fingerprints,
             former_source=state.former_fingerprint,
@@ -122,7 +130,21 @@ class _Attempt:
             checkpoint.finish()
         if stored is None:
             return None
-        return _release(plan, *stored, self._ledger.balance(self._scope, self._period))
+        record, payload = stored
+        if record.about is None and plan.periods:  # From version 0.1.0: it must now outlast later files too.
+            record = self._store(record.charge, state, payload)
+        return _release(plan, record, payload, self._ledger.balance(self._scope, self._period))
+
+    def _store(self, charge_id: str, state: SourceState, payload: bytes) -> ReleaseRecord:
+        return self._ledger.store_release(
+            charge_id,
+            request=self._plan.request,
+            source=state.fingerprint,
+            payload=payload,
+            period=self._period,
+            likeness=likeness_of(self._plan, state),
+            about=self._about,
+        )
 
     def run(self, rows: UnpaidRows, state: SourceState) -> Release:
         plan, checkpoint, is_resumed = self._plan, self.checkpoint, self.charge is not None
@@ -134,16 +156,7 @@ class _Attempt:
         if self._options.placement.is_cluster:
             state.require_unchanged(plan.reads)  # A lost worker's shards were read again.
         payload = StoredRelease(answers, paid.privacy, answers[HEALTH].details["noise"]).to_bytes()
-        record = None
-        if self._noise.is_private:
-            record = self._ledger.store_release(
-                charge.id,
-                request=plan.request,
-                source=state.fingerprint,
-                payload=payload,
-                period=self._period,
-                about=self._about,
-            )
+        record = self._store(charge.id, state, payload) if self._noise.is_private else None
         if checkpoint is not None:
             checkpoint.finish()
         balance = self._ledger.balance(self._scope, self._period) if is_resumed else charge.balance
@@ -193,8 +206,10 @@ def after_release(*, is_repeat: bool) -> Iterator[None]:
 
 def stored_release(spec: DatasetSpec, record: ReleaseRecord, payload: bytes, balance: Balance) -> Release:
     """A release from its record alone. Its plan has no parts."""
-    period = None if record.period is None else date.fromisoformat(record.period)
-    plan = JobPlan(spec, (), record.cost, (record.cost.epsilon, record.cost.delta), period)
+    names = (record.period,) if isinstance(record.period, str) else record.period or ()
+    periods, cost = tuple(map(date.fromisoformat, names)), record.cost
+    is_named = periods and (record.about or {}).get(_NAMED_PERIOD, True)
+    plan = JobPlan(spec, (), cost, (cost.epsilon, cost.delta), periods[0] if is_named else None, None, periods or None)
     return _release(plan, record, payload, balance)
 
 

@@ -1,7 +1,8 @@
 """A job's sources as they were when it began. A person could be counted twice across two versions of a file."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from datetime import date
 
 import polars as pl
 
@@ -10,10 +11,12 @@ from plb_engine.dataset.files import find_files, is_url
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.dataset.via import linked_tables
+from plb_engine.execution.failures import without_cells
+from plb_engine.runs.period_rows import period_rows
 
 
 class SourceState:
-    def __init__(self, spec: DatasetSpec) -> None:
+    def __init__(self, spec: DatasetSpec, periods: Sequence[date] | None = None) -> None:
         self._stamps = {name: _stamps(table) for name, table in spec.tables.items()}
         self.sources = {name: open_source(table) for name, table in spec.tables.items()}
         self._fingerprints = {name: source.fingerprint() for name, source in self.sources.items()}
@@ -25,6 +28,13 @@ class SourceState:
             self.former_fingerprint = self.fingerprint
             self.fingerprint = f"{'+'.join(files.fingerprints)} by {files.row_id}"
             self.private_fingerprints = list(files.fingerprints)
+        self.period_fingerprint: str | None = None
+        """Of the rows in `periods`, and of the public tables."""
+        self.has_empty_periods = False
+        if periods and not files:
+            rows = without_cells(lambda: period_rows(self.sources, periods))
+            public = [each for name, each in self._fingerprints.items() if spec.tables[name].public]
+            self.period_fingerprint, self.has_empty_periods = "+".join([rows.fingerprint, *public]), rows.is_empty
 
     def require_unchanged(self, tables: Collection[str]) -> None:
         """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""

@@ -1,13 +1,16 @@
 """SQL text and public facts to a `Query` or a `Value`. No private row is read, and every refusal happens here."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from plb_sql.errors import Excerpt, located
 from plb_sql.expressions.trial import trying_operations
 from plb_sql.facts import Table, Value
 from plb_sql.fan_out import FanOut
 from plb_sql.outputs import to_query
+from plb_sql.parameters import Parameter, bind_parameters
 from plb_sql.parsing import parse, quiet_sqlglot
+from plb_sql.periods import periods_kept_to
 from plb_sql.plan_trial import try_query, try_value
 from plb_sql.query import Query
 from plb_sql.relations import TableScope
@@ -16,11 +19,18 @@ from plb_sql.selects import StatementReader
 from plb_sql.trees import Binder, evaluate
 
 
-def compile_query(sql: str, tables: Mapping[str, Table], *, origin: str = "query") -> Query:
+def compile_query(
+    sql: str, tables: Mapping[str, Table], *, origin: str = "query", parameters: Mapping[str, Parameter] = {}
+) -> Query:
     """Compile one SELECT. Raises SqlError, whose place begins with `origin`."""
     with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
         parsed = parse(sql, origin)
-        query = to_query(StatementReader(parsed, tables).read(), parsed.canonical_text(), tables)
+        text, used = parsed.canonical_text(), bind_parameters(parsed.tree, parameters)
+        reader = StatementReader(parsed, tables)
+        block = reader.read()
+        query = to_query(block, f"{text} {sorted(used.items())}" if used else text, tables)
+        rows = replace(query.rows, periods=periods_kept_to(reader.pers, block.relation.facts))
+        query = replace(query, rows=rows, parameters=frozenset(used))
         try_query(query, tables)
         return query
 

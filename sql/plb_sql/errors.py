@@ -52,7 +52,7 @@ def located(whole: Excerpt) -> Iterator[None]:
     try:
         yield
     except SqlError as error:
-        raise SqlError(
+        raise type(error)(
             _harmless(error.reason),
             fix=_harmless(error.fix),
             node=error.node,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from enum import StrEnum
 from fractions import Fraction
 
@@ -41,6 +42,8 @@ class Rows:
     """Each use of a table, with tests that a row must pass to matter there. With no entry, every row matters."""
     growth: int = 1
     """The most rows that any step makes of a unit's only row. It sizes the work, and bounds nothing."""
+    periods: frozenset[date] | None = None
+    """Under `unit.per`, the only periods whose rows matter. None is every period."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +183,8 @@ class Query:
     offset: int = 0
     trusts_max_rows: bool = False
     """Whether it reads people whose limit on rows is only declared."""
+    parameters: frozenset[str] = frozenset()
+    """The names of those that it uses. Their values end its `text`."""
     notes: tuple[str, ...] = ()
     """What a reader of the answer must know of the query itself."""
 

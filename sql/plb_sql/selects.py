@@ -52,6 +52,8 @@ class StatementReader:
         self._binder = Binder()
         self._sources = 0
         self._scans = 0
+        self.pers: list[exp.Expr | None] = []
+        """`unit.per` on each use of a table, or None where it takes its parent's period."""
 
     def read(self) -> QueryBlock:
         return self._query(self._parsed.tree, {})
@@ -172,7 +174,9 @@ class StatementReader:
             )
         prefix = f"__{self._scans}." if self._scans else ""
         self._scans += 1
-        return TableScope(table, self._binder, prefix).relation()
+        scope = TableScope(table, self._binder, prefix)
+        self.pers += [scope.expression(table.per, "unit.per")] if table.per else [None] * table.inherits_period
+        return scope.relation()
 
     def _count_source(self, node: exp.Expr) -> None:
         self._sources += 1

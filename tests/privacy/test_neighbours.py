@@ -136,7 +136,7 @@ def test_a_job_of_several_queries_fits_one_charge(noise):
     def run(shop):
         spec = shop.dataset(noise[1]).spec
         plan = plan_job(spec, [QueryBatch.compile(spec, queries, counts_units=True)], 20, noise[0])
-        return replace(release(plan, RunOptions()), plan=None)
+        return replace(release(plan, RunOptions()), plan=None, id=None)
 
     shop = Shop(orders(600))
     check_neighbours(run, shop, shop.plus(one_unit(2000, **GIANT)))

@@ -139,3 +139,10 @@ def test_an_evaluation_that_was_repeated_is_exported_again_without_its_source(ru
     done = plb.Dataset.from_yaml("scores.yaml").export(release, policy, "again")
     assert read(done.files[-1])["shareable"] == read(f"{receipt}.shareable.json")["shareable"]
     assert plb.Ledger.default().verify()
+
+
+def test_a_period_that_was_repeated_once_outlasts_later_rows():
+    assert study.job("march").release.is_repeat
+    with Path("visits.csv").open("a") as rows:
+        rows.write("1,east,aspirin,30,1.0,5,true,2026-04-02\n")
+    assert_exports_again("march/march_receipt", lambda: study.job("march"))

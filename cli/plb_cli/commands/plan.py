@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from plb_cli.arguments import AsJson
+from plb_cli.arguments import AsJson, Params, Period, require_a_job
 
 
 def register(app: typer.Typer) -> None:
@@ -26,6 +26,8 @@ def plan(
     typical: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN=MEAN", help="A column's usual size, if far below its bound.")
     ] = None,
+    period: Period = None,
+    params: Params = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a job's cost and expected errors before it runs.
@@ -40,14 +42,16 @@ def plan(
     from plb_engine.documents import read_document
     from plb_engine.jobs.job import Job
     from plb_engine.jobs.job_file import is_evaluation
+    from plb_engine.jobs.parameters import from_options
     from plb_engine.plain_text import harmless
 
     if is_evaluation(read_document(job)):
         from plb_engine.evaluation.private.planning import evaluation_plan
 
+        require_a_job(period, params)
         summary = evaluation_plan(job, rows)
     else:
-        summary = Job.from_yaml(job).plan(rows)
+        summary = Job.from_yaml(job, period=period, params=from_options(params or ())).plan(rows)
     means = {name: mean for name, _, mean in (each.partition("=") for each in typical or ())}
     summary = summary.assuming(people=people, target_error=target_error, typical=means)
     print(json.dumps(summary.as_dict(), indent=2) if as_json else harmless(repr(summary)))

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from plb_cli.arguments import AsJson, Params, Period, require_a_job
+from plb_cli.json_outcome import print_outcome
 from plb_cli.run_options import with_run_options
 
 if TYPE_CHECKING:
@@ -20,13 +22,17 @@ def register(app: typer.Typer) -> None:
 def run(
     job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file or an evaluation config.", show_default=False)],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: reports/ beside the job.")] = None,
+    period: Period = None,
+    params: Params = None,
+    as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Run a job or an evaluation, then the release gate.
 
     \b
-    Example:
+    Examples:
       plb run job.yaml --out reports
+      plb run job.yaml --period 2026-03-01 --param site=north --out reports/march --json
     """
     from plb_cli.terminal import say, say_outcome
     from plb_engine.documents import read_document
@@ -36,24 +42,35 @@ def run(
         from plb_engine.evaluation.running import run_evaluation
         from plb_engine.plain_text import harmless
 
+        require_a_job(period, params)
         evaluation = run_evaluation(job, out=out, **options)
-        print(harmless(evaluation.summary))
+        if not as_json:
+            print(harmless(evaluation.summary))
         for warning in evaluation.warnings:
             say(warning, label="Warning")
         files, decision = evaluation.files, evaluation.decision
+        budget, warnings, release_id = evaluation.receipt["local"].get("budget"), list(evaluation.warnings), None
     else:
         from plb_engine.jobs.job import Job
+        from plb_engine.jobs.parameters import from_options
         from plb_engine.jobs.receipt import min_cell_size
 
-        loaded = Job.from_yaml(job)
+        loaded = Job.from_yaml(job, period=period, params=from_options(params or ()))
         result = loaded.run(out, **options)
-        _show(result, min_cell_size(loaded.file.policy))
+        _show(result, min_cell_size(loaded.file.policy), has_tables=not as_json)
         files, decision = result.files, result.decision
+        budget, release_id = result.receipt["local"]["budget"], result.release.id
+        own = (f"{name}: {each}" for name, answer in result.release.answers.items() for each in answer.warnings)
+        warnings = [*result.release.warnings, *own]
     say_outcome(files, decision)
+    if as_json:
+        spent = bool(budget) and not budget["is_repeat"]
+        fields = {"release": release_id, "budget": budget, "decision": decision.as_dict(), "warnings": warnings}
+        print_outcome(files, decision.exit_code, spent=spent, **fields)
     raise typer.Exit(decision.exit_code)
 
 
-def _show(result: "JobResult", min_cell_size: int | None) -> None:
+def _show(result: "JobResult", min_cell_size: int | None, *, has_tables: bool) -> None:
     """Small cells are blank here as in the files, because terminal output gets pasted and logged."""
     from msgspec import convert
 
@@ -64,7 +81,7 @@ def _show(result: "JobResult", min_cell_size: int | None) -> None:
 
     release = result.release
     for name, answer in release.answers.items():
-        if name in result.results:
+        if has_tables and name in result.results:
             stored = convert(result.receipt["shareable"]["results"][name], ReceiptTable)
             table = answer.table if min_cell_size is None else table_for_file(answer.table, stored, min_cell_size)
             print(f"{name}\n{format_table(table, _ROWS_SHOWN)}\n", flush=True)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from plb_cli.arguments import DatasetFile, Delta, Epsilon
+from plb_cli.arguments import AsJson, DatasetFile, Delta, Epsilon
+from plb_cli.json_outcome import print_outcome
 from plb_cli.run_options import with_run_options
 
 
@@ -26,6 +27,7 @@ def synth(
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the model as JSON.")] = None,
     quality: Annotated[bool, typer.Option("--quality", help="Print the fit to the noisy marginals.")] = False,
     compare: Annotated[bool, typer.Option("--compare", help="Print exact distances; these are not private.")] = False,
+    as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Write synthetic rows that are private. Asking again, even for more rows, costs nothing.
@@ -45,10 +47,12 @@ def synth(
     )
     for path, count in made.files.items():
         say(f"Wrote {count:,} rows to {path}.")
-    if quality:
-        print(format_table(made.quality))
+    tables = {"quality": made.quality} if quality else {}
     if compare:
-        print(format_table(made.compare_locally(real)))
+        tables["comparison"] = made.compare_locally(real)
+    for table in () if as_json else tables.values():
+        print(format_table(table))
+    if compare:
         say("The comparison is exact, and is not private. Keep it with the real table.", label="Warning")
     for note in made.notes:
         say(note, label="Note")
@@ -56,3 +60,8 @@ def synth(
         say(warning, label="Warning")
     assert made.balance is not None
     say_cost(made.privacy, made.balance, is_repeat=made.is_repeat, new_scope=made.new_scope)
+    if as_json:
+        cost = {"epsilon": made.privacy.epsilon, "delta": made.privacy.delta, "is_repeat": made.is_repeat}
+        fields = {"budget": cost | made.balance.as_dict(), "warnings": made.warnings}
+        shown = {name: table.to_dicts() for name, table in tables.items()}
+        print_outcome([*made.files, *filter(None, [model])], 0, spent=not made.is_repeat, **fields, **shown)

@@ -1,0 +1,77 @@
+"""What makes two requests the same, so that one's stored release may answer the other for nothing.
+
+Claim: a free answer is never a second draw, and is never about other rows. Why: it is only ever read from the ledger,
+with no context and no sampler, under a mark that covers the budget, how each row is read, and a fingerprint either of
+the whole source, or of the public tables and of whole periods that hold every row which the request measures.
+Whether a request repeats thus shows no more than whether the source, or those periods, changed at all.
+Checked by: tests/jobs/test_periods.py.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, timedelta
+
+import polars as pl
+
+from plb_engine.dataset.expressions import compile_setting, sql_table
+from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
+from plb_engine.ledger.repeats import Likeness
+from plb_engine.runs.plan import JobPlan
+from plb_engine.runs.source_state import SourceState
+from plb_sql.facts import Kind
+
+_STEPS = {Kind.DATE: timedelta(days=1), Kind.TIMESTAMP: timedelta(seconds=1)}
+
+
+def likeness_of(plan: JobPlan, state: SourceState) -> Likeness:
+    terms = [*map(str, plan.requested), plan.period_name]
+    marks = [_digest(terms, plan.spec.identity(), state.fingerprint)]
+    if state.period_fingerprint is not None:
+        marks.append(_digest(terms, _without_date_bounds(plan.spec).identity(), plan.periods, state.period_fingerprint))
+    total = sum(part.weight for part in plan.asked)
+    parts = [(part.identity, part.weight / total) for part in plan.asked]
+    return Likeness(tuple(marks), _digest(parts, _date_bounds(plan, plan.reads)), plan.period is None)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
+
+
+def _without_date_bounds(spec: DatasetSpec) -> DatasetSpec:
+    """They move with the calendar. Those that bear on an answer are in `_date_bounds`."""
+
+    def unbounded(column: ColumnSpec) -> ColumnSpec:
+        return replace(column, facts=replace(column.facts, bounds=None)) if column.facts.kind in _STEPS else column
+
+    tables = {
+        name: table if table.public else replace(table, columns={n: unbounded(c) for n, c in table.columns.items()})
+        for name, table in spec.tables.items()
+    }
+    return replace(spec, tables=tables)
+
+
+def _date_bounds(plan: JobPlan, reads: Mapping[str, frozenset[str]]) -> list[object]:
+    """The bounds of the dates that are read, less those that lie wholly outside the plan's periods."""
+    found: list[object] = []
+    for name, columns in sorted(reads.items()):
+        table = plan.spec.tables[name]
+        for column in (table.columns[each] for each in sorted(columns)):
+            if column.facts.kind in _STEPS and column.facts.bounds:
+                found += [name, column.name, _cutting_bounds(table, column, plan.periods or ())]
+    return found
+
+
+def _cutting_bounds(table: TableSpec, column: ColumnSpec, periods: tuple[date, ...]) -> list[object]:
+    low, high = bounds = column.facts.bounds or (None, None)
+    per = compile_setting(table.per, sql_table(table), table.place) if table.per and periods else None
+    if per is None or per.columns != {column.name} or not (isinstance(low, date) and isinstance(high, date)):
+        return list(bounds)
+    step = _STEPS[column.facts.kind]
+    ends = pl.Series([low, high], dtype=column.facts.dtype) + pl.Series([-step, step])
+    before, after = pl.DataFrame({column.name: ends}).select(per.expr.cast(pl.Date)).to_series()
+    return [
+        None if before is None or before < periods[0] else low,
+        None if after is None or after > periods[-1] else high,
+    ]
