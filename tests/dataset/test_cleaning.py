@@ -37,7 +37,10 @@ def clean(cells, column, **more):
         ({"type": "bool"}, {"Yes": True, " no": False, "TRUE": True, "0": False, "1.0": True, "2": None}),
         ({"type": "text"}, {" cafe\u0301 ": "café", "A": "A", " ": None}),
         ({"type": "int", "missing": [99, "N"]}, {"99.0": None, " n": None, "99.5": 99, "9": 9}),
-        ({"values": ["Zürich", "NO"]}, {" ZU\u0308RICH": "Zürich", "no": "NO", "x": OOD, " ": None, "NaN": None}),
+        (
+            {"values": ["Zürich", "NO"]},
+            {" ZU\u0308RICH": "Zürich", "no": "NO", "No.": "NO", "x": OOD, " ": None, "NaN": None},
+        ),
         ({"values": ["a", "A", "b", " b"]}, {" a": "a", "A ": "A", " b": " b", "b": "b", "B": OOD}),
         ({"values": [9, 1.5, "007"]}, {"9.0": "9", "09": "9", "1.50": "1.5", "007": "007", "7": OOD}),
         ({"values": ["a"], "missing": ["?"]}, {"?": None, "!": OOD}),

@@ -7,6 +7,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import StringType
 
 from dataset.tables import read, table
+from plb_engine.dataset.formats import lakes
 from plb_engine.dataset.sources import open_source
 from plb_engine.errors import InputError
 from plb_engine.guidance.drafting import draft_dataset
@@ -65,6 +66,14 @@ def test_a_lost_file_is_no_gap(tmp_path, make):
     next(folder.rglob("*.parquet")).unlink()
     with pytest.raises(InputError, match="lacks a file"):
         read(folder, COLUMNS)
+
+
+def test_iceberg_s_slices_hold_each_row_once(tmp_path, monkeypatch):
+    made = iceberg_table(tmp_path)
+    for shift in (6, 12):
+        made.append(pl.DataFrame(ROWS).with_columns(pl.col("id") + shift).to_arrow())
+    monkeypatch.setattr(lakes, "_SLICE_ROWS", 4)
+    assert sorted(read(tmp_path / "n/t", {"id": {"type": "int"}})["id"]) == list(range(18))
 
 
 def test_iceberg_follows_a_renamed_column(tmp_path):

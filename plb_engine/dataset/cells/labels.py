@@ -12,7 +12,7 @@ from plb_sql.facts import OOD
 
 
 def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decimal: str | None) -> pl.Expr:
-    """The first that fits: the label exactly, tidied, without case, as a number, or `true` for 1. Otherwise OOD."""
+    """The first that fits: the label, tidied, without case, as a number, `true` for 1, or but for a full stop. Otherwise OOD."""
     enum = column.facts.dtype
     if dtype == enum:
         return cells
@@ -27,6 +27,7 @@ def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decim
         matches = [_by_key(text, key, labels) for key in (tidied, folded)]
         unlisted = only(~is_blank(text), pl.lit(OOD))
         matches += [_by_number(text, column.numbers, mark), *_by_truth(text, column, mark)]
+        matches.append(_by_key(text, lambda cell: folded(cell).str.strip_suffix("."), labels))
         return pl.coalesce(*matches, unlisted).cast(enum, strict=False)
 
     return quick_then([exact], thorough, cells, enum)

@@ -112,7 +112,7 @@ def clean_bool(cells: pl.Expr, dtype: pl.DataType, decimal: str | None) -> pl.Ex
         return _bit(cells.cast(pl.Float64))
 
     def read(text: pl.Expr) -> pl.Expr:
-        word = folded(text).replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
+        word = folded(text).str.strip_suffix(".").replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)
         return pl.coalesce(word, _bit(float_of_text(text, decimal)))
 
     return by_distinct(read, spelt(cells, dtype), pl.Boolean())

@@ -4,8 +4,8 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,6 +19,7 @@ from plb_engine.dataset.formats.snapshot import BATCH_ROWS, SnapshotReader, snap
 from plb_engine.errors import InputError, PlbError
 
 ICEBERG_METADATA = ".metadata.json"
+_SLICE_ROWS = 2**19
 
 
 def lake_kind(folder: str) -> str | None:
@@ -80,8 +81,16 @@ def _iceberg(table: Any, path: str, request: ColumnRequest) -> SnapshotReader:
     names = request.picked(stored)
     with warnings.catch_warnings(action="ignore", category=pl.exceptions.PerformanceWarning):
         rows = with_fields(pl.scan_iceberg(table).select(pl.selectors.by_name(names or stored[:1])))
-        frames = chain([pl.DataFrame(schema=rows.collect_schema())], rows.collect_batches(chunk_size=BATCH_ROWS))
-        return snapshot(path, stored, frames, request)
+        return snapshot(path, stored, _in_slices(rows), request)
+
+
+def _in_slices(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Streaming would read far ahead of the spool. The manifests fix the order of a version's rows."""
+    for start in count(0, _SLICE_ROWS):
+        frame = rows.slice(start, _SLICE_ROWS).collect()
+        yield from frame.iter_slices(BATCH_ROWS) if frame.height else [frame]
+        if frame.height < _SLICE_ROWS:
+            return
 
 
 def _iceberg_versions(folder: str) -> list[tuple[int, str]]:

@@ -84,7 +84,8 @@ def snapshot(
     for frame in islice(gathered(iter(frames), 2 * BATCH_ROWS), None if request.columns else 1):
         types |= {name: dtype for name, dtype in frame.schema.items() if types.get(name, pl.Null) == pl.Null}
         frame = frame.drop(pl.selectors.by_dtype(pl.Null) | pl.selectors.nested())
-        batches.append(_spooled(frame, request.spool))
+        if frame.height or not batches:
+            batches.append(_spooled(frame, request.spool))
         sums = [total + more for total, more in zip(sums, _hash_sums(frame), strict=True)]
     fields = [name for name in types if name not in stored]
     names = [*(name for name in stored if not any(each.startswith(name + ".") for each in fields)), *fields]
