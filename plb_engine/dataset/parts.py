@@ -78,7 +78,7 @@ def open_readers(table: TableSpec, wanted: Collection[str]) -> list[tuple[TableR
         passed_over: list[str] = []
         paths = find_files(table.source, table.folder, table.place, passed_over)
         request = replace(request, files=len(paths))
-        files = [_open(path, request) for path in (paths)]
+        files = [_open(path, request) for path in paths]
         columnar = [each.place for each, _ in files if isinstance(each, ParquetReader | SnapshotReader)]
         refuse_files_of_lakes([path for path in columnar if not is_lake(path) and not is_url(path)], table.place)
         if wanted:

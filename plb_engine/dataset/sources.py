@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import groupby
 
 import polars as pl
+import psutil
 
 from plb_engine.dataset.batches import gathered, read_ahead
 from plb_engine.dataset.cells.numbers import fits_int64
@@ -14,6 +15,7 @@ from plb_engine.dataset.corrections import was_misread
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.fingerprint import fingerprint
 from plb_engine.dataset.formats.columnar import ColumnarReader
+from plb_engine.dataset.formats.snapshot import SnapshotReader
 from plb_engine.dataset.odd_files import evenly_spaced
 from plb_engine.dataset.parts import SourcePart, fewest_parts, open_parts
 from plb_engine.dataset.sample_check import check_sample
@@ -48,6 +50,8 @@ class Shard:
 class Source:
     table: TableSpec
     parts: Sequence[SourcePart]
+    held_bytes: int = 0
+    """The memory that a database's or a lake's library took, and that the process keeps."""
 
     @property
     def integer_units(self) -> bool:
@@ -93,12 +97,15 @@ class Source:
 
 def open_source(table: TableSpec, undeclared: Collection[str] = ()) -> Source:
     """Find the files and their columns, and refuse a source that would be misread."""
+    before = psutil.Process().memory_info().rss
     parts = open_parts(table, list(dict.fromkeys([*table.stored_columns, *undeclared])))
+    has_snapshot = any(isinstance(part.reader, SnapshotReader) for part in parts)
+    held = max(psutil.Process().memory_info().rss - before, 0) if has_snapshot else 0
     if table.paired_from:
         return Source(table, parts)
     with reading(table.place):
         check_sample(table, parts)
-    return Source(table, [checked_to_the_end(table, part) for part in parts])
+    return Source(table, [checked_to_the_end(table, part) for part in parts], held)
 
 
 def scan(

@@ -28,6 +28,7 @@ def load(wanted: Reading, progress: Progress, placement: Placement = _HERE) -> I
 
         loading = load_on_cluster(wanted, placement, progress)
     else:
-        loading = load_locally(wanted, placement.memory or default_memory(), progress)
+        memory, held = placement.memory or default_memory(), sum(each.held_bytes for each in wanted.sources.values())
+        loading = load_locally(wanted, max(memory - held, memory // 2), progress)
     with loading as data:
         yield data

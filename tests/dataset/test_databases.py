@@ -130,6 +130,14 @@ def test_duckdb_s_own_types(tmp_path):
     assert rows == [(7, datetime(2026, 1, 4, 23), "a", str(2**127 - 1))]
 
 
+def test_a_duckdb_file_that_this_process_has_open(tmp_path):
+    with duckdb.connect(path := str(tmp_path / "t.duckdb")) as notebook:
+        notebook.execute("CREATE TABLE t AS SELECT 7 AS n")
+        before = notebook.sql("FROM duckdb_settings()").fetchall()
+        assert read({"database": path, "table": "t"}, {"n": {"type": "int"}}).item() == 7
+        assert notebook.sql("FROM duckdb_settings()").fetchall() == before
+
+
 def test_postgresql_s_own_types(url):
     execute(url, "CREATE TYPE mood AS ENUM ('ok')", "CREATE DOMAIN age AS INT")
     cells = {

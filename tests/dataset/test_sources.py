@@ -51,7 +51,7 @@ def write_zip(path):
 WRITERS = {
     "t.PARQUET": STORED.write_parquet,
     "t.arrow": STORED.write_ipc,
-    "t.arrows": STORED.write_ipc_stream,
+    "t.arrows": STORED.cast({"site": pl.Categorical}).write_ipc_stream,
     "t.csv": STORED.write_csv,
     "t.tsv": lambda path: STORED.write_csv(path, separator="\t"),
     "t.csv.gz": lambda path: path.write_bytes(gzip.compress(STORED.write_csv().encode())),

@@ -1,10 +1,13 @@
+import gzip
 from datetime import date
+from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pyreadstat
 import pytest
 
-from dataset.tables import read
+from dataset.tables import read, write
 from plb_engine.dataset.formats import statistical
 from plb_engine.documents import parse_document
 from plb_engine.guidance.drafting import draft_dataset
@@ -23,8 +26,8 @@ LABELS = {"smokes": {1: "Yes", 2: "No", 9: "Qzx"}, "age": {99: "Refused"}, "id":
 @pytest.fixture(params=["t.dta", "t.sav"])
 def labelled(request, tmp_path, monkeypatch):
     monkeypatch.setattr(statistical, "_CHUNK_CELLS", 4)
-    write = pyreadstat.write_dta if request.param == "t.dta" else pyreadstat.write_sav
-    write(ROWS, tmp_path / request.param, variable_value_labels=LABELS)
+    save = pyreadstat.write_dta if request.param == "t.dta" else pyreadstat.write_sav
+    save(ROWS, tmp_path / request.param, variable_value_labels=LABELS)
     return tmp_path / request.param
 
 
@@ -51,6 +54,17 @@ def test_dates_and_sas_transport_files(labelled):
     for path in (labelled, sas):
         rows = read(path, {"age": {"type": "float", "missing": [99]}, "day": {"type": "date"}}).rows()
         assert rows == [(30.5, None), (None, None), (None, date(2026, 1, 5)), (40, None), (50, None)]
+
+
+def test_a_sas_table_takes_labels_from_its_catalog(tmp_path, monkeypatch):
+    """ReadStat's command wrote the table. Only SAS writes catalogs, so what is read from one is made up."""
+    path = write(tmp_path, gzip.decompress(Path(__file__).with_name("smokers.sas7bdat.gz").read_bytes()), "t.sas7bdat")
+    columns = {"smokes": {"type": "text"}, "site": {"type": "text"}}
+    assert read(path, columns).rows() == [("1", "é"), ("2", "b"), (None, None)]
+    write(tmp_path, "", "formats.sas7bcat")
+    catalog = SimpleNamespace(value_labels={"labels": {1.0: "Yes"}})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *path, **options: (None, catalog))
+    assert read(path, columns)["smokes"].to_list() == ["Yes", "2", None]
 
 
 def test_a_file_s_own_missing_codes_are_null(tmp_path):

@@ -12,7 +12,7 @@ from plb_sql.facts import OOD
 
 
 def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decimal: str | None) -> pl.Expr:
-    """The first that fits: the label, tidied, without case, as a number, `true` for 1, or but for a full stop. Otherwise OOD."""
+    """The first that fits: the label, tidied, without case, as a number or a truth, or less a full stop. Else OOD."""
     enum = column.facts.dtype
     if dtype == enum:
         return cells

@@ -19,7 +19,9 @@ def open_database(source: DatabaseTable, request: ColumnRequest) -> SnapshotRead
 
         return open_postgresql(location, source.table, request)
     path, kind = database_file(source, request.table.folder), None
-    if path is not None:
+    if path is not None and path.suffix in (".duckdb", ".ddb"):
+        kind = "DuckDB"  # To open and close it here would drop a lock that this process holds on it.
+    elif path is not None:
         with reading(str(path)):
             kind = kind_by_content(str(path), unpack=False)
     if kind == "DuckDB":

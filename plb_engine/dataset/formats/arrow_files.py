@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -53,7 +54,9 @@ def _of_plain_types(path: str) -> ParquetReader | None:
         or getattr(dtype, "precision", 0) > 38
         for _, dtype in reader.columns
     )
-    return reader if is_plain else None
+    with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):  # It may have too many rows to count.
+        return replace(reader, length=reader.rows) if is_plain else None
+    return None
 
 
 def open_arrow(path: str, request: ColumnRequest) -> TableReader:

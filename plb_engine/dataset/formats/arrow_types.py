@@ -33,7 +33,7 @@ def series_of(name: str, cells: Any) -> Iterator[pl.Series]:
     if isinstance(kind, pa.BaseExtensionType):
         yield from series_of(name, cells.storage)
     elif pa.types.is_dictionary(kind):
-        yield from series_of(name, cells.dictionary_decode())
+        yield from (each.gather(pl.Series(cells.indices)) for each in series_of(name, cells.dictionary))
     elif pa.types.is_run_end_encoded(kind):
         import pyarrow.compute
 

@@ -80,7 +80,8 @@ def snapshot(
 ) -> SnapshotReader:
     """`stored` names all the source's columns. `frames` hold the wanted ones, and there is at least one frame."""
     types: dict[str, pl.DataType] = {}
-    batches, sums = [], [0, 0]
+    batches: list[_SpooledBatch] = []
+    sums = [0, 0]
     for frame in islice(gathered(iter(frames), 2 * BATCH_ROWS), None if request.columns else 1):
         types |= {name: dtype for name, dtype in frame.schema.items() if types.get(name, pl.Null) == pl.Null}
         frame = frame.drop(pl.selectors.by_dtype(pl.Null) | pl.selectors.nested())
