@@ -1,7 +1,7 @@
 """A hash of a source's content, by which a repeated request is known to be on unchanged data."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 import xxhash
@@ -14,13 +14,20 @@ from plb_engine.dataset.parts import SourcePart
 from plb_engine.dataset.spec import TableSpec
 
 
-def fingerprint(table: TableSpec, parts: Sequence[SourcePart]) -> str:
-    digests = []
+def hashed_files(table: TableSpec, parts: Sequence[SourcePart]) -> list[str]:
+    """The files whose bytes stand for their rows."""
+    places = (part.reader.place for part in parts if isinstance(table.source, tuple))
+    return [place for place in places if os.path.isfile(place) and not is_lake(place)]
+
+
+def fingerprint(table: TableSpec, parts: Sequence[SourcePart], known: Mapping[str, str]) -> str:
+    """`known` has the digests of any files that were hashed already."""
+    digests, files = [], set(hashed_files(table, parts))
     for part in parts:
         with reading(part.reader.place):
             reader = part.reader
-            if isinstance(table.source, tuple) and os.path.isfile(reader.place) and not is_lake(reader.place):
-                content = file_digest(reader.place)
+            if reader.place in files:
+                content = known.get(reader.place) or file_digest(reader.place)
                 if reader.place.lower().endswith((".sas7bdat", ".xpt")) and isinstance(reader, SnapshotReader):
                     content = reader.digest  # Its labels are in another file.
             else:

@@ -1,6 +1,6 @@
 """A table's rows: opened and checked once, cut into shards, and scanned as cleaned frames."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -69,12 +69,12 @@ class Source:
             rows, rows * (unit + sum(_BYTES_A_CELL.get(c.facts.kind, 8) for c in self.table.columns.values()))
         )
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, digests: Mapping[str, str] | None = None) -> str:
         """A hash of the content, whatever the files' names, order and times. It must never be exported."""
         sampled = [self.parts[position] for position in evenly_spaced(len(self.parts))]
         with reading(self.table.place):
             is_corrected = was_misread(self.table, sampled)
-        return fingerprint(self.table, self.parts) + "'" * is_corrected
+        return fingerprint(self.table, self.parts, digests or {}) + "'" * is_corrected
 
     def whole(self) -> list[Shard]:
         return [self._shard(self.parts)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from plb_engine.dataset.failures import reading
 from plb_engine.dataset.parts import open_readers
 from plb_engine.dataset.spec import CsvOptions, TableSpec
 
@@ -20,6 +21,12 @@ def list_columns(
         found = [*reader.columns, *((name, pl.String()) for name in folders)]
         columns |= {name: dtype for name, dtype in found if name and name not in columns}
     return columns
+
+
+def count_rows(source: str | Path, expected: Collection[str], csv: CsvOptions) -> int:
+    """An estimate, where the format does not record it."""
+    with reading(str(source)):
+        return sum(reader.rows for reader, _ in open_readers(_table(source, csv), expected))
 
 
 def _table(source: str | Path, csv: CsvOptions) -> TableSpec:

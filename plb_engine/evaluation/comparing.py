@@ -15,6 +15,7 @@ from plb_engine.evaluation.loading import load_pair
 from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.paired import Question, compare_exactly
 from plb_engine.evaluation.resampling import Bootstrap
+from plb_engine.evaluation.room import require_room_for
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.table_settings import TableSettings
 from plb_engine.evaluation.tasks import Task
@@ -114,6 +115,7 @@ class _Comparison:
                 return self._privately(spec, self.mode, load_policy(policy_file), options)
         withdraw(self.artifact)
         policy = load_policy(policy_file)
+        require_room_for(self.tables, self.settings, options.placement.memory)
         found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
         found["privacy"] = {"mechanism": EXACT_MECHANISM}
         return self._published(found, policy, History(Ledger.default()), [], [])

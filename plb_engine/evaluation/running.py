@@ -13,6 +13,7 @@ from plb_engine.evaluation.exact import evaluate_exactly
 from plb_engine.evaluation.findings import Findings, Json
 from plb_engine.evaluation.gates import aggregate_gate, risk_gate
 from plb_engine.evaluation.outcome import Outcome
+from plb_engine.evaluation.room import require_room_for
 from plb_engine.evaluation.summary import as_markdown
 from plb_engine.evaluation.tasks import PRIMARY_METRICS
 from plb_engine.execution.process import private_polars
@@ -40,6 +41,7 @@ def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options
     check_outputs(_files(config), spec, [config.path], [config.source] if config.source else [])
     if spec is None:
         withdraw(config.outputs.receipt, config.report)
+        require_room_for([config.source] if config.source else [], config.table, settings.placement.memory)
         return _published(config, evaluate_exactly(config), None, History(Ledger.default()))
     # An exact run needs none of the engine, which is slow to import.
     from plb_engine.evaluation.private.releasing import evaluate_privately, history_of

@@ -6,18 +6,16 @@ from contextlib import contextmanager
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import MAX_ROWS
 from plb_engine.execution.local import load_locally
-from plb_engine.execution.placement import Placement
+from plb_engine.execution.placement import HERE, Placement
 from plb_engine.execution.runner import Data, Progress
 from plb_engine.execution.scanning import Reading
 from plb_engine.execution.sizing import default_memory, require_room
 
 __all__ = ["Reading", "load"]
 
-_HERE = Placement()
-
 
 @contextmanager
-def load(wanted: Reading, progress: Progress, placement: Placement = _HERE) -> Iterator[Data]:
+def load(wanted: Reading, progress: Progress, placement: Placement = HERE) -> Iterator[Data]:
     """Every row has been read when this yields, so a source or a cluster that fails does so before any charge."""
     if wanted.rows > MAX_ROWS:
         raise InputError(f"The source has more than the limit of {MAX_ROWS:,} rows.", code="too-many-rows")

@@ -60,6 +60,9 @@ class Placement:
             self.require_protected(self.client.scheduler.address)
 
 
+HERE = Placement()
+
+
 def _checked_address(address: str) -> str:
     try:
         url = urlsplit(address if "://" in address else f"tcp://{address}")

@@ -74,7 +74,7 @@ def release(
     attempt = _Attempt(plan, options, about)
     with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
         remove_abandoned()
-        state = SourceState(plan.spec, plan.periods)
+        state = SourceState(plan.spec, plan.periods, options.placement)
         if options.checkpoint is not None:
             job = f"{plan.request} {plan.spec.scope} {plan.cost!r}"
             attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan.spec, job, state.fingerprint, held)

@@ -8,18 +8,23 @@ import polars as pl
 
 from plb_engine.dataset.failures import reading, source_changed
 from plb_engine.dataset.files import find_files, is_url
+from plb_engine.dataset.fingerprint import hashed_files
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.dataset.via import linked_tables
 from plb_engine.execution.failures import without_cells
+from plb_engine.execution.hashing import file_digests
+from plb_engine.execution.placement import HERE, Placement
 from plb_engine.runs.period_rows import period_rows
 
 
 class SourceState:
-    def __init__(self, spec: DatasetSpec, periods: Sequence[date] | None = None) -> None:
+    def __init__(self, spec: DatasetSpec, periods: Sequence[date] | None = None, placement: Placement = HERE) -> None:
         self._stamps = {name: _stamps(table) for name, table in spec.tables.items()}
         self.sources = {name: open_source(table) for name, table in spec.tables.items()}
-        self._fingerprints = {name: source.fingerprint() for name, source in self.sources.items()}
+        paths = {path for source in self.sources.values() for path in hashed_files(source.table, source.parts)}
+        digests = file_digests(sorted(paths), placement)
+        self._fingerprints = {name: source.fingerprint(digests) for name, source in self.sources.items()}
         self.fingerprint = "+".join(self._fingerprints.values())
         self.private_fingerprints = [each for name, each in self._fingerprints.items() if not spec.tables[name].public]
         self.former_fingerprint: str | None = None

@@ -1,5 +1,6 @@
 """Real schedulers and workers, all on loopback."""
 
+import hashlib
 import json
 import os
 import signal
@@ -18,6 +19,7 @@ from distributed.protocol import deserialize_bytes, serialize_bytes
 
 from evaluation.prediction_tables import evaluate, private, table
 from plb_engine import InputError, RunFailure
+from plb_engine.execution import hashing
 from plb_engine.execution.cluster import running, session, tasks
 from plb_engine.execution.loading import Reading, load
 from plb_engine.kernel import charging
@@ -217,6 +219,16 @@ def test_an_unreadable_shard_costs_nothing(cluster, tables, tmp_path, is_remote)
         file.write(b"\xff" * 200)
     with pytest.raises(InputError, match=r"(?s)cannot be read.*Nothing was spent"):
         dataset({"visits": str(path)}).query(COUNT, 1, client=cluster.client if is_remote else None)
+
+
+def test_workers_hash_a_large_source_to_the_same_fingerprint(cluster, files, monkeypatch):
+    data = dataset(files)
+    first = data.query(COUNT, 1)
+    monkeypatch.setattr(hashing, "_WORTH_A_CLUSTER", 0)
+    monkeypatch.delattr(hashlib, "file_digest")
+    again = data.query(COUNT, 1, client=cluster.client)
+    assert again.is_repeat
+    assert again.table.equals(first.table)
 
 
 def test_a_slow_task_is_not_taken_for_a_stall(cluster, files, monkeypatch):

@@ -1,12 +1,13 @@
 """Rows that are units are totalled as they are read, if the job knows what it will ask; and memory is checked first."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
-from plb_engine import Dataset, EngineBug, InputError
+from plb_engine import Dataset, EngineBug, InputError, compare, run_evaluation
 from plb_engine.accounting.spend import Norm
 from plb_engine.execution import health, measures
 from plb_engine.execution.buckets import Buckets
@@ -79,6 +80,20 @@ def test_cells_that_cannot_fit_are_refused_with_their_size():
     with pytest.raises(InputError, match=r"needs about 2,\d\d0MB, and --memory allows 500MB"):
         data.query("SELECT a, b, COUNT(*) FROM t GROUP BY ALL", 1, memory="500MB")
     assert charges(data) == 0
+
+
+def test_predictions_that_cannot_fit_are_refused_with_their_size(tmp_path):
+    path = tmp_path / "scores.parquet"
+    pl.select(sample_id=pl.int_range(2_000_000), target=1, prediction=0.5).write_parquet(path)
+    config = {
+        "task": "predictions",
+        "input": {"path": str(path), "target_column": "target", "prediction_column": "prediction"},
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="needs about 400MB"):
+        run_evaluation(tmp_path / "config.yaml", memory="350MB")
+    with pytest.raises(InputError, match="needs about 560MB"):
+        compare(path, path, report=tmp_path / "a.md", json_report=tmp_path / "a.json", memory="500MB")
 
 
 @pytest.mark.parametrize(

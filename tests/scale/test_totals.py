@@ -66,6 +66,19 @@ def test_row_order_files_and_the_type_of_ids_do_not_matter(tables, files, expect
     assert totals_of(plan_of(dataset(sources), ON_PEOPLE)) == expected
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_json_lines_are_cut_between_rows(tmp_path, end):
+    rows = pl.DataFrame({"person": range(9000), "product": "é" * 400})
+    (tmp_path / "visits.jsonl").write_bytes(rows.write_ndjson().replace("\n", end).encode())
+    columns = {"product": {"type": "text"}}
+    data = Dataset(str(tmp_path / "visits.jsonl"), name="t", unit="person", budget={"epsilon": 1}, columns=columns)
+    wanted = Reading(SourceState(data.spec).sources, {"t": frozenset()})
+    shards = wanted.shards(100)
+    read = pl.concat(rows for shard in shards for _, rows in wanted.scanner.batches(shard, 100))
+    assert len(shards) == (1 if end == "\r" else 4)
+    assert read.to_series().cast(pl.Int64).to_list() == list(range(9000))
+
+
 def test_a_lazy_frame_is_read_in_batches(tables, expected, monkeypatch):
     use_small_pieces(monkeypatch, rows=700, room=0)
     assert totals_of(plan_of(dataset({name: rows.lazy() for name, rows in tables.items()}), ON_PEOPLE)) == expected

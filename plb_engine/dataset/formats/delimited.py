@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Self
 
 import polars as pl
@@ -74,16 +73,11 @@ class DelimitedReader:
     def split(self, max_rows: int) -> list[Self]:
         if self.rows <= max_rows or not self.file.is_seekable or self._has_escapes:
             return [self]
-        size = self.file.size
-        step = max(size * max_rows // self.rows, 2 * MAX_LINE_BYTES)
-        cuts = [0, *filter(None, map(self._row_start_near, range(step, size, step))), size]
-        return [replace(self, start=a, end=b, rows=self.rows * (b - a) // size) for a, b in pairwise(cuts)]
-
-    def _row_start_near(self, offset: int) -> int | None:
-        """A row that spans lines starts with an irregular line, so none is open after a row's limit of regular ones."""
-        lines, end = self.file.lines_before(offset, 2 * MAX_LINE_BYTES)
-        is_safe = len(lines) > MAX_LINE_BYTES and (not self.dialect.multiline or self.dialect.is_regular(lines))
-        return end if is_safe else None
+        # A row that spans lines starts with an irregular line, so none is open after a row's limit of regular ones.
+        ranges = self.file.ranges(
+            max_rows, self.rows, lambda s: not self.dialect.multiline or self.dialect.is_regular(s)
+        )
+        return [replace(self, start=start, end=end, rows=rows) for start, end, rows in ranges]
 
     def _batches(
         self, positions: Mapping[str, int], hints: dict[str, pl.DataType], size: int

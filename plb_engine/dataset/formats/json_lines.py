@@ -30,6 +30,8 @@ class JsonReader:
     """These match in any case and spacing."""
     rows: int = 0
     first_lines: Sequence[bytes] = ()
+    start: int = 0
+    end: int | None = None
 
     @property
     def place(self) -> str:
@@ -47,13 +49,16 @@ class JsonReader:
         return max(spellings, default=0) > 1 or (has_text and not with_valid_numbers(text).equals(text))
 
     def read(self, positions: Mapping[str, int], hints: Mapping[str, pl.DataType]) -> Iterator[pl.LazyFrame]:
-        return (self.rows_in(block, positions).lazy() for block in self.file.blocks())
+        return (self.rows_in(block, positions).lazy() for block in self.file.blocks(0, self.start, self.end))
 
     def sample(self, positions: Mapping[str, int]) -> pl.DataFrame:
         return self.rows_in(self.file.head(), positions).head(SAMPLE_ROWS)
 
     def split(self, max_rows: int) -> list[Self]:
-        return [self]
+        if self.rows <= max_rows or not self.file.is_seekable or self.file.recut:
+            return [self]
+        ranges = self.file.ranges(max_rows, self.rows, lambda lines: True)
+        return [replace(self, start=start, end=end, rows=rows) for start, end, rows in ranges]
 
     def rows_in(self, lines: bytes, positions: Mapping[str, int]) -> pl.DataFrame:
         by_position = list(self.paths.values())

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Self
 
@@ -114,6 +115,14 @@ class TextFile:
         cut = window.rfind(b"\n") + 1
         lines = window[window.find(b"\n") + 1 if start else 0 : cut]
         return with_line_feeds(lines.decode(errors="replace").encode()), start + cut
+
+    def ranges(self, max_rows: int, rows: int, may_follow: Callable[[bytes], bool]) -> list[tuple[int, int, int]]:
+        """The start, end and rows of stretches of whole lines. `may_follow` judges the lines before a cut."""
+        size = self.size
+        step = max(size * max_rows // rows, 2 * MAX_LINE_BYTES)
+        near = (self.lines_before(offset, 2 * MAX_LINE_BYTES) for offset in range(step, size, step))
+        cuts = [0, *(end for lines, end in near if len(lines) > MAX_LINE_BYTES and may_follow(lines)), size]
+        return [(start, end, rows * (end - start) // size) for start, end in pairwise(cuts)]
 
     def estimated_lines(self, head: bytes) -> int:
         size = self.size * (5 if self.packing else 1)

@@ -18,6 +18,7 @@ from plb_engine.errors import RunFailure
 from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, partition_of, refined
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.foreign_keys import Leg
+from plb_engine.execution.hashing import checked_digest
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.pickling import pickled
@@ -88,20 +89,26 @@ class Unread:
     file_sizes: Mapping[str, int]
 
     def __iter__(self) -> Iterator[Batch]:
-        self.require_files()
+        _require_files(self.file_sizes)
         for shard in self.shards:
             yield from self.scanner.batches(shard, self.sizes.shard_rows)
 
-    def require_files(self) -> None:
-        for path, size in self.file_sizes.items():
-            if not os.path.exists(path) or os.path.getsize(path) != size:
-                reason = "A worker lacks this file, or has another."
-                fix = "Give every worker the same files at the same paths."
-                raise RunFailure(reason, place=path, fix=fix, code="cluster-source")
+
+def _require_files(sizes: Mapping[str, int]) -> None:
+    for path, size in sizes.items():
+        if not os.path.exists(path) or os.path.getsize(path) != size:
+            reason = "A worker lacks this file, or has another."
+            fix = "Give every worker the same files at the same paths."
+            raise RunFailure(reason, place=path, fix=fix, code="cluster-source")
+
+
+def digests(sizes: Mapping[str, int]) -> Parcel:
+    _require_files(sizes)
+    return Parcel({path: checked_digest(path) for path in sizes}, 0)
 
 
 def stream(unread: Unread, foreseen: Foreseen) -> Parcel:
-    unread.require_files()
+    _require_files(unread.file_sizes)
     return Parcel(unread.scanner.total(unread.shards, unread.sizes, foreseen), foreseen.bytes)
 
 
