@@ -26,7 +26,7 @@ from plb_engine.release import receipts
 from plb_engine.release.formats.common import ReleaseEvidence
 from plb_engine.release.formats.evaluation_receipt import COMPARISON_SCHEMA, ComparisonContext
 from plb_engine.release.policy import StatedPolicy, load_policy
-from plb_engine.release.publishing import History, publish, release_files, replacing_export, withdraw
+from plb_engine.release.publishing import History, publish, release_files, replacing_export, report_path, withdraw
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
 
@@ -103,17 +103,21 @@ class _Comparison:
     secret: str | None
 
     @property
+    def _page(self) -> Path:
+        return report_path(self.artifact)
+
+    @property
     def _files(self) -> list[Path]:
-        return [self.markdown, *release_files(self.artifact)]
+        return [self.markdown, *release_files(self.artifact, self._page)]
 
     def run(self, policy_file: str | Path | None, options: RunOptions) -> Outcome:
         spec = load_dataset(self.mode.dataset) if self.mode else None
         policy_files = [Path(policy_file)] if policy_file else []
         check_outputs(self._files, spec, policy_files, self.tables)
         if spec is not None and self.mode is not None:
-            with replacing_export(self.artifact, None, spec.path, policy_files):
+            with replacing_export(self.artifact, self._page, spec.path, policy_files):
                 return self._privately(spec, self.mode, load_policy(policy_file), options)
-        withdraw(self.artifact)
+        withdraw(self.artifact, self._page)
         policy = load_policy(policy_file)
         require_room_for(self.tables, self.settings, options.placement.memory)
         found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
@@ -139,7 +143,7 @@ class _Comparison:
         local = ComparisonContext(paths=paths, release_evidence=ReleaseEvidence({}), notes=notes, warnings=warnings)
         receipt = receipts.local_receipt(receipts.COMPARISON, self._described(found), local, secret=self.secret)
         write_text(self.markdown, as_markdown(receipt))
-        decision = publish(receipt, policy, self.artifact, history, secret=self.secret)
+        decision = publish(receipt, policy, self.artifact, history, secret=self.secret, report=self._page)
         return Outcome(receipt, decision, [file for file in self._files if file.exists()])
 
     def _described(self, found: Json) -> Json:

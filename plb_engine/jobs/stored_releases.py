@@ -23,8 +23,8 @@ from plb_engine.ledger.releases import ReleaseRecord
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.queries.unit_total import UNIT_TOTAL
 from plb_engine.release.policy import Policy, StatedPolicy, load_policy, read_policy
-from plb_engine.release.publishing import History, publish, release_files, replacing_export
-from plb_engine.release.receipts import COMPARISON, signing_secret
+from plb_engine.release.publishing import History, publish, release_files, replacing_export, report_path
+from plb_engine.release.receipts import signing_secret
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.releasing import Release, stored_release
 
@@ -87,8 +87,7 @@ def _publish_again(
     made: Release, path: Path, receipt: dict[str, Any], policy: StatedPolicy, history: History, files: list[Path]
 ) -> JobResult:
     """An evaluation's findings depend on its config too, so they come from the receipt that was approved."""
-    has_report = receipt["schema_version"] != COMPARISON
-    report = path.with_name(f"{path.stem.removesuffix('_receipt')}_report.html") if has_report else None
+    report = report_path(path)
     check_outputs(release_files(path, report), made.plan.spec, files)
     with replacing_export(path, report, made.plan.spec.path, files) as stale:
         decision = publish(receipt, policy, path, history, secret=signing_secret(), report=report)

@@ -70,6 +70,11 @@ def page_path(receipt_path: Path) -> Path:
     return export_path(receipt_path).with_suffix(".html")
 
 
+def report_path(receipt_path: Path) -> Path:
+    """The local page of a receipt whose run gives it no other name."""
+    return receipt_path.with_name(f"{receipt_path.stem.removesuffix('_receipt')}_report.html")
+
+
 def audit_path(receipt_path: Path) -> Path:
     return receipt_path.with_name(f"{receipt_path.stem}.shareable.release-audit.json")
 

@@ -47,7 +47,7 @@ def test_the_local_page_names_the_files_that_may_leave(shop):
 
 
 @pytest.mark.parametrize(
-    ("policy", "reason"), [(None, "no release policy"), (POLICY | {"min_samples": 999}, "minimum")]
+    ("policy", "reason"), [(None, "no release policy"), (POLICY | {"min_samples": 999}, "min_samples")]
 )
 def test_without_an_export_no_page_may_be_shared(shop, policy, reason):
     shop.run()

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, NamedTuple
+
+from plb_engine.release.report.shown_tables import Cell, ShownTable
 
 
 class ShownValue(NamedTuple):
@@ -12,25 +15,13 @@ class ShownValue(NamedTuple):
     low: float | None = None
     high: float | None = None
 
-
-class Cell(NamedTuple):
-    text: str
-    interval: str = ""
-    is_blank: bool = False
-
-
-@dataclass(frozen=True)
-class ShownTable:
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    keys: int = 1
-    """How many of the first columns are labels."""
-    caption: str = ""
-
     @property
-    def has_intervals(self) -> list[bool]:
-        """For each column."""
-        return [any(row[at].interval for row in self.rows) for at in range(len(self.headings))]
+    def is_vague(self) -> bool:
+        """Whether its interval reaches further from it than half its size."""
+        value, low, high = self
+        if value is None or low is None or high is None:
+            return False
+        return max(value - low, high - value) > abs(value) / 2
 
 
 class Mark(NamedTuple):
@@ -40,7 +31,7 @@ class Mark(NamedTuple):
     at: float | None
     low: float
     high: float
-    text: str
+    cell: Cell
 
 
 @dataclass(frozen=True)
@@ -65,12 +56,33 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Lines:
-    kind: ClassVar[str] = "lines"
     title: str
     series: Sequence[Series]
     x_title: str
     x_ticks: Sequence[tuple[float, str]]
     y_ticks: Sequence[tuple[float, str]]
+    legend: str = ""
+    """What the series are, if there are several."""
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A plot for each series, on the same axes, so that no band hides another."""
+
+    kind: ClassVar[str] = "panels"
+    title: str
+    plots: Sequence[Lines]
+
+
+class Swamping(NamedTuple):
+    """Of a section's figures that have intervals, how many noise swamps."""
+
+    swamped: int
+    figures: int
+
+    @property
+    def is_most(self) -> bool:
+        return 2 * self.swamped > self.figures
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ class Section:
     lead: str = ""
     figures: Sequence[tuple[str, Cell]] = ()
     """Single numbers, by name."""
-    charts: Sequence[Dots | Lines] = ()
+    charts: Sequence[Dots | Panels] = ()
     chart_note: str = ""
     table: ShownTable | None = None
     left_out: Sequence[str] = ()
@@ -88,6 +100,12 @@ class Section:
     warnings: Sequence[str] = ()
     sql: str = ""
 
+    @cached_property
+    def swamping(self) -> Swamping:
+        rows = [[cell for _, cell in self.figures], *(self.table.rows if self.table else ())]
+        flags = [cell.is_swamped for row in rows for cell in row if cell.interval]
+        return Swamping(sum(flags), len(flags))
+
 
 @dataclass(frozen=True)
 class Body:
@@ -95,3 +113,5 @@ class Body:
     reading: str
     """How to read the results."""
     sections: Sequence[Section]
+    notes: Sequence[str] = ()
+    """What holds for every table."""

@@ -6,10 +6,11 @@ from itertools import islice
 
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import cells, dots
-from plb_engine.release.report.content import Body, Cell, Dots, Section, ShownTable, ShownValue
+from plb_engine.release.report.content import Body, Dots, Section, ShownValue
 from plb_engine.release.report.numbers import label, number
+from plb_engine.release.report.shown_tables import Cell, ShownTable
 
-_MOST_LABELS = 30
+_MOST_LABELS, _MOST_DRAWN = 2000, 10
 _METRICS = {
     "accuracy": "Accuracy",
     "f1": "F1",
@@ -29,9 +30,11 @@ _COUNTS = {"n_samples": "rows", "n_units": "units", "n_clients": "sites"}
 _INTERVALS = {
     "percentile_bootstrap": "sampling error, by percentile bootstrap",
     "noise_and_bounding": "the noise and for limiting each unit's contribution, but not for sampling error",
+    "paired_percentile_bootstrap": "sampling error, by paired percentile bootstrap",
+    "noise_bounding_and_sampling": "the noise, limits on each unit's contribution and, cautiously, sampling error",
 }
 _PERTURBED = "The overall metrics have noise added, and are shown without intervals."
-_WITHHELD = (
+WITHHELD = (
     "Withheld from the export. A slice leaves only if the policy lists it and the metrics are not perturbed; an exact "
     "one must also have just the listed labels, none of them small."
 )
@@ -48,18 +51,20 @@ def evaluation_body(receipt: Receipt, export: Receipt | None = None) -> Body:
     mode = privacy["mechanism"]["mode"]
     is_perturbed = mode == "metric_perturbation"
     overall = _estimates(evaluation, has_intervals=not is_perturbed)
-    first = Section("Overall", _lead(evaluation, mode), _figures(overall), list(_charts(overall)))
+    lead = study_of(evaluation["task_type"], evaluation["sample_counts"], mode)
+    first = Section("Overall", lead, _figures(overall, mode), list(_charts(overall, mode)))
     sections = [replace(first, notes=_baseline(local), warnings=found.get("warnings", ()))]
     for column, labels in evaluation["slices"].items():
         is_withheld = export is not None and column not in export["shareable"]["evaluation"]["slices"]
-        sections.append(replace(_slices(column, labels, overall, mode), notes=[_WITHHELD] * is_withheld))
+        section = slice_section(column, labels, list(map(_estimates, labels.values())), list(overall), mode)
+        sections.append(replace(section, notes=[WITHHELD] * is_withheld))
     if audit := privacy["audits"].get("membership_inference"):
         sections.append(_audit(audit))
-    reading = _PERTURBED if is_perturbed else _reading(evaluation["uncertainty"] or {})
+    reading = _PERTURBED if is_perturbed else interval_reading(evaluation["uncertainty"] or {})
     return Body("Model evaluation", reading, sections)
 
 
-def _name(metric: str) -> str:
+def metric_name(metric: str) -> str:
     return _METRICS.get(metric, metric)
 
 
@@ -71,56 +76,99 @@ def _estimates(cell: Receipt, *, has_intervals: bool = True) -> dict[str, ShownV
     }
 
 
-def _figures(estimates: Mapping[str, ShownValue]) -> list[tuple[str, Cell]]:
-    return [(_name(metric), cells([estimate])[0]) for metric, estimate in estimates.items()]
+def _figures(estimates: Mapping[str, ShownValue], mode: str) -> list[tuple[str, Cell]]:
+    return [
+        (metric_name(metric), cells([estimate], is_noisy=mode == "dp")[0]) for metric, estimate in estimates.items()
+    ]
 
 
-def _charts(estimates: Mapping[str, ShownValue]) -> Iterator[Dots]:
+def _charts(estimates: Mapping[str, ShownValue], mode: str) -> Iterator[Dots]:
     """Errors have the target's units, so they get an axis of their own."""
     for title, is_error in (("Errors", True), ("Scores", False)):
         if metrics := [metric for metric in estimates if (metric in _IN_TARGET_UNITS) == is_error]:
-            yield dots(title, list(map(_name, metrics)), [estimates[metric] for metric in metrics])
+            yield dots(
+                title, list(map(metric_name, metrics)), [estimates[metric] for metric in metrics], is_noisy=mode == "dp"
+            )
 
 
-def _reading(uncertainty: Receipt) -> str:
+def interval_reading(uncertainty: Receipt) -> str:
     if uncertainty.get("status") != "evaluated":
         return "No intervals were estimated, so these figures do not show their sampling error."
     return f"The {uncertainty['confidence_level'] * 100:g}% intervals allow for {_INTERVALS[uncertainty['method']]}."
 
 
-def _lead(evaluation: Receipt, mode: str) -> str:
-    task, counts = evaluation["task_type"], evaluation["sample_counts"]
+def study_of(task: str, counts: Receipt, mode: str) -> str:
     sizes = ", ".join(f"{number(counts[key])} {name}" for key, name in _COUNTS.items() if counts.get(key))
     size = f"about {number(counts['n_samples'])} units, by a noisy count" if mode == "dp" else sizes
     return f"{_TASKS.get(task, task.capitalize())}, on {size}."
 
 
 def _baseline(local: Receipt) -> list[str]:
-    scores = [f"{_name(metric)} {number(value)}" for metric, value in (local.get("baseline_metrics") or {}).items()]
+    scores = [
+        f"{metric_name(metric)} {number(value)}" for metric, value in (local.get("baseline_metrics") or {}).items()
+    ]
     return [f"The baseline scores {', '.join(scores)}."] * bool(scores)
 
 
-def _slices(column: str, labels: Receipt, overall: Mapping[str, ShownValue], mode: str) -> Section:
-    shown = dict(islice(labels.items(), _MOST_LABELS))
-    names, rows = list(map(label, shown)), list(map(_estimates, shown.values()))
-    columns: dict[str, Sequence[ShownValue | None]] = {
-        _name(metric): [row.get(metric, ShownValue(None)) if row else None for row in rows] for metric in overall
+def slice_section(
+    column: str,
+    labels: Receipt,
+    figures: Sequence[Mapping[str, ShownValue]],
+    charted: Sequence[str],
+    mode: str,
+    *,
+    zero: bool = False,
+) -> Section:
+    """`figures` has each label's, or none if it is suppressed. With `zero`, the charts' axes always include it."""
+    shown, rows = dict(islice(labels.items(), _MOST_LABELS)), figures[:_MOST_LABELS]
+    names = list(map(label, shown))
+    columns = {
+        metric: [row.get(metric, ShownValue(None)) if row else None for row in rows]
+        for metric in dict.fromkeys(metric for row in rows for metric in row)
     }
-    sizes = cells([ShownValue(cell["n"]) if row else None for cell, row in zip(shown.values(), rows, strict=True)])
+    printed = {metric: cells(values, is_noisy=mode == "dp") for metric, values in columns.items()}
+    sizes = [cell["n"] if row else None for cell, row in zip(shown.values(), rows, strict=True)]
+    omitted = len(labels) - len(shown)
     table = ShownTable(
-        [label(column), "noisy units" if mode == "dp" else "rows", *columns],
-        list(zip(map(Cell, names), sizes, *map(cells, columns.values()), strict=True)),
-        caption=f"The first {len(shown)} of {len(labels):,} labels." * (len(shown) < len(labels)),
+        [label(column), "noisy units" if mode == "dp" else "rows", *map(metric_name, columns)],
+        list(
+            zip(
+                map(Cell, names),
+                cells([n if n is None else ShownValue(n) for n in sizes]),
+                *printed.values(),
+                strict=True,
+            )
+        ),
+        caption=f"This page holds the first {len(shown):,} of {len(labels):,} labels. All are in its JSON file."
+        * bool(omitted),
+        omitted=omitted,
     )
+    drawn = list(range(len(rows)))
+    if table.is_folded:
+        drawn = sorted(drawn, key=lambda at: -(sizes[at] or 0))[:_MOST_DRAWN]
     # Without intervals, a fitted axis would make chance differences look large.
-    is_fitted = any(table.has_intervals)
-    charts = [dots(name, names, estimates, from_zero=not is_fitted) for name, estimates in columns.items() if any(rows)]
-    small = sum(not cell.get("metrics") for cell in labels.values())
+    has_intervals = any(table.has_intervals)
+    is_fitted = has_intervals and not zero
+    charts = [
+        dots(
+            f"{metric_name(metric)} by {label(column)}",
+            [names[at] for at in drawn],
+            [columns[metric][at] for at in drawn],
+            from_zero=not is_fitted,
+            shown=[printed[metric][at] for at in drawn],
+        )
+        for metric in charted
+        if metric in columns
+    ]
+    remarks = [f"Drawn: the {len(drawn)} largest groups."] * table.is_folded
+    remarks += ["Axes fit the values, and need not start at zero."] * is_fitted
+    remarks += ["These have no intervals."] * (not has_intervals)
+    small = sum(not row for row in figures)
     return Section(
         f"By {label(column)}",
         "These figures are exact: the noise is on the overall metrics only." * (mode == "metric_perturbation"),
         charts=charts,
-        chart_note="Axes fit the values, and need not start at zero." if is_fitted else "These have no intervals.",
+        chart_note=" ".join(remarks),
         table=table,
         left_out=[f"Suppressed: {small:,} of {len(labels):,} labels, for being too small."] * bool(small),
     )

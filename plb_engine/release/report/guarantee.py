@@ -12,8 +12,9 @@ from plb_engine.accounting.report import FORMAL_DP
 from plb_engine.release.formats.common import StatedGuarantee
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import trace
-from plb_engine.release.report.content import Cell, Lines, ShownTable, ShownValue
+from plb_engine.release.report.content import Lines, ShownValue
 from plb_engine.release.report.numbers import Axis, percent_at_most
+from plb_engine.release.report.shown_tables import Cell, ShownTable
 
 _WEAK_EPSILON = 10
 _LARGEST_EXPONENT = 50
@@ -99,11 +100,11 @@ def _curve(report: StatedGuarantee) -> Lines:
     bound = [(rate, ShownValue(found := most_found(report, rate), rate, found)) for rate in _RATES_DRAWN]
     guess = [(rate, ShownValue(rate)) for rate in _RATES_DRAWN]
     series = [
-        trace("the best possible attack", bound, _PERCENT, _PERCENT),
+        trace("the best possible", bound, _PERCENT, _PERCENT),
         trace("guessing", guess, _PERCENT, _PERCENT),
     ]
     title, x_title = "Units in the data that an attack finds, at most", "units not in the data that it wrongly flags"
-    return Lines(title, series, x_title, _PERCENT.marks, _PERCENT.marks)
+    return Lines(title, series, x_title, _PERCENT.marks, _PERCENT.marks, legend="Attack")
 
 
 def _rates(report: StatedGuarantee) -> ShownTable:

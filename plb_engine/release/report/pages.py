@@ -2,9 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,10 +11,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plb_engine.accounting.exact import at_least, at_most
 from plb_engine.plain_text import harmless
 from plb_engine.release.decision import AuditStatus, Decision
-from plb_engine.release.receipts import JOB, Receipt
+from plb_engine.release.receipts import COMPARISON, JOB, Receipt
+from plb_engine.release.report.comparison_body import comparison_body
+from plb_engine.release.report.content import Body
 from plb_engine.release.report.evaluation_body import evaluation_body
 from plb_engine.release.report.guarantee import guarantee_of
 from plb_engine.release.report.job_body import exported_job, local_job
+from plb_engine.release.report.outcome import obstacle_of
+from plb_engine.release.report.shown_tables import WIDTHS
 
 _AUDITS = {
     AuditStatus.NOT_RUN: "None was run.",
@@ -32,8 +35,8 @@ def local_page(receipt: Receipt, decision: Decision, export: Receipt | None, sha
     return _render(
         "local.html",
         receipt,
-        title=found["run"]["project"],
-        body=local_job(receipt) if is_job else evaluation_body(receipt, export),
+        title=_comparison_title(found) if receipt["schema_version"] == COMPARISON else found["run"]["project"],
+        body=local_job(receipt) if is_job else _models(receipt, export),
         decision=decision.as_dict(),
         shared=shared,
         is_blocked=bool(decision.exit_code),
@@ -41,32 +44,34 @@ def local_page(receipt: Receipt, decision: Decision, export: Receipt | None, sha
         budget=local.get("budget"),
         warnings=local["warnings"],
         notes=[note for note in local.get("notes", ()) if not (stated and stated["attacker_gain"] in note)],
-        violations=list(_violations(local["release_evidence"])),
+        obstacle=obstacle_of(receipt, decision),
     )
 
 
 def shareable_page(export: Receipt) -> str:
     """Claim: this holds nothing that the export does not. Why: it is given nothing else."""
     found = export["shareable"]
-    decision = found["privacy"]["release"]
+    decision = found["release"] if export["schema_version"] == COMPARISON else found["privacy"]["release"]
     return _render(
         "shareable.html",
         export,
         title=found["benchmark"].get("id") or decision["policy_id"],
-        body=exported_job(export) if export["schema_version"] == JOB else evaluation_body(export),
+        body=exported_job(export) if export["schema_version"] == JOB else _models(export),
         decision=decision,
         period=found["privacy"].get("period"),
     )
 
 
-def _violations(evidence: Receipt) -> Iterator[str]:
-    for name, gate in dict(evidence["gates"]).items():
-        for violation in gate["violations"]:
-            yield f"The {name} check failed: {violation.replace('_', ' ')}."
+def _models(receipt: Receipt, export: Receipt | None = None) -> Body:
+    return (comparison_body if receipt["schema_version"] == COMPARISON else evaluation_body)(receipt, export)
+
+
+def _comparison_title(found: Receipt) -> str:
+    return f"{found['model_a']['name']} against {found['model_b']['name']}"
 
 
 def _render(template: str, source: Receipt, **fields: Any) -> str:
-    style = (files(__package__) / "templates/page.css").read_text(encoding="utf-8")
+    style = _environment().get_template("page.css").render(is_local=source["scope"] == "local", widths=WIDTHS)
     page = _environment().get_template(template)
     text = page.render(
         fields,
@@ -75,7 +80,7 @@ def _render(template: str, source: Receipt, **fields: Any) -> str:
         guarantee=guarantee_of(source["shareable"]["privacy"]),
         audit=_AUDITS[fields["decision"]["audit_status"]],
         created=source["created_at"][:16].replace("T", " "),
-        receipt_id=source["receipt_id"],
+        receipt_id=source["comparison_id" if source["schema_version"] == COMPARISON else "receipt_id"],
     )
     return harmless(text.replace("\r\n", "\n")).encode(errors="replace").decode()
 

@@ -1,26 +1,26 @@
 """A query's table as a section: single figures, bars for categories, or lines along an ordered key."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from plb_engine.release.report.charts import SUPPRESSED, Points, cells, dots, lines
-from plb_engine.release.report.content import Cell, Section, ShownTable, ShownValue
+from plb_engine.release.report.charts import SUPPRESSED, Points, cells, dots, panels
+from plb_engine.release.report.content import Section, ShownValue
 from plb_engine.release.report.numbers import Axis, label
+from plb_engine.release.report.shown_tables import MOST_OPEN_ROWS, Cell, ShownTable
 
-_MOST_COLUMNS = 6
 _MOST_FIGURES = 48
 _MOST_CHARTS = 4
-_MOST_BARS = 20
-_MOST_SERIES = 5
+_MOST_BARS = 10
+_MOST_SERIES = 6
 _MOST_POINTS = 400
 _FEWEST_NUMBERS_FOR_A_LINE = 8
 _FEWEST_DATES_FOR_A_LINE = 3
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?$"
 _DAY = 86_400
-_BLANK, _X, _SERIES = "blank", "x", "series"
+_BLANK, _ROW, _CLEAR, _X, _SERIES = "blank", "row", "clear", "x", "series"
 
 
 class QueryTable:
@@ -40,13 +40,21 @@ class QueryTable:
         }
         ends = {end for _, *both in self.measures.values() for end in both}
         self.values = [at for at in self.names if at not in self.keys and at not in ends]
+        self.shown: dict[str, list[Cell]] = {}
 
-    def section(self, title: str, most_rows: int, *, has_charts: bool) -> Section:
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.frame.height, len(self.keys + self.values)
+
+    def section(self, about: Section, most_rows: int, whole: str, *, has_charts: bool) -> Section:
+        """Fill in `about`. `whole` says where to find rows that do not fit. Charts draw only rows that do."""
         if self.frame.is_empty():
-            return Section(title, "The query has no rows.")
+            return replace(about, lead="The query has no rows.")
+        self.frame = self.frame.head(most_rows)
+        self.shown = {at: self._cells(self.frame, at) for at in self.keys + self.values}
         if not self.keys and self.row_count == 1 and len(self.values) <= _MOST_FIGURES:
-            return Section(title, figures=[(self.names[at], self._cells(self.frame, at)[0]) for at in self.values])
-        section = Section(title, table=self._table(most_rows))
+            return replace(about, figures=[(self.names[at], self.shown[at][0]) for at in self.values])
+        section = replace(about, table=self._table(whole))
         if not has_charts or not self.measures or self.frame[_BLANK].all():
             return section
         along = next((key for key in reversed(self.keys) if self._positions(key) is not None), None)
@@ -60,7 +68,7 @@ class QueryTable:
 
     def _cells(self, rows: pl.DataFrame, at: str) -> list[Cell]:
         if at in self.measures:
-            return cells(self._estimates(rows, at))
+            return cells(self._estimates(rows, at), is_noisy=True)
         # A suppressed row keeps all of its keys, or none.
         others = [key for key in self.keys if at in self.keys and key != at]
         return [
@@ -68,15 +76,19 @@ class QueryTable:
             for blank, *own in rows[[_BLANK, at, *others]].rows()
         ]
 
-    def _table(self, most_rows: int) -> ShownTable:
-        rows, keys, values = self.frame.head(most_rows), self.keys[:_MOST_COLUMNS], self.values[:_MOST_COLUMNS]
-        columns, width = keys + values, len(self.keys + self.values)
-        remarks = [f"The first {rows.height:,} of {self.row_count:,} rows."] * (rows.height < self.row_count)
-        remarks += [f"Only {len(columns)} of {width:,} columns are shown."] * (len(columns) < width)
-        has_null_key = any(rows[key].filter(~rows[_BLANK]).has_nulls() for key in keys)
+    def _table(self, whole: str) -> ShownTable:
+        rows = self.frame
+        omitted = self.row_count - rows.height
+        remarks = [f"This page holds the first {rows.height:,} of {self.row_count:,} rows. {whole}"] * bool(omitted)
+        has_null_key = any(rows[key].filter(~rows[_BLANK]).has_nulls() for key in self.keys)
         remarks += ["A NULL key is the group with no value or, in a table with margins, a total."] * has_null_key
-        body = list(zip(*(self._cells(rows, at) for at in columns), strict=True))
-        return ShownTable([self.names[at] for at in columns], body, len(keys), " ".join(remarks))
+        body = list(zip(*self.shown.values(), strict=True))
+        return ShownTable([self.names[at] for at in self.shown], body, len(self.keys), " ".join(remarks), omitted)
+
+    def _ranked(self, measure: str) -> pl.DataFrame:
+        """The rows, each with its position, and whether its figure stands clear of the noise."""
+        is_clear = [not (cell.is_blank or cell.is_swamped) for cell in self.shown[measure]]
+        return self.frame.with_row_index(_ROW).with_columns(pl.Series(_CLEAR, is_clear))
 
     def _chart_note(self, *remarks: str) -> str:
         height, measures = self.frame.height, len(self.measures)
@@ -85,15 +97,27 @@ class QueryTable:
         return " ".join([*cuts, *remarks])
 
     def _with_bars(self, section: Section) -> Section:
-        rows, measures, remarks = self.frame, list(self.measures)[:_MOST_CHARTS], []
-        if rows.height > _MOST_BARS:
-            rows = rows.top_k(_MOST_BARS, by=measures[0]).sort(measures[0], descending=True, nulls_last=True)
-            remarks.append(f"The {_MOST_BARS} rows with the largest {self.names[measures[0]]}.")
-        keys = zip(*(self._cells(rows, key) for key in self.keys), strict=True)
-        labels = [label(" · ".join(cell.text for cell in row)) for row in keys]
-        labels = labels or [f"row {position + 1}" for position in range(rows.height)]
-        by = f" by {', '.join(self.names[key] for key in self.keys)}" * bool(self.keys)
-        charts = [dots(label(self.names[at] + by), labels, self._estimates(rows, at)) for at in measures]
+        measures, remarks = list(self.measures)[:_MOST_CHARTS], []
+        rows = self._ranked(measures[0])
+        if rows.height > MOST_OPEN_ROWS:
+            # The largest of many swamped figures are only those with the most noise.
+            first = next((at for at in measures if self._ranked(at)[_CLEAR].any()), None)
+            if first is None:
+                return section
+            rows = self._ranked(first).filter(_CLEAR).sort(first, descending=True, maintain_order=True).head(_MOST_BARS)
+            drawn = f"the {rows.height} rows" if rows.height > 1 else "the row"
+            among = ", of those that noise does not swamp" * any(cell.is_swamped for cell in self.shown[first])
+            remarks.append(f"Drawn: {drawn} with the largest {self.names[first]}{among}.")
+        chosen = {at: [column[row] for row in rows[_ROW]] for at, column in self.shown.items()}
+        labels = [
+            label(" · ".join(cell.text for cell in row))
+            for row in zip(*map(chosen.__getitem__, self.keys), strict=True)
+        ]
+        labels = labels or [f"row {position + 1}" for position in rows[_ROW]]
+        by = f" by {' · '.join(self.names[key] for key in self.keys)}" * bool(self.keys)
+        charts = [
+            dots(label(self.names[at] + by), labels, self._estimates(rows, at), shown=chosen[at]) for at in measures
+        ]
         return replace(section, charts=charts, chart_note=self._chart_note(*remarks))
 
     def _positions(self, key: str) -> pl.Series | None:
@@ -116,24 +140,37 @@ class QueryTable:
 
     def _with_lines(self, section: Section, along: str) -> Section:
         measures, others = list(self.measures)[:_MOST_CHARTS], [key for key in self.keys if key != along]
-        rows = self.frame.with_columns(
-            pl.lit(self._positions(along)).alias(_X), (pl.struct(others) if others else pl.lit(0)).alias(_SERIES)
-        ).drop_nulls(_X)
-        sizes = rows.group_by(_SERIES, maintain_order=True).agg(pl.col(measures[0]).cast(pl.Float64).abs().sum())
-        largest = sizes.sort(measures[0], descending=True, maintain_order=True).head(_MOST_SERIES)
-        groups = rows.join(largest, _SERIES, how="semi").sort(_X).partition_by(_SERIES)
+        identity = pl.struct(others) if others else pl.lit(0)
+        rows = self._ranked(measures[0]).with_columns(pl.lit(self._positions(along)).alias(_X), identity.alias(_SERIES))
+        rows = rows.drop_nulls(_X)
+        size = pl.col(measures[0]).cast(pl.Float64).abs()
+        sizes = rows.group_by(_SERIES, maintain_order=True).agg(size.filter(_CLEAR).sum(), pl.col(_BLANK).all())
+        largest = sizes.filter(~pl.col(_BLANK)).sort(measures[0], descending=True, maintain_order=True)
+        largest = largest.select(_SERIES).head(_MOST_SERIES)
+        if largest.is_empty():
+            return section
+        chosen = largest.join(rows, _SERIES, maintain_order="left")
+        groups = [group.sort(_X) for group in chosen.partition_by(_SERIES)]
         stride = math.ceil(max(map(len, groups)) / _MOST_POINTS)
-        remarks = [f"The {_MOST_SERIES} largest of {len(sizes):,} series."] * (len(sizes) > _MOST_SERIES)
+        remarks = [f"Drawn: the {len(groups)} largest of {len(sizes):,} series."] * (len(sizes) > len(groups))
         remarks += [f"One point in {stride:,} is drawn."] * (stride > 1)
         remarks += [f"Rows with no {self.names[along]} are not drawn."] * (rows.height < self.frame.height)
-        series = {" · ".join(label(g[key][0]) for key in others): g.gather_every(stride) for g in groups}
+        series = {self._series_name(g, others): g.gather_every(stride) for g in groups}
         places = rows[_X].unique().sort()
         axis = _time_axis(places) if self.frame[along].dtype == pl.String else _number_axis(places)
         charts = [
-            lines(self.names[at], {name: self._points(g, at) for name, g in series.items()}, self.names[along], axis)
+            panels(
+                f"{self.names[at]} by {self.names[along]}",
+                {name: self._points(group, at) for name, group in series.items()},
+                self.names[along],
+                axis,
+            )
             for at in measures
         ]
         return replace(section, charts=charts, chart_note=self._chart_note(*remarks))
+
+    def _series_name(self, rows: pl.DataFrame, keys: Sequence[str]) -> str:
+        return " · ".join(f"{self.names[key]}: {label(rows[key][0])}" for key in keys)
 
     def _points(self, rows: pl.DataFrame, measure: str) -> Points:
         return list(zip(rows[_X], self._estimates(rows, measure), strict=True))
