@@ -23,7 +23,7 @@ from plb_sql.trees import Sort, all_hold, evaluate, not_null, read_sorts
 
 _Kept = Callable[[pl.Expr], pl.Expr]
 
-_LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
+LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
 FIRST_DAY, LAST_DAY = -719_162, 2_932_896
 """The years 1 to 9999, in days from 1970."""
 _HUGE_TERM = 2**43
@@ -116,7 +116,7 @@ def exact_total(call: Call, max_rows: int | None, inputs: GroupInputs) -> Value:
     numbers = [call.number(argument)[0] for argument in call.arguments]
     if call.function is Function.SUM:
         return _bounded_sum(first if first.facts.kind is Kind.INT else numbers[0], call, kept, max_rows)
-    columns = [kept(_clamped(number)) for number in numbers]
+    columns = [kept(clamped(number)) for number in numbers]
     if call.function in (Function.AVG, Function.QUANTILE_CONT):
         level = call.quantile
         centre = (
@@ -126,7 +126,7 @@ def exact_total(call: Call, max_rows: int | None, inputs: GroupInputs) -> Value:
         )
         if first.facts.kind in TEMPORAL:
             return Value(from_number(centre, first.facts.kind), replace(first.facts, values=None))
-        return Value(_clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
+        return Value(clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
     return _moment(call.function, columns[0], columns[-1], inputs)
 
 
@@ -141,10 +141,10 @@ def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
 
 def as_counted(value: Value) -> pl.Expr:
     """The argument of COUNT(DISTINCT), which is clamped like any other aggregate's."""
-    return _clamped(Value(canonical(value), value.facts))
+    return clamped(Value(canonical(value), value.facts))
 
 
-def _clamped(value: Value) -> pl.Expr:
+def clamped(value: Value) -> pl.Expr:
     """Also without negative zero, whose place among zeros would depend on the order of the rows."""
     expr = value.expr.clip(*value.facts.bounds) if value.facts.bounds else value.expr
     return pl.when(expr == 0).then(0.0).otherwise(expr) if value.facts.kind is Kind.FLOAT else expr
@@ -161,7 +161,7 @@ def _selection(call: Call, value: Value, kept: _Kept) -> Value:
             return _selection(call, call.number(call.arguments[0])[0], kept)
         column = kept(value.expr.cast(pl.String))
     else:
-        column = kept(_clamped(value))
+        column = kept(clamped(value))
     if call.quantile is None:
         chosen = column.min() if call.function is Function.MIN else column.max()
     else:
@@ -171,7 +171,7 @@ def _selection(call: Call, value: Value, kept: _Kept) -> Value:
 
 
 def _bounded_sum(value: Value, call: Call, kept: _Kept, max_rows: int | None) -> Value:
-    column = kept(_clamped(value))
+    column = kept(clamped(value))
     kind = call.result_kind(evaluate(call.arguments[0]).facts.kind)
     is_huge = kind is Kind.INT and max(map(abs, as_term(value).span)) > _HUGE_TERM and value.facts.bounds is not None
     if is_huge and _sum_bounds(value.facts, kind, max_rows) is None:
@@ -187,7 +187,7 @@ def _sum_bounds(facts: Facts, kind: Kind, max_rows: int | None) -> tuple[float, 
     match facts.bounds:
         case (int() | float() as low, int() | float() as high) if max_rows and max_rows <= _INT_LIMIT:
             low, high = min(low, low * max_rows), max(high, high * max_rows)
-            if max(-low, high) < (_INT_LIMIT if kind is Kind.INT else _LIMB):
+            if max(-low, high) < (_INT_LIMIT if kind is Kind.INT else LIMB):
                 return (int(low), int(high)) if kind is Kind.INT else (low, high)
     return None
 
@@ -197,12 +197,16 @@ def _sum(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:
     match facts and facts.bounds:
         case (int() | float() as low, int() | float() as high) if 2**-20 < max(-low, high) < 2**20:
             # One integer is faster than two, and still holds every digit of a term down to 2^-37 of the bounds.
-            scale = math.ldexp(_LIMB, -math.frexp(max(-low, high))[1])
+            scale = math.ldexp(LIMB, -math.frexp(max(-low, high))[1])
             return (column * scale).cast(pl.Int128, strict=False).sum().cast(pl.Float64) / scale
-    term = column.clip(-_LIMB, _LIMB)
+    whole, fraction = limbs(column)
+    return whole.sum().cast(pl.Float64) + fraction.sum().cast(pl.Float64) / LIMB
+
+
+def limbs(column: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    term = column.clip(-LIMB, LIMB)
     whole = term.cast(pl.Int128, strict=False)
-    fraction = ((term - whole.cast(pl.Float64)) * _LIMB).cast(pl.Int128, strict=False)
-    return whole.sum().cast(pl.Float64) + fraction.sum().cast(pl.Float64) / _LIMB
+    return whole, ((term - whole.cast(pl.Float64)) * LIMB).cast(pl.Int128, strict=False)
 
 
 def _mean(column: pl.Expr, facts: Facts | None = None) -> pl.Expr:
@@ -229,6 +233,6 @@ def _moment(function: Function, y: pl.Expr, x: pl.Expr, inputs: GroupInputs) -> 
 
 def _centred(column: pl.Expr, inputs: GroupInputs) -> tuple[pl.Expr, pl.Expr]:
     """Deviations from the group's mean, and that mean. Going by the least value, equal values deviate by just zero."""
-    finite = inputs.of_rows(column.clip(-_LIMB, _LIMB))
+    finite = inputs.of_rows(column.clip(-LIMB, LIMB))
     shifted = inputs.of_rows(finite - inputs.of_groups(finite.min()))
     return inputs.of_rows(shifted - inputs.of_groups(_mean(shifted))), _mean(finite)

@@ -11,6 +11,8 @@ MAX_TERMS = 100_000
 MAX_SOURCES = 32
 """Uses of tables and subqueries."""
 MAX_GROUPING_SETS = 256
+MAX_ID_BUCKETS = 10_000
+"""Values of a key that is computed from the unit alone."""
 MAX_JOINED_ROWS = 10_000_000
 """Rows that a private join adds for one unit. This alone is no refusal, as rows decide it: the unit is left out."""
 MAX_FAN_OUT = 50_000

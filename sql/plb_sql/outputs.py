@@ -15,6 +15,7 @@ from plb_sql.expressions.translate import as_number, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Table, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import make_key, most_values, sortable
+from plb_sql.limits import MAX_ID_BUCKETS
 from plb_sql.overall_totals import NEEDS_EVERY_GROUP
 from plb_sql.possible_keys import possible_keys
 from plb_sql.query import (
@@ -244,16 +245,16 @@ def _may_be_huge(node: exp.Expr) -> bool:
 
 
 def _key(tree: exp.Expr) -> Key:
-    if names_people(tree) or referent(tree):
+    with blaming(tree):
+        key = make_key(evaluate(tree), identity(tree))
+    is_id = referent(tree) or unit_conditions(tree) is not None
+    if is_id or (names_people(tree) and (key.public is None or len(key.public) > MAX_ID_BUCKETS)):
         raise SqlError(
-            "Grouping the result by the unit, by a key of its rows or by something computed from the unit alone would "
-            "single out people.",
-            fix="Group by the unit in a subquery, and aggregate its rows: "
+            "Grouping the result by the unit, by a key of its rows or by too fine a bucket would single out people.",
+            fix="Use buckets such as hash(unit) % 10, or group by the unit in a subquery and aggregate its rows: "
             "SELECT n, COUNT(*) FROM (SELECT COUNT(*) AS n FROM t GROUP BY unit) GROUP BY n.",
             node=tree,
         )
-    with blaming(tree):
-        key = make_key(evaluate(tree), identity(tree))
     for division in tree.find_all(exp.IntDiv) if key.public is None and key.facts.kind is Kind.FLOAT else ():
         if evaluate(division).facts.kind is Kind.FLOAT:
             reason = "On floats // does not round, so nearly every row would be a group of its own."

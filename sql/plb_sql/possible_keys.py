@@ -17,11 +17,11 @@ from sqlglot import exp
 from plb_sql.candidates import Candidates, candidates, origin_of, passing_range, within
 from plb_sql.errors import SqlError
 from plb_sql.expressions.translate import translate
-from plb_sql.facts import Facts, Value
+from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical, make_key, restricted
 from plb_sql.query import Key
 from plb_sql.row_facts import RowFacts, may_hold
-from plb_sql.trees import Role, evaluate, identity, leaf_of, leaf_value, leaves, unwrapped
+from plb_sql.trees import Role, evaluate, identity, leaf_of, leaf_value, leaves, names_people, unwrapped
 
 _MAX_BRANCHES = 32
 _MAX_COMBINATIONS = 2_000_000
@@ -50,7 +50,7 @@ class _Reasoner:
         self._candidates: dict[Hashable, Candidates | None] = {}
 
     def narrowed(self, key: Key, tree: exp.Expr) -> Key:
-        if not self._tests and not self._matches:
+        if not self._tests and not self._matches and not names_people(tree):
             return key
         assert key.public is not None
         is_kept = self._passing(key.public.to_frame(key.identity), {key.identity: tree})
@@ -104,6 +104,8 @@ class _Reasoner:
 
     def _reach(self, tree: exp.Expr, facts: Facts) -> _Reach:
         value = evaluate(tree)
+        if value.columns and names_people(tree):
+            return None, _of_usual_ids(tree)
         if not value.columns:
             constant = pl.select(value.expr).to_series()
             return constant, constant
@@ -158,6 +160,18 @@ class _Reasoner:
                     kept = ours.where(own_key.is_in(theirs.values(other_key).drop_nulls().implode()))
                     is_shrinking |= kept.rows.height < ours.rows.height
                     self._candidates[origin_of(own)] = kept
+
+
+def _of_usual_ids(tree: exp.Expr) -> pl.Series | None:
+    """Ids are seldom negative, so the remainders that only such ids have are shown only if they are in use."""
+    usual = Value(pl.col("id"), Facts(Kind.INT, (0, 2**62)), frozenset({"id"}))
+
+    def resolve(node: exp.Expr) -> Value | None:
+        operand = leaf_of(unwrapped(node))
+        is_divided = isinstance(node.parent, exp.Mod) and node.arg_key == "this"
+        return usual if operand and operand.role is Role.UNIT and is_divided else leaf_value(node)
+
+    return make_key(translate(tree, resolve), "").public
 
 
 def _branches(tree: exp.Expr) -> list[exp.Expr]:

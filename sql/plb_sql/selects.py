@@ -17,8 +17,9 @@ from plb_sql.limits import MAX_SOURCES
 from plb_sql.overall_totals import with_totals_as_windows
 from plb_sql.parsing import Parsed
 from plb_sql.relations import Relation, TableScope, known
+from plb_sql.rewrites import simplified
 from plb_sql.row_windows import with_row_windows
-from plb_sql.subqueries import mixing_refusal, rows_of, union_all
+from plb_sql.subqueries import combined, mixing_refusal, rows_of
 from plb_sql.trees import Binder, conjuncts, unwrapped
 
 _CLAUSES = (
@@ -56,7 +57,7 @@ class StatementReader:
         """`unit.per` on each use of a table, or None where it takes its parent's period."""
 
     def read(self) -> QueryBlock:
-        return self._query(self._parsed.tree, {})
+        return self._query(simplified(self._parsed.tree), {})
 
     def _query(self, node: exp.Expr, ctes: _Ctes) -> QueryBlock:
         if isinstance(node, exp.Subquery):
@@ -65,17 +66,11 @@ class StatementReader:
         if isinstance(node, exp.Select):
             allow_only(node, *_CLAUSES)
             return self._select(node, _with(node, ctes))
-        if isinstance(node, exp.Union) and not node.args.get("distinct"):
-            allow_only(node, "with_", "this", "expression")
+        if isinstance(node, exp.SetOperation):
+            allow_only(node, "with_", "this", "expression", "distinct")
             self._count_source(node)
             ctes = _with(node, ctes)
-            return union_all(node, self._query(node.this, ctes), self._query(node.expression, ctes))
-        if isinstance(node, exp.SetOperation):
-            raise SqlError(
-                "UNION, INTERSECT and EXCEPT compare rows of different people.",
-                fix="In a subquery, use UNION ALL or WHERE unit IN (SELECT unit ...). List separate queries in a job.",
-                node=node.expression,
-            )
+            return combined(node, self._query(node.this, ctes), self._query(node.expression, ctes))
         raise SqlError("Only SELECT is supported.", fix="Write SELECT aggregates FROM table.", node=node)
 
     def _select(self, select: exp.Select, ctes: _Ctes) -> QueryBlock:

@@ -92,7 +92,7 @@ class Extend:
     inputs: Mapping[str, pl.Expr]
     order: tuple[Ordering, ...]
     name: str
-    value: pl.Expr
+    value: pl.Expr | Callable[[pl.DataFrame], pl.Series]
     siblings: frozenset[str]
     """The columns of the same SELECT's earlier windows. They break no tie, so that all its windows see one order."""
 
@@ -105,7 +105,10 @@ class Extend:
         rows = _with_inputs(rows, self.inputs).sort(
             by, descending=descending, nulls_last=nulls_last, maintain_order=True
         )
-        return rows.with_columns(self.value.alias(self.name)).drop(self.inputs)
+        if isinstance(self.value, pl.Expr):
+            return rows.with_columns(self.value.alias(self.name)).drop(self.inputs)
+        held = rows.collect(engine="in-memory")
+        return held.with_columns(self.value(held).alias(self.name)).drop(self.inputs).lazy()
 
 
 def _with_inputs(rows: pl.LazyFrame, inputs: Mapping[str, pl.Expr]) -> pl.LazyFrame:

@@ -10,7 +10,7 @@ from plb_sql.calls import COUNTS, is_aggregate, read_call
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import GroupInputs, any_or_all, exact_total, picked, read_pick
 from plb_sql.facts import UNIT
-from plb_sql.grouping import GroupingSets, ungrouped_refusal
+from plb_sql.grouping import GroupingSets, plain_grouping, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
 from plb_sql.row_facts import RowFacts
@@ -23,13 +23,16 @@ from plb_sql.trees import (
     computed,
     evaluate,
     identity,
+    is_owned,
     is_unit,
     leaf_of,
     leaves,
     marker,
     names_people,
+    not_null,
     placed_at,
     referent,
+    unwrapped,
 )
 
 
@@ -46,8 +49,11 @@ def rows_of(block: QueryBlock, alias: str) -> Relation:
     if block.grouping:
         block = with_row_windows(_Grouper(block, block.grouping).rows())
     for item in block.items:
-        if not leaf_of(item.tree):
-            evaluate(item.tree)  # even if unused, it must be on the allow-list: UNNEST would change the rows
+        # Even if unused, it must be on the allow-list: UNNEST would change the rows. A duration has no value alone.
+        tree = unwrapped(item.tree)
+        is_duration = isinstance(tree, exp.Sub) and not tree.find(exp.Interval)
+        for part in tree.iter_expressions() if is_duration else () if leaf_of(tree) else [tree]:
+            evaluate(part)
     return replace(block.relation, names=tuple(known(alias, item.name, item.tree) for item in block.items))
 
 
@@ -156,7 +162,28 @@ class _Grouper:
         return tree.transform(rewrite)
 
 
-def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlock:
+def combined(node: exp.SetOperation, first: QueryBlock, second: QueryBlock) -> QueryBlock:
+    """Rows are compared by grouping both sides together, which stays within a person if they are named."""
+    stacked, from_top = _union_all(node, first, second)
+    if isinstance(node, exp.Union) and not node.args.get("distinct"):
+        return stacked
+    grouped = replace(stacked, grouping=plain_grouping(item.tree for item in stacked.items))
+    if isinstance(node, exp.Union):
+        return grouped
+    if not node.args.get("distinct"):
+        raise SqlError(f"{node.key.upper()} ALL is not supported.", fix="Leave out ALL.", node=node.expression)
+    if not any(is_owned(item.tree) for item in stacked.items):
+        raise SqlError(
+            f"Without the unit, {node.key.upper()} compares rows of different people.",
+            fix="Select the unit on both sides.",
+            node=node.expression,
+        )
+    on_top, rows = exp.CountIf(this=not_null(from_top)), exp.Count(this=exp.Star())
+    tests = [on_top.eq(rows)] if isinstance(node, exp.Except) else [on_top > 0, on_top < rows]
+    return replace(grouped, having=tuple(tests))
+
+
+def _union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> tuple[QueryBlock, exp.Expr]:
     """The two sides' columns stay apart in the frame; each item chooses between them, row by row."""
     if first.mixes_people or second.mixes_people:
         raise SqlError(
@@ -167,12 +194,12 @@ def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlo
     top, bottom = rows_of(first, ""), rows_of(second, "")
     if not top.carried or top.carried != bottom.carried:
         raise SqlError(
-            "Both sides of UNION ALL must be private tables with a unit column.",
+            f"Both sides of {node.key.upper()} must be private tables with a unit column.",
             fix="Query the two sides separately, or use FILTER.",
             node=node,
         )
     if len(top.names) != len(bottom.names):
-        raise SqlError("The sides of UNION ALL differ in their number of columns.", fix="Select the same.", node=node)
+        raise SqlError("The two sides differ in their number of columns.", fix="Select the same.", node=node)
     with blaming(node):
         fan_out = top.fan_out.stacked(bottom.fan_out)
     name = f"union({top.identity},{bottom.identity})"
@@ -196,4 +223,4 @@ def union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> QueryBlo
         fan_out=fan_out,
         facts=top.facts.or_absent() & bottom.facts.or_absent(),
     )
-    return QueryBlock(node, relation, tuple(items))
+    return QueryBlock(node, relation, tuple(items)), from_top

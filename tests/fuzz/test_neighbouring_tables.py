@@ -74,6 +74,11 @@ INNER = [
 ]
 PICKS = ["arg_max({any}, {any})", "any_value({any})", "first({any} ORDER BY {any} DESC)"]
 ORDERED = ["row_number()", "rank()", "dense_rank()", "lag({any})", "lead({any}, {digits})", "first_value({any})"]
+RUNNING = ["COUNT({any})", "SUM({int})", "SUM({float})", "AVG({float})", "MAX({any})", "last_value({any} IGNORE NULLS)"]
+FRAMES = [
+    *("{any}", "{any} ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING", "{any} DESC GROUPS 1 PRECEDING"),
+    *("{float} RANGE 2.5 PRECEDING", "{int} DESC RANGE 3 PRECEDING", "{timestamp} RANGE INTERVAL 9 DAY PRECEDING"),
+]
 OTHER = "(SELECT id AS who, {any} AS v, {int} AS k FROM t WHERE {bool}) o"
 SOURCES = [
     "SELECT {any} AS v FROM t WHERE {bool}",
@@ -83,6 +88,9 @@ SOURCES = [
     "SELECT DISTINCT id, {any} AS v FROM t WHERE {bool}",
     "SELECT {inner} OVER (PARTITION BY id, {any}) AS v FROM t WHERE {bool}",
     "SELECT {ordered} OVER (PARTITION BY id ORDER BY {any}) AS v FROM t WHERE {bool}",
+    "SELECT {running} OVER (PARTITION BY id ORDER BY {frame}) AS v FROM t WHERE {bool}",
+    "SELECT id, {int} AS v FROM t WHERE {bool} EXCEPT SELECT id, {int} FROM t WHERE {bool}",
+    "SELECT concat(hash(id) % 7, hash({any}) % 3, md5({text})) AS v FROM t",
     "SELECT id, {text} AS v FROM t WHERE {bool} UNION ALL SELECT id, {text} FROM t WHERE {bool}",
     "SELECT v FROM t {side} JOIN " + OTHER + " ON id = who AND k = ({int})",
     "SELECT v FROM t {side} JOIN " + OTHER + " ON id = who AND k < ({int}) JOIN tags ON k >= least",
@@ -102,7 +110,16 @@ NOISY = (
     "MAX(day) AS day, MAX(day)::TIMESTAMP AS seen FROM t WHERE {bool} GROUP BY site, member) "
     "WHERE {bool} ORDER BY {any}"
 )
-PARTS = {"inner": INNER, "pick": PICKS, "ordered": ORDERED, "source": SOURCES, "side": ["", "LEFT", "RIGHT"], **WORDS}
+PARTS = {
+    "inner": INNER,
+    "pick": PICKS,
+    "ordered": ORDERED,
+    "running": RUNNING,
+    "frame": FRAMES,
+    "source": SOURCES,
+    "side": ["", "LEFT", "RIGHT"],
+    **WORDS,
+}
 TAGS = pl.DataFrame({"tag": ["a", "ab", "ab", None], "least": [-3, 1, 30, 50]})
 TABLES = {
     "t": Table("t", FACTS, unit="id"),

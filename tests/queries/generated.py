@@ -31,6 +31,11 @@ _WITHIN_PEOPLE = [
             lead(product) OVER (PARTITION BY user_id{period} {in_turn}) AS product,
             AVG(score) OVER (PARTITION BY user_id, site{period}) AS score)
         FROM (SELECT * FROM shop WHERE age > 20))""",
+    """(SELECT * REPLACE (
+            MAX(amount) OVER (PARTITION BY user_id{period} ORDER BY day RANGE INTERVAL 9 DAY PRECEDING) AS amount,
+            AVG(score) OVER (PARTITION BY user_id{period} {in_turn} ROWS 2 PRECEDING) AS score)
+        FROM shop)""",
+    "(SELECT * FROM shop WHERE hash(user_id) % 3 < 2 AND user_id % 5 <> 1)",
     """(SELECT s.* REPLACE (latest AS amount, best AS product) FROM shop s JOIN (
             SELECT user_id, LAST(amount {in_turn}) AS latest, ARG_MAX(product, seen) AS best{month}
             FROM shop GROUP BY ALL

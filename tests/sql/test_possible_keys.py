@@ -32,6 +32,7 @@ def expected(key):
         ("site", "shop WHERE NOT (site = 'north' OR age > 30)", ["east", "south"]),
         ("site", "shop WHERE (site = 'north' AND member) OR (site = 'east' AND age > 50)", ["east", "north"]),
         ("upper(site)", "shop WHERE site LIKE '%th'", ["NORTH", "SOUTH"]),
+        ("user_id % 3", "shop", [0, 1, 2]),
         ("member", "shop WHERE member", [True]),
         ("age", "shop WHERE age < 20 OR age > 93.5", [18, 19, 94, 95]),
         ("age", "shop WHERE age > 200", []),

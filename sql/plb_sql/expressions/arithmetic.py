@@ -160,7 +160,6 @@ RULES: Rules = {
     exp.Mul: ScalarFunction(lambda left, right: combine(operator.mul, left, right)),
     exp.Div: ScalarFunction(divide),
     exp.IntDiv: ScalarFunction(divide_whole),
-    exp.Mod: ScalarFunction(remainder),
     exp.Neg: ScalarFunction(negative),
     exp.Abs: ScalarFunction(_absolute),
     exp.Sign: ScalarFunction(_sign),

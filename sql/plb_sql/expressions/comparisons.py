@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Sequence
-from functools import partial
 
 import polars as pl
 from sqlglot import exp
@@ -11,6 +10,7 @@ from sqlglot import exp
 from plb_sql.errors import SqlError
 from plb_sql.expressions import categories
 from plb_sql.expressions.conversions import alike, boolean, number
+from plb_sql.expressions.date_arithmetic import as_durations
 from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit
 from plb_sql.expressions.term import Build, Term, derive, literal
 from plb_sql.facts import OOD, Kind
@@ -106,6 +106,14 @@ def placed(term: Term) -> Term:
     return derive(Kind.TEXT, lambda x: x.replace(OOD, None), term) if term.may_be_ood else term
 
 
+def _ordering(compare: Build) -> Form:
+    def build(node: exp.Binary, visit: Visit) -> Term:
+        left, right = as_durations(node.this, node.expression, visit) or (visit(node.this), visit(node.expression))
+        return ordered(compare, left, right)
+
+    return Form(build)
+
+
 def _between(term: Term, low: Term, high: Term) -> Term:
     return both(ordered(operator.ge, term, low), ordered(operator.le, term, high))
 
@@ -129,10 +137,10 @@ RULES: Rules = {
     exp.NEQ: ScalarFunction(lambda left, right: negate(equal(left, right))),
     exp.NullSafeEQ: ScalarFunction(not_distinct),
     exp.NullSafeNEQ: ScalarFunction(lambda left, right: negate(not_distinct(left, right))),
-    exp.LT: ScalarFunction(partial(ordered, operator.lt)),
-    exp.LTE: ScalarFunction(partial(ordered, operator.le)),
-    exp.GT: ScalarFunction(partial(ordered, operator.gt)),
-    exp.GTE: ScalarFunction(partial(ordered, operator.ge)),
+    exp.LT: _ordering(operator.lt),
+    exp.LTE: _ordering(operator.le),
+    exp.GT: _ordering(operator.gt),
+    exp.GTE: _ordering(operator.ge),
     exp.In: ScalarFunction(is_in),
     exp.Between: ScalarFunction(_between, "this low high"),
     exp.Is: Form(_is, "this expression negate"),

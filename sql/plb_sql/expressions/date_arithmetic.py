@@ -2,6 +2,7 @@
 
 import operator
 import re
+from functools import partial, reduce
 
 import polars as pl
 from sqlglot import exp
@@ -164,6 +165,25 @@ def _whole_months(start: pl.Expr, end: pl.Expr) -> pl.Expr:
     months = month_number(late) - month_number(early)
     whole = months - (months_later(early, months) > late).cast(pl.Int64)
     return whole * (end.to_physical() - start.to_physical()).sign()
+
+
+def as_durations(first: exp.Expr, second: exp.Expr, visit: Visit) -> list[Term] | None:
+    """For `a - b` beside an interval, both in microseconds."""
+    intervals = [read_interval(side, visit) for side in (first, second)]
+    if not any(intervals):
+        return None
+    lengths = []
+    for side, interval in zip((first.unnest(), second.unnest()), intervals, strict=True):
+        if interval and all(unit in MICROSECONDS for _, unit in interval):
+            parts = [combine(operator.mul, count, literal(MICROSECONDS[unit])) for count, unit in interval]
+            lengths.append(reduce(partial(combine, operator.add), parts))
+        elif isinstance(side, exp.Sub) and read_interval(side.expression, visit) is None:
+            end, start = (position(timestamp(visit(each))) for each in (side.this, side.expression))
+            lengths.append(combine(operator.sub, end, start))
+        else:
+            reason = "Only a difference of times can be compared with an interval, of weeks or shorter units."
+            raise SqlError(reason, fix="Write later > earlier + INTERVAL 1 MONTH.")
+    return lengths
 
 
 def _from_seconds(term: Term) -> Term:
