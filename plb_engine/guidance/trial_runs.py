@@ -15,8 +15,7 @@ from plb_engine.kernel.draws import Draws
 from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import noise_source
 from plb_engine.queries.batch import QueryBatch
-from plb_engine.queries.unit_total import UNIT_TOTAL
-from plb_engine.runs.parts import Answer
+from plb_engine.runs.parts import UNIT_TOTAL, Answer
 from plb_engine.runs.plan import JobPlan
 
 _RUNS = (3, 20)

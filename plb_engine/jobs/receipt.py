@@ -13,13 +13,12 @@ from plb_engine.jobs.outline import JobOutline
 from plb_engine.jobs.outputs import JOB_FROM_HERE, JobOutputs
 from plb_engine.ledger.charges import period_label
 from plb_engine.ledger.scopes import ledger_of
-from plb_engine.queries.unit_total import UNIT_TOTAL
 from plb_engine.release.formats.common import THIS_VERSION, ProtectedUnit, ReleaseEvidence, StatedGuarantee
 from plb_engine.release.formats.job import JobCandidate, JobContext, JobPrivacy, JobRun, ReceiptTable, Remarks
 from plb_engine.release.policy import Policy, StatedPolicy
 from plb_engine.release.receipts import JOB, local_receipt, signing_secret
 from plb_engine.release.suppression import small_cells
-from plb_engine.runs.parts import Answer
+from plb_engine.runs.parts import UNIT_TOTAL, Answer
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.releasing import Release
 

@@ -21,11 +21,11 @@ from plb_engine.jobs.outputs import JobOutputs
 from plb_engine.ledger.charges import period_label
 from plb_engine.ledger.releases import ReleaseRecord
 from plb_engine.ledger.scopes import ledger_of, scope_of
-from plb_engine.queries.unit_total import UNIT_TOTAL
 from plb_engine.release.policy import Policy, StatedPolicy, load_policy, read_policy
 from plb_engine.release.publishing import History, publish, release_files, replacing_export, report_path
 from plb_engine.release.receipts import signing_secret
 from plb_engine.runs.inputs import check_outputs
+from plb_engine.runs.parts import UNIT_TOTAL
 from plb_engine.runs.releasing import Release, stored_release
 
 
@@ -111,6 +111,6 @@ def _outline(record: ReleaseRecord, made: Release) -> JobOutline:
     if record.about is None:
         names = (name for name, answer in made.answers.items() if "keys" in answer.details and name != UNIT_TOTAL)
         outline = changed(outline, queries=dict.fromkeys(names))
-    if outline.synthesis is None and SYNTH in made.answers and SYNTH not in outline.queries:
+    if outline.job is None and SYNTH in made.answers and SYNTH not in outline.queries:
         outline = changed(outline, synthesis=SyntheticFiles(list(made.answers[SYNTH].details["rows"])))
     return changed(outline, input_names=input_names(made.plan.spec, outline.input_names))

@@ -52,6 +52,11 @@ class LedgerFiles:
         return self.database.with_name(f".{self.database.name}.lock")
 
     @property
+    def turns(self) -> Path:
+        """A folder of locks, on which identical requests wait for each other."""
+        return self.database.with_name(f".{self.database.name}.turns")
+
+    @property
     def releases(self) -> Path:
         return Path(f"{self.database}.releases")
 

@@ -1,9 +1,10 @@
 """The durable record of what was spent, refused, released and approved."""
 
+import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.filters import Balance, Limit
 from plb_engine.errors import InputError, RunFailure, VerificationFailed
-from plb_engine.ledger.access import reading, writing
+from plb_engine.ledger.access import locked, reading, writing
 from plb_engine.ledger.accounts import Account, ChargeTotal, Scope
 from plb_engine.ledger.approvals import Approval, ExportContent, approve, judge
 from plb_engine.ledger.audit import check_history, check_releases
@@ -31,8 +32,8 @@ from plb_engine.ledger.connections import explained
 from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.permissions import Permissions
 from plb_engine.ledger.recovery import recover
-from plb_engine.ledger.releases import ReleaseRecord, add_release, all_records, record_of
-from plb_engine.ledger.repeats import Likeness, find_repeat
+from plb_engine.ledger.releases import ReleaseRecord, add_release, all_records
+from plb_engine.ledger.repeats import Likeness, Repeat, find_repeat
 from plb_engine.ledger.shared_sources import new_sources, require_first_scope, warn_of_new_budget
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Periods", "Scope"]
@@ -40,6 +41,8 @@ __all__ = ["Approval", "Balance", "Charge", "Ledger", "Periods", "Scope"]
 # A DuckDB client would open these as tables, not as databases.
 _DATA_SUFFIXES = {"avro", "csv", "json", "jsonl", "ndjson", "parquet", "tsv", "xlsx"}
 _UNLIKE = Likeness()
+_TURN_DIGITS = 4
+"""Lock files are never removed, so their number is limited. Requests that happen to share one only wait."""
 
 
 class Ledger:
@@ -140,7 +143,7 @@ class Ledger:
         fresh: bool = False,
         fingerprints: Collection[str] = (),
         former_source: str | None = None,
-    ) -> tuple[ReleaseRecord, bytes] | None:
+    ) -> Repeat | None:
         """The stored release for this request and source, or None if the cost fits now. Otherwise it refuses.
 
         `fingerprints` are those of the private tables, on which no other scope may have drawn if this one is new.
@@ -156,8 +159,18 @@ class Ledger:
             stored = None if fresh else find_repeat(chain, scope.name, request, sources, period, likeness)
             if stored is None:
                 require_room(chain, account, cost, "", period, audit=True)
-                return None
-            return record_of(chain, stored), self._files.require_release(stored.details["sha256"])
+            return stored
+
+    @contextmanager
+    def taking_turns(self, request: str) -> Iterator[None]:
+        """Wait, for as long as it takes, until no other thread or process is answering this request."""
+        path = self._files.turns / hashlib.sha256(request.encode()).hexdigest()[:_TURN_DIGITS]
+        with locked(self._files):  # Another user must not meet the file before it has its permissions.
+            lock = self._files.lock_at(path, -1)
+        with ExitStack() as held:
+            with explained(self._files):
+                held.enter_context(lock)
+            yield
 
     def releases(self, scope_name: str) -> list[tuple[ReleaseRecord, bool]]:
         """The scope's stored releases, oldest first, each with whether an export of it was approved."""

@@ -18,11 +18,12 @@ from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries.clipping import loose_bounds_hint
+from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
-from plb_engine.runs.parts import Answer, Step
+from plb_engine.runs.parts import Answer, Step, TableAsked
 from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
 from plb_sql.parameters import MissingParameter, Parameter
@@ -72,6 +73,22 @@ class QueryBatch:
         queries = [[each.name, each.query.text, str(each.weight / self.weight)] for each in self.queries]
         return json.dumps({"queries": queries, "counts_units": self.counts_units})
 
+    @cached_property
+    def asks(self) -> dict[str, TableAsked]:
+        """Any setting that `identity` covers, but for names and weights, must be in each `text` too."""
+        return {
+            each.name: TableAsked(
+                each.query.text, measured_by(each.query), each.weight, each.query.rows.reads, self.counts_units
+            )
+            for each in self.queries
+        }
+
+    def answer_from(self, name: str, earlier: Answer) -> Answer:
+        assert earlier.measured is not None
+        [named] = (each for each in self.queries if each.name == name)
+        tabulation = restore(TabulationPlan([named], counts_units=self.counts_units), earlier.measured)
+        return replace(_answer(named.query, tabulation), measured=earlier.measured)
+
     @property
     def parameters(self) -> set[str]:
         return {name for named in self.queries for name in named.query.parameters}
@@ -94,7 +111,8 @@ class QueryBatch:
         for plan in self.plans:
             own = spend.share(plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1))
             tabulation = tabulate(plan, context, own)
-            answers |= {named.name: _answer(named.query, tabulation) for named in plan.queries}
+            kept = keep(tabulation)
+            answers |= {named.name: replace(_answer(named.query, tabulation), measured=kept) for named in plan.queries}
         return {named.name: answers[named.name] for named in self.queries}
 
 

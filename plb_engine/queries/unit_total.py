@@ -8,11 +8,8 @@ from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.queries.batch import QueryBatch
-from plb_engine.runs.parts import JobPart, joint_reads
+from plb_engine.runs.parts import UNIT_TOTAL, JobPart, joint_reads
 from plb_engine.tuning import shares
-
-UNIT_TOTAL = "(release gate)"
-"""The answer's name, which no query can have."""
 
 
 def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, period: date | None) -> QueryBatch:

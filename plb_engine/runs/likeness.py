@@ -3,25 +3,29 @@
 Claim: a free answer is never a second draw, and is never about other rows. Why: it is only ever read from the ledger,
 with no context and no sampler, under a mark that covers the budget, how each row is read, and a fingerprint either of
 the whole source, or of the public tables and of whole periods that hold every row which the request measures.
+Within a mark, a table is matched by its compiled rows, keys and aggregates, all of which are public.
 Whether a request repeats thus shows no more than whether the source, or those periods, changed at all.
-Checked by: tests/jobs/test_periods.py.
+Checked by: tests/privacy/test_free_answers.py.
 """
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import date, timedelta
+from fractions import Fraction
 
 import polars as pl
 
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
-from plb_engine.ledger.repeats import Likeness
+from plb_engine.ledger.repeats import Ask, Likeness
+from plb_engine.runs.parts import UNIT_TOTAL, Divisible, TableAsked, joint_reads
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.source_state import SourceState
 from plb_sql.facts import Kind
 
+OTHER_PARTS = "(other parts)"
 _STEPS = {Kind.DATE: timedelta(days=1), Kind.TIMESTAMP: timedelta(seconds=1)}
 
 
@@ -32,7 +36,38 @@ def likeness_of(plan: JobPlan, state: SourceState) -> Likeness:
         marks.append(_digest(terms, _without_date_bounds(plan.spec).identity(), plan.periods, state.period_fingerprint))
     total = sum(part.weight for part in plan.asked)
     parts = [(part.identity, part.weight / total) for part in plan.asked]
-    return Likeness(tuple(marks), _digest(parts, _date_bounds(plan, plan.reads)), plan.period is None)
+    return Likeness(
+        tuple(marks), _digest(parts, _date_bounds(plan, plan.reads)), plan.period is None, tuple(_asks(plan))
+    )
+
+
+def turn_of(plan: JobPlan) -> str:
+    """Equal for requests of the same measurements, which wait for each other so that only one pays."""
+    return _digest(
+        plan.spec.scope, plan.requested, plan.periods, sorted({ask.measure for ask in _asks(plan) if ask.weight})
+    )
+
+
+def text_of(plan: JobPlan, asked: TableAsked) -> str:
+    return _digest(asked.text, _date_bounds(plan, asked.reads))
+
+
+def _asks(plan: JobPlan) -> Iterator[Ask]:
+    """The gate's count of units comes last, with no weight: it goes with whichever tables are left."""
+    tables = {name: each for part in plan.asked if isinstance(part, Divisible) for name, each in part.asks.items()}
+    others = [part for part in plan.asked if not isinstance(part, Divisible)]
+    for name, each in tables.items():
+        if name != UNIT_TOTAL:
+            measure = _digest(each.measure, _date_bounds(plan, each.reads))
+            yield Ask(name, text_of(plan, each), measure, each.weight, each.counts_units)
+    if others:
+        weight = sum((part.weight for part in others), Fraction(0))
+        text = _digest(
+            [(part.identity, part.weight / weight) for part in others], _date_bounds(plan, joint_reads(others))
+        )
+        yield Ask(OTHER_PARTS, text, text, weight)
+    if UNIT_TOTAL in tables:
+        yield Ask(UNIT_TOTAL, UNIT_TOTAL, UNIT_TOTAL, Fraction(0))
 
 
 def _digest(*parts: object) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import polars as pl
 
@@ -16,6 +16,9 @@ from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_sql.query import Rows
+
+UNIT_TOTAL = "(release gate)"
+"""The name of the gate's count of units, which no query can have."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,8 @@ class Answer:
     """Plain JSON values."""
     units: pl.Series | None = None
     """The noisy count of units behind each row, when it was asked for."""
+    measured: bytes | None = None
+    """The noisy measurements behind it, for the ledger to keep."""
 
 
 class JobPart(Protocol):
@@ -67,6 +72,30 @@ class JobPart(Protocol):
         ...
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]: ...
+
+
+class TableAsked(NamedTuple):
+    text: str
+    """Equal for tables that are the same but for their name."""
+    measure: str
+    """Equal for tables that follow from the same noisy measurements."""
+    weight: Fraction
+    reads: Mapping[str, frozenset[str]]
+    counts_units: bool
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """A part whose tables can each be taken from an earlier release."""
+
+    @property
+    def asks(self) -> Mapping[str, TableAsked]:
+        """By the name of its answer."""
+        ...
+
+    def answer_from(self, name: str, earlier: Answer) -> Answer:
+        """From an answer with the same `measure`, and its `measured`."""
+        ...
 
 
 def joint_reads(parts: Sequence[JobPart]) -> dict[str, frozenset[str]]:

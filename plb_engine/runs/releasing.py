@@ -28,11 +28,12 @@ from plb_engine.ledger.shared_sources import warn_of_new_budget
 from plb_engine.noise.source import NoiseSource, noise_source
 from plb_engine.runs.data_warnings import DataWarning
 from plb_engine.runs.health import HEALTH
-from plb_engine.runs.likeness import likeness_of
+from plb_engine.runs.likeness import likeness_of, turn_of
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.parts import Answer
 from plb_engine.runs.period_rows import require_arrived
 from plb_engine.runs.plan import JobPlan
+from plb_engine.runs.reissuing import reissue
 from plb_engine.runs.source_state import SourceState
 from plb_engine.runs.stored import StoredRelease
 
@@ -78,6 +79,8 @@ def release(
         if options.checkpoint is not None:
             job = f"{plan.request} {plan.spec.scope} {plan.cost!r}"
             attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan.spec, job, state.fingerprint, held)
+        if attempt.may_repeat:
+            held.enter_context(ledger_of(plan.spec).taking_turns(turn_of(plan)))
         if (repeat := attempt.repeat(state)) is not None:
             return repeat
         if state.has_empty_periods and (period := plan.period) is not None:
@@ -101,6 +104,7 @@ class _Attempt:
         self._about = {**about, _NAMED_PERIOD: plan.period_name}
         self._noise = noise_source(options.noise_backend, options.seed)
         self._ledger, self._scope, self._period = ledger_of(plan.spec), scope_of(plan.spec), plan.charged
+        self.may_repeat = self._noise.is_private and not options.fresh
         self.is_new_ledger = not self._ledger.exists
         self.checkpoint: Checkpoint | None = None
         self.charge: Charge | None = None
@@ -112,7 +116,6 @@ class _Attempt:
         if checkpoint is not None and checkpoint.charge is not None and not checkpoint.is_used_up:
             self.charge = checkpoint.charge
             return None
-        fresh = self._options.fresh or not self._noise.is_private
         stored = self._ledger.prepare(
             self._scope,
             plan.cost,
@@ -120,7 +123,7 @@ class _Attempt:
             source=state.fingerprint,
             period=self._period,
             likeness=likeness_of(plan, state),
-            fresh=fresh,
+            fresh=not self.may_repeat,
             fingerprints=state.private_fingerprints,
             former_source=state.former_fingerprint,
         )
@@ -130,19 +133,31 @@ class _Attempt:
             checkpoint.finish()
         if stored is None:
             return None
-        record, payload = stored
-        if record.about is None and plan.periods:  # From version 0.1.0: it must now outlast later files too.
-            record = self._store(record.charge, state, payload)
-        return _release(plan, record, payload, self._ledger.balance(self._scope, self._period))
+        record, payload, offered, matched = stored
+        if matched is not None:
+            earlier = StoredRelease.from_bytes(payload, with_measurements=True)
+            made = without_cells(lambda: reissue(plan, earlier, offered, matched))
+            record = self._store(record.charge, state, payload := made.to_bytes(), made.answers)
+        elif record.about is None and plan.periods:  # From version 0.1.0: it must now outlast later files too.
+            record = self._store(record.charge, state, payload, None)
+        return _release(
+            replace(plan, cost=record.cost), record, payload, self._ledger.balance(self._scope, self._period)
+        )
 
-    def _store(self, charge_id: str, state: SourceState, payload: bytes) -> ReleaseRecord:
+    def _store(
+        self, charge_id: str, state: SourceState, payload: bytes, answers: Mapping[str, Answer] | None
+    ) -> ReleaseRecord:
+        """With no `answers`, it will answer only this very request."""
+        likeness = likeness_of(self._plan, state)
+        kept = {name for name, answer in (answers or {}).items() if answer.measured is not None}
+        asks = tuple(ask._replace(is_kept=ask.name in kept) for ask in likeness.asks if answers)
         return self._ledger.store_release(
             charge_id,
             request=self._plan.request,
             source=state.fingerprint,
             payload=payload,
             period=self._period,
-            likeness=likeness_of(self._plan, state),
+            likeness=replace(likeness, asks=asks),
             about=self._about,
         )
 
@@ -156,7 +171,7 @@ class _Attempt:
         if self._options.placement.is_cluster:
             state.require_unchanged(plan.reads)  # A lost worker's shards were read again.
         payload = StoredRelease(answers, paid.privacy, answers[HEALTH].details["noise"]).to_bytes()
-        record = self._store(charge.id, state, payload) if self._noise.is_private else None
+        record = self._store(charge.id, state, payload, answers) if self._noise.is_private else None
         if checkpoint is not None:
             checkpoint.finish()
         balance = self._ledger.balance(self._scope, self._period) if is_resumed else charge.balance
@@ -169,6 +184,7 @@ class _Attempt:
         try:
             yield
         except PlbError as error:
+            error.spent &= self._is_charging  # Storing a reissue may fail too.
             if self.charge is not None:
                 error.spent, error.exit_code = True, RunFailure.exit_code
                 if self.checkpoint is not None and error.code not in ("checkpoint-diverged", "source-changed"):
