@@ -1,18 +1,20 @@
 """Write a release out as a job's files, and put it to the gate. No row is read and nothing is spent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from plb_engine.jobs.outputs import JobOutputs, staging
-from plb_engine.jobs.receipt import job_candidate, job_receipt, min_cell_size
+from plb_engine.jobs.receipt import job_candidate, job_receipt
 from plb_engine.output_files import write_table
 from plb_engine.release.decision import Decision
 from plb_engine.release.policy import StatedPolicy
-from plb_engine.release.publishing import History, export_if_allowed, release_files, write_json
-from plb_engine.release.receipts import signing_secret
-from plb_engine.release.suppression import table_for_file
+from plb_engine.release.publishing import History, export_if_allowed, exported_tables, release_files, write_json
+from plb_engine.release.receipts import Receipt, signing_secret
+from plb_engine.release.suppression import TOO_NOISY, find_blanks
 from plb_engine.runs.releasing import Release
 from plb_engine.runs.result import Result
 
@@ -27,6 +29,8 @@ class JobResult:
     files: list[Path]
     way_back: str | None = None
     """If the run removed an export that it did not write again, how to get that back."""
+    shown: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """The tables as in their files, with what the policy leaves blank."""
 
     @property
     def export_notes(self) -> list[str]:
@@ -37,6 +41,11 @@ class JobResult:
             for name, count in blanked.items()
             if count
         ]
+        notes += [
+            f"{name}: rows with a value that `max_relative_error` leaves blank: {table[TOO_NOISY].sum():,}."
+            for name, table in self.shown.items()
+            if TOO_NOISY in table.columns and TOO_NOISY not in self.results[name].table.columns
+        ]
         if blanked and self.decision.is_allowed and not self.receipt["local"]["policy"]["include_input_schema"]:
             notes.append("The export replaces any name that shows an input column; `include_input_schema` keeps them.")
         return [*notes, *filter(None, [self.way_back])]
@@ -46,7 +55,13 @@ class JobResult:
 
 
 def deliver(made: Release, outputs: JobOutputs, policy: StatedPolicy, history: History) -> JobResult:
-    receipt = _write_local(made, outputs, policy)
+    candidate = job_candidate(outputs, made)
+    blanks = find_blanks(candidate.results, policy)
+    for name, table in candidate.results.items():
+        table.suppressed_cells = int(blanks[name].rows.sum()) if blanks[name].cells else None
+    receipt = job_receipt(outputs, made, policy, candidate)
+    shown = {name: blanks[name].for_file(made.answers[name].table) for name in outputs.queries}
+    _write_local(made, outputs, shown, receipt)
     decision = export_if_allowed(
         receipt,
         policy,
@@ -55,18 +70,16 @@ def deliver(made: Release, outputs: JobOutputs, policy: StatedPolicy, history: H
         secret=signing_secret(),
         report=outputs.report,
     )
-    files = [*outputs.results, *filter(Path.exists, release_files(outputs.receipt, outputs.report))]
-    return JobResult(made, {name: Result.of(made, name) for name in outputs.queries}, receipt, decision, files)
+    gated = (*release_files(outputs.receipt, outputs.report), *exported_tables(outputs.receipt))
+    files, results = [*outputs.results, *filter(Path.exists, gated)], {name: Result.of(made, name) for name in shown}
+    return JobResult(made, results, receipt, decision, files, shown=shown)
 
 
-def _write_local(made: Release, outputs: JobOutputs, policy: StatedPolicy) -> dict[str, Any]:
+def _write_local(made: Release, outputs: JobOutputs, shown: Mapping[str, pl.DataFrame], receipt: Receipt) -> None:
     """The tables and their receipt appear together, or not at all."""
-    candidate, least = job_candidate(outputs, made, policy), min_cell_size(policy)
-    receipt = job_receipt(outputs, made, policy, candidate)
     with staging(outputs.folder) as scratch:
         for name, path in outputs.tables.items():
-            table, result = made.answers[name].table, candidate.results[name]
-            write_table(scratch / path.name, table if least is None else table_for_file(table, result, least))
+            write_table(scratch / path.name, shown[name])
         if outputs.synthetic and outputs.outline.synthesis:
             from plb_engine.synthesis.part import write_rows
 
@@ -74,4 +87,3 @@ def _write_local(made: Release, outputs: JobOutputs, policy: StatedPolicy) -> di
             write_rows(made.answers, paths, outputs.outline.synthesis.rows)
         write_json(scratch / outputs.receipt.name, receipt)
         outputs.require_own()  # Another job may have written here in the meantime.
-    return receipt

@@ -96,7 +96,7 @@ class Job:
             return self._with(period, params).run(out, **options)
         file, settings, history, outline = self.file, RunOptions(**options), self._history(), self._outline()
         folder = file.path.parent / "reports" if out is None else Path(out)
-        outputs = JobOutputs(file.spec, outline, folder, file.files, is_private=settings.seed is None)
+        outputs = JobOutputs(file.spec, outline, folder, file.files, file.policy, is_private=settings.seed is None)
         with replacing_export(outputs.receipt, outputs.report, file.spec.path, [file.path]) as stale:
             made = release(
                 self._plan_to_run(settings),

@@ -87,6 +87,8 @@ def _check_names(entries: Mapping[str, Node], *, has_synth: bool) -> None:
         if not _FILE_NAME.fullmatch(name) or _DEVICE.fullmatch(name):
             fix = "Use up to 60 letters, digits, spaces and `_.+-`, starting with a letter or digit."
             raise entry.error(f"The query name `{name}` is not safe as a file name.", fix)
+        if name.casefold().endswith(".shareable"):
+            raise entry.error("Only a file that has passed the gate is named `.shareable`.", "Rename the query.")
         if has_synth and name.casefold().startswith(SYNTH):
             raise entry.error(f"Names that start with `{SYNTH}` are kept for the synthetic rows.", "Rename the query.")
         if (other := seen.setdefault(name.casefold(), name)) != name:

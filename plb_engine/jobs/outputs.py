@@ -13,7 +13,9 @@ from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError, RunFailure
 from plb_engine.jobs.job_file import SYNTH
 from plb_engine.jobs.outline import JobOutline
-from plb_engine.release.publishing import release_files
+from plb_engine.release.export_job import exported_names
+from plb_engine.release.policy import Policy, StatedPolicy
+from plb_engine.release.publishing import exported_tables, release_files, table_paths
 from plb_engine.runs.inputs import check_outputs
 
 _RECEIPT = "_receipt.json"
@@ -39,6 +41,7 @@ class JobOutputs:
         outline: JobOutline,
         folder: Path,
         inputs: Sequence[Path],
+        policy: StatedPolicy,
         *,
         struck: Collection[str] = (),
         is_private: bool = True,
@@ -49,13 +52,15 @@ class JobOutputs:
         self.tables = {name: folder / f"{name}.csv" for name in self.queries if is_private}
         self.synthetic: dict[str, Path] = {}
         if outline.synthesis and self.has_synthesis and is_private:
-            from plb_engine.synthesis.part import table_paths
+            from plb_engine.synthesis.part import synthetic_paths
 
-            self.synthetic = table_paths(outline.synthesis.tables, folder, outline.synthesis.suffix)
+            self.synthetic = synthetic_paths(outline.synthesis.tables, folder, outline.synthesis.suffix)
         self.receipt = folder / f"{outline.name}{_RECEIPT}"
         self.report = folder / f"{outline.name}_report.html"
         self.results = [*self.tables.values(), *self.synthetic.values()]
-        check_outputs([*self.results, *release_files(self.receipt, self.report)], spec, inputs)
+        names = exported_names(self.queries, outline.input_names, policy) if isinstance(policy, Policy) else ()
+        self._exported = table_paths(self.receipt, names)
+        check_outputs([*self.results, *self._exported, *release_files(self.receipt, self.report)], spec, inputs)
         _try_writing(folder)
         self.require_own()
 
@@ -67,7 +72,7 @@ class JobOutputs:
 
     def require_own(self) -> None:
         """Refuse to replace a file that another job's receipt in this folder lists."""
-        ours = {path.name.casefold() for path in (*self.results, self.receipt)}
+        ours = {path.name.casefold() for path in (*self.results, *self._exported, self.receipt)}
         for receipt in filter(Path.is_file, self.folder.glob(f"*{_RECEIPT}")):
             for name in self._files_of_another(receipt):
                 if name.casefold() in ours and (self.folder / name).exists():
@@ -87,7 +92,7 @@ class JobOutputs:
             job = self.folder / (claim.paths.get(JOB_FROM_HERE) or "")
             if self.outline.job is None or not job.is_file() or job.resolve() == Path(self.outline.job).resolve():
                 return []
-        return [receipt.name, *(PurePath(file).name for file in claim.files)]
+        return [receipt.name, *(file.name for file in (*map(PurePath, claim.files), *exported_tables(receipt)))]
 
 
 def _try_writing(folder: Path) -> None:

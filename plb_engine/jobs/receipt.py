@@ -17,7 +17,6 @@ from plb_engine.release.formats.common import THIS_VERSION, ProtectedUnit, Relea
 from plb_engine.release.formats.job import JobCandidate, JobContext, JobPrivacy, JobRun, ReceiptTable, Remarks
 from plb_engine.release.policy import Policy, StatedPolicy
 from plb_engine.release.receipts import JOB, local_receipt, signing_secret
-from plb_engine.release.suppression import small_cells
 from plb_engine.runs.parts import UNIT_TOTAL, Answer
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.releasing import Release
@@ -25,10 +24,10 @@ from plb_engine.runs.releasing import Release
 _PREVIEW_ROWS = 10_000
 
 
-def job_candidate(outputs: JobOutputs, release: Release, policy: StatedPolicy) -> JobCandidate:
+def job_candidate(outputs: JobOutputs, release: Release) -> JobCandidate:
     answers, outline, main = release.answers, outputs.outline, release.plan.spec.main
-    total, least = answers.get(UNIT_TOTAL), min_cell_size(policy)
-    results = {name: _table(answers[name], least, _remarks(name, release, outline)) for name in outputs.queries}
+    total = answers.get(UNIT_TOTAL)
+    results = {name: _table(answers[name], _remarks(name, release, outline)) for name in outputs.queries}
     return JobCandidate(
         run=JobRun(project=outline.name),
         privacy=JobPrivacy(release.noise, convert(release.privacy.as_dict(), StatedGuarantee)),
@@ -75,12 +74,7 @@ def budget_after(release: Release) -> dict[str, Any]:
     return {**budget_facts(release.plan), "is_repeat": release.is_repeat, **release.balance.as_dict()}
 
 
-def min_cell_size(policy: StatedPolicy) -> int | None:
-    """The smallest cell that the job's files show, if its policy is in force."""
-    return policy.min_cell_size if isinstance(policy, Policy) and policy.enabled else None
-
-
-def _table(answer: Answer, least: int | None, remarks: dict[str, Any]) -> ReceiptTable:
+def _table(answer: Answer, remarks: dict[str, Any]) -> ReceiptTable:
     units = answer.units
     table = answer.table.head(_PREVIEW_ROWS) if units is None else answer.table
     return ReceiptTable(
@@ -90,7 +84,8 @@ def _table(answer: Answer, least: int | None, remarks: dict[str, Any]) -> Receip
         row_count=answer.table.height,
         values=list(json.loads(table.select(pl.all().implode()).write_json())[0].values()),
         units=None if units is None else units.to_list(),
-        suppressed_cells=int(small_cells(units, least).sum()) if least and units is not None else None,
+        suppressed_cells=None,
+        gate=answer.gate,
         **remarks,
     )
 

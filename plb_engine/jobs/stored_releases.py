@@ -65,7 +65,7 @@ def export_release(
         reason = "This is an evaluation that was never exported, so the ledger has no receipt for it."
         raise InputError(reason, fix="Run it again with a policy, which repeats it for free.", code="no-receipt")
     _require_known(drop, [*outline.queries, *[SYNTH] * (outline.synthesis is not None)])
-    outputs = JobOutputs(spec, outline, Path(out), files, struck=drop)
+    outputs = JobOutputs(spec, outline, Path(out), files, stated, struck=drop)
     if not outputs.results:
         raise InputError("--drop leaves nothing to export.", fix="Keep at least one table.", code="bad-option")
     with replacing_export(outputs.receipt, outputs.report, spec.path, files) as stale:

@@ -64,6 +64,10 @@ class PlanSummary:
             f"The export needs a noisy count of at least {policy.min_samples:,} units.",
             f"It blanks cells with a noisy count under {policy.min_cell_size:,} units.",
         ]
+        if policy.max_relative_error:
+            needs.append(
+                f"It blanks values whose interval reaches over {policy.max_relative_error * 100:g}% from them."
+            )
         if not policy.include_input_schema:
             needs.append("It withholds input column names, unless `include_input_schema` is true.")
         if self.rows is not None and self.rows < policy.min_samples:

@@ -9,15 +9,13 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries.clipping import loose_bounds_hint
+from plb_engine.queries.gate_facts import UNITS, gate_facts, units_clear_of_zero
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
@@ -87,7 +85,9 @@ class QueryBatch:
         assert earlier.measured is not None
         [named] = (each for each in self.queries if each.name == name)
         tabulation = restore(TabulationPlan([named], counts_units=self.counts_units), earlier.measured)
-        return replace(_answer(named.query, tabulation), measured=earlier.measured)
+        return replace(
+            _answer(named.query, tabulation, earlier.gate.share if earlier.gate else 0), measured=earlier.measured
+        )
 
     @property
     def parameters(self) -> set[str]:
@@ -112,12 +112,18 @@ class QueryBatch:
             own = spend.share(plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1))
             tabulation = tabulate(plan, context, own)
             kept = keep(tabulation)
-            answers |= {named.name: replace(_answer(named.query, tabulation), measured=kept) for named in plan.queries}
+            answers |= {
+                named.name: replace(_answer(named.query, tabulation, float(named.weight / self.weight)), measured=kept)
+                for named in plan.queries
+            }
         return {named.name: answers[named.name] for named in self.queries}
 
 
-def _answer(query: Query, tabulation: Tabulation) -> Answer:
-    table, cells = result_table(query, tabulation)
+def _answer(query: Query, tabulation: Tabulation, share: float) -> Answer:
+    """`share` is the query's part of the budget."""
+    count = tabulation.plan.unit_count
+    units = None if count is None else units_clear_of_zero(tabulation.estimates[aggregate_id(count)])
+    table, rows = result_table(query, tabulation, units)
     notes = list(query.notes)
     warnings: list[str] = []
     details: dict[str, Any] = {"keys": [o.name for o in query.outputs if not o.aggregates], "bounding": []}
@@ -148,10 +154,10 @@ def _answer(query: Query, tabulation: Tabulation) -> Answer:
     hints = (loose_bounds_hint(each, tabulation.estimates[aggregate_id(each)]) for each in asked)
     notes += dict.fromkeys(filter(None, hints))
     notes += [SAMPLING_NOTE] * any(output.aggregates for output in query.outputs)
-    unit_count, units = tabulation.plan.unit_count, None
-    if unit_count is not None:
-        units = pl.Series("units", np.round(tabulation.estimates[aggregate_id(unit_count)].value[cells]))
-    return Answer(table, notes, warnings, details, units)
+    if units is None:
+        return Answer(table, notes, warnings, details)
+    facts = gate_facts(query, rows, details["bounding"], tabulation.found_bounds, share)
+    return Answer(table, notes, warnings, details, rows[UNITS].alias("units"), gate=facts)
 
 
 def _bounding(outputs: list[str], clipping: Clipping, *, trusts_max_rows: bool) -> dict[str, Any]:

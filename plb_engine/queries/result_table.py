@@ -9,6 +9,7 @@ import polars as pl
 
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.queries.estimates import Estimate, combine, printing_step
+from plb_engine.queries.gate_facts import UNITS, with_reach
 from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.redraws import NoisyColumn, Versions, redrawn
 from plb_engine.queries.sums import Sums
@@ -33,8 +34,10 @@ SAMPLING_NOTE = "Intervals are for the exact answer on this table. They leave ou
 _CELL, _PLACE = "__cell", "__place"
 
 
-def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, Ints]:
-    """The table, and the stacked cell behind each of its rows."""
+def result_table(
+    query: Query, tabulation: Tabulation, units: Floats | None = None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The table, and what is behind each of its rows: keys, flags and, given each stacked cell's `units`, those."""
     estimates = {
         aggregate_column(position): _as_printed(each, tabulation.estimates[aggregate_id(each)])
         for position, each in enumerate(query.aggregates)
@@ -46,6 +49,8 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, In
     if query.windows:
         frame = _with_windows(frame.with_row_index(_PLACE).with_columns(pl.lit(0).alias(VERSION)), query.windows)
     windows = _Windows(query.windows, frame, _noisy_columns(query, tabulation, estimates, frame[_CELL].to_numpy()))
+    if units is not None:
+        frame = with_reach(frame.with_columns(pl.Series(UNITS, units[frame[_CELL]])), query)
     if query.qualify is not None:
         frame = frame.filter(query.qualify)
     if query.order:
@@ -63,7 +68,7 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, In
     cells = frame[_CELL].to_numpy()
     estimates = {name: estimate.at(cells) for name, estimate in estimates.items()}
     columns = [column for output in query.outputs for column in _columns(output, frame, estimates, windows)]
-    return pl.DataFrame(columns), cells
+    return pl.DataFrame(columns), frame
 
 
 def _noisy_columns(

@@ -1,9 +1,10 @@
 """A private job's export. Each field is named here and rebuilt, so nothing else in the receipt can reach it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import date
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime
 
+import numpy as np
 from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import replace
 
@@ -20,6 +21,8 @@ from plb_engine.release.formats.common import (
     StatedGuarantee,
 )
 from plb_engine.release.formats.job import (
+    ExportedColumn,
+    ExportedMethod,
     ExportedTable,
     JobCandidate,
     JobExport,
@@ -30,12 +33,12 @@ from plb_engine.release.formats.job import (
 )
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
-from plb_engine.release.suppression import SUPPRESSED, blanked, small_cells, stored_table
+from plb_engine.release.suppression import SUPPRESSED, TOO_NOISY, Blanks, find_blanks, measures, stored_table
 from plb_engine.runs.data_warnings import DataWarning
 
 _ENDS = ("_low", "_high")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w .+-]*")
-_STAND_IN = re.compile(rf"(query|key|value)_\d+(_low|_high)?|{SUPPRESSED}")
+_STAND_IN = re.compile(rf"(query|key|value)_\d+(_low|_high)?|{SUPPRESSED}|{TOO_NOISY}")
 _SHORT_NAME = 3
 _NO_BOUNDS = "There were too few values to find bounds for a number, so it was clamped to a guess."
 _AN_ID = "all rows with one id"
@@ -49,14 +52,19 @@ def export_job(receipt: Receipt, policy: Policy, decision: Json) -> JobExport:
     if candidate.units < policy.min_samples:
         raise InsufficientCounts(f"The noisy count of units is below `min_samples` ({policy.min_samples}).")
     names = _Names(convert(receipt["local"]["input_names"], list[str]), policy)
+    for result in candidate.results.values():
+        if not stored_table(result).height == len(result.units or ()) == result.row_count:
+            raise InvalidCandidate("A table lacks rows, or their counts of units.")
+    public, blanks = names.of_tables(candidate.results), find_blanks(candidate.results, policy)
     return JobExport(
         run={"task": "job", "report_type": "private_job"},
         benchmark=dict(policy.public_benchmark),
         privacy=replace(privacy, release=decision),
         min_cell_size=policy.min_cell_size,
+        max_relative_error=policy.max_relative_error or UNSET,
         results={
-            names.public(name, f"query_{position}"): _table(result, names, policy)
-            for position, (name, result) in enumerate(candidate.results.items(), 1)
+            public[name]: _table(result, blanks[name], names, policy, candidate.privacy.noise)
+            for name, result in candidate.results.items()
         },
         covers_synthetic_rows=candidate.synthesis is not None,
         synthesis_quality=list(_quality(candidate.synthesis or {}, policy)),
@@ -82,6 +90,9 @@ class _Names:
         is_plain = folded in self._approved or (_PLAIN_NAME.fullmatch(name) and folded not in self._withheld)
         return name if is_plain and not shows_input and not _STAND_IN.fullmatch(name) else stand_in
 
+    def of_tables(self, tables: Iterable[str]) -> dict[str, str]:
+        return {name: self.public(name, f"query_{position}") for position, name in enumerate(tables, 1)}
+
     def of_columns(self, columns: Sequence[str], keys: Sequence[str]) -> Iterator[str]:
         """An interval's ends follow the name of their value."""
         counts = {"key": 0, "value": 0}
@@ -97,19 +108,57 @@ class _Names:
             yield public
 
 
-def _table(result: ReceiptTable, names: _Names, policy: Policy) -> ExportedTable:
-    table, is_small = stored_table(result), small_cells(result.units, policy.min_cell_size)
-    if not table.height == len(is_small) == result.row_count:
-        raise InvalidCandidate("A table lacks rows, or their counts of units.")
-    table = blanked(table, is_small, result)
+def _table(result: ReceiptTable, blanks: Blanks, names: _Names, policy: Policy, noise: str) -> ExportedTable:
+    table = blanks.applied(stored_table(result))
+    errors = {name: reach[np.isfinite(reach)] for name, _, reach in measures(table, result.keys)}
     table.columns = list(names.of_columns(result.columns, result.keys))
     return ExportedTable(
         columns=table.columns,
         keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
         rare_groups_withheld=result.has_open_keys,
         warnings=export_warnings(result.data_warnings, policy, *[_NO_BOUNDS] * ("bounds_not_found" in result.details)),
-        rows=table.hstack([is_small]).to_dicts(),
+        method=_method(result, dict(zip(result.columns, table.columns, strict=True)), errors, noise),
+        rows=table.hstack(blanks.marks).to_dicts(),
     )
+
+
+def _method(
+    result: ReceiptTable, public: Mapping[str, str], errors: Mapping[str, np.ndarray], noise: str
+) -> ExportedMethod | UnsetType:
+    if result.gate is None:
+        return UNSET
+    typical = {name: _rounded(float(np.median(own))) for name, own in errors.items() if own.size}
+    columns = [
+        ExportedColumn(
+            public[each.column],
+            typical.get(each.column),
+            each.unit_bound and _rounded(each.unit_bound),
+            [list(map(_bound, ends)) for ends in each.value_bounds],
+        )
+        for each in result.gate.columns
+    ]
+    return ExportedMethod(Family(noise).value, _rounded(result.gate.share), columns)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _bound(end: float | str) -> float | str:
+    """Text passes only as a date or a time."""
+    return str(datetime.fromisoformat(end)).removesuffix(" 00:00:00") if isinstance(end, str) else end
+
+
+def exported_names(tables: Iterable[str], inputs: Sequence[str], policy: Policy) -> list[str]:
+    return list(_Names(inputs, policy).of_tables(tables).values())
+
+
+def shown_by_synthetic_rows(export: JobExport) -> str:
+    """For the operator: synthetic rows are never suppressed, and can be counted in any cell."""
+    hiding = [name for name, table in export.results.items() if any(row[SUPPRESSED] for row in table.rows)]
+    if not (export.covers_synthetic_rows and hiding):
+        return ""
+    return f"Synthetic rows are not suppressed, so they show cells that these tables hide: {', '.join(hiding)}."
 
 
 def export_warnings(found: Iterable[DataWarning], policy: Policy, *others: str) -> list[str] | UnsetType:

@@ -25,7 +25,7 @@ def judge(receipt: Receipt, policy: StatedPolicy) -> tuple[Decision, dict[str, A
         if receipt.get("scope") == "shareable":
             raise InvalidCandidate("It is already an export. Name the local receipt beside it.")
         decision = judge_policy(policy, _audit_status(receipt["local"]["release_evidence"]))
-        return decision, _export(receipt, policy, decision) if decision.is_allowed else None
+        return _export(receipt, policy, decision) if decision.is_allowed else (decision, None)
     except Withheld as refusal:
         return replace(decision, reason=refusal.reason, detail=str(refusal)), None
     except _MALFORMED:
@@ -70,16 +70,19 @@ def _audit_status(evidence: Receipt) -> AuditStatus:
     return AuditStatus.PASSED if is_passed else AuditStatus.INCONCLUSIVE
 
 
-def _export(receipt: Receipt, policy: Policy, decision: Decision) -> dict[str, Any]:
+def _export(receipt: Receipt, policy: Policy, decision: Decision) -> tuple[Decision, dict[str, Any]]:
     if not is_intact(receipt):
         raise InvalidCandidate("It does not match its digest.")
     # They need Polars, which is slow to import.
     from plb_engine.release.export_evaluation import export_comparison, export_evaluation
-    from plb_engine.release.export_job import export_job
+    from plb_engine.release.export_job import export_job, shown_by_synthetic_rows
+    from plb_engine.release.formats.job import JobExport
 
     export = {JOB: export_job, EVALUATION: export_evaluation, COMPARISON: export_comparison}.get(
         receipt["schema_version"]
     )
     if export is None:
         raise InvalidCandidate("Its `schema_version` is unknown.")
-    return dict(to_builtins(export(receipt, policy, {**decision.as_dict(), "status": "pass", "publishable": True})))
+    made = export(receipt, policy, {**decision.as_dict(), "status": "pass", "publishable": True})
+    detail = shown_by_synthetic_rows(made) if isinstance(made, JobExport) else ""
+    return replace(decision, detail=detail), dict(to_builtins(made))

@@ -14,7 +14,7 @@ POLICY_SCHEMA = "release-policy/v1"
 _TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+-]{0,127}")
 _SWITCHES = ("enabled", "require_privacy_audit", "include_input_schema", "reviewed_repeat")
 _MINIMUMS = ("min_samples", "min_cell_size")
-_KEYS = (*_SWITCHES, *_MINIMUMS, "review_reference", "public_benchmark", "slices")
+_KEYS = (*_SWITCHES, *_MINIMUMS, "max_relative_error", "review_reference", "public_benchmark", "slices")
 _BENCHMARK_KEYS = ("id", "version", "suite", "domain", "protocol")
 _PROTOCOL = "prediction-table/v1"
 
@@ -25,6 +25,8 @@ class Policy:
     enabled: bool = False
     min_samples: int = 20
     min_cell_size: int = 5
+    max_relative_error: float | None = None
+    """As a fraction of the value."""
     require_privacy_audit: bool = True
     include_input_schema: bool = False
     reviewed_repeat: bool = False
@@ -41,6 +43,8 @@ class Policy:
         settings |= {key: keys[key].whole(minimum=2) for key in _MINIMUMS if key in keys}
         readers = {"id": _token, "review_reference": _token, "public_benchmark": _benchmark, "slices": _partition}
         settings |= {key: read(keys[key]) for key, read in readers.items() if key in keys}
+        if "max_relative_error" in keys:
+            settings["max_relative_error"] = _percentage(keys["max_relative_error"])
         policy = cls(**settings)
         if policy.reviewed_repeat and policy.review_reference is None:
             fix = "Add `review_reference:` with the ticket or minute that approved the change."
@@ -89,6 +93,16 @@ def _token(node: Node) -> str:
     if isinstance(node.value, bool) or not _TOKEN.fullmatch(node.text()):
         raise node.must_be("a token", "Use up to 128 letters, digits and `_.@+-`, starting with a letter or digit.")
     return node.text()
+
+
+def _percentage(node: Node) -> float:
+    """A bare 30 could mean 30% or 30 times, so a number is a fraction of at most 1."""
+    if node.is_number and 0 < node.fraction() <= 1:
+        return float(node.fraction())
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d{1,6})?) ?%", node.text(), re.ASCII)
+    if match is None or not float(match[1]):
+        raise node.must_be("a percentage above 0", "Write it as 30%.")
+    return float(f"{match[1]}e-2")
 
 
 def _benchmark(node: Node) -> dict[str, str]:

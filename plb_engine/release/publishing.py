@@ -1,8 +1,9 @@
 """Write a receipt, the audit, the report and, if the gate and the ledger allow it, the export. Faults fail closed."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from plb_engine.release.receipts import JOB, Receipt, content_digest, now, read_
 
 AUDIT_SCHEMA = "release-audit/v1"
 _NEW_CONTENT = ExportContent("not drawn yet")
+_TABLE, _TABLE_NAME = ".shareable.csv", re.compile(r"[\w .+-]+")
 _INDENTED_CHARACTERS = 1_000_000
 
 
@@ -79,6 +81,19 @@ def audit_path(receipt_path: Path) -> Path:
     return receipt_path.with_name(f"{receipt_path.stem}.shareable.release-audit.json")
 
 
+def table_paths(receipt_path: Path, names: Iterable[str]) -> list[Path]:
+    """A job's exported tables as CSV files, and last as one workbook."""
+    tables = [receipt_path.with_name(name + _TABLE) for name in names]
+    return [*tables, export_path(receipt_path).with_suffix(".xlsx")] if tables else []
+
+
+def exported_tables(receipt_path: Path) -> list[Path]:
+    """Those that the audit says were written. It may have been edited, so it can name no other file."""
+    names = _read_audit(receipt_path).get("tables")
+    are_names = isinstance(names, list) and all(isinstance(name, str) and _TABLE_NAME.fullmatch(name) for name in names)
+    return table_paths(receipt_path, names if isinstance(names, list) and are_names else ())
+
+
 def release_files(receipt_path: Path, report: Path | None = None) -> list[Path]:
     """What the gate writes, in order. The export exists only when allowed, and has a page if the run has a report."""
     pages = [] if report is None else [report, page_path(receipt_path)]
@@ -87,7 +102,8 @@ def release_files(receipt_path: Path, report: Path | None = None) -> list[Path]:
 
 def withdraw(receipt_path: Path, report: Path | None = None) -> None:
     """Remove an earlier run's export, and every file that tells of its decision."""
-    for path in reversed(release_files(receipt_path, report)[1:]):
+    _, audit, *later = release_files(receipt_path, report)
+    for path in (*reversed(later), *exported_tables(receipt_path), audit):
         try:
             path.unlink(missing_ok=True)
         except OSError as error:
@@ -164,7 +180,13 @@ def export_if_allowed(
             decision = _after(approval, decision)
             if decision.is_allowed:
                 export = shareable_receipt(receipt["schema_version"], shareable, secret=secret)
-        _write_audit(receipt_path, decision, policy, approved)
+        tables = list(export["shareable"]["results"]) if export and export["schema_version"] == JOB else []
+        _write_audit(receipt_path, decision, policy, {**approved, "tables": tables})
+        if export is not None and tables:
+            from plb_engine.release.shareable_tables import write_tables
+
+            *paths, workbook = table_paths(receipt_path, tables)
+            write_tables(export, dict(zip(tables, paths, strict=True)), workbook)
         if report is not None:
             _write_pages(receipt, decision, export, receipt_path, report)
         if export is not None:

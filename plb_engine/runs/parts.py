@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import polars as pl
+from msgspec.structs import replace as changed
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.selection import Selection
@@ -15,6 +16,7 @@ from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
+from plb_engine.runs.gate_facts import GateFacts
 from plb_sql.query import Rows
 
 UNIT_TOTAL = "(release gate)"
@@ -47,9 +49,15 @@ class Answer:
     details: Mapping[str, Any] = field(default_factory=dict)
     """Plain JSON values."""
     units: pl.Series | None = None
-    """The noisy count of units behind each row, when it was asked for."""
+    """The noisy count of units behind each row, when it was asked for; 0 if noise alone could explain it."""
     measured: bytes | None = None
     """The noisy measurements behind it, for the ledger to keep."""
+    gate: GateFacts | None = None
+    """Set with `units`."""
+
+    def within(self, share: Fraction) -> "Answer":
+        """As the answer of a part that has this share of its job's budget."""
+        return replace(self, gate=self.gate and changed(self.gate, share=self.gate.share * float(share)))
 
 
 class JobPart(Protocol):

@@ -98,14 +98,14 @@ class JobPlan:
         if self.probe is not None:
             self.probe.choose_family(context)
         answers: dict[str, Answer] = {}
-        spends = part_spends(self.parts, context.remaining)
+        whole, spends = context.remaining.amount, part_spends(self.parts, context.remaining)
         check, own = spends[-1]
         if check.identity == health.HEALTH and isinstance(check, only):
             answers |= check.run(context, own)
             spends = part_spends(self.asked, context.remaining)
         for part, spend in spends:
             if isinstance(part, only):
-                answers |= part.run(context, spend)
+                answers |= {name: each.within(spend.amount / whole) for name, each in part.run(context, spend).items()}
         return answers
 
     @property

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
+from msgspec import convert, to_builtins
 
 from plb_engine.accounting.report import PrivacyReport
 from plb_engine.errors import RunFailure
+from plb_engine.runs.gate_facts import GateFacts
 from plb_engine.runs.parts import Answer
 
 FORMAT = 1
@@ -33,6 +35,8 @@ class StoredRelease:
                 )
                 if answer.measured is not None:  # Tables may share theirs.
                     answers[-1]["measured"] = kept.setdefault(answer.measured, f"{position}.measured")
+                if answer.gate is not None:
+                    answers[-1]["gate"] = to_builtins(answer.gate)
                 if answer.table.width:
                     _write_table(archive, f"{position}.parquet", answer.table)
                 if answer.units is not None:
@@ -67,6 +71,7 @@ class StoredRelease:
                 each["details"],
                 None if units is None else units.to_series(),
                 kept.get(each.get("measured", "")),
+                convert(each.get("gate"), GateFacts | None),
             )
         return cls(answers, PrivacyReport.from_dict(index["privacy"]), index["noise"])
 

@@ -117,7 +117,7 @@ class SynthesisPart:
         return Ranges(Facts(Kind.INT), [int(stage.table.name == self.tables[0])], most)
 
 
-def table_paths(tables: Sequence[str], folder: Path, suffix: str) -> dict[str, Path]:
+def synthetic_paths(tables: Sequence[str], folder: Path, suffix: str) -> dict[str, Path]:
     """Where a job puts each table."""
     stems = {table: f"{ANSWER}_{file_stem(table)}" if len(tables) > 1 else ANSWER for table in tables}
     return {table: folder / (stem + suffix) for table, stem in stems.items()}

@@ -34,7 +34,7 @@ from plb_sql.query import (
     key_column,
 )
 from plb_sql.relations import Relation
-from plb_sql.result_windows import window_argument, window_kind, window_over
+from plb_sql.result_windows import least_over, window_argument, window_kind, window_over
 from plb_sql.row_width import require_room
 from plb_sql.steps import private_scans
 from plb_sql.trees import (
@@ -199,8 +199,12 @@ class _Cells:
         argument, number = self.output(SelectItem("", tree)), as_number(translate(tree, self._unrounded))
         if not argument.expr.meta.is_column() or not argument.aggregates:
             argument = replace(argument, expr=number.expr)
-        over = window_over(node, lambda key: sortable(translate(key, self.as_printed)))
-        return Window(f"window_{len(self.windows)}", argument, over)
+
+        def key(tree: exp.Expr) -> pl.Expr:
+            return sortable(translate(tree, self.as_printed))
+
+        over, least = window_over(node, key), least_over(node, key)
+        return Window(f"window_{len(self.windows)}", argument, over, least)
 
     def _flags(self, node: exp.Expr) -> Value:
         positions = [self._key_positions.get(identity(argument)) for argument in node.expressions]

@@ -161,6 +161,8 @@ class Window:
     argument: Output
     of: Callable[[pl.Expr], pl.Expr]
     """From the argument to the result, for each VERSION apart."""
+    least: Callable[[pl.Expr], pl.Expr] | None = None
+    """From a number for each row to the least among the rows whose argument a result draws on. A rank has none."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,17 @@ def window_over(window: exp.Window, key: Callable[[exp.Expr], pl.Expr]) -> Calla
     return lambda argument: pl.struct(argument.alias("x"), *named).map_batches(partial(_answer, sql), pl.Float64)
 
 
+def least_over(window: exp.Window, key: Callable[[exp.Expr], pl.Expr]) -> Callable[[pl.Expr], pl.Expr] | None:
+    """The same window, made to give the least of the values that it draws on."""
+    if not isinstance(window.this, _OF_VALUES):
+        return None
+    window = window.copy()
+    window.this.set("default", None)
+    if isinstance(window.this, exp.Sum | exp.Avg | exp.Max):
+        window.set("this", exp.Min(this=window.this.this))
+    return window_over(window, key)
+
+
 def _call(function: exp.Expr) -> str:
     if isinstance(function, exp.Ntile):
         return f"ntile({_whole(function.this, 'number of tiles', 1)})"

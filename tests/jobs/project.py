@@ -72,6 +72,9 @@ class Project:
     def run(self, **options):
         return Job.from_yaml(self.job).run(**options)
 
+    def shareable(self, *queries):
+        return [*(self.out / f"{name}.shareable.csv" for name in queries), self.export.with_suffix(".xlsx")]
+
     def charges(self, period=None):
         return Dataset.from_yaml(self.dataset).balance(period).entries
 

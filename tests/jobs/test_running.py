@@ -18,7 +18,7 @@ def test_a_job_answers_as_duckdb_does_for_one_charge(shop, plb):
     )
     ran = plb("run", shop.job)
     assert (ran.code, shop.charges()) == (0, 1)
-    gated = shop.receipt, shop.audit, shop.report, shop.page, shop.export
+    gated = shop.receipt, shop.audit, shop.report, shop.page, shop.export, *shop.shareable("spend", "typical")
     assert shop.outputs() == sorted(["spend.csv", "typical.csv", *(path.name for path in gated)])
     exact = duckdb.connect()
     exact.read_parquet(str(shop.folder / "shop.parquet")).create_view("shop")

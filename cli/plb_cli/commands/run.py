@@ -53,11 +53,10 @@ def run(
     else:
         from plb_engine.jobs.job import Job
         from plb_engine.jobs.parameters import from_options
-        from plb_engine.jobs.receipt import min_cell_size
 
         loaded = Job.from_yaml(job, period=period, params=from_options(params or ()))
         result = loaded.run(out, **options)
-        _show(result, min_cell_size(loaded.file.policy), has_tables=not as_json)
+        _show(result, has_tables=not as_json)
         files, decision = result.files, result.decision
         budget, release_id = result.receipt["local"]["budget"], result.release.id
         own = (f"{name}: {each}" for name, answer in result.release.answers.items() for each in answer.warnings)
@@ -70,21 +69,15 @@ def run(
     raise typer.Exit(decision.exit_code)
 
 
-def _show(result: "JobResult", min_cell_size: int | None, *, has_tables: bool) -> None:
+def _show(result: "JobResult", *, has_tables: bool) -> None:
     """Small cells are blank here as in the files, because terminal output gets pasted and logged."""
-    from msgspec import convert
-
     from plb_cli.terminal import say, say_cost
     from plb_engine.plain_text import format_table
-    from plb_engine.release.formats.job import ReceiptTable
-    from plb_engine.release.suppression import table_for_file
 
     release = result.release
     for name, answer in release.answers.items():
         if has_tables and name in result.results:
-            stored = convert(result.receipt["shareable"]["results"][name], ReceiptTable)
-            table = answer.table if min_cell_size is None else table_for_file(answer.table, stored, min_cell_size)
-            print(f"{name}\n{format_table(table, _ROWS_SHOWN)}\n", flush=True)
+            print(f"{name}\n{format_table(result.shown[name], _ROWS_SHOWN)}\n", flush=True)
         for label, remarks in (("Note", answer.notes), ("Warning", answer.warnings)):
             for remark in remarks:
                 say(f"{name}: {remark}", label=label)

@@ -14,6 +14,7 @@ from plb_engine.release.formats.common import (
     StatedGuarantee,
 )
 from plb_engine.runs.data_warnings import DataWarning
+from plb_engine.runs.gate_facts import GateFacts
 
 
 class Remarks(Struct, kw_only=True):
@@ -36,6 +37,7 @@ class ReceiptTable(Remarks, kw_only=True):
     units: list[FiniteNumber | None] | None
     """Each row's noisy count of units, if the job paid for them."""
     suppressed_cells: int | None
+    gate: GateFacts | None = None
 
 
 class JobPrivacy(Struct):
@@ -76,12 +78,27 @@ class JobContext(Struct, kw_only=True):
     release_evidence: ReleaseEvidence
 
 
+class ExportedColumn(Struct):
+    column: str
+    typical_error: float | None
+    """The median distance from a shown value to the further end of its interval."""
+    unit_bound: float | None
+    value_bounds: list[list[float | str]]
+
+
+class ExportedMethod(Struct):
+    noise: str
+    share_of_budget: float
+    columns: list[ExportedColumn]
+
+
 class ExportedTable(Struct, kw_only=True):
     columns: list[str]
     keys: list[str]
     interval_level: float = 0.95
     rare_groups_withheld: bool
     warnings: list[str] | UnsetType = UNSET
+    method: ExportedMethod | UnsetType = UNSET
     rows: list[Json]
 
 
@@ -100,6 +117,7 @@ class JobExport(Struct, kw_only=True):
     benchmark: dict[str, str]
     privacy: ExportedPrivacy
     min_cell_size: int
+    max_relative_error: float | UnsetType = UNSET
     results: dict[str, ExportedTable]
     covers_synthetic_rows: bool
     synthesis_quality: list[MarginalFit]

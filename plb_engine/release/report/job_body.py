@@ -9,12 +9,14 @@ import polars as pl
 from msgspec import convert
 
 from plb_engine.release.formats.job import JobCandidate, JobContext, JobExport, MarginalFit
+from plb_engine.release.method import method_sentences
+from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.content import Body, Dots, Mark, Section
 from plb_engine.release.report.numbers import Axis, label, number
 from plb_engine.release.report.query_tables import QueryTable
 from plb_engine.release.report.shown_tables import Cell, ShownTable, rows_that_fit
-from plb_engine.release.suppression import SUPPRESSED, blanked, small_cells, stored_table
+from plb_engine.release.suppression import SUPPRESSED, TOO_NOISY, find_blanks, stored_table
 
 _MOST_CHARTED = 100
 _MOST_MARGINALS = 12
@@ -41,15 +43,13 @@ class _Query(NamedTuple):
 
 def local_job(receipt: Receipt) -> Body:
     found, local = convert(receipt["shareable"], JobCandidate), convert(receipt["local"], JobContext)
-    policy = local.policy
-    least = policy["min_cell_size"] if policy and policy["enabled"] else None
-    queries, files = [], {PurePath(file).name for file in local.files}
+    policy = convert(local.policy, Policy | None)
+    blanks, queries, files = find_blanks(found.results, policy), [], {PurePath(file).name for file in local.files}
     for name, result in found.results.items():
-        table = stored_table(result)
-        is_small = small_cells(result.units, least) if least else pl.repeat(False, table.height, eager=True)
-        table = blanked(table, is_small, result)
-        query = QueryTable(table, result.keys, is_small, result.row_count)
-        left_out = [*_suppressed(is_small, least), *_bounded(result.details)]
+        own = blanks[name]
+        query = QueryTable(own.applied(stored_table(result)), result.keys, own.rows, result.row_count)
+        left_out = [*_suppressed(own.rows, policy.min_cell_size if policy else None), *_bounded(result.details)]
+        left_out += _too_noisy(0 if own.too_noisy is None else int(own.too_noisy.sum()))
         about = Section(name, left_out=left_out, notes=result.notes, warnings=result.warnings, sql=local.sql[name])
         queries.append(_Query(about, query, f"All are in {name}.csv." * (f"{name}.csv" in files)))
     sections = _sections(queries)
@@ -70,6 +70,7 @@ def exported_job(export: Receipt) -> Body:
         query = QueryTable(table, result.keys, is_small, table.height)
         left_out = [*_suppressed(is_small, found.min_cell_size)]
         left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
+        left_out += [*_too_noisy(sum(row.get(TOO_NOISY, False) for row in result.rows)), *method_sentences(result)]
         about = Section(name, left_out=left_out, warnings=result.warnings or ())
         queries.append(_Query(about, query, "All are in the export's data files, which its publisher has."))
     sections = _sections(queries)
@@ -96,7 +97,12 @@ def _sections(queries: Sequence[_Query]) -> list[Section]:
 
 def _suppressed(is_small: pl.Series, least: int | None) -> Iterator[str]:
     if count := is_small.sum():
-        yield f"Suppressed: {count:,} of {len(is_small):,} rows, for a noisy count of fewer than {least:,} units."
+        why = f"for a noisy count of fewer than {least:,} units, or to protect such a row"
+        yield f"Suppressed: {count:,} of {len(is_small):,} rows, {why}."
+
+
+def _too_noisy(rows: int) -> list[str]:
+    return [f"Too noisy for the policy: values are left blank in {rows:,} rows."] * bool(rows)
 
 
 def _bounded(details: Receipt) -> Iterator[str]:

@@ -1,0 +1,28 @@
+"""What the gate must know of a table, beside its values, to hide small cells well and to state its method.
+
+All of it follows from the SQL and noisy values. A release from version 0.1.0 has none.
+"""
+
+from msgspec import Struct
+
+
+class ColumnMethod(Struct):
+    column: str
+    unit_bound: float | None
+    """What one unit may add, in rows' worth."""
+    value_bounds: list[list[float | str]]
+    """The range to which each value behind the column was clamped."""
+
+
+class GateFacts(Struct):
+    rows: str
+    """Equal for tables of the same rows."""
+    totals: list[str]
+    """What it adds up over its cells. Tables that share one can be subtracted from each other."""
+    cells: dict[str, list[str | None]]
+    """For each key, a name for each row's value, whether or not it is selected; null where it is rolled up."""
+    reach: dict[str, list[float | None]]
+    """For each column that uses a window, the fewest units in any cell that each of its values draws on."""
+    share: float
+    """Of the release's budget."""
+    columns: list[ColumnMethod]
