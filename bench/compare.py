@@ -135,6 +135,7 @@ def main() -> None:
         entrants = race(WORKLOADS[name], source, options.peers, options.repeats, options.timeout)
         print(table(WORKLOADS[name], entrants), flush=True)
         failed |= any(entrant.failure for entrant in entrants if entrant.name not in PEERS)
+    print(f"\nThe machine's load was {os.getloadavg()[0]:.1f} at the end.")
     sys.exit(failed)
 
 

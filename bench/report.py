@@ -34,6 +34,14 @@ SECTIONS = {
         "The peers are told limits on a person's rows and groups; `plb` is told none.",
         ("compare.py --rows 1e7 --peers opendp smartnoise --repeats 3",),
     ),
+    "large-peers": Section(
+        "At 100 million rows",
+        "SmartNoise is left out of USERS, for which it takes 3 GB on a tenth of the rows.",
+        (
+            "compare.py --rows 1e8 --peers smartnoise --workloads ROWS --repeats 3",
+            "compare.py --rows 1e8 --peers --workloads USERS --repeats 3",
+        ),
+    ),
     "slower-peers": Section(
         "Against the other peers",
         "These take minutes on 10 million rows, so they get a tenth of that.",
@@ -66,7 +74,11 @@ SECTIONS = {
         "without. Errors and half-widths are shares of the exact answer.",
         ("intervals.py",),
     ),
-    "scale": Section("Large tables", "Single runs. Each worker has one thread.", ("scale.py",)),
+    "scale": Section(
+        "Large tables",
+        "Single runs. Each worker has one thread. The billion rows are ten files, with each person in most of them.",
+        ("scale.py",),
+    ),
     "sources": Section(
         "Databases and lakes",
         "USERS on 10 million rows with `--memory 600MB`, the better of two runs. The library alone reads the five "
