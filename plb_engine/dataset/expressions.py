@@ -2,6 +2,7 @@
 
 from plb_engine.dataset.spec import TableSpec
 from plb_engine.errors import InputError
+from plb_engine.forking import require_polars_threads
 from plb_sql.facts import Table, Value
 
 
@@ -21,6 +22,7 @@ def compile_setting(sql: str, table: Table, place: str) -> Value:
     from plb_sql.compiler import compile_expression  # Slow to import, and many files hold no SQL.
     from plb_sql.errors import SqlError
 
+    require_polars_threads()
     try:
         return compile_expression(sql, table, origin=place)
     except SqlError as error:

@@ -8,7 +8,7 @@ from contextlib import ContextDecorator, ExitStack, contextmanager
 
 import polars as pl
 
-from plb_engine.execution.forking import require_polars_threads
+from plb_engine.forking import require_polars_threads
 
 _PRIVATE_POLARS = {"POLARS_QUERY_MONITORING": "0", "POLARS_OOC_MEMORY_BUDGET_MB": str(10**9)}
 

@@ -15,6 +15,7 @@ from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node, read_text
 from plb_engine.errors import InputError
+from plb_engine.forking import require_polars_threads
 from plb_engine.output_files import check_table_path, check_writable, write_text
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunOptions
@@ -74,6 +75,7 @@ class Synthetic:
 
     def sample_tables(self, rows: int | None = None, *, seed: int = 0) -> dict[str, pl.DataFrame]:
         """Every table, with so many rows in the first."""
+        require_polars_threads()
         wanted = None if rows is None else row_count(Node.of(rows, "sample", "rows"))
         batches = list(generate(self.models, wanted, Node.of(seed, "sample", "seed").whole(minimum=0)))
         return {name: pl.concat(batch[name] for batch in batches if name in batch) for name in self._names}
@@ -89,6 +91,7 @@ class Synthetic:
 
     def write(self, out: str | Path) -> dict[Path, int]:
         """Stream `tables` to a .csv or .parquet file, or to CSV files in a folder. Returns each file's rows."""
+        require_polars_threads()
         check_exportable(is_private=self.privacy.guarantee == FORMAL_DP)
         paths = output_paths(out, self._names)
         return {paths[name]: rows for name, rows in write_batches(paths, generate(self.models, self.rows)).items()}

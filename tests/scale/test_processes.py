@@ -49,7 +49,7 @@ with private_spill() as spill:
 
 FORKS = """
 import signal, polars as pl
-from plb_engine.execution import forking
+from plb_engine import forking
 {before}
 if not os.fork():
     signal.alarm(30)
