@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -51,7 +52,7 @@ class Buckets:
         self._lock = threading.Lock()
 
     @classmethod
-    def for_rows(cls, rows: int, depth: int, partition_rows: int, spill: Spill | None, room: int) -> "Buckets":
+    def for_rows(cls, rows: int, depth: int, partition_rows: int, spill: Spill | None, room: int) -> Self:
         count = min(max(math.ceil(rows / partition_rows), 1), _MOST_BUCKETS)
         return cls(count, depth, partition_rows, spill, room)
 

@@ -20,6 +20,7 @@ from plb_engine.execution.sizing import PROCESS_BYTES, Sizes
 from plb_engine.execution.spilled_partition import Spilled
 from plb_engine.execution.spilling import Spill, private_spill
 from plb_engine.execution.streaming import Foreseen, Streamed
+from plb_engine.execution.stretches import Stretches
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -106,7 +107,7 @@ def _partitions(
     scanner, shards = wanted.scanner, wanted.shards(sizes.shard_rows)
     linked = list(chains(wanted, sizes.shard_rows))
     rows = sum(map(rows_in, [*shards, *(shard for chain in linked for shard in chain[-1][1])]))
-    first = Buckets.for_rows(rows, 0, sizes.partition_rows, spill, sizes.room)
+    first = Stretches.for_rows(rows, 0, sizes.partition_rows, spill, sizes.room)
 
     def fill(buckets: Buckets, loads: Sequence[Load]) -> None:
         list(threads.map("Reading", lambda load: buckets.add(load()), loads, [0] * len(loads)))
@@ -114,6 +115,7 @@ def _partitions(
     for chain in linked:
         fill(first, adopted_here(chain, fill, sizes, spill))
     fill(first, [partial(scanner.batches, shard, sizes.shard_rows) for shard in shards])
+    first.settle()
 
     def store(bucket: Bucket) -> _Held | Spilled:
         partition = partition_of(bucket.drain(), scanner.empty)

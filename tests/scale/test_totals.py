@@ -8,8 +8,10 @@ from plb_engine.execution import buckets, pieces
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.sizing import Sizes
+from plb_engine.execution.stretches import Stretches
 from plb_engine.runs.options import no_progress
 from plb_engine.runs.source_state import SourceState
+from plb_sql.facts import UNIT
 from scale.visits import (
     ON_ONE_TABLE,
     ON_PEOPLE,
@@ -20,6 +22,7 @@ from scale.visits import (
     use_small_pieces,
 )
 
+X = {"x": {"type": "int"}}
 MONTHLY = {"column": "person", "per": "date_trunc('month', day)"}
 
 
@@ -107,6 +110,49 @@ def test_each_person_is_in_one_partition(tables, monkeypatch, rows):
         Reading(SourceState(dataset({"visits": visits}).spec).sources, {"visits": {"site"}}), no_progress
     ) as data:
         assert data.total(people_and_rows) == (visits["person"].n_unique(), rows)
+
+
+ORDERS = {
+    "sorted": lambda ids: ids,
+    "sorted in halves": lambda ids: ids[::2] + ids[1::2],
+    "halves swapped": lambda ids: ids[1000:] + ids[:1000],
+    "one stray at the end": lambda ids: [*ids, ids[50]],
+    "one stray in a shard": lambda ids: [*ids[:1500], ids[50], *ids[1500:-1]],
+    "a shard of one stray": lambda ids: ids + [ids[50]] * 200,
+    "sorted as written": lambda ids: sorted([*ids, *(f" {each}" for each in ids[::10])]),
+}
+
+
+@pytest.mark.parametrize("room", [0, 2**40])
+@pytest.mark.parametrize("order", ORDERS)
+def test_only_a_table_in_order_skips_the_shuffle(monkeypatch, order, room):
+    """Shards have 200 rows. Most are cut within a person, and one person fills several."""
+    ids = ORDERS[order](sorted(f"p{min(number // 7, 200):03}" for number in range(2000)))
+    use_small_pieces(monkeypatch, rows=100, room=room)
+    split, hashed = buckets.Buckets._split, []
+    monkeypatch.setattr(buckets.Buckets, "_split", lambda own, rows: hashed.append(len(rows)) or split(own, rows))
+    data = Dataset(pl.DataFrame({"id": ids, "x": 1}), name="visits", unit="id", budget={"epsilon": 1}, columns=X)
+    with load(Reading(SourceState(data.spec).sources, {"visits": {"x"}}), no_progress) as rows:
+        assert rows.total(people_and_rows) == (201, len(ids))
+    assert (sum(hashed) < len(ids)) == (order in ("sorted", "halves swapped"))
+
+
+def test_a_frame_that_only_says_that_it_is_sorted_is_shuffled():
+    stretches = Stretches(4, 0, 100)
+    for ids in ([1, 2, 9, 3, 4], [7, 8, 9, 10]):
+        stretches.add([("t", pl.DataFrame({UNIT: ids}).set_sorted(UNIT))])
+    stretches.settle()
+    assert sum(any(9 in rows[UNIT].to_list() for _, rows in bucket.held) for bucket in stretches.buckets) == 1
+
+
+@pytest.mark.parametrize("room", [0, 2**40])
+def test_sorted_tables_give_the_same_totals(tables, expected, monkeypatch, room):
+    """The two tables' ranges overlap, and one table's do not."""
+    in_order = dataset({name: rows.sort("person") for name, rows in tables.items()})
+    alone = totals_of(plan_of(dataset(tables), ON_ONE_TABLE))
+    use_small_pieces(monkeypatch, rows=700, room=room)
+    assert totals_of(plan_of(in_order, ON_PEOPLE)) == expected
+    assert totals_of(plan_of(in_order, ON_ONE_TABLE)) == alone
 
 
 @pytest.mark.parametrize("row_bytes", [8, 100, 1000])
