@@ -23,13 +23,13 @@ JOB_FROM_HERE = "job_from_here"
 """Among a receipt's paths: the job file from the receipt's folder, which holds when the two are moved together."""
 
 
-class _Claim(Struct):
+class _ListedFiles(Struct):
     paths: dict[str, str | None]
     files: list[str]
 
 
 class _OtherReceipt(Struct):
-    local: _Claim
+    local: _ListedFiles
 
 
 class JobOutputs:

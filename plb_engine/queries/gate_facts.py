@@ -52,8 +52,8 @@ def gate_facts(
     return GateFacts(
         rows=_short(query.rows.identity),
         totals=sorted({_short(subject_id(each)) for each in query.aggregates if each.function not in _NOT_ADDITIVE}),
-        cells=rows.select(**cells).to_dict(as_series=False),
-        reach={name: rows.select(pl.min_horizontal(own)).to_series().to_list() for name, own in reaches if own},
+        cells=[(each.name, each.to_list()) for each in rows.select(**cells)],
+        reach=[(name, rows.select(pl.min_horizontal(own)).to_series().to_list()) for name, own in reaches if own],
         share=share,
         columns=list(_methods(query, bounding, found)),
     )

@@ -18,14 +18,14 @@ _PLACE, _PARENT = "place", "parent"
 
 
 @dataclass(frozen=True, eq=False)
-class _Level:
+class _TableLevel:
     """The rows of one table that have the same keys, with their places among the rows of all tables."""
 
     facts: GateFacts
     keys: frozenset[str]
     rows: pl.DataFrame
 
-    def adds_up(self, finer: "_Level") -> bool:
+    def adds_up(self, finer: "_TableLevel") -> bool:
         is_alike = self.facts.rows == finer.facts.rows and not set(self.facts.totals).isdisjoint(finer.facts.totals)
         return is_alike and self.keys <= finer.keys
 
@@ -50,20 +50,15 @@ def with_complements(tables: Mapping[str, tuple[GateFacts, Floats, Flags]]) -> d
     return dict(zip(tables, np.split(hidden, starts[1:-1]), strict=True))
 
 
-def _levels(facts: GateFacts, start: int, stop: int) -> Iterator[_Level]:
-    rows = pl.DataFrame(
-        [
-            pl.Series(_PLACE, np.arange(start, stop)),
-            *(pl.Series(key, own, pl.String) for key, own in facts.cells.items()),
-        ]
-    )
-    for has_key, own in rows.group_by(
-        pl.col(_PLACE).is_not_null(), *(pl.col(key).is_not_null() for key in facts.cells), maintain_order=True
-    ):
-        yield _Level(facts, frozenset(key for key, has in zip(facts.cells, has_key[1:], strict=True) if has), own)
+def _levels(facts: GateFacts, start: int, stop: int) -> Iterator[_TableLevel]:
+    keys = [pl.Series(key, own, pl.String) for key, own in facts.cells]
+    rows = pl.DataFrame([pl.Series(_PLACE, np.arange(start, stop)), *keys])
+    flags = [pl.col(name).is_not_null().alias(f"has {name}") for name in rows.columns]
+    for has_key, own in rows.group_by(flags, maintain_order=True):
+        yield _TableLevel(facts, frozenset(key.name for key, has in zip(keys, has_key[1:], strict=True) if has), own)
 
 
-def _lines(coarse: _Level, fine: _Level, units: Floats) -> tuple[Ints, Ints]:
+def _lines(coarse: _TableLevel, fine: _TableLevel, units: Floats) -> tuple[Ints, Ints]:
     """Each member's line and place, in the order of hiding: the smallest cell first, and the margin last."""
     keys = sorted(coarse.keys)
     parents = coarse.rows.select(*keys, pl.col(_PLACE).alias(_PARENT)).with_row_index("line")

@@ -74,7 +74,7 @@ def _blanks(result: ReceiptTable, units: np.ndarray, is_hidden: np.ndarray, poli
     kept = () if result.has_open_keys else result.keys
     cells = {name: is_hidden for name in result.columns if name not in kept}
     largest_hidden = units[is_hidden].max(initial=np.nextafter(policy.min_cell_size, 0))
-    for name, reach in (result.gate.reach if result.gate else {}).items():
+    for name, reach in result.gate.reach if result.gate else ():
         cells |= dict.fromkeys(_with_ends(name, result), is_hidden | (_counts(reach, np.inf) <= largest_hidden))
     too_noisy = None
     if policy.max_relative_error is not None:

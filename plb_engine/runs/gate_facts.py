@@ -19,9 +19,9 @@ class GateFacts(Struct):
     """Equal for tables of the same rows."""
     totals: list[str]
     """What it adds up over its cells. Tables that share one can be subtracted from each other."""
-    cells: dict[str, list[str | None]]
+    cells: list[tuple[str, list[str | None]]]
     """For each key, a name for each row's value, whether or not it is selected; null where it is rolled up."""
-    reach: dict[str, list[float | None]]
+    reach: list[tuple[str, list[float | None]]]
     """For each column that uses a window, the fewest units in any cell that each of its values draws on."""
     share: float
     """Of the release's budget."""

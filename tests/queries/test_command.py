@@ -70,7 +70,7 @@ def test_another_request_or_changed_data_is_charged_anew(query, dataset):
     query()
     query(epsilon=3)
     query("--delta", 0)
-    query(sql=BY_SITE.replace("AS n", "AS rows"))
+    query(sql=BY_SITE.replace(" GROUP", " WHERE amount > 1 GROUP"))
     dataset.write_text(dataset.read_text().replace("[0, 50]", "[0, 20]"))
     query()
     with dataset.with_suffix(".csv").open("a") as file:
