@@ -163,6 +163,13 @@ def check_cost(losses, charges):
     charges = [charge.itemised() for charge in charges]
     pure, mu_squared = sum(sum(each.pure_epsilons) for each in charges), sum(each.mu_squared for each in charges)
     ranges = [loss.choice_range for loss in losses if loss.choice_range]
+    if any(each.rho is not None for each in charges):
+        whole = [(each.mu_squared + sum(e**2 for e in each.pure_epsilons)) / Fraction(2) for each in charges]
+        paid = sum(own if each.rho is None else each.rho for each, own in zip(charges, whole, strict=True))
+        rho = sum(loss.epsilon**2 / 2 + loss.mu_squared / 2 for loss in losses)
+        with mpmath.workdps(_DIGITS):
+            rho = _real(rho) + sum(min(_real(w) ** 2 / 8, _mu_of_range(_real(w)) ** 2 / 2) for w in ranges)
+            require(rho <= _real(paid), f"The draws cost rho {float(rho):g}; {float(paid):g} was charged.")
     is_gaussian = mu_squared or any(loss.mu_squared for loss in losses)
     drawn_pure = sum(loss.epsilon for loss in losses) + (0 if is_gaussian else sum(ranges))
     require(drawn_pure <= pure, f"The draws cost epsilon {float(drawn_pure):g}; {float(pure):g} was charged.")

@@ -26,9 +26,11 @@ class Cost:
     pure_epsilons: tuple[Fraction, ...] = ()
     mu_squared: Fraction = Fraction(0)
     threshold_delta: Fraction = Fraction(0)
+    rho: Fraction | None = None
+    """If set, it is also rho-zCDP, except on that same event. The `rdp` filter charges this where it is less."""
 
     def __post_init__(self) -> None:
-        parts = (self.epsilon, self.delta, self.mu_squared, self.threshold_delta, *self.pure_epsilons)
+        parts = (self.epsilon, self.delta, self.mu_squared, self.threshold_delta, self.rho or 0, *self.pure_epsilons)
         if not all(isinstance(part, Fraction | int) and part >= 0 for part in parts):
             raise InputError("A cost is made of exact fractions, none of them negative.", code="bad-cost")
 
@@ -54,7 +56,7 @@ class Cost:
     def of_choices(cls, epsilon: Fraction, choices: int) -> "Cost":
         """Exponential mechanisms that share epsilon. A filter charges each as a pure step of half its range."""
         each = gaussian.pure_mu_squared(min(epsilon, NOISELESS_EPSILON) / choices / 2)
-        return cls(epsilon, mu_squared=choices * each)
+        return cls(epsilon, mu_squared=choices * each, rho=Fraction(epsilon**2, 8 * choices))
 
     @classmethod
     def stated(cls, epsilon: Fraction, delta: Fraction = Fraction(0)) -> "Cost":

@@ -107,6 +107,16 @@ class Spend:
         """The range of privacy loss that this allows an exponential mechanism."""
         return self.amount if self.family is Family.LAPLACE else gaussian.exponential_epsilon(self.amount)
 
+    @property
+    def rho(self) -> Fraction:
+        """The most that any steps within this cost in zCDP (Bun and Steinke 2016)."""
+        return self.amount**2 / 2 if self.family is Family.LAPLACE else self.amount / 2
+
+    @property
+    def choice_rho(self) -> Fraction:
+        """The same for exponential mechanisms: a loss within a range w is w^2 / 8-zCDP (Cesar and Rogers 2021)."""
+        return min(self.choice_epsilon**2 / 8, self.rho)
+
 
 def ceil_sqrt(number: int) -> int:
     return math.isqrt(number - 1) + 1 if number else 0

@@ -56,7 +56,7 @@ class UnpaidRows(Sealed):
         charge = charge or ledger_of(self._spec).charge(scope, cost, label=label, period=self._period)
         require(charge.period == self._period, "The charge is for another period")
         privacy = guarantee_of(self._spec, charge.cost)
-        context = Context(self._data, Meter(draws, Spend.covered_by(charge.cost)))
+        context = Context(self._data, Meter(draws, Spend.covered_by(charge.cost), charge.cost.rho))
         return Paid(charge, context, privacy if noise.is_private else privacy.not_private())
 
 

@@ -28,10 +28,11 @@ class Meter:
     """Claim: all the steps that it lets through cost no more than `allowance` together.
 
     Why: each gets the least noise that its spend buys, and spends add up even when earlier outputs choose them.
+    Given a `rho`, their costs in zCDP add up to no more than that either, which makes it a filter for zCDP.
     """
 
-    def __init__(self, draws: Draws, allowance: Spend) -> None:
-        self._draws, self._remaining = draws, allowance
+    def __init__(self, draws: Draws, allowance: Spend, rho: Fraction | None = None) -> None:
+        self._draws, self._remaining, self._rho = draws, allowance, rho
 
     @property
     def remaining(self) -> Spend:
@@ -55,7 +56,7 @@ class Meter:
 
     def choose(self, choices: Choices, spend: Spend) -> Ints:
         """The exponential mechanism: for each choice, the position of one candidate."""
-        self._use(spend)
+        self._use(spend, is_choice=True)
         return self._draws.choose(choices, spend.choice_epsilon / choices.sensitivity)
 
     def switch_to_gaussian(self, threshold_share: Fraction) -> None:
@@ -69,8 +70,11 @@ class Meter:
         delta = left.threshold_delta
         self._remaining = Spend.covered_by(Cost.gaussian(left.amount, delta, threshold_delta=delta * threshold_share))
 
-    def _use(self, spend: Spend) -> None:
+    def _use(self, spend: Spend, *, is_choice: bool = False) -> None:
         left = self._remaining
         fits = 0 < spend.amount <= left.amount and 0 <= spend.threshold_delta <= left.threshold_delta
         require(fits and spend.family is left.family, "A step asked for more than the release was charged")
+        if self._rho is not None:
+            self._rho -= spend.choice_rho if is_choice else spend.rho
+            require(self._rho >= 0, "A step asked for more rho than the release was charged")
         self._remaining = Spend(left.family, left.amount - spend.amount, left.threshold_delta - spend.threshold_delta)

@@ -9,4 +9,4 @@ from plb_engine.kernel.meter import Meter
 
 
 def uncharged_context(data: Data, cost: Cost, draws: Draws) -> Context:
-    return Context(data, Meter(draws, Spend.covered_by(cost)))
+    return Context(data, Meter(draws, Spend.covered_by(cost), cost.rho))

@@ -154,6 +154,7 @@ class Account:
 
 def cost_to_json(cost: Cost) -> dict[str, Any]:
     fields = {name: str(getattr(cost, name)) for name in ("epsilon", "delta", "mu_squared", "threshold_delta")}
+    fields |= {} if cost.rho is None else {"rho": str(cost.rho)}
     return {**fields, "pure_epsilons": [str(epsilon) for epsilon in cost.pure_epsilons]}
 
 

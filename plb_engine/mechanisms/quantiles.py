@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from plb_engine.accounting.spend import Spend
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.cells import Level
 from plb_engine.execution.grid import ONE, Floats, Ints
 from plb_engine.execution.tallies import Tally
@@ -73,6 +73,18 @@ def count_rounds(quantiles: Sequence[Quantile]) -> int:
     """How many single quantiles' worth of budget these need: one for each halving, and one for each extreme."""
     fractions = {quantile.level for quantile in quantiles}
     return len(fractions - {0, 1}).bit_length() + len(fractions & {0, 1})
+
+
+def most_rho(quantiles: Sequence[Quantile], spend: Spend, *, is_limited: bool) -> Fraction:
+    """What `release_quantiles` costs in zCDP, where noise takes all that it may, and choices only the rest."""
+    bounding = shares.FIRST_LOOK + shares.SECOND_LOOK + shares.CHECK + 3 * shares.LATER_CHECK
+    inner = {quantile.level for quantile in quantiles} - {0, 1}
+    ties = shares.TIES * (len(inner) > 1)
+    chosen = (1 - (shares.KEPT_ROWS if is_limited else bounding)) * (1 - shares.GROUP_SIZE) / (1 + ties)
+    if spend.family is Family.LAPLACE:  # Gaussian noise counts rows only where choices cost as much as noise.
+        chosen *= 1 - shares.ROW_COUNT
+        return max(spend.share(1 - chosen).rho + spend.share(chosen).choice_rho, spend.choice_rho)
+    return spend.share(1 - chosen).rho + chosen * spend.choice_rho
 
 
 def release_quantiles(

@@ -135,6 +135,10 @@ class Measurement(ABC):
         """What it will total, where rows are units and no noise decides that."""
         return None
 
+    def rho(self, spend: Spend) -> Fraction:
+        """The most that it costs in zCDP."""
+        return spend.rho
+
     @abstractmethod
     def error(self, spend: Spend) -> float: ...
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.tallies import Tally
-from plb_engine.mechanisms.quantiles import Quantile, count_rounds, release_quantiles
+from plb_engine.mechanisms.quantiles import Quantile, count_rounds, most_rho, release_quantiles
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.margins import Margins
@@ -32,6 +32,10 @@ class OrderStatistics(Measurement):
 
     def error(self, spend: Spend) -> float:
         return 1 / float(spend.share(1 / self.size).choice_epsilon)
+
+    def rho(self, spend: Spend) -> Fraction:
+        is_limited = self.shape.rows.max_rows is not None and not any(a.is_loose for a in self.aggregates[0].arguments)
+        return most_rho(self._quantiles, spend, is_limited=is_limited)
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
         argument, quantiles, layout = self.aggregates[0].arguments[0], self._quantiles, setting.layout

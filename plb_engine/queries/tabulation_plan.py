@@ -108,7 +108,7 @@ class TabulationPlan:
             steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
         for each in (m for m in self.measurements if m not in self.left_to_support):
             step = Step(f"{names}: {self.label(each)}", self.share(each), each.error, grouping=each.grouping)
-            steps.append(replace(step, foreseen=self._foreseen(each)))
+            steps.append(replace(step, foreseen=self._foreseen(each), rho=each.rho))
         return [replace(steps[0], footprint=self._footprint), *steps[1:]] if steps else []
 
     def _foreseen(self, measurement: Measurement) -> Foreseen | None:

@@ -40,6 +40,9 @@ class HealthCheck:
         tests = {name: [f for f in own.values() if isinstance(f, pl.Expr)] for name, own in self._flags.items()}
         step = Step("check the data", Fraction(1), lambda spend: spend.multiplier, foreseen=Foreseen(flags=tests))
         self.steps = [step] * bool(self._flags)
+        overruns = [shares.OVERRUN_REACH, shares.OVERRUN_LOSS] * any(_OVER_LIMIT in own for own in flags.values())
+        self.looks = [shares.HEALTH, shares.HEALTH_SECOND_LOOK, shares.HEALTH_FIGURES, *overruns] * bool(self._flags)
+        """The most of the job that each look takes. The first is always taken."""
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         found = []

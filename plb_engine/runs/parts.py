@@ -37,6 +37,8 @@ class Step:
     foreseen: Foreseen | None = None
     """Set if no noise decides what it measures. If all steps have one, rows that are units need not be kept."""
     footprint: Footprint = field(default_factory=Footprint)
+    rho: Callable[[Spend], Fraction] | None = None
+    """The most that it costs in zCDP, if that is less than noise would."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ from plb_engine.ledger.scopes import scope_of
 from plb_engine.runs import health
 from plb_engine.runs.noise_family import Probe, choose_family, part_spends, step_spends
 from plb_engine.runs.parts import Answer, JobPart, Step, joint_periods, joint_reads, joint_selections
+from plb_engine.runs.zcdp_price import with_rho
 
 _MIN_EPSILON = Fraction(1, 10**18)
 _HEALTH_IN_REQUESTS = Fraction(3, 100)
@@ -128,7 +129,8 @@ def plan_job(
         )
     share = min(total / spec.budget.epsilon, Fraction(1))
     allowed = spec.budget.delta * share if delta is None else probability(delta, "delta")
-    parts = [*parts, health.HealthCheck(spec, parts)]
+    check = health.HealthCheck(spec, parts)
+    parts = [*parts, check]
     if not allowed and any(step.has_threshold for part in parts for step in part.steps):
         raise InputError(
             "Choosing open keys needs a delta above 0.",
@@ -136,4 +138,6 @@ def plan_job(
             code="bad-delta",
         )
     cost, probe = choose_family(parts, total, allowed, scope_of(spec).limit)
+    if spec.budget.accounting == "rdp":
+        cost = with_rho(cost, parts[:-1], check)
     return JobPlan(spec, parts, cost, (total, allowed), period, probe, None if period else joint_periods(parts))
