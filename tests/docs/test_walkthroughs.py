@@ -64,7 +64,8 @@ def follow(lead, language, body):
 
 
 @pytest.mark.parametrize(
-    ("page", "needs_clone"), [("README.md", True), ("docs/tutorial.md", False), ("docs/commands.md", False)]
+    ("page", "needs_clone"),
+    [("README.md", True), ("docs/tutorial.md", False), ("docs/commands.md", False), ("docs/releases.md", False)],
 )
 def test_page_works_as_printed(page, needs_clone, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT if needs_clone else tmp_path)
