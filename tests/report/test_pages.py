@@ -11,6 +11,10 @@ import pytest
 from jobs.project import BY_SITE, POLICY, purchases
 from plb_engine.errors import PlbError
 from plb_engine.evaluation.running import run_evaluation
+from plb_engine.release.decision import Decision, Reason
+from plb_engine.release.receipts import JOB
+from plb_engine.release.report.outcome import obstacle_of
+from report.studies import comparison, failed_audit, many_tables
 
 LOCAL, SHAREABLE = "Local only. Do not share this page.", "This page may be shared."
 HOSTILE = ["=1+1", "<script>alert(1)</script>", '"><img src=x onerror=y>', "</svg>&amp;{{ 7*7 }}", "\x1b[31mred\u202e"]
@@ -135,6 +139,40 @@ def test_a_private_evaluation_shows_its_guarantee_and_budget(tmp_path):
     _, local, shareable = evaluate(tmp_path, privacy={"mode": "dp", "dataset": "dataset.yaml", "epsilon": 9})
     assert "epsilon 3 " in local.text
     assert all(text in shareable.text for text in ("Differentially private", "epsilon 9", "noisy count"))
+
+
+def test_a_failed_audit_is_given_with_its_figure_its_limit_and_a_next_step(tmp_path):
+    failed_audit(tmp_path)
+    text = " ".join(Page(tmp_path / "reports/study_report.html").text.split())
+    assert "The attack's AUC is 1.000, and max_attack_auc is 0.6." in text
+    assert text.index("Retrain the model") < text.index("Results")
+
+
+@pytest.mark.parametrize("reason", sorted(set(Reason) - {Reason.PASSED, Reason.UPSTREAM}))
+def test_every_block_has_a_reason_and_a_next_step(reason):
+    receipt = {"schema_version": JOB, "shareable": {"units": 7.2}}
+    obstacle = obstacle_of(receipt, Decision(reason, detail="Detail."))
+    assert all(obstacle.reasons) and obstacle.reasons and obstacle.next_step not in " ".join(obstacle.reasons)
+
+
+def test_a_comparison_shares_its_verdict_and_no_name(tmp_path):
+    local, shareable = map(Page, comparison(tmp_path))
+    assert all(text in local.text for text in (LOCAL, "marker_new", "marker_a", "Withheld from the export"))
+    assert all(text in shareable.text for text in ("Model A is better on AUROC", "east", "No privacy guarantee"))
+    assert "marker" not in shareable.source
+
+
+def rows_of(page):
+    return page.source.partition('id="privacy"')[0].count('<tr><th scope="row"')
+
+
+def test_a_job_of_many_tables_shows_every_row_and_says_which_noise_swamps(shop):
+    many_tables(shop)
+    for page in map(Page, (shop.report, shop.page)):
+        assert rows_of(page) == sum(len(pl.read_csv(file)) for file in shop.out.glob("*.csv"))
+        assert page.texts.count("† mostly noise") == 1
+        assert "may be off by more than half its size" in page.text
+        assert page.text.index("Contents") < page.text.index("Results") < page.text.index("An attacker")
 
 
 def test_a_query_loads_nothing_that_draws(shop):

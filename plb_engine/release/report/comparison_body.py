@@ -21,6 +21,7 @@ _NONINFERIORITY = {
     "noninferiority_not_established": "A may be worse than B by more than {margin:g}.",
     "insufficient_evidence": "Whether A is worse than B by more than {margin:g} is not known.",
 }
+_NOISY = "Each model's own figures include noise too, so judge the two by the improvement's interval."
 _GAIN = "Improvement of A over B"
 
 
@@ -31,9 +32,10 @@ def comparison_body(receipt: Receipt, export: Receipt | None = None) -> Body:
     sections = [_overall(found, mode)]
     for column, labels in found["slices"].items():
         is_withheld = export is not None and column not in export["shareable"]["slices"]
-        section = slice_section(column, labels, list(map(_slice, labels.values())), [_GAIN], mode, zero=True)
+        section = slice_section(column, labels, list(map(_slice, labels.values())), [_GAIN], mode, are_differences=True)
         sections.append(replace(section, notes=[WITHHELD] * is_withheld))
-    return Body("Model comparison", f"A positive improvement favours A. {interval_reading(interval)}", sections)
+    reading = ["A positive improvement favours A.", interval_reading(interval), *[_NOISY] * (mode == "dp")]
+    return Body("Model comparison", " ".join(reading), sections)
 
 
 def _gain(value: float | None, interval: Receipt | None) -> ShownValue:
@@ -52,7 +54,7 @@ def _overall(found: Receipt, mode: str) -> Section:
     gain = _gain(found["improvement_a_over_b"], found["paired_interval"])
     scores = cells([ShownValue(model["selected_metric"]) for model in (a, b)])
     figures = [(f"{metric} of A ({label(a['name'])})", scores[0]), (f"{metric} of B ({label(b['name'])})", scores[1])]
-    figures.append((_GAIN, cells([gain], is_noisy=mode == "dp")[0]))
+    figures.append((_GAIN, cells([gain])[0]))
     if (p_value := found["randomization_test"]["p_value"]) is not None:
         figures.append(("Randomisation test: p", Cell(number(p_value))))
     rows = [
@@ -63,7 +65,7 @@ def _overall(found: Receipt, mode: str) -> Section:
         "Overall",
         " ".join([*_verdicts(found["decision"], metric), study_of(found["task_type"], found, mode)]),
         figures,
-        charts=[dots(_GAIN, [metric], [gain], is_noisy=mode == "dp")],
+        charts=[dots(_GAIN, [metric], [gain])],
         table=ShownTable(("metric", "A", "B"), rows) if len(rows) > 1 else None,
         warnings=found.get("warnings", ()),
     )

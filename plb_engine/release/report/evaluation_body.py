@@ -38,6 +38,7 @@ WITHHELD = (
     "Withheld from the export. A slice leaves only if the policy lists it and the metrics are not perturbed; an exact "
     "one must also have just the listed labels, none of them small."
 )
+_UNDEFINED = "A figure is undefined where noise swamps it so fully that nothing can be said."
 _AUDIT = (
     "An attack tried to tell the model's training rows from others. This is an empirical audit of the model, not a "
     "guarantee: a stronger attack may do better."
@@ -117,16 +118,21 @@ def slice_section(
     charted: Sequence[str],
     mode: str,
     *,
-    zero: bool = False,
+    are_differences: bool = False,
 ) -> Section:
-    """`figures` has each label's, or none if it is suppressed. With `zero`, the charts' axes always include it."""
+    """`figures` has each label's, or none if it is suppressed.
+
+    A difference is judged against zero, not against its own size: its axis includes zero, and it is never marked.
+    """
     shown, rows = dict(islice(labels.items(), _MOST_LABELS)), figures[:_MOST_LABELS]
     names = list(map(label, shown))
     columns = {
         metric: [row.get(metric, ShownValue(None)) if row else None for row in rows]
         for metric in dict.fromkeys(metric for row in rows for metric in row)
     }
-    printed = {metric: cells(values, is_noisy=mode == "dp") for metric, values in columns.items()}
+    printed = {
+        metric: cells(values, is_noisy=mode == "dp" and not are_differences) for metric, values in columns.items()
+    }
     sizes = [cell["n"] if row else None for cell, row in zip(shown.values(), rows, strict=True)]
     omitted = len(labels) - len(shown)
     table = ShownTable(
@@ -148,7 +154,7 @@ def slice_section(
         drawn = sorted(drawn, key=lambda at: -(sizes[at] or 0))[:_MOST_DRAWN]
     # Without intervals, a fitted axis would make chance differences look large.
     has_intervals = any(table.has_intervals)
-    is_fitted = has_intervals and not zero
+    is_fitted = has_intervals and not are_differences
     charts = [
         dots(
             f"{metric_name(metric)} by {label(column)}",
@@ -164,13 +170,16 @@ def slice_section(
     remarks += ["Axes fit the values, and need not start at zero."] * is_fitted
     remarks += ["These have no intervals."] * (not has_intervals)
     small = sum(not row for row in figures)
+    left_out = [f"Suppressed: {small:,} of {len(labels):,} labels, for being too small."] * bool(small)
+    if mode == "dp" and any(each.value is None for row in rows for each in row.values()):
+        left_out.append(_UNDEFINED)
     return Section(
         f"By {label(column)}",
         "These figures are exact: the noise is on the overall metrics only." * (mode == "metric_perturbation"),
         charts=charts,
         chart_note=" ".join(remarks),
         table=table,
-        left_out=[f"Suppressed: {small:,} of {len(labels):,} labels, for being too small."] * bool(small),
+        left_out=left_out,
     )
 
 

@@ -20,10 +20,10 @@ from plb_engine.release.suppression import SUPPRESSED, TOO_NOISY, find_blanks, s
 
 _MOST_CHARTED = 100
 _MOST_MARGINALS = 12
-_READING = (
-    "Every figure includes random noise. Beside it is a 95% interval for the answer on the cleaned table. The interval "
-    "allows for the noise and for limiting each unit's contribution, but not for sampling error or for values "
-    "clamped to their bounds."
+_READING = "Every figure includes random noise. Its 95% interval allows for that, but not for sampling error."
+_INTERVALS = (
+    "An interval is for the answer on the cleaned table. It also allows for limiting each unit's contribution, but not "
+    "for values clamped to their bounds."
 )
 _SYNTHETIC = "The rows come from a model of noisy counts. None is copied, though one may match a real row by chance."
 _FIT = (
@@ -84,7 +84,9 @@ def _body(sections: Sequence[Section], queries: Mapping[str, object]) -> Body:
     tables = sections[: len(queries)]
     shared = [note for note in tables[0].notes if all(note in each.notes for each in tables)] if len(tables) > 1 else []
     sections = [replace(each, notes=[note for note in each.notes if note not in shared]) for each in sections]
-    return Body(" and ".join(kinds).capitalize(), _READING if queries else "", sections, shared)
+    return Body(
+        " and ".join(kinds).capitalize(), _READING if queries else "", sections, [_INTERVALS] * bool(queries) + shared
+    )
 
 
 def _sections(queries: Sequence[_Query]) -> list[Section]:

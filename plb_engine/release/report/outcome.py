@@ -69,7 +69,8 @@ def obstacle_of(receipt: Receipt, decision: Decision) -> Obstacle | None:
     if reason is Reason.MISSING_POLICY:
         return Obstacle([decision.explanation], _ADD_A_POLICY[schema])
     if reason is Reason.INSUFFICIENT_COUNTS:
-        return Obstacle([decision.detail], _NEXT_STEPS[reason])
+        found = [f"It is {number(round(receipt['shareable']['units']))}."] if schema == JOB else []
+        return Obstacle([decision.detail, *found], _NEXT_STEPS[reason])
     return Obstacle([_REASONS.get(reason, decision.explanation)], _NEXT_STEPS[reason])
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 MOST_OPEN_ROWS = 16
 """A longer table is folded, and its chart draws only some rows."""
-WIDTHS = (21, 28, 36, 44, 52, 999)
+WIDTHS = (17, 20, 24, 28, 36, 44, 52, 999)
 """In rem. With less room than its own width, a table stacks each row's figures under the row's name."""
 _CELLS_ON_A_PAGE = 100_000
 _REM_PER_CHARACTER, _REM_PER_COLUMN = 0.5, 0.6
@@ -45,12 +45,10 @@ class ShownTable:
     def width(self) -> int:
         """One of `WIDTHS`, at which no word or number need be broken."""
         columns = [{heading, *(row[at].text for row in self.rows)} for at, heading in enumerate(self.headings)]
-        columns += [{"interval", *(row[at].interval for row in self.rows)} for at in self._with_intervals()]
+        intervals = [at for at, has_interval in enumerate(self.has_intervals) if has_interval]
+        columns += [{"interval", *(row[at].interval for row in self.rows)} for at in intervals]
         needed = sum(_REM_PER_COLUMN + _REM_PER_CHARACTER * _longest_word(" ".join(texts)) for texts in columns)
         return next((width for width in WIDTHS if needed <= width), WIDTHS[-1])
-
-    def _with_intervals(self) -> list[int]:
-        return [at for at, has_interval in enumerate(self.has_intervals) if has_interval]
 
 
 def _longest_word(text: str) -> float:
