@@ -74,6 +74,10 @@ def test_a_swamped_figure_keeps_its_band_and_loses_its_point():
     assert (series.line.count("M"), series.band.count("M"), len(series.points)) == (2, 1, 8)
 
 
+def test_a_series_with_no_figure_gets_no_panel():
+    assert not section({"k": range(9)}, pl.Series([None] * 9, dtype=pl.Float64)).charts
+
+
 def test_each_series_has_a_named_panel_on_the_same_axes():
     keys = {"ward": [ward for ward in "abcde" for _ in range(8)], "year": [*range(8)] * 5}
     [chart] = section(keys, [10 * (1 + row // 8) for row in range(40)]).charts

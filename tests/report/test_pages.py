@@ -162,6 +162,14 @@ def test_a_comparison_shares_its_verdict_and_no_name(tmp_path):
     assert "marker" not in shareable.source
 
 
+def test_a_value_that_the_policy_blanks_for_its_error_says_so(shop):
+    many_tables(shop)
+    shop.job.write_text(shop.job.read_text().replace('"id": "shop-2026"', '"id": "strict", "max_relative_error": "1%"'))
+    shop.run()
+    for page in map(Page, (shop.report, shop.page)):
+        assert "too noisy" in page.texts and "undefined" not in page.texts
+
+
 def rows_of(page):
     return page.source.partition('id="privacy"')[0].count('<tr><th scope="row"')
 
@@ -169,10 +177,10 @@ def rows_of(page):
 def test_a_job_of_many_tables_shows_every_row_and_says_which_noise_swamps(shop):
     many_tables(shop)
     for page in map(Page, (shop.report, shop.page)):
-        assert rows_of(page) == sum(len(pl.read_csv(file)) for file in shop.out.glob("*.csv"))
+        assert rows_of(page) == sum(len(pl.read_csv(file)) for file in shop.out.glob("*.shareable.csv"))
         assert page.texts.count("† mostly noise") == 1
         assert "may be off by more than half its size" in page.text
-        assert page.text.index("Contents") < page.text.index("Results") < page.text.index("An attacker")
+        assert page.text.index("Contents") < page.text.index("Results") < page.text.index("Noise was added")
 
 
 def test_a_query_loads_nothing_that_draws(shop):

@@ -98,6 +98,7 @@ class Section:
     """What was suppressed, withheld or clipped."""
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    method: Sequence[str] = ()
     sql: str = ""
 
     @cached_property

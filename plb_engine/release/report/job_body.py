@@ -47,7 +47,7 @@ def local_job(receipt: Receipt) -> Body:
     blanks, queries, files = find_blanks(found.results, policy), [], {PurePath(file).name for file in local.files}
     for name, result in found.results.items():
         own = blanks[name]
-        query = QueryTable(own.applied(stored_table(result)), result.keys, own.rows, result.row_count)
+        query = QueryTable(own.applied(stored_table(result)), result.keys, own.rows, result.row_count, own.too_noisy)
         left_out = [*_suppressed(own.rows, policy.min_cell_size if policy else None), *_bounded(result.details)]
         left_out += _too_noisy(0 if own.too_noisy is None else int(own.too_noisy.sum()))
         about = Section(name, left_out=left_out, notes=result.notes, warnings=result.warnings, sql=local.sql[name])
@@ -67,12 +67,13 @@ def exported_job(export: Receipt) -> Body:
     for name, result in found.results.items():
         table = pl.DataFrame(result.rows, [*result.columns, SUPPRESSED], infer_schema_length=None)
         is_small = table.drop_in_place(SUPPRESSED).cast(pl.Boolean)
-        query = QueryTable(table, result.keys, is_small, table.height)
+        is_too_noisy = pl.Series([row.get(TOO_NOISY, False) for row in result.rows], dtype=pl.Boolean)
+        query = QueryTable(table, result.keys, is_small, table.height, is_too_noisy)
         left_out = [*_suppressed(is_small, found.min_cell_size)]
         left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
-        left_out += [*_too_noisy(sum(row.get(TOO_NOISY, False) for row in result.rows)), *method_sentences(result)]
-        about = Section(name, left_out=left_out, warnings=result.warnings or ())
-        queries.append(_Query(about, query, "All are in the export's data files, which its publisher has."))
+        left_out += _too_noisy(int(is_too_noisy.sum()))
+        about = Section(name, left_out=left_out, warnings=result.warnings or (), method=list(method_sentences(result)))
+        queries.append(_Query(about, query, f"All are in {name}.shareable.csv, which is part of this export."))
     sections = _sections(queries)
     if found.covers_synthetic_rows:
         sections.append(replace(_synthesis(found.synthesis_quality), warnings=found.synthesis_warnings or ()))

@@ -20,16 +20,26 @@ _FEWEST_NUMBERS_FOR_A_LINE = 8
 _FEWEST_DATES_FOR_A_LINE = 3
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?$"
 _DAY = 86_400
-_BLANK, _ROW, _CLEAR, _X, _SERIES = "blank", "row", "clear", "x", "series"
+_TOO_NOISY = Cell("too noisy", is_blank=True)
+_BLANK, _NOISY, _ROW, _CLEAR, _X, _SERIES = "blank", "noisy", "row", "clear", "x", "series"
 
 
 class QueryTable:
     """Columns go by their position here, because Polars would take some names for patterns."""
 
-    def __init__(self, table: pl.DataFrame, keys: Collection[str], is_suppressed: pl.Series, row_count: int) -> None:
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        keys: Collection[str],
+        is_suppressed: pl.Series,
+        row_count: int,
+        is_too_noisy: pl.Series | None = None,
+    ) -> None:
+        """`is_too_noisy` marks the rows in which the policy blanked a value for its error."""
         names = table.columns
         self.names = {str(at): label(name) for at, name in enumerate(names)}
         self.frame = pl.DataFrame([*map(pl.Series.alias, table, self.names), is_suppressed.alias(_BLANK)])
+        self.frame = self.frame.with_columns(pl.lit(False if is_too_noisy is None else is_too_noisy).alias(_NOISY))
         self.row_count = row_count
         self.keys = [str(at) for at, name in enumerate(names) if name in keys]
         self.measures = {
@@ -68,7 +78,8 @@ class QueryTable:
 
     def _cells(self, rows: pl.DataFrame, at: str) -> list[Cell]:
         if at in self.measures:
-            return cells(self._estimates(rows, at), is_noisy=True)
+            printed = zip(cells(self._estimates(rows, at), is_noisy=True), rows[_NOISY] & ~rows[_BLANK], strict=True)
+            return [_TOO_NOISY if is_marked and cell.is_blank else cell for cell, is_marked in printed]
         # A suppressed row keeps all of its keys, or none.
         others = [key for key in self.keys if at in self.keys and key != at]
         return [
@@ -144,8 +155,9 @@ class QueryTable:
         rows = self._ranked(measures[0]).with_columns(pl.lit(self._positions(along)).alias(_X), identity.alias(_SERIES))
         rows = rows.drop_nulls(_X)
         size = pl.col(measures[0]).cast(pl.Float64).abs()
-        sizes = rows.group_by(_SERIES, maintain_order=True).agg(size.filter(_CLEAR).sum(), pl.col(_BLANK).all())
-        largest = sizes.filter(~pl.col(_BLANK)).sort(measures[0], descending=True, maintain_order=True)
+        has_figures = pl.any_horizontal(pl.col(measures).is_not_null()).any()
+        sizes = rows.group_by(_SERIES, maintain_order=True).agg(size.filter(_CLEAR).sum(), has_figures.alias(_CLEAR))
+        largest = sizes.filter(_CLEAR).sort(measures[0], descending=True, maintain_order=True)
         largest = largest.select(_SERIES).head(_MOST_SERIES)
         if largest.is_empty():
             return section
