@@ -133,9 +133,13 @@ def _guess(cells: pl.Series, marks: list[str | None]) -> ColumnGuess:
         return ColumnGuess(Kind.DATE if dtype == pl.Date else Kind.TIMESTAMP)
     if dtype.is_numeric():
         return ColumnGuess(Kind.INT if dtype.is_integer() else Kind.FLOAT)
-    if dtype == pl.Boolean or (cells.n_unique() <= _SPELLINGS_OF_TRUTH and _fits(cells, Kind.BOOL)):
-        return ColumnGuess(Kind.BOOL)
     text = _filled(cells, Kind.TEXT)["text"]
+    # A sorted file may start with nothing but ones, as for January.
+    is_one_digit = text.n_unique() == 1 and text[0].isdigit()
+    if dtype == pl.Boolean or (
+        cells.n_unique() <= _SPELLINGS_OF_TRUTH and not is_one_digit and _fits(cells, Kind.BOOL)
+    ):
+        return ColumnGuess(Kind.BOOL)
     if text.str.contains(r"^(?:0[0-9]+|[0-9]{19,})$").any():
         return ColumnGuess(Kind.TEXT)  # Codes, such as postcodes.
     if any(_fits(cells, Kind.FLOAT, mark) for mark in marks):

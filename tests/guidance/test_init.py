@@ -59,6 +59,11 @@ def test_without_a_unit_the_draft_does_not_run(plb):
     assert "name: table_2026_visits" in Path("d.yaml").read_text()
 
 
+def test_a_run_of_ones_is_no_boolean(plb):
+    Path("t.csv").write_text("month,paid\n1,1\n1,0\n")
+    assert kinds(drafted(plb, "t.csv")) == {"month": "int", "paid": "bool"}
+
+
 def test_no_file_is_overwritten(plb):
     ROWS.write_csv("t.csv")
     Path("d.yaml").write_text("mine")
