@@ -12,7 +12,7 @@ from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.dataset.via import ancestry
 from plb_engine.guidance.made_up_rows import linked, with_made_up_rows
 from plb_engine.runs.plan import JobPlan
-from plb_sql.facts import Facts, Kind, Value
+from plb_sql.facts import OOD, Facts, Kind, Value
 
 ROWS = 20_000
 _MANY_ROWS, _MOST_ROWS = 300, 4_000
@@ -43,6 +43,10 @@ def _highest(cell: pl.Expr, facts: Facts) -> pl.Expr:
 
 def _far(cell: pl.Expr, facts: Facts) -> pl.Expr:
     return pl.lit(_FAR) if facts.kind in _NUMBERS else cell
+
+
+def _unlisted(cell: pl.Expr, facts: Facts) -> pl.Expr:
+    return pl.lit(OOD) if facts.kind is Kind.CATEGORY else cell
 
 
 def _missing(cell: pl.Expr, facts: Facts) -> pl.Expr:
@@ -83,6 +87,7 @@ _EXTREMES = (
     _Canary("highest values", _highest),
     _Canary("lowest values", _lowest),
     _Canary("far past the bounds", _far),
+    _Canary("unlisted categories", _unlisted),
     _Canary("missing values", _missing),
     _Canary("one key of its own", _unheard_of, has_one_row=True),
 )

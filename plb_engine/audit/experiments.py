@@ -29,7 +29,7 @@ Moves = Mapping[str, Sequence[Sequence[Contrast]]]
 
 
 @dataclass(frozen=True)
-class Claim:
+class StatedLoss:
     parameter: Parameter
     value: float
     delta: float = 0.0
@@ -40,7 +40,7 @@ class Experiment:
     step: str
     canary: str
     contrasts: Sequence[Contrast]
-    claims: Sequence[Claim]
+    claims: Sequence[StatedLoss]
     is_magnified: bool = False
 
     @property
@@ -60,11 +60,11 @@ class Experiment:
         return total
 
 
-def claims_of(cost: Cost) -> list[Claim]:
+def claims_of(cost: Cost) -> list[StatedLoss]:
     """The stated guarantee, and the mu that a ledger would charge."""
-    claims = [Claim(Parameter.EPSILON, float(cost.epsilon), float(cost.delta))]
+    claims = [StatedLoss(Parameter.EPSILON, float(cost.epsilon), float(cost.delta))]
     if cost.mu_squared:
-        claims.append(Claim(Parameter.MU, math.sqrt(cost.mu_squared), float(cost.threshold_delta)))
+        claims.append(StatedLoss(Parameter.MU, math.sqrt(cost.mu_squared), float(cost.threshold_delta)))
     return claims
 
 
@@ -95,7 +95,7 @@ def of_thresholds(moves: Moves, names: Sequence[str], *, is_magnified: bool) -> 
     for position, name in enumerate(names):
         if found := [pair for pair in _at_step(moves, position) if isinstance(pair[1], LoneKeys)]:
             canary, contrast = max(found, key=lambda pair: pair[1].reach)
-            claim = Claim(Parameter.DELTA, float(contrast.spend.threshold_delta))
+            claim = StatedLoss(Parameter.DELTA, float(contrast.spend.threshold_delta))
             yield Experiment(name, canary, [contrast], [claim], is_magnified)
 
 
@@ -103,10 +103,10 @@ def _at_step(moves: Moves, position: int) -> list[tuple[str, Contrast]]:
     return [(canary, contrast) for canary, steps in moves.items() for contrast in steps[position]]
 
 
-def _claim_of(spend: Spend) -> Claim:
+def _claim_of(spend: Spend) -> StatedLoss:
     if spend.family is Family.LAPLACE:
-        return Claim(Parameter.EPSILON, float(spend.amount))
-    return Claim(Parameter.MU, math.sqrt(spend.amount))
+        return StatedLoss(Parameter.EPSILON, float(spend.amount))
+    return StatedLoss(Parameter.MU, math.sqrt(spend.amount))
 
 
 def _squared_distance(contrast: Contrast) -> float:

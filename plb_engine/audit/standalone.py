@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.spend import Family
-from plb_engine.audit.experiments import FEWEST_RUNS, Claim, claims_of
+from plb_engine.audit.experiments import FEWEST_RUNS, StatedLoss, claims_of
 from plb_engine.execution.grid import Floats
 from plb_engine.kernel.draws import Draws
 from plb_engine.noise.source import OpenDPNoiseSource
@@ -51,7 +51,7 @@ class MechanismTrial:
     """How many independent runs a call gives: one for each cell that has a canary and noise of its own."""
 
     @property
-    def claims(self) -> list[Claim]:
+    def claims(self) -> list[StatedLoss]:
         return claims_of(self.cost)
 
     def runs(self, asked: int) -> int:

@@ -25,11 +25,13 @@ class ColumnCheck:
     counts: Counter[str] = field(default_factory=Counter)
     """Cells by what happens to them, in the rows that have a unit. `null` includes `unreadable`."""
     examples: dict[str, list[str]] = field(default_factory=dict)
+    bounded: int = 0
+    large: int = 0
+    """Its numbers under fixed bounds, and those of them past a tenth of the bounds' reach."""
 
     @property
     def has_loose_bounds(self) -> bool:
-        """Whether 99% of its numbers lie within a tenth of its bounds' reach, with no `clip: auto`."""
-        return self.counts["large"] < self.counts["bounded"] / 100
+        return self.large < self.bounded / 100
 
     def as_dict(self) -> dict[str, Any]:
         counts = {problem: self.counts[problem] for problem in _COUNTED}

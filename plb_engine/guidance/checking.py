@@ -123,7 +123,8 @@ def _add_column(found: ColumnCheck, spec: ColumnSpec, rows: pl.DataFrame, decima
     found.counts["null"] += rows[spec.name].null_count()
     if spec.facts.kind in (Kind.INT, Kind.FLOAT) and spec.facts.bounds and not spec.clips_itself:
         sizes, reach = rows[spec.name].cast(pl.Float64).abs(), pl.Series(spec.facts.bounds, dtype=pl.Float64).abs()
-        found.counts.update(bounded=sizes.count(), large=int((sizes * 10 > reach.max()).sum()))
+        found.bounded += sizes.count()
+        found.large += int((sizes * 10 > reach.max()).sum())
     for problem, flag in flags.items():
         cells = rows.lazy().filter(flag).select(stored).collect()
         found.counts[problem] += cells.height

@@ -80,7 +80,7 @@ def redrawn(columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callab
             moves = recompute(versions) - centre
             moves[np.isinf(moves)] = np.nan
             down, up = down + np.max(-moves, axis=0, initial=0), up + np.max(moves, axis=0, initial=0)
-        noise = _Noise(columns)
+        noise = _RedrawnNoise(columns)
         total, squares = np.zeros_like(value), np.zeros_like(value)
         for versions in noise.batches():
             moves = recompute(versions) - centre
@@ -107,7 +107,7 @@ def _drifts(columns: Mapping[str, NoisyColumn]) -> Iterator[Versions]:
         }
 
 
-class _Noise:
+class _RedrawnNoise:
     """Each independent error follows one of a set of orthogonal patterns, so that few errors add up exactly."""
 
     def __init__(self, columns: Mapping[str, NoisyColumn]) -> None:

@@ -20,7 +20,7 @@ _MOST_OFFERED = 1_200
 _SAMPLE_ROWS = (20_000, 200_000)
 
 
-class Candidates:
+class CandidatePool:
     """Subsets of the workload's marginals; or without one, columns, pairs, and triples that extend a measured pair."""
 
     def __init__(self, sizes: Sequence[int], given: frozenset[int], workload: Sequence[Clique]) -> None:

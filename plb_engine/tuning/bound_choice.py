@@ -237,6 +237,8 @@ def _pooled(looks: Sequence[tuple[Floats, float]]) -> tuple[Floats, float]:
 def _is_clear(noisy: Floats, deviation: float, family: Family, edges: Floats) -> bool:
     if deviation < 0.5 or noisy.max() > 15 * deviation:
         return True
+    if noisy.max() < 5 * deviation:
+        return False
     return bool(np.median(plausible_faint_counts([(noisy, deviation)], family, edges).max(axis=1)) > 7 * deviation)
 
 

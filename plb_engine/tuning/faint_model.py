@@ -18,6 +18,7 @@ _WIDTHS = np.array([0.03, 0.4, 0.7, 1.0, 1.4])  # of the log length
 _USUAL_ROWS, _USUAL_SUM, _DOUBT = 3.0, 1.0, 1.3
 """The default: a typical length, in rows, for counts and for sums, and the standard deviation of its logarithm."""
 _ONE_ROW_EACH = 0.25
+_NEGLIGIBLE = 1e-3
 
 
 def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family, edges: Floats) -> Floats:
@@ -34,13 +35,19 @@ def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family
     prior[: len(edges)] /= 4
     prior[0] += counts_rows * _ONE_ROW_EACH * prior.sum()
     people = _PEOPLE * max(looks[-1][1] / 15, 1)
-    expected = people[:, None, None] * shapes
-    evidence = np.log(prior) + sum(
-        log_likelihood(noisy - expected, np.sqrt(deviation**2 + expected + (expected / 6) ** 2), family).sum(axis=2)
-        for noisy, deviation in looks
-    )
+    # A shape is weighed against emptiness, and only in the bins that it reaches.
+    shape, reached = np.nonzero(shapes > _NEGLIGIBLE)
+    expected = (people[:, None] * shapes[shape, reached]).astype(np.float32)
+    evidence = np.log(prior)
+    for noisy, deviation in looks:
+        seen = (noisy / deviation).astype(np.float32)[reached]
+        own = expected / np.float32(deviation)
+        gain = log_likelihood(seen - own, np.sqrt(1 + own / np.float32(deviation) + (own / 6) ** 2), family)
+        gain -= log_likelihood(seen, np.ones(1, np.float32), family)
+        evidence = evidence + np.add.reduceat(gain, np.searchsorted(shape, np.arange(len(shapes))), axis=1)
     chance = np.exp(evidence - evidence.max()).ravel()
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
-    drawn = expected.reshape(-1, len(edges))[rng.choice(len(chance), SAMPLES, p=chance / chance.sum())]
+    size, shape = np.divmod(rng.choice(len(chance), SAMPLES, p=chance / chance.sum()), len(shapes))
+    drawn = people[size, None] * shapes[shape]
     counts: Floats = np.where(drawn > 1e6, drawn, rng.poisson(np.minimum(drawn, 1e6)))
     return counts

@@ -65,7 +65,7 @@ def plausible_counts(
 def log_likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
     """Up to a constant."""
     z = np.abs(gap) / deviation
-    return (-np.sqrt(2) * z if family is Family.LAPLACE else -z * z / 2) - np.log(deviation)
+    return (-(2**0.5) * z if family is Family.LAPLACE else -z * z / 2) - np.log(deviation)
 
 
 def _transitions(log_rates: Floats, is_visible: Flags) -> Floats:

@@ -39,8 +39,8 @@ def recorded(dataset, sql, epsilon=1, delta=0):
 
 
 def before_noise(dataset, sql):
-    """The totals of a query's first step, in rows."""
-    return (recorded(dataset, sql).steps[0].totals / ONE).ravel().tolist()
+    """The totals of a query's last step, in rows."""
+    return (recorded(dataset, sql).steps[-1].totals / ONE).ravel().tolist()
 
 
 def nearly_exact(dataset, sql):
@@ -56,7 +56,7 @@ def replayed(sql, rows, more, columns, unit="row", epsilon=1, **settings):
 
 def test_empty_cells_get_independent_noise():
     run = recorded(table({"k": [1]}, {"k": number(1, 600, "int")}), "SELECT k, COUNT(*) FROM t GROUP BY k")
-    noise = run.steps[0].output.ravel()[1:600] / ONE
+    noise = run.steps[-1].output.ravel()[1:600] / ONE
     assert len(set(noise)) > 590
     assert 0.6 < noise.var() / (2 / 0.97**2) < 1.6
 
@@ -76,7 +76,7 @@ def test_one_row_does_not_renumber_the_buckets_of_others():
 def test_no_count_is_free():
     dataset = table({"n": [5, 5, 5], "m": [0, 3, 3]}, {"n": number(0, 9, "int"), "m": number(0, 9, "int")})
     run = recorded(dataset, "SELECT COUNT(n % m) FROM t")
-    assert run.steps[0].totals.sum() == 2 * ONE != run.steps[0].output.sum()
+    assert run.steps[-1].totals.sum() == 2 * ONE != run.steps[-1].output.sum()
     assert run.charges[0].epsilon == 1
 
 
@@ -116,7 +116,7 @@ def test_a_heavy_person_cannot_displace_the_distinct_values_of_others():
     others, heavy = {"u": range(1, 101), "x": range(100)}, {"u": [0] * 100, "x": range(100)}
     sql, columns = "SELECT COUNT(DISTINCT x) FROM t", {"x": {"type": "int"}}
     run = replayed(sql, others, heavy, columns, "u", contribution={"max_rows": 1})
-    assert run.steps[0].totals.sum() == 100 * ONE
+    assert run.steps[-1].totals.sum() == 100 * ONE
 
 
 def test_finding_bounds_allows_for_people_with_many_rows():
@@ -129,7 +129,7 @@ def test_mirrored_bounds_get_the_same_noise():
         recorded(table({"x": [0.0]}, {"x": number(*bounds)}), "SELECT SUM(x) AS s FROM t")
         for bounds in ([0, 100], [-100, 0])
     )
-    assert up.steps[0].noise == down.steps[0].noise
+    assert up.steps[-1].noise == down.steps[-1].noise
     assert all(run.value.table["s_high"][0] - run.value.table["s_low"][0] > 300 for run in (up, down))
 
 
@@ -271,7 +271,7 @@ def test_sums_neither_round_by_order_nor_wrap():
 
 def test_noisy_sums_lie_on_one_grid_whatever_the_truth():
     for truth in (0.0, 1 / 3):
-        output = recorded(table({"x": [truth]}, {"x": number(0, 1)}), "SELECT SUM(x) FROM t").steps[0].output
+        output = recorded(table({"x": [truth]}, {"x": number(0, 1)}), "SELECT SUM(x) FROM t").steps[-1].output
         assert np.array_equal(output, output.round())
 
 

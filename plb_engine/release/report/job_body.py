@@ -33,7 +33,7 @@ _FIT = (
 )
 
 
-class _Query(NamedTuple):
+class _ReportedQuery(NamedTuple):
     about: Section
     """Its title and remarks."""
     table: QueryTable
@@ -51,7 +51,7 @@ def local_job(receipt: Receipt) -> Body:
         left_out = [*_suppressed(own.rows, policy.min_cell_size if policy else None), *_bounded(result.details)]
         left_out += _too_noisy(0 if own.too_noisy is None else int(own.too_noisy.sum()))
         about = Section(name, left_out=left_out, notes=result.notes, warnings=result.warnings, sql=local.sql[name])
-        queries.append(_Query(about, query, f"All are in {name}.csv." * (f"{name}.csv" in files)))
+        queries.append(_ReportedQuery(about, query, f"All are in {name}.csv." * (f"{name}.csv" in files)))
     sections = _sections(queries)
     for synthesis in (found.synthesis or {}).values():
         details = synthesis.details
@@ -73,7 +73,7 @@ def exported_job(export: Receipt) -> Body:
         left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
         left_out += _too_noisy(int(is_too_noisy.sum()))
         about = Section(name, left_out=left_out, warnings=result.warnings or (), method=list(method_sentences(result)))
-        queries.append(_Query(about, query, f"All are in {name}.shareable.csv, which is part of this export."))
+        queries.append(_ReportedQuery(about, query, f"All are in {name}.shareable.csv, which is part of this export."))
     sections = _sections(queries)
     if found.covers_synthetic_rows:
         sections.append(replace(_synthesis(found.synthesis_quality), warnings=found.synthesis_warnings or ()))
@@ -90,7 +90,7 @@ def _body(sections: Sequence[Section], queries: Mapping[str, object]) -> Body:
     )
 
 
-def _sections(queries: Sequence[_Query]) -> list[Section]:
+def _sections(queries: Sequence[_ReportedQuery]) -> list[Section]:
     fits = rows_that_fit([query.table.shape for query in queries])
     return [
         table.section(about, rows, whole, has_charts=position < _MOST_CHARTED)

@@ -9,7 +9,7 @@ import numpy as np
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.marginals import Clique
 from plb_engine.kernel.marginals import Candidate
-from plb_engine.synthesis.candidates import Candidates
+from plb_engine.synthesis.candidates import CandidatePool
 from plb_engine.synthesis.estimation import Estimator
 from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals
 from plb_engine.tuning import shares
@@ -34,7 +34,7 @@ class AIM:
         """Claim: this costs at most `spend`. Why: every round's share is taken from `left`, which never falls below
         zero, and spends add up even when earlier noisy outputs choose them.
         """
-        pool = Candidates(estimator.model.sizes, goal.given, goal.workload)
+        pool = CandidatePool(estimator.model.sizes, goal.given, goal.workload)
         choice_share, at_once = shares.AIM_CHOICE[spend.family], math.ceil(pool.columns / _COLUMNS_A_CHOICE)
         left, each = Fraction(1), Fraction(1, _FIRST_ROUNDS * max(pool.columns - 1, 1))
         while left:
@@ -55,7 +55,7 @@ class AIM:
 
 
 def _choose_apart(
-    marginals: Marginals, estimator: Estimator, pool: Candidates, candidates: list[Candidate], spends: list[Spend]
+    marginals: Marginals, estimator: Estimator, pool: CandidatePool, candidates: list[Candidate], spends: list[Spend]
 ) -> list[Clique]:
     """At most one marginal for each spend, with no column in common. They fit in the model together."""
     choose, among = marginals.chooser(candidates, estimator.total), list(range(len(candidates)))
