@@ -33,10 +33,14 @@ def learn_lengths(
     """
     inquiries = [_Inquiry(histograms, at, *each) for at, each in enumerate(zip(spends, whole_rows, strict=True))]
     ends = {at: inquiry.survey.end for at, inquiry in enumerate(inquiries)}
-    amount = sum((inquiry.take(shares.CHECK).amount for inquiry in inquiries), Fraction(0))
-    (people,), deviation = histograms.above(ends).add_noise(Spend(spends[0].family, amount))
-    for inquiry, end in zip(inquiries, ends.values(), strict=True):
-        inquiry.survey.add_check(end, people, deviation)
+    for share in (shares.CHECK, shares.LATER_CHECK):  # A first alarm is often noise.
+        amount = sum((inquiry.take(share).amount for inquiry in inquiries), Fraction(0))
+        (people,), deviation = histograms.above(ends).add_noise(Spend(spends[0].family, amount))
+        for inquiry, end in zip(inquiries, ends.values(), strict=True):
+            inquiry.survey.add_check(end, people, deviation)
+        if not any(inquiry.survey.is_alarmed for inquiry in inquiries):
+            break
+    for inquiry in inquiries:
         inquiry.settle_doubts()
     return [(inquiry.survey.lengths(), inquiry.take(inquiry.left)) for inquiry in inquiries]
 
@@ -57,9 +61,7 @@ class _Inquiry:
         return self._spend.share(share)
 
     def settle_doubts(self) -> None:
-        """Count again, as the alarm is often noise. If it stands, look for those people, and count above them."""
-        if self.survey.is_in_doubt:
-            self._check(self.survey.end)
+        """Look for the people whom the checks found, and count above them."""
         if self.survey.is_in_doubt and not self._has_looked_twice:
             self.survey.add_look(*self._look(shares.SECOND_LOOK))
         for _ in range(2):

@@ -24,8 +24,8 @@ _HIGH = 0.93
 """The quantile of the plausible losses that intervals allow for."""
 _MOST_RESTORED, _FEWEST_ROWS_RESTORED = 0.02, 2
 _FEW, _SEEN, _SOLID = 0.3, 5, 8  # deviations
-_DOUBT = 0.015
-"""More is spent on looking if a group above the latest check is this likely."""
+_ALARM, _DOUBT = 0.015, 0.1
+"""If a group above the latest check is this likely, it is counted again; and if this likely, looked for."""
 ONE_ROW = int(np.searchsorted(LENGTH_EDGES, ONE))
 _RESTART_CHANCE = np.select([_EDGES < 1, _EDGES < 1.5], [0.02, 0.4], RESTART * np.minimum(100 / _EDGES, 1))
 """Most values may be tiny and a few at their bound, as with insurance claims: a group at about one row."""
@@ -188,6 +188,10 @@ class Survey:
     def likely_end(self) -> int:
         """The same, once the checks are weighed too."""
         return self.first + _end_of(self._posterior().counts, self._looks[0][1])
+
+    @property
+    def is_alarmed(self) -> bool:
+        return self._posterior().doubt > _ALARM
 
     @property
     def is_in_doubt(self) -> bool:

@@ -18,9 +18,9 @@ DEMO = Path(__file__).parents[2] / "data" / "health" / "job.yaml"
 FEW = 4_000
 
 
-def mechanisms_that_pass(report):
+def mechanisms_that_pass(report, untested=()):
     assert report.passed, repr(report)
-    assert not report.untested
+    assert list(report.untested) == list(untested)
     return {check.step.lstrip("0123456789 ") for check in report.checks if check.lower_bound > 0}
 
 
@@ -39,7 +39,8 @@ def test_queries_on_people(tmp_path):
 
 
 def test_a_filter_on_values_that_no_dataset_file_lists(tmp_path):
-    assert "totals" in mechanisms_that_pass(audit_job(write_job(tmp_path, "filtered", unit="row"), FEW))
+    report = audit_job(write_job(tmp_path, "filtered", unit="row"), FEW)
+    assert "totals" in mechanisms_that_pass(report, untested=["1 column health"])  # No canary has an unreadable cell.
 
 
 def test_both_branches_after_a_probe(tmp_path):
