@@ -45,12 +45,12 @@ def judge(
 def approve(
     chain: Chain, policy_id: str, content: ExportContent, scope: str, period: str | None, reference: str | None
 ) -> Approval:
-    """Record what is let out, unless the record would say nothing new."""
+    """Record what is let out, unless the record would say nothing new. Version 0.1.0 recorded no parts."""
     approval = judge(chain, policy_id, content, scope, period, reference)
     named = content.release if content.receipt and content.release else content.digest
-    if approval is Approval.NEEDS_REVIEW or (
-        approval is Approval.REPRODUCED and chain.latest(_KINDS, {"body": named}, scope=scope, key=policy_id)
-    ):
+    recorded = chain.entries(_KINDS, {"body": named}, scope=scope, key=policy_id)
+    is_known = approval is Approval.REPRODUCED and any("parts" in entry.details for entry in recorded)
+    if approval is Approval.NEEDS_REVIEW or is_known:
         return approval
     details: dict[str, Any] = {"policy_id": policy_id, "approval": approval, "digest": content.digest}
     details |= {"scope": scope, "period": period, "parts": content.parts, "release": content.release}

@@ -141,6 +141,12 @@ def test_an_evaluation_that_was_repeated_is_exported_again_without_its_source(ru
     assert plb.Ledger.default().verify()
 
 
+def test_a_table_is_struck_from_a_job_that_was_repeated_with_no_review():
+    release = study.job("gated").release.id
+    assert plb.Dataset.from_yaml("visits.yaml").export(release, "gated.yaml", "again", drop="top").decision.is_allowed
+    assert [path.name for path in Path("again").glob("*.shareable.csv")] == ["margins.shareable.csv"]
+
+
 def test_a_period_that_was_repeated_once_outlasts_later_rows():
     assert study.job("march").release.is_repeat
     with Path("visits.csv").open("a") as rows:
