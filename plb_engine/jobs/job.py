@@ -137,7 +137,7 @@ class Job:
 
     def _outline(self) -> JobOutline:
         file, synthesis = self.file, self._synthesis
-        reads = {named.name: named.query.rows.reads for named in (self._batch.queries if self._batch else ())}
+        reads = dict(self._batch.reads) if self._batch else {}
         reads |= {SYNTH: joint_reads([synthesis])} if synthesis else {}
         return JobOutline(
             job=str(file.path.parent.resolve() / file.path.name),

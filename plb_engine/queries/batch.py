@@ -3,11 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
+
+import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.catalog import sql_tables
@@ -15,29 +17,51 @@ from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries.clipping import loose_bounds_hint
-from plb_engine.queries.gate_facts import UNITS, gate_facts, units_clear_of_zero
+from plb_engine.queries.gate_facts import gate_facts, units_clear_of_zero
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
+from plb_engine.queries.stages import composite_answer, stage_notes, with_stages
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
 from plb_engine.runs.parts import Answer, Step, TableAsked
 from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
 from plb_sql.parameters import MissingParameter, Parameter
-from plb_sql.query import Query, Rows
+from plb_sql.query import Composite, Query, Rows, measured_queries
 
 _LOSS_WORTH_A_NOTE = 0.0005
+
+
+@dataclass(frozen=True, eq=False)
+class Asked:
+    name: str
+    statement: Query | Composite
+    weight: Fraction
+
+    @property
+    def parts(self) -> dict[str, NamedQuery]:
+        """Its private parts share its weight equally."""
+        parts = measured_queries(self.statement)
+        return {part: NamedQuery(self.name, query, self.weight / len(parts)) for part, query in parts.items()}
+
+    @property
+    def only_part(self) -> Query | None:
+        """Only then are its measurements kept, to answer other SQL from."""
+        first, *others = measured_queries(self.statement).values()
+        return None if others else first
 
 
 class QueryBatch:
     """Its answers have the queries' names. With `counts_units` they also say how many units each row rests on."""
 
-    def __init__(self, queries: Sequence[NamedQuery], *, counts_units: bool = False) -> None:
+    def __init__(self, asked: Sequence[Asked], *, counts_units: bool = False) -> None:
+        self.asked, self.counts_units = asked, counts_units
+        self.queries = [named for each in asked for named in each.parts.values()]
+        """What is measured. A query comes after those whose results it needs, and so do the plans."""
         alike: dict[Hashable, list[NamedQuery]] = defaultdict(list)
-        for named in queries:
+        for named in self.queries:
             alike[grouping_id(named.query)].append(named)
-        self.queries, self.counts_units = queries, counts_units
         self.plans = [TabulationPlan(group, counts_units=counts_units) for group in alike.values()]
 
     @classmethod
@@ -54,7 +78,7 @@ class QueryBatch:
         tables = sql_tables(spec, period=period)
         try:
             queries = [
-                NamedQuery(
+                Asked(
                     name,
                     compile_query(text, tables, origin=name, parameters=parameters),
                     (weights or {}).get(name, Fraction(1)),
@@ -68,7 +92,7 @@ class QueryBatch:
 
     @property
     def identity(self) -> str:
-        queries = [[each.name, each.query.text, str(each.weight / self.weight)] for each in self.queries]
+        queries = [[each.name, each.statement.text, str(each.weight / self.weight)] for each in self.asked]
         return json.dumps({"queries": queries, "counts_units": self.counts_units})
 
     @cached_property
@@ -76,22 +100,28 @@ class QueryBatch:
         """Any setting that `identity` covers, but for names and weights, must be in each `text` too."""
         return {
             each.name: TableAsked(
-                each.query.text, measured_by(each.query), each.weight, each.query.rows.reads, self.counts_units
+                each.statement.text,
+                each.statement.text if each.only_part is None else measured_by(each.only_part),
+                each.weight,
+                self.reads[each.name],
+                self.counts_units,
             )
-            for each in self.queries
+            for each in self.asked
         }
 
     def answer_from(self, name: str, earlier: Answer) -> Answer:
         assert earlier.measured is not None
-        [named] = (each for each in self.queries if each.name == name)
+        [asked] = (each for each in self.asked if each.name == name)
+        [named] = asked.parts.values()
         tabulation = restore(TabulationPlan([named], counts_units=self.counts_units), earlier.measured)
+        done = {grouping_id(named.query): tabulation}
         return replace(
-            _answer(named.query, tabulation, earlier.gate.share if earlier.gate else 0), measured=earlier.measured
+            _answer(asked.statement, done, earlier.gate.share if earlier.gate else 0), measured=earlier.measured
         )
 
     @property
     def parameters(self) -> set[str]:
-        return {name for named in self.queries for name in named.query.parameters}
+        return {name for each in self.asked for name in each.statement.parameters}
 
     @cached_property
     def weight(self) -> Fraction:
@@ -102,31 +132,66 @@ class QueryBatch:
         return [named.query.rows for named in self.queries]
 
     @cached_property
+    def reads(self) -> dict[str, dict[str, frozenset[str]]]:
+        """For each answer, the columns behind it by table."""
+        reads: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
+        for named in self.queries:
+            own = reads[named.name]
+            own |= {table: own.get(table, frozenset()) | names for table, names in named.query.rows.reads.items()}
+        return dict(reads)
+
+    @cached_property
     def steps(self) -> list[Step]:
         return [replace(s, share=s.share * plan.weight / self.weight) for plan in self.plans for s in plan.steps]
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
-        answers: dict[str, Answer] = {}
+        done: dict[Hashable, Tabulation] = {}
         thresholds = sum(plan.has_open_keys for plan in self.plans)
         for plan in self.plans:
             own = spend.share(plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1))
-            tabulation = tabulate(plan, context, own)
-            kept = keep(tabulation)
-            answers |= {
-                named.name: replace(_answer(named.query, tabulation, float(named.weight / self.weight)), measured=kept)
-                for named in plan.queries
-            }
-        return {named.name: answers[named.name] for named in self.queries}
+            done[grouping_id(plan.queries[0].query)] = tabulate(with_stages(plan, done), context, own)
+        kept = {cells: keep(done[cells]) for cells in {grouping_id(e.only_part) for e in self.asked if e.only_part}}
+        return {
+            each.name: replace(
+                _answer(each.statement, done, float(each.weight / self.weight)),
+                measured=kept[grouping_id(each.only_part)] if each.only_part else None,
+            )
+            for each in self.asked
+        }
 
 
-def _answer(query: Query, tabulation: Tabulation, share: float) -> Answer:
-    """`share` is the query's part of the budget."""
-    count = tabulation.plan.unit_count
-    units = None if count is None else units_clear_of_zero(tabulation.estimates[aggregate_id(count)])
-    table, rows = result_table(query, tabulation, units)
+def _answer(statement: Query | Composite, done: Mapping[Hashable, Tabulation], share: float) -> Answer:
+    """`share` is the statement's part of the budget."""
+    remarks = _together([_remarks(query, done[grouping_id(query)]) for query in measured_queries(statement).values()])
+    remarks = replace(remarks, notes=[*remarks.notes, *stage_notes(statement, done)])
+    if isinstance(statement, Composite):
+        answer = composite_answer(statement, done, remarks, share)
+    else:
+        tabulation = done[grouping_id(statement)]
+        table, rows = result_table(statement, tabulation)
+        keys = [output.name for output in statement.outputs if not output.aggregates]
+        answer = replace(remarks, table=table, details={"keys": keys, **remarks.details})
+        if tabulation.plan.unit_count is not None:
+            facts = gate_facts(statement, rows, remarks.details["bounding"], tabulation.found_bounds, share)
+            answer = replace(answer, units=pl.Series("units", units_clear_of_zero(tabulation, rows)), gate=facts)
+    has_intervals = len(answer.details["keys"]) < answer.table.width
+    return replace(answer, notes=[*answer.notes, *[SAMPLING_NOTE] * has_intervals])
+
+
+def _together(parts: Sequence[Answer]) -> Answer:
+    details = {name: value for part in parts for name, value in part.details.items()}
+    details["bounding"] = [each for part in parts for each in part.details["bounding"]]
+    if found := {text: ends for part in parts for text, ends in part.details.get("found_bounds", {}).items()}:
+        details["found_bounds"] = found
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    warnings = dict.fromkeys(warning for part in parts for warning in part.warnings)
+    return Answer(notes=list(notes), warnings=list(warnings), details=details)
+
+
+def _remarks(query: Query, tabulation: Tabulation) -> Answer:
     notes = list(query.notes)
     warnings: list[str] = []
-    details: dict[str, Any] = {"keys": [o.name for o in query.outputs if not o.aggregates], "bounding": []}
+    details: dict[str, Any] = {"bounding": []}
     if tabulation.people_needed is not None:
         details["threshold"] = round(tabulation.people_needed, 1)
         notes.append(
@@ -153,11 +218,7 @@ def _answer(query: Query, tabulation: Tabulation, share: float) -> Answer:
     asked = [each for each in query.aggregates if aggregate_id(each) in map(aggregate_id, fixed)]
     hints = (loose_bounds_hint(each, tabulation.estimates[aggregate_id(each)]) for each in asked)
     notes += dict.fromkeys(filter(None, hints))
-    notes += [SAMPLING_NOTE] * any(output.aggregates for output in query.outputs)
-    if units is None:
-        return Answer(table, notes, warnings, details)
-    facts = gate_facts(query, rows, details["bounding"], tabulation.found_bounds, share)
-    return Answer(table, notes, warnings, details, rows[UNITS].alias("units"), gate=facts)
+    return Answer(notes=notes, warnings=warnings, details=details)
 
 
 def _bounding(outputs: list[str], clipping: Clipping, *, trusts_max_rows: bool) -> dict[str, Any]:

@@ -8,30 +8,22 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Floats
-from plb_engine.queries.estimates import Estimate
-from plb_engine.queries.measurement import subject_id
+from plb_engine.queries.measurement import aggregate_id, subject_id
+from plb_engine.queries.result_table import CELL
+from plb_engine.queries.tabulation import Tabulation
 from plb_engine.runs.gate_facts import ColumnMethod, GateFacts
 from plb_engine.tuning.value_range import FoundBounds
 from plb_sql.calls import SELECTIONS, TEMPORAL
-from plb_sql.exact import from_number
-from plb_sql.query import Argument, Function, Query, grouping_column, key_column
+from plb_sql.query import Argument, Function, Query, from_number, grouping_column, key_column
 
-UNITS = "__units"
 _NOT_ADDITIVE = (*SELECTIONS, Function.QUANTILE_CONT)
 
 
-def units_clear_of_zero(count: Estimate) -> Floats:
+def units_clear_of_zero(tabulation: Tabulation, rows: pl.DataFrame) -> Floats:
     """A count whose interval reaches zero is taken as zero, or noise alone would often carry an empty cell through."""
+    assert tabulation.plan.unit_count is not None
+    count = tabulation.estimates[aggregate_id(tabulation.plan.unit_count)].at(rows[CELL].to_numpy())
     return np.where(count.low > 0, np.round(count.value), 0.0)
-
-
-def with_reach(frame: pl.DataFrame, query: Query) -> pl.DataFrame:
-    """To the rows that windows see, with their UNITS, add the fewest units behind each window's values."""
-    for window in query.windows:
-        if window.least is not None and (window.argument.aggregates or any(key.public is None for key in query.keys)):
-            behind = pl.min_horizontal(UNITS, *_reaches(window.argument.expr, frame))
-            frame = frame.with_columns(window.least(behind).alias(UNITS + window.name))
-    return frame
 
 
 def gate_facts(
@@ -41,26 +33,21 @@ def gate_facts(
     found: Mapping[str, FoundBounds],
     share: float,
 ) -> GateFacts:
-    """`rows` has the keys, flags and reaches behind the table's rows."""
+    """`rows` has the keys and flags behind the table's rows."""
     cells = {
         _short(key.identity): pl.when(pl.col(grouping_column(at)) == 0).then(
             ("=" + pl.col(key_column(at)).cast(pl.String)).fill_null("")
         )
         for at, key in enumerate(query.keys)
     }
-    reaches = ((output.name, _reaches(output.expr, rows)) for output in query.outputs)
     return GateFacts(
         rows=_short(query.rows.identity),
         totals=sorted({_short(subject_id(each)) for each in query.aggregates if each.function not in _NOT_ADDITIVE}),
         cells=[(each.name, each.to_list()) for each in rows.select(**cells)],
-        reach=[(name, rows.select(pl.min_horizontal(own)).to_series().to_list()) for name, own in reaches if own],
+        reach=[],
         share=share,
         columns=list(_methods(query, bounding, found)),
     )
-
-
-def _reaches(expr: pl.Expr, frame: pl.DataFrame) -> list[str]:
-    return [UNITS + name for name in dict.fromkeys(expr.meta.root_names()) if UNITS + name in frame.columns]
 
 
 def _methods(

@@ -2,7 +2,7 @@
 
 This is post-processing, so its made-up errors come from a fixed seed. Noise is independent between cells, unless
 margins were fitted. What bounding may have lost moves all the cells of a measurement one way, and is tried apart.
-Checked by: tests/queries/test_derived_columns.py.
+Checked by: tests/queries/test_derived_columns.py and tests/queries/test_noisy_sql.py.
 """
 
 import math
@@ -17,7 +17,10 @@ from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import Measured
 
-_FEWEST_DRAWS, _MOST_DRAWS = 32, 256
+_FEW_DRAWS, _MANY_DRAWS = 32, 62
+"""Each is one more than a prime, so that every source of error goes through all the patterns."""
+_FEWEST_OUTCOMES = 8
+_MANY_CELLS = 50_000
 _VALUES_AT_ONCE = 500_000
 _DEVIATIONS = 2.0
 """An interval's radius, in deviations. A sum of radii does not depend on it."""
@@ -39,17 +42,19 @@ class NoisyColumn:
     estimate: Estimate
     cells: Ints
     fitted_to: Margins | None
+    table: Hashable = None
+    """Columns of one table have the same cells, and may share errors."""
 
     @cached_property
     def errors(self) -> "_Errors":
-        return _Errors(self.estimate.at(self.cells))
+        return _Errors(self.estimate.at(self.cells), self.table)
 
 
 class _Errors:
     """An interval, taken apart: the truth is within `radius` of some point from `least` to `most`."""
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def __init__(self, printed: Estimate) -> None:
+    def __init__(self, printed: Estimate, table: Hashable) -> None:
         raw = printed.unadjusted or printed
         adjusted = raw.stretched_to(printed.value)
         low = raw.low - np.fmax(adjusted.low - printed.low - 0.5, 0) if printed.unadjusted else raw.low
@@ -60,7 +65,7 @@ class _Errors:
         own = np.sqrt(sum((each**2 for each in loadings.values()), np.zeros_like(raw.value)))
         reach = np.where(np.isfinite(raw.high - raw.low), (raw.high - raw.low) / 2, 0)
         self.radius = np.nan_to_num(reach * own / (own + np.abs(shared)))
-        self.weights = {source: np.nan_to_num(each / own) for source, each in loadings.items()}
+        self.weights = {(table, source): np.nan_to_num(each / own) for source, each in loadings.items()}
         self.least, self.most = np.maximum(low + self.radius, -_FAR), np.minimum(high - self.radius, _FAR)
         self.centre = np.clip(raw.value, self.least, self.most)
         self.rises: Flags = shared >= 0
@@ -74,19 +79,21 @@ def redrawn(columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callab
     """The intervals of `value`. `recompute` gives its versions, as [version, ...], for those of the columns."""
     centres = {name: column.errors.centre for name, column in columns.items()}
     (centre,) = recompute({name: each[None] for name, each in centres.items()})
+    centre = np.where(np.isnan(centre), value, centre)
     down, up = np.zeros_like(value), np.zeros_like(value)
     with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
         for versions in _drifts(columns):
-            moves = recompute(versions) - centre
-            moves[np.isinf(moves)] = np.nan
+            moves = np.nan_to_num(recompute(versions) - centre)
             down, up = down + np.max(-moves, axis=0, initial=0), up + np.max(moves, axis=0, initial=0)
         noise = _RedrawnNoise(columns)
-        total, squares = np.zeros_like(value), np.zeros_like(value)
+        count, total, squares = np.zeros((3, *value.shape))
         for versions in noise.batches():
             moves = recompute(versions) - centre
-            total, squares = total + moves.sum(axis=0), squares + (moves**2).sum(axis=0)
-        push = total / noise.draws
-        radius = noise.deviations * np.sqrt(np.maximum(squares / noise.draws - push**2, 0))
+            count += np.sum(~np.isnan(moves), axis=0)
+            total, squares = total + np.nansum(moves, axis=0), squares + np.nansum(moves**2, axis=0)
+        # A row that a filter on noise kept is missing from some draws, and the rest then push it one way too.
+        push = np.where(count >= _FEWEST_OUTCOMES, total / count, np.nan)
+        radius = noise.deviations * np.sqrt(np.maximum(squares / count - push**2, 0))
         down = down + radius + np.maximum(push * _PUSH, -push)
         up = up + radius + np.maximum(-push * _PUSH, push)
         is_known = np.maximum(np.abs(centre), 1) * _UNBOUNDED
@@ -118,7 +125,7 @@ class _RedrawnNoise:
         }
         self._widest = max([1, *sizes.values(), *(len(each.cells) for each in columns.values())])
         errors = self._widest * len(sizes)
-        self.draws = max(min(errors + 1, _MOST_DRAWS, 2 * _VALUES_AT_ONCE // self._widest), _FEWEST_DRAWS)
+        self.draws = _FEW_DRAWS if errors < _FEW_DRAWS or self._widest > _MANY_CELLS else _MANY_DRAWS
         self.deviations = _DEVIATIONS * (1 + _SAFETY / math.sqrt(self.draws) * (errors >= self.draws))
         random = np.random.default_rng(0)
         self._patterns = {

@@ -1,58 +1,40 @@
 """One query's table from its tabulation: formulas, intervals, HAVING, ORDER BY and LIMIT, all on noisy values."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import Floats, Ints
+from plb_engine.execution.grid import Floats
 from plb_engine.queries.estimates import Estimate, combine, printing_step
-from plb_engine.queries.gate_facts import UNITS, with_reach
 from plb_engine.queries.measurement import aggregate_id
-from plb_engine.queries.redraws import NoisyColumn, Versions, redrawn
-from plb_engine.queries.sums import Sums
 from plb_engine.queries.tabulation import Tabulation
 from plb_sql.calls import COUNTS, SELECTIONS, TEMPORAL
-from plb_sql.exact import FIRST_DAY, LAST_DAY, from_number
 from plb_sql.facts import Kind
 from plb_sql.query import (
-    VERSION,
+    FIRST_DAY,
+    LAST_DAY,
     Aggregate,
     Function,
     Output,
     Query,
-    Window,
     aggregate_column,
+    from_number,
     grouping_column,
     key_column,
     sort_arguments,
 )
 
 SAMPLING_NOTE = "Intervals are for the exact answer on this table. They leave out sampling error."
-_CELL, _PLACE = "__cell", "__place"
+CELL = "__cell"
 
 
-def result_table(
-    query: Query, tabulation: Tabulation, units: Floats | None = None
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The table, and what is behind each of its rows: keys, flags and, given each stacked cell's `units`, those."""
-    estimates = {
-        aggregate_column(position): _as_printed(each, tabulation.estimates[aggregate_id(each)])
-        for position, each in enumerate(query.aggregates)
-    }
-    frame = _shown_cells(query, tabulation)
-    frame = frame.with_columns(_floats(name, each.value[frame[_CELL]]) for name, each in estimates.items())
+def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The table, and the cell behind each of its rows, with its keys and flags."""
+    frame, estimates = noisy_cells(query, tabulation)
     if query.having is not None:
         frame = frame.filter(query.having)
-    if query.windows:
-        frame = _with_windows(frame.with_row_index(_PLACE).with_columns(pl.lit(0).alias(VERSION)), query.windows)
-    windows = _Windows(query.windows, frame, _noisy_columns(query, tabulation, estimates, frame[_CELL].to_numpy()))
-    if units is not None:
-        frame = with_reach(frame.with_columns(pl.Series(UNITS, units[frame[_CELL]])), query)
-    if query.qualify is not None:
-        frame = frame.filter(query.qualify)
     if query.order:
         exprs, descending, nulls_last = sort_arguments(query.order)
         by = [_column(frame, expr).alias(f"__order_{i}") for i, expr in enumerate(exprs)]
@@ -65,20 +47,20 @@ def result_table(
     frame = frame.slice(
         min(query.offset, frame.height), None if query.limit is None else min(query.limit, frame.height)
     )
-    cells = frame[_CELL].to_numpy()
+    cells = frame[CELL].to_numpy()
     estimates = {name: estimate.at(cells) for name, estimate in estimates.items()}
-    columns = [column for output in query.outputs for column in _columns(output, frame, estimates, windows)]
+    columns = [column for output in query.outputs for column in _columns(output, frame, estimates)]
     return pl.DataFrame(columns), frame
 
 
-def _noisy_columns(
-    query: Query, tabulation: Tabulation, estimates: Mapping[str, Estimate], cells: Ints
-) -> dict[str, NoisyColumn]:
-    fitted = {aggregate_id(a) for each in tabulation.measured if isinstance(each, Sums) for a in each.aggregates}
-    return {
-        name: NoisyColumn(estimate, cells, tabulation.margins if aggregate_id(aggregate) in fitted else None)
-        for (name, estimate), aggregate in zip(estimates.items(), query.aggregates, strict=True)
+def noisy_cells(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, dict[str, Estimate]]:
+    """The cells that are shown, with the columns that outputs are made of; and each aggregate in all stacked cells."""
+    estimates = {
+        aggregate_column(position): _as_printed(each, tabulation.estimates[aggregate_id(each)])
+        for position, each in enumerate(query.aggregates)
     }
+    frame = _shown_cells(query, tabulation)
+    return frame.with_columns(floats(name, each.value[frame[CELL]]) for name, each in estimates.items()), estimates
 
 
 def _shown_cells(query: Query, tabulation: Tabulation) -> pl.DataFrame:
@@ -90,7 +72,7 @@ def _shown_cells(query: Query, tabulation: Tabulation) -> pl.DataFrame:
     for own_set in query.grouping_sets:
         level = layout.sets.index(tuple(sorted({positions[i] for i in own_set})))
         shown = np.flatnonzero(tabulation.shown[layout.span(level)])
-        columns = [pl.Series(_CELL, shown + layout.offsets[level])]
+        columns = [pl.Series(CELL, shown + layout.offsets[level])]
         for i, position in enumerate(positions):
             codes = (
                 pl.Series(layout.codes(level, position)[shown])
@@ -120,67 +102,20 @@ def without_noise_digits(estimate: Estimate) -> Estimate:
     return estimate.through(lambda values: np.round(values, digits) + 0.0)
 
 
-def _columns(
-    output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate], windows: "_Windows"
-) -> list[pl.Series]:
+def _columns(output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate]) -> list[pl.Series]:
     value = _column(frame, output.expr)
     if not output.aggregates or not value.dtype.is_numeric():
         return [(value.cast(pl.String) if isinstance(value.dtype, pl.Enum) else value).alias(output.name)]
-    names = output.expr.meta.root_names()
-    used = {name: estimates[name] for name in names if name in estimates}
-    if any(window.name in names and window.argument.aggregates for window in windows.windows):
-        estimate = windows.estimate(output, frame)
-    elif used:
-        estimate = next(iter(used.values())) if output.expr.meta.is_column() else _through_formula(output, frame, used)
-    else:  # A rank by noisy values.
-        rank = value.cast(pl.Float64).to_numpy()
-        estimate = Estimate(rank, rank - np.inf, rank + np.inf)
+    used = {name: estimates[name] for name in output.expr.meta.root_names() if name in estimates}
+    estimate = next(iter(used.values())) if output.expr.meta.is_column() else _through_formula(output, frame, used)
     return interval_columns(output.name, estimate, output.kind)
-
-
-@dataclass(frozen=True, eq=False)
-class _Windows:
-    """The rows that the windows see, and their aggregates."""
-
-    windows: Sequence[Window]
-    frame: pl.DataFrame
-    noisy: Mapping[str, NoisyColumn]
-
-    def estimate(self, output: Output, shown: pl.DataFrame) -> Estimate:
-        names, needed = set(output.expr.meta.root_names()), list[Window]()
-        for window in reversed(self.windows):
-            if window.name in names:
-                needed.insert(0, window)
-                names.update(window.of(window.argument.expr).meta.root_names())
-
-        def recompute(versions: Versions) -> Floats:
-            count, rows = next(iter(versions.values())).shape
-            stacked = self.frame[np.tile(np.arange(rows), count)].with_columns(
-                pl.Series(VERSION, np.repeat(np.arange(count), rows)),
-                *(_floats(name, each.ravel()) for name, each in versions.items()),
-            )
-            values = _column(_with_windows(stacked, needed), output.expr).cast(pl.Float64).to_numpy()
-            return values.reshape(count, rows)[:, shown[_PLACE].to_numpy()]
-
-        used = {name: column for name, column in self.noisy.items() if name in names}
-        estimate = redrawn(used, _column(shown, output.expr).cast(pl.Float64).to_numpy(), recompute)
-        is_of_one_column = all(each.expr.meta.is_column() for each in (output, *(w.argument for w in needed)))
-        if is_of_one_column and not any(np.any(column.estimate.low < 0) for column in used.values()):
-            estimate = estimate.within(min(np.nanmin(estimate.value, initial=0), 0), np.inf)
-        return without_noise_digits(estimate)
-
-
-def _with_windows(frame: pl.DataFrame, windows: Sequence[Window]) -> pl.DataFrame:
-    for window in windows:
-        frame = frame.with_columns(window.of(window.argument.expr).alias(window.name))
-    return frame
 
 
 def _through_formula(output: Output, frame: pl.DataFrame, used: dict[str, Estimate]) -> Estimate:
     """Move the aggregates by each source of error in turn, as they move together."""
 
     def evaluate(values: dict[str, Floats]) -> Floats:
-        moved = frame.with_columns(_floats(name, each) for name, each in values.items())
+        moved = frame.with_columns(floats(name, each) for name, each in values.items())
         return _column(moved, output.expr).cast(pl.Float64).to_numpy()
 
     sources = dict.fromkeys(source for estimate in used.values() for source in estimate.loadings)
@@ -200,14 +135,14 @@ def _column(frame: pl.DataFrame, expr: pl.Expr) -> pl.Series:
     return frame.with_columns(__value=expr)["__value"]
 
 
-def _floats(name: str, values: Floats) -> pl.Series:
+def floats(name: str, values: Floats) -> pl.Series:
     return pl.Series(name, np.where(np.isfinite(values), values, np.nan), nan_to_null=True)
 
 
 def interval_columns(name: str, estimate: Estimate, kind: Kind) -> list[pl.Series]:
     """Whole numbers that outgrow Int64 stay floats, and a date beyond the calendar is NULL."""
     ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
-    table = pl.DataFrame([_floats(name + suffix, values) for suffix, values in ends.items()])
+    table = pl.DataFrame([floats(name + suffix, values) for suffix, values in ends.items()])
     if kind is Kind.BOOL:
         return table.select(pl.all() > 0.5).get_columns()
     if kind in TEMPORAL:

@@ -84,8 +84,8 @@ class TabulationPlan:
 
     @property
     def _reuses_support(self) -> bool:
-        """Keys that pass were a little lucky on average, which would pile up in a margin or a window."""
-        adds_up = any(window.argument.aggregates for named in self.queries for window in named.query.windows)
+        """Keys that pass were a little lucky on average, which would pile up in a margin or a later sum."""
+        adds_up = any(named.query.is_part for named in self.queries)
         return self.has_open_keys and not adds_up and all(len(each) == len(self.keys) for each in self.sets)
 
     @property
@@ -108,7 +108,9 @@ class TabulationPlan:
             steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
         for each in (m for m in self.measurements if m not in self.left_to_support):
             step = Step(f"{names}: {self.label(each)}", self.share(each), each.error, grouping=each.grouping)
-            steps.append(replace(step, foreseen=self._foreseen(each), rho=each.rho))
+            step = replace(step, rho=each.rho)
+            is_staged = bool(self.queries[0].query.stages)  # Its rows cannot be built yet.
+            steps.append(replace(step, grouping=None) if is_staged else replace(step, foreseen=self._foreseen(each)))
         return [replace(steps[0], footprint=self._footprint), *steps[1:]] if steps else []
 
     def _foreseen(self, measurement: Measurement) -> Foreseen | None:

@@ -7,7 +7,7 @@ from datetime import date
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
-from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.batch import Asked, QueryBatch
 from plb_engine.runs.parts import UNIT_TOTAL, JobPart, joint_reads
 from plb_engine.tuning import shares
 
@@ -22,4 +22,4 @@ def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, period: date | No
     weight = sum(part.weight for part in parts) * shares.UNIT_TOTAL / (1 - shares.UNIT_TOTAL)
     [named] = QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period).queries
     rows = replace(named.query.rows, periods=frozenset())  # It counts in whichever periods the other parts read.
-    return QueryBatch([replace(named, query=replace(named.query, rows=rows))])
+    return QueryBatch([Asked(named.name, replace(named.query, rows=rows), named.weight)])

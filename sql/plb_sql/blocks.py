@@ -41,11 +41,6 @@ class QueryBlock:
     """Tests that apply after the windows."""
 
     @property
-    def has_windows(self) -> bool:
-        trees = [*(item.tree for item in self.items), *(sort.tree for sort in self.order), *self.qualify]
-        return any(tree.find(exp.Window) for tree in trees)
-
-    @property
     def is_cut(self) -> bool:
         return self.limit is not None or self.offset > 0
 
@@ -178,7 +173,7 @@ class Clauses:
 
         def meaning(column: exp.Column) -> exp.Expr:
             alias = find_alias(self._aliases, column)
-            if alias is None or _inside_aggregate(column):
+            if alias is None or inside_aggregate(column):
                 return lookup(self._names, column, self._aliases)
             source = find(self._names, column)
             return source.tree() if source and identity(source.tree()) in keys else alias.tree()
@@ -211,37 +206,8 @@ def distinct_as_grouping(block: QueryBlock) -> QueryBlock:
     return replace(block, grouping=plain_grouping(keys), distinct=False)
 
 
-def merged(outer: QueryBlock, tests: Sequence[exp.Expr], inner: QueryBlock) -> QueryBlock:
-    """A SELECT over finished aggregates is post-processing, so it folds into the block that makes them."""
-    adds_windows = bool(outer.qualify) or any(
-        part.find(exp.Window) for part in (*outer.node.expressions, outer.node.args.get("order")) if part
-    )
-    is_reshaped = tests or outer.order or outer.distinct or outer.is_cut or adds_windows
-    if inner.distinct or (inner.is_cut and is_reshaped):
-        raise SqlError(
-            "An aggregated subquery with DISTINCT, LIMIT or OFFSET cannot be processed further.",
-            fix="Move that clause to the outermost query.",
-            node=inner.node,
-        )
-    early, late = ((), (*inner.qualify, *tests)) if inner.has_windows or inner.qualify else (tests, ())
-    if late and adds_windows:
-        raise SqlError(
-            "A window cannot follow a filter on another window.", fix="Filter last, with QUALIFY.", node=outer.node
-        )
-    cut = inner if inner.is_cut else outer
-    return replace(
-        outer,
-        grouping=inner.grouping,
-        having=(*inner.having, *early),
-        qualify=(*late, *outer.qualify),
-        order=outer.order or inner.order,
-        limit=cut.limit,
-        offset=cut.offset,
-    )
-
-
-def _inside_aggregate(node: exp.Expr) -> bool:
-    return node.parent is not None and (is_aggregate(node.parent) or _inside_aggregate(node.parent))
+def inside_aggregate(node: exp.Expr) -> bool:
+    return node.parent is not None and (is_aggregate(node.parent) or inside_aggregate(node.parent))
 
 
 def _row_count(clause: exp.Expr | None) -> int | None:

@@ -86,17 +86,17 @@ def is_grouping(node: exp.Expr) -> bool:
 
 
 def is_aggregate(node: exp.Expr) -> bool:
-    if _is_windowed(node):
+    if is_windowed(node):
         return False
     if isinstance(node, exp.Anonymous):
         return node.name.lower() in ("mean", "count_star", *_WEIGHTED_FORMS)
     return isinstance(node, exp.AggFunc | exp.Filter | exp.WithinGroup | exp.IgnoreNulls) and not is_grouping(node)
 
 
-def _is_windowed(node: exp.Expr) -> bool:
+def is_windowed(node: exp.Expr) -> bool:
     """Whether this is the function before OVER."""
     parent = node.parent if node.arg_key == "this" else None
-    is_wrapped = isinstance(parent, exp.Filter | exp.WithinGroup | exp.IgnoreNulls) and _is_windowed(parent)
+    is_wrapped = isinstance(parent, exp.Filter | exp.WithinGroup | exp.IgnoreNulls) and is_windowed(parent)
     return isinstance(parent, exp.Window) or is_wrapped
 
 

@@ -7,12 +7,10 @@ from plb_sql.errors import Excerpt, located
 from plb_sql.expressions.trial import trying_operations
 from plb_sql.facts import Table, Value
 from plb_sql.fan_out import FanOut
-from plb_sql.outputs import to_query
 from plb_sql.parameters import Parameter, bind_parameters
 from plb_sql.parsing import parse, quiet_sqlglot
-from plb_sql.periods import periods_kept_to
-from plb_sql.plan_trial import try_query, try_value
-from plb_sql.query import Query
+from plb_sql.plan_trial import try_value
+from plb_sql.query import Composite, Query
 from plb_sql.relations import TableScope
 from plb_sql.row_width import require_room
 from plb_sql.selects import StatementReader
@@ -21,18 +19,13 @@ from plb_sql.trees import Binder, evaluate
 
 def compile_query(
     sql: str, tables: Mapping[str, Table], *, origin: str = "query", parameters: Mapping[str, Parameter] = {}
-) -> Query:
-    """Compile one SELECT. Raises SqlError, whose place begins with `origin`."""
+) -> Query | Composite:
+    """Compile one statement. Raises SqlError, whose place begins with `origin`."""
     with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
         parsed = parse(sql, origin)
         text, used = parsed.canonical_text(), bind_parameters(parsed.tree, parameters)
-        reader = StatementReader(parsed, tables)
-        block = reader.read()
-        query = to_query(block, f"{text} {sorted(used.items())}" if used else text, tables)
-        rows = replace(query.rows, periods=periods_kept_to(reader.pers, block.relation.facts))
-        query = replace(query, rows=rows, parameters=frozenset(used))
-        try_query(query, tables)
-        return query
+        text = f"{text} {sorted(used.items())}" if used else text
+        return replace(StatementReader(parsed, tables).read(), text=text, parameters=frozenset(used))
 
 
 def compile_expression(sql: str, table: Table, *, origin: str) -> Value:

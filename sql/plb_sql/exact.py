@@ -18,14 +18,12 @@ from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical, sortable
-from plb_sql.query import Function, Ordering, sort_arguments
+from plb_sql.query import Function, Ordering, from_number, sort_arguments
 from plb_sql.trees import Sort, all_hold, evaluate, not_null, read_sorts
 
 _Kept = Callable[[pl.Expr], pl.Expr]
 
 LIMB = 2.0**90  # leaves room in Int128 for 2^36 rows
-FIRST_DAY, LAST_DAY = -719_162, 2_932_896
-"""The years 1 to 9999, in days from 1970."""
 _HUGE_TERM = 2**43
 """A million such terms outgrow an Int64."""
 _INT_LIMIT = 2**63 - 1
@@ -128,15 +126,6 @@ def exact_total(call: Call, max_rows: int | None, inputs: GroupInputs) -> Value:
             return Value(from_number(centre, first.facts.kind), replace(first.facts, values=None))
         return Value(clamped(Value(centre, numbers[0].facts)), Facts(Kind.FLOAT, numbers[0].facts.bounds))
     return _moment(call.function, columns[0], columns[-1], inputs)
-
-
-def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
-    """The nearest whole number, date or timestamp to a float that counts ones, days or seconds."""
-    if kind is Kind.INT:
-        return number.round().cast(pl.Int64, strict=False)
-    per_day, scale = (1, 1) if kind is Kind.DATE else (86_400, 1e6)
-    within_calendar = number.clip(FIRST_DAY * per_day, (LAST_DAY + 1) * per_day - 1)
-    return (within_calendar * scale).round().cast(pl.Int64, strict=False).cast(Facts(kind).dtype)
 
 
 def as_counted(value: Value) -> pl.Expr:

@@ -70,6 +70,20 @@ class Value:
     columns: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class LateRows:
+    """What is known of a table that is worked out from noisy results, before their noise is drawn."""
+
+    unique: frozenset[str] | None = None
+    """Columns, in lower case, on which no two rows agree."""
+    most: int | None = None
+
+    def renamed(self, names: Mapping[str, str]) -> "LateRows":
+        """With only the columns that have new names."""
+        is_kept = self.unique is not None and self.unique <= names.keys()
+        return LateRows(frozenset(names[name] for name in self.unique or ()) if is_kept else None, self.most)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """A table as SQL sees it. Its cleaned frame has the declared columns, and UNIT and PERIOD where they apply."""
@@ -93,6 +107,8 @@ class Table:
     """Columns whose every value belongs to one unit, each with a name that a key shares with its foreign keys."""
     unique: frozenset[str] = frozenset()
     """Keys that have been checked to have no value on two rows."""
+    late: LateRows | None = None
+    """Set if `public_rows` is an empty stand-in for a noisy result."""
     inherits_period: bool = False
     """Whether its rows have PERIOD from their parents."""
 

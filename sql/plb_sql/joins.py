@@ -14,7 +14,7 @@ from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.expressions.categories import is_numeric
 from plb_sql.expressions.conversions import alike
 from plb_sql.expressions.term import as_term
-from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
+from plb_sql.facts import OOD, PERIOD, UNIT, Kind, LateRows, Value
 from plb_sql.fan_out import FanOut
 from plb_sql.relations import Name, Relation, find, lookup, matching
 from plb_sql.row_facts import Match, RowFacts
@@ -37,6 +37,7 @@ from plb_sql.trees import (
     unit_conditions,
     unwrapped,
 )
+from plb_sql.unmatched import is_always_null, refusal
 
 _Pair = tuple[exp.Expr, exp.Expr]
 
@@ -53,13 +54,14 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
     swapped = node.side == "RIGHT" or (not node.side and not left.private_tables)
     kept, other = (right, left) if swapped else (left, right)
     if other.private_tables and not kept.private_tables:
-        raise SqlError(
-            "Public rows that match nobody cannot be kept: they would show who is absent.",
-            fix="Put the private table first. Every key of a lookup table appears in the result anyway.",
-            node=node,
-        )
+        return _supplying_keys(kept, other, node, binder, swapped=swapped)
+    other.require_matched(node)
     pairs, tests = _conditions(kept, other, node, where, binder)
     relation, matched = _joined(kept, other, pairs, tests, node, keep_unmatched=bool(node.side))
+    if kept.unmatched is not None:  # They stay unmatched only if this join needs a private value too.
+        if not any(is_always_null(kept.unmatched, ours) for ours, _ in pairs):
+            raise refusal(node)
+        relation = replace(relation, unmatched=kept.unmatched if node.side else None)
     if node.side:
         own = [test for test in conjuncts(on) if _is_of(test, other, kept)] if (on := node.args.get("on")) else []
         facts = other.facts.passing(_bound(test, binder, other) for test in own)
@@ -69,6 +71,25 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
     return replace(relation, names=(*added, *kept.names) if swapped else (*kept.names, *added))
 
 
+def _supplying_keys(public: Relation, private: Relation, node: exp.Join, binder: Binder, *, swapped: bool) -> Relation:
+    """An outer join that keeps a public table. It is run as an inner join, in which every public key appears."""
+    private.require_matched(node)
+    if public.late:
+        raise refusal(node)
+    column, matched = marker(f"matched({private.identity})")
+    marked = replace(private, build=MarkRows(private.build, column))
+    relation, _ = _joined(marked, public, *_conditions(marked, public, node, None, binder), node, keep_unmatched=False)
+    using = {column.name.lower() for column in node.args.get("using") or ()}
+    added = [_joined_name(name, using, matched) for name in private.names]
+    return replace(
+        relation,
+        identity=f"supplied({relation.identity})",
+        names=(*added, *public.names) if swapped else (*public.names, *added),
+        facts=public.facts & private.facts.or_absent(),
+        unmatched=public.build({}).collect(),
+    )
+
+
 def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
     """`x IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
     member = members.names[0].tree()
@@ -76,7 +97,7 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
     if len(members.names) != 1 or (members.private_tables and not is_within_unit):
         raise SqlError(
             "A subquery after IN could mix people, unless it compares the unit, or a key of `via`, with its like.",
-            fix="Write unit IN (SELECT unit FROM ...), or select one column of a public table.",
+            fix="Select the unit, one column of a public table, or keys chosen by GROUP BY x HAVING COUNT(*) > n.",
             node=node,
         )
     marked, is_found = _marked(relation, members, [(tested, member)], [], node)
@@ -84,7 +105,7 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
         return marked, is_found
     # As in SQL, where there is no match a NULL on either side leaves the answer unknown. Other people's do not count.
     is_known = not_null(tested)
-    if not members.private_tables:
+    if not members.private_tables and not members.late:
         listed = members.build({}).with_columns(__member=evaluate(member).expr).collect()["__member"]
         is_known = exp.true() if listed.is_empty() else exp.false() if listed.has_nulls() else is_known
     test = choice(is_found, exp.true(), choice(is_known, exp.false()))
@@ -112,10 +133,13 @@ def exists(outer: Relation, inner: Relation, select: exp.Expr, binder: Binder) -
 def _marked(
     kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Expr
 ) -> tuple[Relation, exp.Expr]:
+    kept.require_matched(node)
+    other.require_matched(node)
     joined, step = _paired(kept, other, pairs, tests, node, "marked")
     fan_out = kept.fan_out.beside(other.fan_out)
     if tests:  # The pairs are made in order to be tested.
-        step, paired = _limited(step, kept, other, _most_matches(other, step), node)
+        step, matches = _most_matches(other, step, pairs, node)
+        step, paired = _limited(step, kept, other, matches, node)
         fan_out = fan_out.beside(paired)
     column, matched = marker(joined.identity)
     test = exp.Paren(this=not_null(matched))
@@ -196,7 +220,7 @@ def _joined(
     kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
 ) -> tuple[Relation, exp.Expr | None]:
     joined, step = _paired(kept, other, pairs, tests, node, "left" if keep_unmatched else "inner")
-    matches = _most_matches(other, step)
+    step, matches = _most_matches(other, step, pairs, node)
     if matches and matches > 1 and kept.private_tables and not kept.carried:
         raise SqlError(
             f"With `unit: row` a row may match one lookup row at most, and here it could match {matches}.",
@@ -215,7 +239,9 @@ def _joined(
         step, fan_out = _limited(step, kept, other, matches, node)
         most = matches or other.max_rows
         max_rows = kept.max_rows * most if kept.max_rows and most else None
-    joined = replace(joined, build=step, max_rows=max_rows, fan_out=fan_out, unique=unique)
+    is_late = not kept.private_tables and bool(kept.late or other.late)
+    late = (kept.late if kept.late and matches == 1 else LateRows()) if is_late else None
+    joined = replace(joined, build=step, max_rows=max_rows, fan_out=fan_out, unique=unique, late=late)
     if not keep_unmatched:
         return replace(joined, periods=kept.periods | other.periods), None
     column, matched = marker(joined.identity)
@@ -236,6 +262,8 @@ def _paired(
         build=step,
         identity=f"join({kept.identity},{other.identity},{identity([*map(list, pairs), tests])},{how})",
         private_tables=kept.private_tables | other.private_tables,
+        stages={**kept.stages, **other.stages},
+        pers=(*kept.pers, *other.pers),
         evaluated=(*kept.evaluated, *other.evaluated, *tests, *(tree for pair in pairs for tree in pair)),
         facts=(kept.facts & other.facts & RowFacts(matches=tuple(map(Match, pairs, keys)))).passing(tests),
     ), step
@@ -283,14 +311,20 @@ def _across_periods(node: exp.Expr) -> SqlError:
     )
 
 
-def _most_matches(other: Relation, step: Join) -> int | None:
+def _most_matches(other: Relation, step: Join, pairs: Sequence[_Pair], node: exp.Expr) -> tuple[Join, int | None]:
     """For a lookup table, the most rows that one row can match, counted on the very keys that the join uses."""
     if other.private_tables:
-        return None
+        return step, None
+    if late := other.late:
+        is_by_key = late.unique is not None and late.unique <= {identity(key) for _, key in pairs}
+        if not (most := 1 if is_by_key else late.most):
+            reason = "It is not known beforehand how many rows of this noisy result can match one row."
+            raise SqlError(reason, fix="Join with = on all of its group keys, give it a LIMIT, or use IN.", node=node)
+        return replace(step, most_matches=most), most
     named = {f"__key_{position}": key for position, (_, key) in enumerate(step.keys)}
     rows = other.build({}).with_columns(**named)
     counts = rows.drop_nulls(list(named)).group_by(*named).len("__rows") if named else rows.select(__rows=pl.len())
-    return counts.select(pl.col("__rows").max()).collect().item() or 1
+    return step, counts.select(pl.col("__rows").max()).collect().item() or 1
 
 
 def _limited(step: Join, kept: Relation, other: Relation, matches: int | None, node: exp.Expr) -> tuple[Join, FanOut]:

@@ -13,6 +13,10 @@ MAX_SOURCES = 32
 MAX_GROUPING_SETS = 256
 MAX_ID_BUCKETS = 10_000
 """Values of a key that is computed from the unit alone."""
+MAX_DERIVED_ROWS = 25_000_000
+MAX_DERIVED_SECONDS = 60
+MAX_DERIVED_MEMORY = 2 * 10**9
+"""For SQL over public and noisy tables. The time includes its intervals, which are empty if it runs out."""
 MAX_JOINED_ROWS = 10_000_000
 """Rows that a private join adds for one unit. This alone is no refusal, as rows decide it: the unit is left out."""
 MAX_FAN_OUT = 50_000

@@ -6,17 +6,20 @@ from dataclasses import replace
 import polars as pl
 from sqlglot import exp
 
+from plb_sql import unmatched
 from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import TEMPORAL, WEIGHTED, Call, first_aggregate, is_aggregate, is_grouping, read_call
+from plb_sql.distinct_sums import as_distinct_counts
 from plb_sql.errors import SqlError, blaming
-from plb_sql.exact import as_counted, from_number
+from plb_sql.exact import as_counted
 from plb_sql.expressions.arithmetic import quotient
+from plb_sql.expressions.time_zones import is_zoned
 from plb_sql.expressions.translate import as_number, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Table, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
 from plb_sql.keys import make_key, most_values, sortable
 from plb_sql.limits import MAX_ID_BUCKETS
-from plb_sql.overall_totals import NEEDS_EVERY_GROUP
+from plb_sql.periods import periods_kept_to
 from plb_sql.possible_keys import possible_keys
 from plb_sql.query import (
     Aggregate,
@@ -28,13 +31,13 @@ from plb_sql.query import (
     Output,
     Query,
     Rows,
-    Window,
     aggregate_column,
+    from_number,
     grouping_column,
     key_column,
+    unique_names,
 )
 from plb_sql.relations import Relation
-from plb_sql.result_windows import least_over, window_argument, window_kind, window_over
 from plb_sql.row_width import require_room
 from plb_sql.steps import private_scans
 from plb_sql.trees import (
@@ -56,14 +59,12 @@ from plb_sql.weights import as_weight, weighted_ratio
 _MAX_FLAGS = 62  # GROUPING() packs its flags into an Int64
 
 
-def to_query(block: QueryBlock, text: str, tables: Mapping[str, Table]) -> Query:
+def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
     loose = frozenset((table.name, column) for table in tables.values() for column in table.loose_columns)
-    grouping = _released_grouping(block)
+    grouping, block = _released_grouping(block), as_distinct_counts(block)
     cells = _Cells(grouping, block.relation, loose)
     outputs = [cells.output(item) for item in block.items]
-    having, qualify = cells.all_hold(block.having), cells.all_hold(block.qualify)
-    if any(test.find(exp.Window) for test in block.having):
-        raise SqlError("A window function cannot be used in HAVING.", fix="Use QUALIFY.", node=block.having[0])
+    having = cells.all_hold(block.having)
     sorts = [(translate(sort.tree, cells.as_printed), sort) for sort in block.order]
     order = [Ordering(sortable(value), sort.descending, sort.nulls_last) for value, sort in sorts if value.columns]
     if not cells.keys and not cells.aggregates:
@@ -72,35 +73,31 @@ def to_query(block: QueryBlock, text: str, tables: Mapping[str, Table]) -> Query
     evaluated = [*relation.evaluated, *grouping.keys, *cells.measured]
     require_room(evaluated, relation.fan_out)
     relation, notes = within_unit_limit(relation, evaluated)
+    periods = periods_kept_to(relation.pers, relation.facts)
     needed = sources(evaluated)
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
     scans = [(scan.table, () if scan.limited else scan.tests) for scan in private_scans(relation.build)]
     return Query(
-        text=text,
-        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans, relation.fan_out.lone_peak),
+        text="",
+        rows=Rows(
+            relation.identity, reads, relation.build, relation.max_rows, scans, relation.fan_out.lone_peak, periods
+        ),
         keys=cells.keys,
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),
         outputs=tuple(_uniquely_named(outputs)),
         having=having,
-        windows=tuple(cells.windows.values()),
-        qualify=qualify,
         order=tuple(order),
         distinct=block.distinct,
         limit=block.limit,
         offset=block.offset,
-        notes=notes,
+        notes=(*notes, *_zone_notes(evaluated)),
+        stages=relation.stages,
         trusts_max_rows=any(each.unit and each.max_rows for each in tables.values() if each.name in reads),
     )
 
 
 def _released_grouping(block: QueryBlock) -> GroupingSets:
-    if not block.relation.private_tables:
-        raise SqlError(
-            "This query reads only public tables, so it needs no privacy budget.",
-            fix="Join a private table, or read the lookup file directly.",
-            node=block.node.args.get("from_") or block.node,
-        )
     if block.grouping is None:
         for item in block.items:
             evaluate(item.tree)  # a mistyped aggregate is better reported as an unknown function
@@ -116,14 +113,13 @@ class _Cells:
     """The columns of the noisy table, gathered as the clauses ask for them."""
 
     def __init__(self, grouping: GroupingSets, relation: Relation, loose: frozenset[tuple[str, str]]) -> None:
-        self._loose = loose
+        self._loose, self._unmatched = loose, relation.unmatched
         self._by_period = PERIOD in relation.carried
         self.keys = possible_keys(list(map(_key, grouping.keys)), grouping.keys, relation.facts)
         self._key_positions = {identity(tree): position for position, tree in enumerate(grouping.keys)}
         self.aggregates: list[Aggregate] = []
         self.measured: list[exp.Expr] = []
         """The trees that the aggregates evaluate on rows."""
-        self.windows: dict[str, Window] = {}
         self._positions: dict[str, int] = {}
 
     def output(self, item: SelectItem) -> Output:
@@ -165,7 +161,7 @@ class _Cells:
             if kind in TEMPORAL or (whole and kind is Kind.INT):
                 return Value(from_number(pl.col(name), kind), Facts(kind), frozenset({name}))
             return Value(pl.col(name), Facts(Kind.FLOAT), frozenset({name}))
-        if isinstance(node, exp.IntDiv) and not whole and (first_aggregate(node) or node.find(exp.Window)):
+        if isinstance(node, exp.IntDiv) and not whole and first_aggregate(node):
             return self._whole_quotient(node)
         if is_grouping(node):
             return self._flags(node)
@@ -176,35 +172,11 @@ class _Cells:
         return None
 
     def _column(self, node: exp.Expr) -> tuple[str, Kind] | None:
-        """The name and kind of an aggregate's or a window's column."""
+        """The name and kind of an aggregate's column."""
         if _is_measured(node):
             position, kind = self._measure(node)
             return aggregate_column(position), kind
-        if not isinstance(node, exp.Window):
-            return None
-        if node.meta.get(NEEDS_EVERY_GROUP) and any(key.public is None for key in self.keys):
-            raise SqlError(
-                "Rare groups of an open key are withheld, so the groups do not add up to this total.",
-                fix="For a share of the groups shown, divide by SUM(COUNT(*)) OVER (). Or query the total first.",
-                node=node,
-            )
-        if identity(node) not in self.windows:
-            with blaming(node):
-                self.windows[identity(node)] = self._window(node)
-        window = self.windows[identity(node)]
-        return window.name, window_kind(node, window.argument.kind)
-
-    def _window(self, node: exp.Window) -> Window:
-        tree = window_argument(node) or exp.Literal.number(1)
-        argument, number = self.output(SelectItem("", tree)), as_number(translate(tree, self._unrounded))
-        if not argument.expr.meta.is_column() or not argument.aggregates:
-            argument = replace(argument, expr=number.expr)
-
-        def key(tree: exp.Expr) -> pl.Expr:
-            return sortable(translate(tree, self.as_printed))
-
-        over, least = window_over(node, key), least_over(node, key)
-        return Window(f"window_{len(self.windows)}", argument, over, least)
+        return None
 
     def _flags(self, node: exp.Expr) -> Value:
         positions = [self._key_positions.get(identity(argument)) for argument in node.expressions]
@@ -219,6 +191,7 @@ class _Cells:
         call = weighted_ratio(node) or self._counting_people(read_call(node))
         position = self._positions.setdefault(call.identity, len(self.aggregates))
         if position == len(self.aggregates):
+            _require_nothing_added(call, self._unmatched, node)
             arguments = tuple(
                 replace(_argument(call, tree), is_loose=bool(sources([tree]) & self._loose)) for tree in call.arguments
             )
@@ -243,9 +216,26 @@ def _is_measured(node: exp.Expr) -> bool:
     return is_aggregate(node) or weighted_ratio(node) is not None
 
 
+def _require_nothing_added(call: Call, rows: pl.DataFrame | None, node: exp.Expr) -> None:
+    if (rows := unmatched.passing(rows, call.tests)) is not None:
+        is_sum = call.function is Function.SUM
+        if not any(unmatched.is_always_null(rows, each, or_zero=is_sum) for each in call.arguments):
+            raise unmatched.refusal(node)
+
+
+def _zone_notes(trees: Sequence[exp.Expr]) -> list[str]:
+    changes = (node for tree in trees for node in tree.find_all(exp.AtTimeZone))
+    is_alone = any(not is_zoned(each.this) and not each.find_ancestor(exp.AtTimeZone) for each in changes)
+    note = (
+        "A single AT TIME ZONE takes a timestamp as local time there, and gives UTC. For the local time of a column "
+        "that is in UTC or was stored with its zone, write x AT TIME ZONE 'UTC' AT TIME ZONE 'Europe/Paris'."
+    )
+    return [note] * is_alone
+
+
 def _may_be_huge(node: exp.Expr) -> bool:
     """Whether it holds a sum, which can outgrow an Int64 and so stays a float."""
-    return isinstance(node, exp.IntDiv | exp.Window | exp.Filter | exp.Sum) and node.find(exp.Sum) is not None
+    return isinstance(node, exp.IntDiv | exp.Filter | exp.Sum) and node.find(exp.Sum) is not None
 
 
 def _key(tree: exp.Expr) -> Key:
@@ -300,13 +290,5 @@ def _filter(call: Call) -> Condition | None:
 
 
 def _uniquely_named(outputs: list[Output]) -> Iterator[Output]:
-    """A name that is taken, also by an interval's `_low` or `_high`, gains `_1`, `_2`, ... as in DuckDB's frames."""
-    taken: set[str] = set()
-    for output in outputs:
-        suffixes = ("", "_low", "_high") if output.aggregates else ("",)
-        name, repeats = output.name, 0
-        while any((name + suffix).lower() in taken for suffix in suffixes):
-            repeats += 1
-            name = f"{output.name}_{repeats}"
-        taken.update((name + suffix).lower() for suffix in suffixes)
-        yield replace(output, name=name)
+    names = unique_names([(output.name, bool(output.aggregates)) for output in outputs])
+    return (replace(output, name=name) for output, name in zip(outputs, names, strict=True))

@@ -2,25 +2,22 @@
 
 from sqlglot import exp
 
+from plb_sql.blocks import inside_aggregate
 from plb_sql.calls import is_aggregate
 
-NEEDS_EVERY_GROUP = "needs_every_group"
-"""The key in a window's `meta` which says that it stands for a total over all rows."""
 _ROWS = ("from_", "joins", "where")
 
 
-def with_totals_as_windows(select: exp.Select, *, is_over_aggregates: bool) -> exp.Select:
-    """Only a subquery on the same rows is rewritten. Any other is refused when it is bound."""
-    if not any(item.find(exp.Subquery) for item in select.expressions):
-        return select
-    select = select.copy()
-    for subquery in [node for item in select.expressions for node in item.find_all(exp.Subquery)]:
-        call = _only_aggregate(subquery.this, select)
-        if call is not None and is_over_aggregates:
-            subquery.replace(exp.Window(this=call))
-        elif call is not None and _adds_up(call) and _groups_hold_each_row_once(select):
-            subquery.replace(exp.Window(this=exp.Sum(this=call))).meta[NEEDS_EVERY_GROUP] = True
-    return select
+def with_totals_as_windows(select: exp.Select) -> exp.Select:
+    """Only a subquery on the same rows is rewritten. That spends nothing on it, and the shares add up to one."""
+    shorter, is_changed = select.copy(), False
+    for subquery in [node for item in shorter.expressions for node in item.find_all(exp.Subquery)]:
+        call = _only_aggregate(subquery.this, shorter)
+        is_total = call is not None and _adds_up(call) and not inside_aggregate(subquery)
+        if is_total and _groups_hold_each_row_once(shorter):
+            subquery.replace(exp.Window(this=exp.Sum(this=call)))
+            is_changed = True
+    return shorter if is_changed else select
 
 
 def _only_aggregate(inner: exp.Expr, outer: exp.Select) -> exp.Expr | None:

@@ -84,7 +84,11 @@ def parse(sql: str, origin: str) -> Parsed:
     _check_shape(tokens, whole)
     try:
         with quiet_sqlglot():
-            tree = DuckDB().parser(max_nodes=_SPARE_NODES + 4 * len(tokens)).parse(_bracket_keys(tokens), sql)[0]
+            tree = (
+                DuckDB()
+                .parser(max_nodes=_SPARE_NODES + 4 * len(tokens))
+                .parse(_bracket_keys(_bracket_pivots(tokens)), sql)[0]
+            )
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError) or str(error).startswith("Maximum number of AST nodes"):
             raise too_deep(whole) from None
@@ -149,6 +153,22 @@ def _bracket_keys(tokens: list[Token]) -> list[Token]:
         brackets = [(TokenType.R_PAREN, ")")] * (position in closes) + [(TokenType.L_PAREN, "(")] * (position in opens)
         marked += [*(Token(*each, token.line, token.col, token.start, token.end) for each in brackets), token]
     return marked
+
+
+def _bracket_pivots(tokens: list[Token]) -> list[Token]:
+    """DuckDB takes ORDER BY and LIMIT after `PIVOT t ON x`; sqlglot only does after a SELECT from it."""
+    for start in reversed(range(len(tokens))):
+        token = tokens[start]
+        if token.token_type not in (TokenType.PIVOT, TokenType.UNPIVOT):
+            continue
+        closed = [*tokens, Token(TokenType.R_PAREN, ")")]
+        own = {closed[place].token_type: place for item in _listed(closed, start) for place in item}
+        end = min((own[kind] for kind in (TokenType.ORDER_BY, TokenType.LIMIT) if kind in own), default=None)
+        if end is not None and TokenType.ON in own and TokenType.JOIN not in own:
+            words = [TokenType.SELECT, TokenType.STAR, TokenType.FROM, TokenType.L_PAREN, TokenType.R_PAREN]
+            *before, after = (Token(kind, "", token.line, token.col, token.start, token.end) for kind in words)
+            tokens = [*tokens[:start], *before, *tokens[start:end], after, *tokens[end:]]
+    return tokens
 
 
 def _listed(tokens: list[Token], start: int) -> Iterator[list[int]]:

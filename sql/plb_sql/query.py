@@ -10,8 +10,11 @@ import polars as pl
 
 from plb_sql.facts import Facts, Kind
 
-VERSION = "__version"
-"""The column that tells apart copies of a result which are stacked, each with other noise."""
+FIRST_DAY, LAST_DAY = -719_162, 2_932_896
+"""The years 1 to 9999, in days from 1970."""
+_MOMENTS = (Kind.DATE, Kind.TIMESTAMP)
+PLACE = "__place"
+"""The column that numbers a noisy table's rows, in the order of their keys."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +133,7 @@ class Aggregate:
 class Output:
     """A result column: a total expression over columns named by `key_column`, `aggregate_column`, `grouping_column`.
 
-    Keys have their `facts.dtype`, aggregates and windows are Float64 (dates as in Argument), and grouping flags are
+    Keys have their `facts.dtype`, aggregates are Float64 (dates as in Argument), and grouping flags are
     Int64 0 or 1.
     """
 
@@ -154,18 +157,6 @@ def sort_arguments(order: Sequence[Ordering]) -> tuple[list[pl.Expr], list[bool]
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
-    """A Float64 column that is worked out from all the rows that HAVING leaves, and may use earlier windows."""
-
-    name: str
-    argument: Output
-    of: Callable[[pl.Expr], pl.Expr]
-    """From the argument to the result, for each VERSION apart."""
-    least: Callable[[pl.Expr], pl.Expr] | None = None
-    """From a number for each row to the least among the rows whose argument a result draws on. A rank has none."""
-
-
-@dataclass(frozen=True, eq=False)
 class Query:
     text: str
     """The SQL in canonical spelling: equal for texts that differ only in spacing, comments or keyword case."""
@@ -177,8 +168,6 @@ class Query:
     """Each distinct aggregate of SELECT, HAVING and ORDER BY, once."""
     outputs: tuple[Output, ...]
     having: pl.Expr | None = None
-    windows: tuple[Window, ...] = ()
-    qualify: pl.Expr | None = None
     order: tuple[Ordering, ...] = ()
     distinct: bool = False
     limit: int | None = None
@@ -189,6 +178,80 @@ class Query:
     """The names of those that it uses. Their values end its `text`."""
     notes: tuple[str, ...] = ()
     """What a reader of the answer must know of the query itself."""
+    stages: Mapping[str, "Composite"] = field(default_factory=dict)
+    """The noisy results that its rows are joined to, by their names as tables. They must be worked out first."""
+    is_part: bool = False
+    """Whether more SQL follows, which may add up its cells."""
+
+    def noisy_table(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """Its outputs as SQL over noisy results sees them, from a frame of the columns that they are made of."""
+        columns = {
+            output_column(place): from_number(each.expr, each.kind)
+            if each.aggregates and each.kind in _MOMENTS
+            else each.expr
+            for place, each in enumerate(self.outputs)
+        }
+        return cells.with_columns(**columns).select(list(columns)).with_row_index(PLACE)
+
+
+@dataclass(frozen=True, eq=False)
+class Composite:
+    """A statement of noisy tables, and SQL over them for `sandbox`."""
+
+    parts: Mapping[str, Query]
+    lookups: Mapping[str, pl.DataFrame]
+    sql: str
+    uncut_sql: str
+    """Without a final LIMIT, so that its rows stay when the noise is drawn again."""
+    columns: Mapping[str, Facts]
+    """A PIVOT may make other ones."""
+    exact: frozenset[str]
+    """The columns whose values noise does not decide."""
+    traced: str | None
+    """If each row shows one cell of one part, that part. The SQL then has its PLACE for a last column."""
+    needs_sorting: bool
+    may_be_negative: bool
+    """False if it cannot make a negative number of positive ones."""
+    counts_groups: bool
+    text: str = ""
+    parameters: frozenset[str] = frozenset()
+
+
+def measured_queries(statement: Query | Composite) -> dict[str, Query]:
+    """By name, each after those that it needs."""
+    found: dict[str, Query] = {}
+    for name, query in statement.parts.items() if isinstance(statement, Composite) else [("", statement)]:
+        for stage in query.stages.values():
+            found |= measured_queries(stage)
+        found[name] = query
+    return found
+
+
+def from_number(number: pl.Expr, kind: Kind) -> pl.Expr:
+    """The nearest whole number, date or timestamp to a float that counts ones, days or seconds."""
+    if kind is Kind.INT:
+        return number.round().cast(pl.Int64, strict=False)
+    per_day, scale = (1, 1) if kind is Kind.DATE else (86_400, 1e6)
+    within_calendar = number.clip(FIRST_DAY * per_day, (LAST_DAY + 1) * per_day - 1)
+    return (within_calendar * scale).round().cast(pl.Int64, strict=False).cast(Facts(kind).dtype)
+
+
+def unique_names(columns: Sequence[tuple[str, bool]]) -> list[str]:
+    """Each column says whether it is noisy. A name that is taken, also by `_low` or `_high`, gains `_1`, `_2`..."""
+    names, taken = [], set[str]()
+    for wanted, is_noisy in columns:
+        suffixes = ("", "_low", "_high") if is_noisy else ("",)
+        name, repeats = wanted, 0
+        while any((name + suffix).lower() in taken for suffix in suffixes):
+            repeats += 1
+            name = f"{wanted}_{repeats}"
+        taken.update((name + suffix).lower() for suffix in suffixes)
+        names.append(name)
+    return names
+
+
+def output_column(position: int) -> str:
+    return f"__output_{position}"
 
 
 def key_column(position: int) -> str:

@@ -1,19 +1,20 @@
 """Relations: rows that keep their unit, and the names by which SQL reaches their columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
 from sqlglot import exp
 
+from plb_sql import unmatched
 from plb_sql.calls import refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
-from plb_sql.facts import PERIOD, Facts, Kind, Table, Value
+from plb_sql.facts import PERIOD, Facts, Kind, LateRows, Table, Value
 from plb_sql.fan_out import FanOut
 from plb_sql.limits import MAX_NESTING
 from plb_sql.parsing import parse
-from plb_sql.query import RowTest
+from plb_sql.query import Composite, RowTest
 from plb_sql.row_facts import RowFacts
 from plb_sql.steps import Filter, RowSource, Scan, filtered_at_scan
 from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, referent, sources
@@ -40,12 +41,24 @@ class Relation:
     max_rows: int | None
     periods: frozenset[str] = frozenset()
     """The identities of trees that equal PERIOD."""
+    pers: tuple[exp.Expr | None, ...] = ()
+    """`unit.per` on each use of a table, or None where it takes its parent's period."""
     evaluated: tuple[exp.Expr, ...] = ()
     """The trees that its steps work out."""
     fan_out: FanOut = field(default_factory=FanOut)
     facts: RowFacts = field(default_factory=RowFacts)
     unique: frozenset[str] = frozenset()
     """The identities of trees that have no value on two of a unit's rows."""
+
+    late: LateRows | None = None
+    """For public rows that rest on noisy results, with `unique` as identities."""
+    stages: Mapping[str, Composite] = field(default_factory=dict)
+    unmatched: pl.DataFrame | None = None
+    """The public rows that an outer join would have kept, as `unmatched.py` explains."""
+
+    def require_matched(self, node: exp.Expr) -> None:
+        if self.unmatched is not None:
+            raise unmatched.refusal(node)
 
     def keeps_to_a_period(self, trees: Sequence[exp.Expr]) -> bool:
         """Whether a unit's rows that agree on these trees are in one period."""
@@ -66,6 +79,7 @@ class Relation:
             identity=f"filter({self.identity},{sorted(map(identity, tests))})",
             evaluated=(*self.evaluated, *tests),
             facts=self.facts.passing(tests),
+            unmatched=unmatched.passing(self.unmatched, tests),
         )
 
 
@@ -130,7 +144,7 @@ class TableScope:
 
     def __init__(self, table: Table, binder: Binder, prefix: str = "") -> None:
         self._table, self._binder, self._prefix = table, binder, prefix
-        self._scan = Scan(table.name, prefix, table.public_rows)
+        self._scan = Scan(table.name, prefix, table.public_rows, is_late=table.late is not None)
         self._slices: dict[str, exp.Expr] = {}
         self._expanding: list[str] = []
         columns = [table.unit] if table.unit and table.unit not in table.columns else []
@@ -142,6 +156,7 @@ class TableScope:
     def relation(self) -> Relation:
         table = self._table
         private = table.public_rows is None
+        per = self.expression(table.per, "unit.per") if table.per else None
         return Relation(
             build=self._scan,
             identity=f"scan({table.name!r},{self._prefix!r})",
@@ -149,9 +164,12 @@ class TableScope:
             private_tables=frozenset({table.name} if private else ()),
             carried=table.carried,
             max_rows=table.max_rows if table.unit else 1,
-            periods=frozenset({identity(self.expression(table.per, "unit.per"))} if table.per else ()),
+            periods=frozenset({identity(per)} if per else ()),
+            pers=(per,) * (PERIOD in table.carried),
             facts=RowFacts().passing([self.expression(table.given, "period")] if table.given else ()),
             unique=frozenset(identity(self._column(key)) for key in table.unique - {table.unit}),
+            late=table.late
+            and table.late.renamed({name.lower(): identity(self._column(name)) for name in table.columns}),
         )
 
     def expression(self, sql: str, origin: str) -> exp.Expr:
@@ -164,7 +182,9 @@ class TableScope:
         role = Role.UNIT if column == table.unit else Role.DATA
         if column not in table.columns:
             return UNIT_LEAF.tree(column)
-        source, lookup = ((table.name, column), None) if table.public_rows is None else (None, self._scan)
+        source, lookup = (
+            ((table.name, column), None) if table.public_rows is None else (None, None if table.late else self._scan)
+        )
         name = repr(f"{self._prefix}{table.name}.{column}")
         return Leaf(name, partial(self._value, column), role, source, lookup, refers_to=table.keys.get(column)).tree(
             column
@@ -173,7 +193,11 @@ class TableScope:
     def _value(self, column: str) -> Value:
         facts, rows = self._table.columns[column], self._table.public_rows
         name = self._prefix + column
-        return Value(pl.col(name), facts if rows is None else _observed(facts, rows[column]), frozenset({name}))
+        return Value(
+            pl.col(name),
+            facts if rows is None or self._table.late else _observed(facts, rows[column]),
+            frozenset({name}),
+        )
 
     def _slice(self, name: str) -> exp.Expr:
         if name in self._expanding:

@@ -78,6 +78,7 @@ def with_row_windows(block: QueryBlock) -> QueryBlock:
 def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) -> tuple[Relation, exp.Expr]:
     allow_only(window, "this", "partition_by", "order", "spec", "over")
     partition = window.args.get("partition_by") or []
+    relation.require_matched(window)
     _require_one_unit(relation, partition)
     inputs = GroupInputs(list(relation.carried))
     for tree in partition:

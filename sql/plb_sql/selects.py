@@ -1,29 +1,44 @@
-"""A statement's SELECTs, WITH queries and FROM clauses, read from the inside out."""
+"""A statement's SELECTs and FROM clauses, read from the inside out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from typing import Self
 
+import polars as pl
 from sqlglot import exp
 
-from plb_sql.blocks import Clauses, QueryBlock, SelectItem, distinct_as_grouping, merged
-from plb_sql.calls import first_aggregate, refuse_aggregates
+from plb_sql.blocks import Clauses, QueryBlock, SelectItem, distinct_as_grouping, inside_aggregate
+from plb_sql.calls import is_aggregate, refuse_aggregates
+from plb_sql.derived import (
+    Derived,
+    from_sources,
+    is_bracketed_join,
+    name_for,
+    nested_queries,
+    over_results,
+    query_in,
+)
 from plb_sql.errors import SqlError, allow_only, suggestion
-from plb_sql.facts import Table
+from plb_sql.facts import UNIT, Table
 from plb_sql.join_order import is_listed, joined_in_best_order
-from plb_sql.joins import exists, join, membership
-from plb_sql.limits import MAX_SOURCES
+from plb_sql.joins import join
+from plb_sql.keys import make_key
+from plb_sql.lifting import Lifter
+from plb_sql.noisy_tables import needs_duckdb, standing_for, taken_apart
+from plb_sql.outputs import to_query
 from plb_sql.overall_totals import with_totals_as_windows
 from plb_sql.parsing import Parsed
-from plb_sql.relations import Relation, TableScope, known
-from plb_sql.rewrites import simplified
+from plb_sql.plan_trial import try_query
+from plb_sql.query import Composite, Query
+from plb_sql.relations import Relation, TableScope, lookup
+from plb_sql.rewrites import grouped_for_pivot, simplified
 from plb_sql.row_windows import with_row_windows
-from plb_sql.subqueries import combined, mixing_refusal, rows_of
-from plb_sql.trees import Binder, conjuncts, unwrapped
+from plb_sql.subqueries import combined, rows_of
+from plb_sql.trees import Binder, conjuncts, evaluate
 
 _CLAUSES = (
-    "with_",
     "expressions",
     "distinct",
     "from_",
@@ -36,151 +51,221 @@ _CLAUSES = (
     "limit",
     "offset",
 )
+_KEPT = "kept"
 
 
 @dataclass(frozen=True, eq=False)
-class _Cte:
-    node: exp.CTE
-    visible: Mapping[str, "_Cte"]
+class _Kept:
+    """What a query was read as. It stays with copies of the node, so that none is read twice."""
 
+    meaning: QueryBlock | Derived
 
-_Ctes = Mapping[str, _Cte]
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 class StatementReader:
     def __init__(self, parsed: Parsed, tables: Mapping[str, Table]) -> None:
         self._parsed, self._tables = parsed, tables
-        self._binder = Binder()
-        self._sources = 0
+        self.binder = Binder()
         self._scans = 0
-        self.pers: list[exp.Expr | None] = []
-        """`unit.per` on each use of a table, or None where it takes its parent's period."""
+        self._results: dict[str, Derived] = {}
 
-    def read(self) -> QueryBlock:
-        return self._query(simplified(self._parsed.tree), {})
+    def read(self) -> Query | Composite:
+        tree = simplified(self._parsed.tree, self._tables)
+        if not isinstance(tree, exp.Query | exp.Pivot):
+            raise SqlError("Only SELECT is supported.", fix="Write SELECT aggregates FROM table.", node=tree)
+        meaning = self._query(tree)
+        if isinstance(meaning, QueryBlock) and not (meaning.grouping and needs_duckdb(meaning)):
+            return self._measured(meaning)
+        derived = meaning if isinstance(meaning, Derived) else taken_apart(meaning, self._measured)
+        if not derived.parts:
+            raise SqlError(
+                "This query reads only public tables, so it needs no privacy budget.",
+                fix="Join a private table, or read the lookup file directly.",
+                node=tree.args.get("from_") or tree,
+            )
+        return derived.composite()
 
-    def _query(self, node: exp.Expr, ctes: _Ctes) -> QueryBlock:
+    def _measured(self, block: QueryBlock) -> Query:
+        query = to_query(block, self._tables)
+        try_query(query, self._tables)
+        return query
+
+    def _query(self, node: exp.Expr) -> QueryBlock | Derived:
         if isinstance(node, exp.Subquery):
             allow_only(node, "this")
-            return self._query(node.this, ctes)
-        if isinstance(node, exp.Select):
-            allow_only(node, *_CLAUSES)
-            return self._select(node, _with(node, ctes))
-        if isinstance(node, exp.SetOperation):
-            allow_only(node, "with_", "this", "expression", "distinct")
-            self._count_source(node)
-            ctes = _with(node, ctes)
-            return combined(node, self._query(node.this, ctes), self._query(node.expression, ctes))
-        raise SqlError("Only SELECT is supported.", fix="Write SELECT aggregates FROM table.", node=node)
+            return self._query(node.this)
+        if _KEPT not in node.meta:
+            node.meta[_KEPT] = _Kept(self._first_reading(node))
+        kept: _Kept = node.meta[_KEPT]
+        return kept.meaning
 
-    def _select(self, select: exp.Select, ctes: _Ctes) -> QueryBlock:
-        if not select.args.get("from_"):
-            raise SqlError("This SELECT has no FROM.", fix=f"Add FROM {next(iter(self._tables))}.", node=select)
-        alias, source = self._source(select.args["from_"].this, ctes)
-        if isinstance(source, QueryBlock) and source.mixes_people and not select.args.get("joins"):
-            return self._over_aggregates(with_totals_as_windows(select, is_over_aggregates=True), alias, source)
-        select = with_totals_as_windows(select, is_over_aggregates=False)
-        relation = self._joined(_relation(alias, source), select, ctes)
-        clauses = Clauses(select, relation.names, self._binder, self._default_name)
+    def _first_reading(self, node: exp.Expr) -> QueryBlock | Derived:
+        if isinstance(node, exp.SetOperation):
+            sides = [self._query(node.this), self._query(node.expression)]
+            if not any(map(_is_private_rows, sides)):
+                return over_results(node, self.result, self._lookup)
+            allow_only(node, "this", "expression", "distinct")
+            first, second = (side if isinstance(side, QueryBlock) else self._as_block(side) for side in sides)
+            return combined(node, first, second)
+        if not isinstance(node, exp.Select | exp.Pivot):
+            raise SqlError("Only SELECT is supported.", fix="Write SELECT aggregates FROM table.", node=node)
+        for source in from_sources(node):
+            pivot = node if isinstance(node, exp.Pivot) else next(iter(source.args.get("pivots") or ()), None)
+            if pivot is not None and not pivot.args.get("unpivot") and self._is_private(source):
+                self._group_first(pivot, source)
+        if not any(map(self._is_private, from_sources(node))):
+            return over_results(self._with_names(node), self.result, self._lookup)
+        if not isinstance(node, exp.Select):
+            raise SqlError("Private rows cannot be unpivoted.", fix="Aggregate first, or use UNION ALL.", node=node)
+        allow_only(node, *_CLAUSES)
+        if (shorter := with_totals_as_windows(node)) is not node:
+            block = self._select(shorter)
+            if block.grouping and all(make_key(evaluate(key), "").public is not None for key in block.grouping.keys):
+                return block  # Only public groups add up to the total.
+        return self._select(node)
+
+    def _with_names(self, node: exp.Expr) -> exp.Expr:
+        """Each item is named by what was written, and not by what DuckDB is given."""
+        node = node.copy()
+        for item in list(node.expressions) if isinstance(node, exp.Select) else ():
+            if not (isinstance(item, exp.Alias | exp.Column) or item.is_star or item.find(exp.Columns)):
+                item.replace(exp.Alias(this=item.copy(), alias=exp.to_identifier(self._default_name(item), True)))
+        return node
+
+    def _group_first(self, pivot: exp.Pivot, source: exp.Expr) -> None:
+        plain = source.copy()
+        plain.set("pivots", None)
+        names = [name.column for name in self.source(plain).names if name.column != UNIT and not name.merged]
+        grouped = exp.Subquery(this=grouped_for_pivot(pivot, plain, names), pivots=source.args.get("pivots"))
+        source.replace(grouped)
+
+    def _is_private(self, source: exp.Expr) -> bool:
+        if query := query_in(source):
+            return _is_private_rows(self._query(query))
+        is_named = isinstance(source, exp.Table) and isinstance(source.this, exp.Identifier)
+        return is_named and self._table(source).public_rows is None
+
+    def result(self, node: exp.Expr) -> Derived:
+        """A query as a noisy or public table. One that is written twice is measured once."""
+        meaning = self._query(node)
+        if isinstance(meaning, Derived):
+            return meaning
+        if (name := name_for(node)) not in self._results:
+            self._results[name] = taken_apart(meaning, self._measured)
+        return self._results[name]
+
+    def _select(self, select: exp.Select) -> QueryBlock:
+        relation = self.joined(select.args["from_"].this, select)
+        written, select = select, select.copy()
+        lifter = Lifter(self, relation)
+        is_grouped = bool(select.args.get("group")) or any(map(_own_aggregates, select.expressions))
+        for query in list(nested_queries(select)):
+            clause = _clause_of(query, select)
+            if clause.arg_key in ("from_", "joins", "where"):
+                continue
+            is_key = clause.arg_key == "group" or (clause.arg_key == "expressions" and _is_key(clause))
+            if is_grouped and not is_key and not inside_aggregate(query):
+                query.replace(standing_for(self.result(query)))
+            else:
+                lifter.lift(query, partial(self._bound, names=relation))
+        _open_placeholders(select)
+        clauses = Clauses(select, relation.names, self.binder, self._default_name)
         if where := select.args.get("where"):
-            relation = self._filtered(relation, where.this, clauses, ctes)
-        block = clauses.block(relation)
+            for query in list(nested_queries(where)):
+                lifter.lift(query, clauses.bind)
+            tree = clauses.bind(where.this)
+            refuse_aggregates(tree, "WHERE")
+            lifter.relation = lifter.relation.where(conjuncts(tree))
+        block = replace(clauses.block(lifter.relation), node=written)
         return distinct_as_grouping(block if block.grouping else with_row_windows(block))
 
-    def _over_aggregates(self, select: exp.Select, alias: str, inner: QueryBlock) -> QueryBlock:
-        written = [*select.expressions, *filter(None, map(select.args.get, ("order", "qualify")))]
-        if select.args.get("group") or select.args.get("having") or any(map(first_aggregate, written)):
-            raise mixing_refusal(inner)
-        names = [known(alias, item.name, item.tree) for item in inner.items]
-        clauses = Clauses(select, names, self._binder, self._default_name)
-        tests = []
-        if where := select.args.get("where"):
-            refuse_aggregates(where, "WHERE")
-            tests.append(clauses.bind(where.this))
-        return merged(clauses.block(inner.relation), tests, inner)
+    def _bound(self, node: exp.Expr, names: Relation) -> exp.Expr:
+        return self.binder.bind(node, partial(lookup, names.names))
 
-    def _filtered(self, relation: Relation, where: exp.Expr, clauses: Clauses, ctes: _Ctes) -> Relation:
-        holder = exp.Paren(this=where.copy())
-        for node in list(holder.walk(prune=lambda node: isinstance(node, exp.Query))):
-            if isinstance(node, exp.In) and node.args.get("query"):
-                allow_only(node, "this", "query")
-                members = self._query(node.args["query"], ctes)
-                relation, test = membership(relation, clauses.bind(node.this), rows_of(members, ""), node)
-                node.replace(test)
-            elif isinstance(node, exp.Exists):
-                relation, test = self._exists(relation, unwrapped(node.this), ctes)
-                node.replace(test)
-        tree = clauses.bind(holder)
-        refuse_aggregates(tree, "WHERE")
-        return relation.where(conjuncts(tree))
-
-    def _exists(self, outer: Relation, select: exp.Expr, ctes: _Ctes) -> tuple[Relation, exp.Expr]:
-        allow_only(select, "expressions", "from_", "joins", "where")
-        if not isinstance(select, exp.Select) or not select.args.get("from_"):
-            raise SqlError("EXISTS takes a SELECT with FROM.", fix="Write EXISTS (SELECT 1 FROM ...).", node=select)
-        for item in select.expressions:
-            refuse_aggregates(item, "the items of EXISTS")
-        inner = self._joined(_relation(*self._source(select.args["from_"].this, ctes)), select, ctes)
-        return exists(outer, inner, select, self._binder)
-
-    def _joined(self, relation: Relation, select: exp.Select, ctes: _Ctes) -> Relation:
-        where = select.args["where"].this if select.args.get("where") else None
-        written, after_comma = select.args.get("joins") or (), False
+    def joined(self, first: exp.Expr, holder: exp.Expr) -> Relation:
+        """`holder` has the joins: a SELECT, or the first table of a bracket."""
+        relation = self.source(first)
+        where = holder.args["where"].this if holder.args.get("where") else None
+        written, after_comma = holder.args.get("joins") or (), False
         # Rows that an earlier join dropped for WHERE's sake would come back as NULLs in a RIGHT JOIN.
         early = None if any(node.side == "RIGHT" for node in written) else where
         for are_listed, nodes in groupby(written, is_listed):
-            others = [(_relation(*self._source(node.this, ctes)), node) for node in nodes]
+            others = [(self.source(node.this), node) for node in nodes]
             if are_listed:
-                relation = joined_in_best_order(relation, others, partial(join, where=where, binder=self._binder))
+                relation = joined_in_best_order(relation, others, partial(join, where=where, binder=self.binder))
                 after_comma = True
                 continue
             for other, node in others:
                 if after_comma and node.side == "RIGHT":  # A comma binds more loosely, but sqlglot lists them alike.
                     fix = "Use JOIN ... ON throughout."
                     raise SqlError("RIGHT JOIN cannot follow a comma join.", fix=fix, node=node)
-                relation = join(relation, other, node, early, self._binder)
+                relation = join(relation, other, node, early, self.binder)
         return relation
 
-    def _source(self, node: exp.Expr, ctes: _Ctes) -> tuple[str, Relation | QueryBlock]:
-        """A table or subquery in FROM, and the name that qualifies its columns."""
-        self._count_source(node)
-        if isinstance(node, exp.Subquery):
+    def source(self, node: exp.Expr) -> Relation:
+        """A table, subquery or bracketed join in FROM."""
+        if node.args.get("joins"):
+            first = node.copy()
+            first.set("joins", None)
+            return self.joined(first, node)
+        if is_bracketed_join(node):
+            allow_only(node, "this")
+            return self.source(node.this)
+        alias = node.alias_or_name or f"unnamed_subquery{self._scans}"
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             allow_only(node, "this", "alias")
-            alias = node.alias or f"unnamed_subquery{self._sources}"
-            return alias, _renamed(self._query(node.this, ctes), node)
-        if not (isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)):
-            raise SqlError(
-                "Only declared tables can be read, not files, functions or lists of values.",
-                fix=f"Declare it under `tables` in the dataset file, or use: {', '.join(self._tables)}.",
-                node=node,
-            )
-        allow_only(node, "this", "alias")
-        if cte := ctes.get(node.name.lower()):
-            return node.alias_or_name, _renamed(_renamed(self._query(cte.node.this, cte.visible), cte.node), node)
-        if node.args.get("alias"):
-            allow_only(node.args["alias"], "this")
-        return node.alias_or_name, self._scan(node)
+            if node.args.get("alias"):
+                allow_only(node.args["alias"], "this")
+            return self._scan(self._table(node), alias)
+        if isinstance(node, exp.Subquery) and not node.args.get("pivots"):
+            allow_only(node, "this", "alias")
+            return self.rows(node.this, alias, node)
+        if isinstance(node, exp.Lateral):
+            raise SqlError("LATERAL cannot be joined to private rows.", fix="Join a subquery on the unit.", node=node)
+        return self.rows(exp.select("*").from_(node.copy()), alias)
 
-    def _scan(self, node: exp.Table) -> Relation:
+    def rows(self, query: exp.Expr, alias: str, naming: exp.Expr | None = None) -> Relation:
+        names, meaning = naming.alias_column_names if naming else [], self._query(query)
+        if isinstance(meaning, Derived) or meaning.mixes_people:
+            return self._staged(self.result(query).renamed(names), alias)
+        if len(names) > len(meaning.items):
+            raise SqlError("There are more names than columns.", fix="Give each column one name.", node=naming)
+        items = [SelectItem(name, item.tree) for name, item in zip(names, meaning.items, strict=False)]
+        return rows_of(replace(meaning, items=(*items, *meaning.items[len(names) :])), alias)
+
+    def _staged(self, derived: Derived, alias: str) -> Relation:
+        table = derived.table()
+        relation = self._scan(table, alias)
+        return replace(relation, stages={table.name: derived.composite()}) if table.late else relation
+
+    def _as_block(self, derived: Derived) -> QueryBlock:
+        relation = self._staged(derived, "")
+        return QueryBlock(
+            derived.tree, relation, tuple(SelectItem(each.column, each.tree()) for each in relation.names)
+        )
+
+    def _scan(self, table: Table, alias: str) -> Relation:
+        prefix = f"__{self._scans}." if self._scans else ""
+        self._scans += 1
+        relation = TableScope(table, self.binder, prefix).relation()
+        return replace(relation, names=tuple(map(partial(replace, table=alias), relation.names)))
+
+    def _table(self, node: exp.Expr) -> Table:
         table = next((table for name, table in self._tables.items() if name.lower() == node.name.lower()), None)
         if table is None:
             raise SqlError(
                 f"The dataset file declares no table {node.name}.", fix=suggestion(node.name, self._tables), node=node
             )
-        prefix = f"__{self._scans}." if self._scans else ""
-        self._scans += 1
-        scope = TableScope(table, self._binder, prefix)
-        self.pers += [scope.expression(table.per, "unit.per")] if table.per else [None] * table.inherits_period
-        return scope.relation()
+        return table
 
-    def _count_source(self, node: exp.Expr) -> None:
-        self._sources += 1
-        if self._sources > MAX_SOURCES:
-            raise SqlError(
-                f"The query uses tables and subqueries more than {MAX_SOURCES} times.",
-                fix="Split it into several queries.",
-                node=node,
-            )
+    def _lookup(self, node: exp.Table) -> tuple[str, pl.DataFrame]:
+        table = self._table(node)
+        assert table.public_rows is not None
+        scope = TableScope(table, self.binder)
+        slices = {name: evaluate(scope.expression(sql, f"slices.{name}")).expr for name, sql in table.slices.items()}
+        return table.name, table.public_rows.with_columns(**slices)
 
     def _default_name(self, item: exp.Expr) -> str:
         """DuckDB's name for an item with no alias. DuckDB only parses the text; nothing is run."""
@@ -193,25 +278,34 @@ class StatementReader:
             return text
 
 
-def _with(query: exp.Expr, ctes: _Ctes) -> _Ctes:
-    if clause := query.args.get("with_"):
-        allow_only(clause, "expressions")
-        for node in clause.expressions:
-            allow_only(node, "this", "alias", "materialized")
-            ctes = {**ctes, node.alias.lower(): _Cte(node, ctes)}
-    return ctes
+def _is_private_rows(meaning: QueryBlock | Derived) -> bool:
+    return isinstance(meaning, QueryBlock) and not meaning.mixes_people
 
 
-def _renamed(block: QueryBlock, node: exp.Expr) -> QueryBlock:
-    """Apply the column list of `AS name (a, b)`."""
-    names = node.alias_column_names
-    if len(names) > len(block.items):
-        raise SqlError("There are more names than columns.", fix="Give each column one name.", node=node.args["alias"])
-    items = [SelectItem(name, item.tree) for name, item in zip(names, block.items, strict=False)]
-    return replace(block, items=(*items, *block.items[len(names) :]))
+def _clause_of(node: exp.Expr, select: exp.Select) -> exp.Expr:
+    while node.parent is not select:
+        assert node.parent is not None
+        node = node.parent
+    return node
 
 
-def _relation(alias: str, source: Relation | QueryBlock) -> Relation:
-    if isinstance(source, QueryBlock):
-        return rows_of(source, alias)
-    return replace(source, names=tuple(map(partial(replace, table=alias), source.names)))
+def _own_parts(item: exp.Expr) -> list[exp.Expr]:
+    return list(item.walk(prune=lambda node: isinstance(node, exp.Query)))
+
+
+def _own_aggregates(item: exp.Expr) -> bool:
+    return any(map(is_aggregate, _own_parts(item)))
+
+
+def _is_key(item: exp.Expr) -> bool:
+    """Whether an item of a grouped SELECT is worked out for each row. One that uses an alias is not."""
+    aliases = {each.alias.lower() for each in item.parent.expressions if _own_aggregates(each)} if item.parent else ()
+    columns = [part.name.lower() for part in _own_parts(item) if isinstance(part, exp.Column)]
+    return not _own_aggregates(item) and bool(columns) and not any(name in aliases for name in columns)
+
+
+def _open_placeholders(select: exp.Select) -> None:
+    """The brackets around a subquery are a kind of query too, which a bound tree must not hold."""
+    for node in list(select.find_all(exp.Subquery)):
+        if isinstance(node.this, exp.Anonymous):
+            node.replace(exp.Paren(this=node.this))

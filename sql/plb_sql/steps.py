@@ -31,15 +31,29 @@ class Scan:
     limited: tuple[str, ...] = ()
     """UNIT and PERIOD, if a unit with more than `max_unit_rows` is left out. That comes before the tests."""
     max_unit_rows: int = 0
+    is_late: bool = False
+    """Whether `WithResults` gives the rows, for which `public_rows` only stands in."""
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
         rows = frames[self.table] if self.public_rows is None else self.public_rows.lazy()
+        rows = frames.get(self.table, rows) if self.is_late else rows
         if self.limited:  # Held, so that no later expression is moved ahead of the limit.
             rows = _held(rows.filter(pl.len().over(self.limited) <= self.max_unit_rows))
         if self.prefix:
             own = [name for name in rows.collect_schema() if name not in (UNIT, PERIOD)]
             rows = rows.rename({name: self.prefix + name for name in own})
         return rows.filter(test.holds for test in self.tests) if self.tests else rows
+
+
+@dataclass(frozen=True, eq=False)
+class WithResults:
+    """A query's rows, once the noisy results that they are joined to are known. Those are public by then."""
+
+    source: RowSource
+    results: Mapping[str, pl.DataFrame]
+
+    def __call__(self, frames: Frames) -> pl.LazyFrame:
+        return self.source({**frames, **{name: rows.lazy() for name, rows in self.results.items()}})
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +143,8 @@ class Join:
     tested_columns: frozenset[str] = frozenset()
     mark: str | None = None
     """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
+    most_matches: int | None = None
+    """For a noisy result, the rows that may match one key. Limits rest on it, so further ones are dropped."""
     multiplies: bool = False
     """Whether the rows that it adds for a unit can grow with the unit's own."""
     limited: tuple[str, ...] = ()
@@ -144,6 +160,9 @@ class Join:
         left = self.left(frames).with_columns(**{name: pair[0] for name, pair in keys.items()})
         right = self.right(frames).with_columns(**{name: pair[1] for name, pair in keys.items()})
         on = [*self.shared, *keys]
+        if self.most_matches:
+            ordered = right.sort(pl.all())
+            right = _held(ordered.filter(pl.int_range(pl.len()).over(on) < self.most_matches))
         if self.mark and self.test is None:
             found = right.select(on).unique().with_columns(pl.lit(True).alias(self.mark))
             return left.join(found, on=on, how="left").drop(*keys)

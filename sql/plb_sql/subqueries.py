@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import COUNTS, is_aggregate, read_call
+from plb_sql.distinct_sums import distinct_total, without_distinct
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import GroupInputs, any_or_all, exact_total, picked, read_pick
 from plb_sql.facts import UNIT
@@ -39,7 +40,8 @@ from plb_sql.trees import (
 def rows_of(block: QueryBlock, alias: str) -> Relation:
     """The block's rows, with its items as their names. ORDER BY alone changes no rows, so it is dropped."""
     if block.mixes_people:
-        raise mixing_refusal(block)
+        reason = "This subquery mixes people, so its rows cannot be combined with private rows."
+        raise SqlError(reason, fix="Add the unit to its GROUP BY, or aggregate both sides.", node=block.node)
     if block.is_cut:
         raise SqlError(
             "With LIMIT or OFFSET in a subquery, one person's rows decide whether another's are kept.",
@@ -57,18 +59,6 @@ def rows_of(block: QueryBlock, alias: str) -> Relation:
     return replace(block.relation, names=tuple(known(alias, item.name, item.tree) for item in block.items))
 
 
-def mixing_refusal(block: QueryBlock) -> SqlError:
-    if block.relation.carried:
-        fix = "Add the unit to its GROUP BY or DISTINCT list, or aggregate in one step, as with COUNT(DISTINCT x)."
-    else:
-        fix = "With `unit: row`, aggregate in one step. To group by person, declare the person's column as `unit`."
-    return SqlError(
-        "This subquery mixes people, so its rows cannot be aggregated or joined again.",
-        fix=fix,
-        node=block.node.args.get("group") or block.node,
-    )
-
-
 class _Grouper:
     """GROUP BY inside a subquery: within each unit, and so exact."""
 
@@ -84,6 +74,7 @@ class _Grouper:
         trees = [*grouping.keys, *block.having, *block.qualify, *(item.tree for item in block.items)]
         self._evaluated = (*self._source.evaluated, *trees)
         self._name = f"group({self._source.identity},{sorted(map(identity, grouping.keys))})"
+        self._source.require_matched(block.node)
         self._check(grouping)
         for key in grouping.keys:
             self._columns[identity(key)] = self._key(key)
@@ -142,6 +133,10 @@ class _Grouper:
     def _total(self, node: exp.Expr) -> exp.Expr:
         if pick := read_pick(node):
             total, spelling, of_ids = picked(pick, self._inputs), identity(node), names_people(pick.tree)
+        elif plain := without_distinct(node):
+            call = read_call(plain)
+            total, spelling = distinct_total(call, self._inputs), identity(node)
+            of_ids = all(map(names_people, call.arguments))
         else:
             call = any_or_all(node) or read_call(node)
             total = exact_total(call, self._source.max_rows if self._source.private_tables else None, self._inputs)
@@ -185,13 +180,9 @@ def combined(node: exp.SetOperation, first: QueryBlock, second: QueryBlock) -> Q
 
 def _union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> tuple[QueryBlock, exp.Expr]:
     """The two sides' columns stay apart in the frame; each item chooses between them, row by row."""
-    if first.mixes_people or second.mixes_people:
-        raise SqlError(
-            "UNION ALL cannot combine aggregates over people.",
-            fix="Use GROUPING SETS or FILTER, or list the queries in a job file.",
-            node=node,
-        )
     top, bottom = rows_of(first, ""), rows_of(second, "")
+    top.require_matched(node)
+    bottom.require_matched(node)
     if not top.carried or top.carried != bottom.carried:
         raise SqlError(
             f"Both sides of {node.key.upper()} must be private tables with a unit column.",
@@ -219,8 +210,10 @@ def _union_all(node: exp.Expr, first: QueryBlock, second: QueryBlock) -> tuple[Q
         carried=top.carried,
         max_rows=top.max_rows + bottom.max_rows if top.max_rows and bottom.max_rows else None,
         periods=frozenset(periods),
+        pers=(*top.pers, *bottom.pers),
         evaluated=(*top.evaluated, *bottom.evaluated),
         fan_out=fan_out,
         facts=top.facts.or_absent() & bottom.facts.or_absent(),
+        stages={**top.stages, **bottom.stages},
     )
     return QueryBlock(node, relation, tuple(items)), from_top

@@ -116,9 +116,8 @@ def _require_scalar(node: exp.Expr) -> None:
         raise SqlError("* cannot be used here.", fix="Name a column.", node=node)
     if isinstance(node, exp.Query):
         raise SqlError(
-            "A subquery inside an expression could mix people.",
-            fix="Join it on the unit, or test it in WHERE with IN or EXISTS. For a share of a total, divide by "
-            "SUM(COUNT(*)) OVER (). To compare rows with an overall figure, query that first and write in the number.",
+            "A subquery cannot stand in a join's condition, inside EXISTS or in a dataset file.",
+            fix="Move it to the query's own WHERE, or join it in FROM.",
             node=node,
         )
 

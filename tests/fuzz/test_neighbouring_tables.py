@@ -64,6 +64,7 @@ RISKY = {
     "date": ["make_date({int}, {int}, {int})", "{date} + {int}", "CAST({text} AS DATE)"],
     "timestamp": [
         *("strptime({text}, '{format}')", "to_timestamp({float})", "{timestamp} - INTERVAL ({int}) {unit}"),
+        "{timestamp} AT TIME ZONE 'Europe/London' AT TIME ZONE 'Asia/Tokyo'",
         *("CAST({text} AS TIMESTAMP)", "date_trunc('{unit}', {timestamp})"),
     ],
 }
@@ -71,6 +72,7 @@ INNER = [
     *("MIN({any})", "MAX({any})", "COUNT({any})", "COUNT(DISTINCT {any})", "SUM({int})", "SUM({float})", "AVG({date})"),
     *("AVG({float}) FILTER ({bool})", "median({float})", "median({timestamp})", "quantile_disc({int}, 0.3)"),
     *("stddev({float})", "corr({int}, {float})", "regr_intercept({float}, {int})", "bool_or({bool})"),
+    "SUM(DISTINCT clamp({int}, 0, 3))",
 ]
 PICKS = ["arg_max({any}, {any})", "any_value({any})", "first({any} ORDER BY {any} DESC)"]
 ORDERED = ["row_number()", "rank()", "dense_rank()", "lag({any})", "lead({any}, {digits})", "first_value({any})"]
@@ -226,7 +228,16 @@ def outcome(sql, rows):
     return 0, ""
 
 
-@pytest.mark.parametrize(("templates", "usual"), [(QUERIES, 10), ([NOISY], 2)], ids=["rows", "noisy results"])
+STAGED = [
+    "SELECT COUNT(*) FROM t WHERE ({float}) > (SELECT AVG(clamp({float}, 0, 9)) FROM t WHERE {bool})",
+    "SELECT SUM(clamp(n, 0, 9)) FROM t JOIN (SELECT change, COUNT({any}) AS n FROM t GROUP BY 1) USING (change)",
+    "SELECT k, COUNT(id) FROM range(3) r(k) LEFT JOIN t ON k = ({int}) GROUP BY k",
+]
+
+
+@pytest.mark.parametrize(
+    ("templates", "usual"), [(QUERIES, 10), ([NOISY], 2), (STAGED, 3)], ids=["rows", "noisy results", "stages"]
+)
 def test_exit_and_message_are_the_same_without_a_person(templates, usual):
     for rng in rounds(usual):
         sql, rows = filled(rng.choice(templates), rng, rng.choice([0, 1, 2])), people(rng)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -9,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.estimates import Estimate
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.plan import plan_job
 from plb_engine.runs.releasing import release
 from queries.generated import selects, within_people
 from queries.shop import RARE, UNITS, Shop, hostile_units, one_unit, orders
+from queries.test_noisy_sql import STATEMENTS
 from replay import check_neighbours
 
 pytestmark = pytest.mark.usefixtures("quick_ledger")
@@ -31,6 +34,9 @@ MECHANISMS = {
     "distinct": "SELECT site, COUNT(DISTINCT product) FROM shop GROUP BY ROLLUP (site)",
     "margins": "SELECT site, member, SUM(amount), MEDIAN(age) FROM shop GROUP BY CUBE (site, member)",
     "lookup": "SELECT region, SUM(amount * rate) FROM shop JOIN sites ON place = site GROUP BY region",
+    "stages": """SELECT site, COUNT(*) FROM shop
+        JOIN (SELECT site, AVG(amount) AS mean FROM shop GROUP BY 1) USING (site)
+        WHERE amount > mean GROUP BY site""",
     "windows": """SELECT dayname(day), isodow(day), COUNT(*) / (SELECT COUNT(*) FROM shop WHERE age > 30)
         FROM shop WHERE age > 30 GROUP BY ALL QUALIFY rank() OVER (ORDER BY SUM(amount)) < 5""",
 }
@@ -67,6 +73,14 @@ def test_a_giant_moves_no_mechanism_past_its_charge(mechanism, unit, epsilon, no
     noise = EITHER if mechanism == "open keys" and noise is LAPLACE else noise
     giant = one_unit(1 if unit == "row" else 2000, **GIANT)
     check_neighbours(asking(MECHANISMS[mechanism], epsilon, noise), shop.plus(giant), shop)
+
+
+@pytest.mark.parametrize("sql", STATEMENTS)
+def test_a_giant_moves_no_part_of_a_statement_past_its_charge(sql):
+    """Intervals are left out, as they are slow and are made of the same noisy values."""
+    shop = Shop(orders(200))
+    with mock.patch("plb_engine.queries.composites.redrawn", lambda _, value, __: Estimate(value, value, value)):
+        check_neighbours(asking(sql, 30, EITHER), shop.plus(one_unit(150, **GIANT)), shop)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("quick_ledger")
 # The noise left at epsilon 1e6, for values of size 200 and a few rows a person.
 _TOLERANCES = {"COUNT": 0, "SUM": 2, "AVG": 1, "MEDIAN": 0.01, "QUANTILE": 0.01, "MIN": 0.01, "MAX": 0.01}
 _DATABASE = duckdb.connect(config={"threads": 1})
+_DATABASE.execute("SET TimeZone = 'UTC'")
 _DATABASE.execute("CREATE MACRO clamp(x, low, high) AS CASE WHEN x < low THEN low WHEN x > high THEN high ELSE x END")
 
 

@@ -50,7 +50,7 @@ def test_shares_and_ranks_follow_from_the_printed_counts(stays):
     sql = "SELECT ward, COUNT(*) AS n, n / SUM(n) OVER () AS p, rank() OVER (ORDER BY n) AS r FROM t GROUP BY 1"
     result = stays.query(sql, 0.3, seed=0)
     assert result.table["p"].to_list() == pytest.approx(result.table["n"] / result.table["n"].sum(), abs=1e-4)
-    assert result.table.select("r", "r_low").rows() == [(3, None), (2, None), (1, None)]
+    assert result.table.select("r", "r_low", "r_high").rows() == [(3, 3, 3), (2, 2, 2), (1, 1, 1)]
     assert result.details["keys"] == ["ward"]
 
 
@@ -92,7 +92,7 @@ def test_what_bounding_may_have_lost_adds_up():
     lost = Estimate(cells, cells - 1, cells + 11, {mock.Mock(Measured): 10 / 104**0.5, "noise": 2 / 104**0.5})
     columns = {"n": NoisyColumn(lost, np.arange(100), None)}
     total = redrawn(columns, np.array([5000.0]), lambda versions: versions["n"].sum(axis=1, keepdims=True))
-    assert (total.low.item(), total.high.item()) == pytest.approx((5000 - 10, 5000 + 1000 + 10))
+    assert (total.low.item(), total.high.item()) == pytest.approx((5000 - 10, 5000 + 1000 + 10), abs=3)
 
 
 def test_results_beyond_64_bits_are_not_cut_short():

@@ -7,9 +7,9 @@ import duckdb
 import numpy as np
 import polars as pl
 
-from plb_sql.exact import from_number
 from plb_sql.facts import PERIOD, UNIT, Facts, Kind, Table
-from plb_sql.query import VERSION, Function, aggregate_column, grouping_column, key_column
+from plb_sql.query import Composite, Function, aggregate_column, from_number, grouping_column, key_column
+from plb_sql.sandbox import sandbox
 
 SITE = Facts(Kind.CATEGORY, values=("south", "north", "east"))
 PLACE = Facts(Kind.CATEGORY, values=("north", "west", "south"))
@@ -106,22 +106,24 @@ def build_rows(query, frames):
     return pickle.loads(pickle.dumps(query.rows.build))(given).collect()
 
 
-def exact_answer(query, frames):
+def exact_cells(query, frames):
     rows = build_rows(query, frames).with_columns(**{key_column(i): key.value for i, key in enumerate(query.keys)})
     for position, aggregate in enumerate(query.aggregates):
         keep = aggregate.filter.expr if aggregate.filter else pl.lit(True)
         rows = rows.with_columns(
             keep.alias(f"keep{position}"), **{f"x{position}_{i}": a.expr for i, a in enumerate(aggregate.arguments)}
         )
-    cells = pl.concat([_cells(query, rows, members) for members in query.grouping_sets], how="diagonal")
+    return pl.concat([_cells(query, rows, members) for members in query.grouping_sets], how="diagonal")
+
+
+def exact_answer(query, frames):
+    if isinstance(query, Composite):
+        parts = {name: part.noisy_table(exact_cells(part, frames)) for name, part in query.parts.items()}
+        with sandbox({**query.lookups, **parts}) as box:
+            return box.rows(query.sql).drop("__place", strict=False)
+    cells = exact_cells(query, frames)
     if query.having is not None:
         cells = cells.filter(query.having)
-    for window in query.windows:
-        cells = cells.with_columns(pl.lit(0).alias(VERSION)).with_columns(
-            window.of(window.argument.expr).alias(window.name)
-        )
-    if query.qualify is not None:
-        cells = cells.filter(query.qualify)
     if query.order:
         cells = cells.sort(
             [o.expr for o in query.order],

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import sqlglot
 from polars.testing import assert_frame_equal
 
 from plb_sql.compiler import compile_query
 from plb_sql.facts import PERIOD, UNIT
+from plb_sql.query import measured_queries
 from sql.compile_tables import TABLES, build_rows, connect, exact_answer, make_frames
 
 LINES = (Path(__file__).parent / "fixtures" / "accepted.sql").read_text().splitlines()
@@ -29,7 +31,7 @@ def comparable(table, ordered):
 @pytest.mark.parametrize("sql", QUERIES)
 def test_answer_equals_duckdb(sql, database):
     query = compile_query(sql, TABLES)
-    ordered = bool(query.order)
+    ordered = bool(sqlglot.parse_one(sql, "duckdb").args.get("order"))
     assert_frame_equal(
         comparable(exact_answer(query, FRAMES), ordered), comparable(database.sql(sql).pl(), ordered), rel_tol=1e-9
     )
@@ -38,7 +40,7 @@ def test_answer_equals_duckdb(sql, database):
 @pytest.mark.parametrize("sql", [sql for sql in QUERIES if "JOIN" in sql or sql.count("SELECT") > 1])
 def test_each_row_depends_on_its_own_unit_alone(sql):
     """Built in shuffled parts, split by unit, the rows are the same bit for bit."""
-    query = compile_query(sql, TABLES)
+    *_, query = measured_queries(compile_query(sql, TABLES)).values()
 
     def part(frame, index):
         owner = pl.sum_horizontal(pl.selectors.by_name(UNIT, PERIOD, require_all=False))

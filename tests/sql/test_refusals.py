@@ -104,7 +104,7 @@ def test_mangled_queries_compile_or_are_refused():
     compiled = 0
     for sql in mangled_queries(1_500, seed=0):
         try:
-            compiled += bool(compile_query(sql, TABLES).outputs)
+            compiled += bool(compile_query(sql, TABLES).text)
         except SqlError as error:
             assert "^" in error.place
     assert 0 < compiled < 1_500

@@ -67,7 +67,8 @@ _CONVERSIONS: dict[str, Callable[[Term], Term]] = {
     **dict.fromkeys(("DOUBLE", "FLOAT"), lambda term: replace(floating(_parsed(term, Kind.FLOAT)), scale=None)),
     **dict.fromkeys(("TEXT", "VARCHAR"), lambda term: replace(conversions.text(term), unit=None)),
     **dict.fromkeys(
-        ("TIMESTAMP", "TIMESTAMPNTZ", "DATETIME"), lambda term: conversions.timestamp(_parsed(term, Kind.TIMESTAMP))
+        ("TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ", "DATETIME"),
+        lambda term: conversions.timestamp(_parsed(term, Kind.TIMESTAMP)),
     ),
 }
 

@@ -28,6 +28,7 @@ from plb_sql.expressions import (
     patterns,
     rounding,
     strings,
+    time_zones,
 )
 from plb_sql.expressions.rules import Form, Rules, Visit, check_slots
 from plb_sql.expressions.spans import SECOND
@@ -179,4 +180,5 @@ _RULES: Rules = {
     **patterns.RULES,
     **rounding.RULES,
     **strings.RULES,
+    **time_zones.RULES,
 }

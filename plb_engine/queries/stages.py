@@ -1,0 +1,129 @@
+"""Statements of several private parts: noisy results that feed a later private step, or the SQL that ends one.
+
+Claim: a later step is as private as if its tables were lookup tables. Why: they are worked out from values that already
+have their noise, and the step's share, its keys and its limits on rows were fixed before any was drawn.
+Checked by: tests/privacy/test_neighbours.py.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from hashlib import sha256
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace as changed
+
+from plb_engine.queries.composites import NoisyResult, noisy_result
+from plb_engine.queries.gate_facts import gate_facts
+from plb_engine.queries.result_table import result_table
+from plb_engine.queries.tabulation import Tabulation
+from plb_engine.queries.tabulation_plan import TabulationPlan, grouping_id
+from plb_engine.runs.gate_facts import ColumnMethod, GateFacts
+from plb_engine.runs.parts import Answer
+from plb_sql.errors import SqlError
+from plb_sql.query import Composite, Query, measured_queries
+from plb_sql.steps import WithResults
+
+Tabulations = Mapping[Hashable, Tabulation]
+"""By `grouping_id`."""
+
+_ROWS_KEPT = 10_000
+
+
+def with_stages(plan: TabulationPlan, done: Tabulations) -> TabulationPlan:
+    """The same plan, on rows that are joined to the noisy results which it was waiting for."""
+    stages = plan.queries[0].query.stages
+    if not stages:
+        return plan
+    results = {name: _rows(stage, done) for name, stage in stages.items()}
+    contents = sha256(b"".join(rows.write_json().encode() for rows in results.values())).hexdigest()
+
+    def joined(query: Query) -> Query:
+        rows = query.rows
+        return replace(
+            query, rows=replace(rows, build=WithResults(rows.build, results), identity=rows.identity + contents)
+        )
+
+    queries = [replace(named, query=joined(named.query)) for named in plan.queries]
+    return TabulationPlan(queries, counts_units=plan.unit_count is not None)
+
+
+def _result(composite: Composite, done: Tabulations) -> AbstractContextManager[NoisyResult]:
+    return noisy_result(composite, {name: done[grouping_id(query)] for name, query in composite.parts.items()})
+
+
+def _no_rows(composite: Composite) -> pl.DataFrame:
+    return pl.DataFrame(schema={name: facts.dtype for name, facts in composite.columns.items()})
+
+
+def _rows(stage: Composite, done: Tabulations) -> pl.DataFrame:
+    """In the types that were planned for. If the SQL fails there are none, and `stage_notes` says so."""
+    empty = _no_rows(stage)
+    try:
+        with _result(stage, done) as result:
+            return pl.DataFrame([_as_planned(result.rows, each) for each in empty])
+    except SqlError:
+        return empty
+
+
+def _as_planned(rows: pl.DataFrame, column: pl.Series) -> pl.Series:
+    return rows.get_column(column.name, default=column.clear(rows.height)).cast(column.dtype, strict=False)
+
+
+def stage_notes(statement: Query | Composite, done: Tabulations) -> Iterator[str]:
+    stages = {name: each for query in measured_queries(statement).values() for name, each in query.stages.items()}
+    for stage in stages.values():
+        rows = _rows(stage, done)
+        if rows.height == 1:
+            used = ", ".join(f"{name} = {value}" for name, value in rows.row(0, named=True).items())
+        else:
+            used = f"{rows.height:,} rows of {', '.join(rows.columns)}"
+        yield (
+            f"A later step used a noisy result ({used}). Its intervals take that as given, and do not allow for "
+            "what the exact one would have changed."
+        )
+
+
+def composite_answer(composite: Composite, done: Tabulations, remarks: Answer, share: float) -> Answer:
+    """The noise is paid for, so a failure of the SQL over it keeps the noisy tables, and the job's other answers."""
+    plans = [done[grouping_id(query)].plan for query in composite.parts.values()]
+    notes, warnings = list(remarks.notes), list(remarks.warnings)
+    if composite.counts_groups and any(plan.has_open_keys for plan in plans):
+        warnings.append(
+            "This aggregates only the groups that were not withheld. The intervals leave the rare ones out."
+        )
+    elif composite.counts_groups and any(plan.keys for plan in plans):
+        notes.append("Each public key counts as a group, even one with no rows. WHERE on the key rules such keys out.")
+    try:
+        with _result(composite, done) as result:
+            keys = [result.names[key] for key in result.keys]
+            answer = Answer(result.table(), notes, warnings, {"keys": keys, **remarks.details})
+            return _with_gate_facts(answer, composite, result, done, share) if plans[0].unit_count else answer
+    except SqlError as error:
+        warnings.append(
+            f"The SQL over the noisy results failed, so this has no rows; they are in `parts`. {error.reason}"
+        )
+    tables = [result_table(query, done[grouping_id(query)])[0].head(_ROWS_KEPT) for query in composite.parts.values()]
+    details = {"keys": [], "parts": [table.cast(pl.String).to_dicts() for table in tables], **remarks.details}
+    units = pl.Series("units", [], pl.Float64) if plans[0].unit_count else None
+    return Answer(_no_rows(composite), notes, warnings, details, units)
+
+
+def _with_gate_facts(
+    answer: Answer, composite: Composite, result: NoisyResult, done: Tabulations, share: float
+) -> Answer:
+    """Only rows that each show one cell can be told to add up to another table's."""
+    cells, units, reaches = result.behind()
+    parts = {name: (query, done[grouping_id(query)].found_bounds) for name, query in composite.parts.items()}
+    query, found = parts[composite.traced or next(iter(parts))]
+    bounding = answer.details["bounding"]
+    if cells is None:
+        facts = GateFacts(rows="", totals=[], cells=[], reach=[], share=share, columns=[])
+    else:
+        facts = gate_facts(query, cells, bounding, found, share)
+    bound = max((float(each["bound"]) for each in bounding), default=None)
+    methods = {method.column: method for method in facts.columns}
+    columns = [methods.get(name, ColumnMethod(name, bound, [])) for name in reaches]
+    reach = [(name, pl.Series(each).replace(np.inf, None).to_list()) for name, each in reaches.items()]
+    return replace(answer, units=pl.Series("units", units), gate=changed(facts, reach=reach, columns=columns))

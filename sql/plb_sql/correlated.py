@@ -1,0 +1,69 @@
+"""A scalar subquery that refers to the outer row, rewritten as a grouping that can be joined to it."""
+
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from plb_sql.calls import first_aggregate
+from plb_sql.derived import nested_queries
+from plb_sql.errors import SqlError, allow_only
+from plb_sql.relations import Name, matching
+from plb_sql.trees import conjuncts
+
+VALUE = "value"
+
+
+def outer_columns(node: exp.Expr, inner: Sequence[Name], outer: Sequence[Name]) -> list[exp.Column]:
+    nested = list(nested_queries(node))
+    parts = node.walk(prune=lambda part: any(part is query for query in nested))
+    return [
+        each for each in parts if isinstance(each, exp.Column) and matching(outer, each) and not matching(inner, each)
+    ]
+
+
+def as_grouping(select: exp.Select, inner: Sequence[Name], outer: Sequence[Name]) -> tuple[exp.Select, list[exp.Expr]]:
+    """The subquery grouped by its sides of the equalities, as key_0, key_1... and VALUE; and the outer sides."""
+    allow_only(select, "expressions", "from_", "joins", "where")
+    item, own, pairs = select.expressions[0].unalias(), [], []
+    for test in conjuncts(select.args["where"].this) if select.args.get("where") else ():
+        sides = list(test.iter_expressions()) if isinstance(test, exp.EQ) else []
+        outside = [len(outer_columns(side, inner, outer)) for side in sides]
+        if not outer_columns(test, inner, outer):
+            own.append(test)
+        elif sides and 0 in outside and max(outside) == len(list(sides[outside[1] > 0].find_all(exp.Column))):
+            pairs.append(sides if outside[1] else sides[::-1])
+        else:
+            raise _refusal(test)
+    if outer_columns(item, inner, outer):
+        raise _refusal(item)
+    keys = [exp.alias_(side.copy(), f"key_{place}") for place, (side, _) in enumerate(pairs)]
+    value = item.copy() if first_aggregate(item) else exp.IgnoreNulls(this=exp.AnyValue(this=item.copy()))
+    grouped = (
+        exp.select(*keys, exp.alias_(value, VALUE, quoted=True)).where(*own).group_by(*(side for side, _ in pairs))
+    )
+    for clause in ("from_", "joins"):
+        grouped.set(clause, select.copy().args.get(clause))
+    return grouped, [side for _, side in pairs]
+
+
+def when_empty(select: exp.Select) -> exp.Expr | None:
+    """The subquery's value on no rows, if it counts."""
+    item = select.expressions[0].unalias()
+    if not item.find(exp.Count, exp.CountIf):
+        return None
+
+    def on_no_rows(node: exp.Expr) -> exp.Expr:
+        call = node.this if isinstance(node, exp.Filter) else node
+        if not isinstance(call, exp.AggFunc):
+            return node
+        return exp.Literal.number(0) if isinstance(call, exp.Count | exp.CountIf) else exp.Null()
+
+    return item.transform(on_no_rows)  # type: ignore[no-any-return]
+
+
+def _refusal(node: exp.Expr) -> SqlError:
+    return SqlError(
+        "A subquery for one value may refer to the outer row only in equalities.",
+        fix="Write it as a join, or as a window with PARTITION BY the unit.",
+        node=node,
+    )
