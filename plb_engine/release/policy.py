@@ -25,8 +25,6 @@ class Policy:
     enabled: bool = False
     min_samples: int = 20
     min_cell_size: int = 5
-    max_relative_error: float | None = None
-    """As a fraction of the value."""
     require_privacy_audit: bool = True
     include_input_schema: bool = False
     reviewed_repeat: bool = False
@@ -34,6 +32,8 @@ class Policy:
     public_benchmark: Mapping[str, str] = field(default_factory=dict)
     slices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """At most one column, with its exact public labels."""
+    max_relative_error: float | None = None
+    """As a fraction of the value."""
 
     @classmethod
     def from_node(cls, node: Node) -> "Policy":

@@ -134,11 +134,14 @@ class _Attempt:
         if stored is None:
             return None
         record, payload, offered, matched = stored
+        is_adopted = record.about is None and bool(plan.periods)  # From version 0.1.0: it must outlast later files too.
+        if matched is not None or is_adopted:
+            state.require_unchanged(plan.reads)  # It is stored under both fingerprints, which must be of the same rows.
         if matched is not None:
             earlier = StoredRelease.from_bytes(payload, with_measurements=True)
             made = without_cells(lambda: reissue(plan, earlier, offered, matched))
             record = self._store(record.charge, state, payload := made.to_bytes(), made.answers)
-        elif record.about is None and plan.periods:  # From version 0.1.0: it must now outlast later files too.
+        elif is_adopted:
             record = self._store(record.charge, state, payload, None)
         return _release(
             replace(plan, cost=record.cost), record, payload, self._ledger.balance(self._scope, self._period)

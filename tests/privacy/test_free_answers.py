@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 from jobs.project import BY_SITE, MONTHLY, POLICY, Project, purchases, read
-from plb_engine import Dataset
+from plb_engine import Dataset, RunFailure
 from plb_engine.queries import kept_tabulation
+from plb_engine.runs import source_state
 from replay import check_neighbours, record
 
 COLUMNS = {
@@ -154,6 +155,21 @@ def test_a_job_with_tables_struck_or_renamed_keeps_its_numbers_and_its_whole_cos
     assert run({"top": f"{days} ORDER BY n LIMIT 1"}, **local).release.is_repeat == bool(most_kept)
     assert not run({"spend": BY_SITE, "days": days}, **local).release.is_repeat
     assert run({"Table 1": days}).results["Table 1"].table.equals(struck.results["Table 1"].table)
+
+
+def test_a_free_answer_is_not_tied_to_rows_that_changed_between_the_two_fingerprints(tmp_path):
+    purchases().write_csv(path := tmp_path / "shop.csv")
+    data, hashed = shop_of(str(path), MONTHLY), source_state.period_rows
+    ask(data, f"{TOTAL} WHERE {MARCH}")
+
+    def after_a_correction(*arguments):
+        path.write_text(path.read_text().replace("north", "south"))
+        return hashed(*arguments)
+
+    respelt = f"{TOTAL} WHERE {MARCH} LIMIT 1"
+    with mock.patch.object(source_state, "period_rows", after_a_correction), pytest.raises(RunFailure, match="changed"):
+        ask(data, respelt)
+    assert not ask(data, respelt).is_repeat
 
 
 def test_twins_wait_for_each_other_and_share_one_charge():
