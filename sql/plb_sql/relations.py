@@ -165,7 +165,7 @@ class TableScope:
             carried=table.carried,
             max_rows=table.max_rows if table.unit else 1,
             periods=frozenset({identity(per)} if per else ()),
-            pers=(per,) * (PERIOD in table.carried),
+            pers=(per,) * (per is not None or PERIOD in table.carried),
             facts=RowFacts().passing([self.expression(table.given, "period")] if table.given else ()),
             unique=frozenset(identity(self._column(key)) for key in table.unique - {table.unit}),
             late=table.late

@@ -51,7 +51,7 @@ def test_other_words_give_what_they_would_have_got_first_and_draw_nothing(first,
     (paid, free, again), alone = job.value, record(lambda: ask(data, first))
     assert (free.is_repeat, free.privacy, again.to_json()) == (True, paid.privacy, paid.to_json())
     assert (len(job.steps), job.charges) == (len(alone.steps), alone.charges)
-    with_aliases = record(lambda: (ask(data, second), ask(data, f"SELECT * FROM ({second})"))).value
+    with_aliases = record(lambda: (ask(data, second), ask(data, second.replace("shop", "Shop")))).value
     assert with_aliases[1].is_repeat and with_aliases[0].table.rows() == with_aliases[1].table.rows()
     assert (with_aliases[0].notes, with_aliases[0].details) == (with_aliases[1].notes, with_aliases[1].details)
 
@@ -170,6 +170,14 @@ def test_a_free_answer_is_not_tied_to_rows_that_changed_between_the_two_fingerpr
     with mock.patch.object(source_state, "period_rows", after_a_correction), pytest.raises(RunFailure, match="changed"):
         ask(data, respelt)
     assert not ask(data, respelt).is_repeat
+
+
+def test_a_table_written_in_the_sql_or_a_noisy_stage_is_part_of_what_is_measured():
+    data = shop_of(purchases())
+    listed = "SELECT COUNT(*) FROM shop JOIN (VALUES ('{}')) AS kept (site) USING (site)"
+    staged = "SELECT COUNT(*) FROM shop WHERE amount > (SELECT {}(amount) FROM shop)"
+    asked = [listed.format("north"), listed.format("south"), staged.format("AVG"), staged.format("MEDIAN")]
+    assert [ask(data, sql).is_repeat for sql in (*asked, f"{asked[0]} LIMIT 1")] == [False] * 4 + [True]
 
 
 def test_twins_wait_for_each_other_and_share_one_charge():
