@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from plb_engine.ledger.ledger import Ledger as Ledger
     from plb_engine.ledger.releases import ReleaseRecord as ReleaseRecord
     from plb_engine.ledger.repeats import Likeness as Likeness
+    from plb_engine.models.config import RegressionConfig as RegressionConfig
+    from plb_engine.models.result import Model as Model
     from plb_engine.release.decision import Decision as Decision
     from plb_engine.release.decision import ExportBlocked as ExportBlocked
     from plb_engine.release.gate import release_check as release_check
@@ -102,6 +104,7 @@ _MODULES = {
     "Limit": "accounting.filters",
     "Mechanism": "accounting.mechanism",
     "MechanismConfig": "standalone.base",
+    "Model": "models.result",
     "NewBudgetWarning": "errors",
     "OpenDPBoundedMean": "standalone.opendp_mean",
     "Outcome": "evaluation.outcome",
@@ -111,6 +114,7 @@ _MODULES = {
     "PrivacyBudget": "ledger.budgets",
     "PrivacyReport": "accounting.report",
     "PureEvent": "accounting.events",
+    "RegressionConfig": "models.config",
     "ReleaseRecord": "ledger.releases",
     "Result": "runs.result",
     "RunFailure": "errors",

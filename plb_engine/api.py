@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from plb_engine.guidance.check_report import CheckReport
     from plb_engine.guidance.rehearsal import Rehearsal
     from plb_engine.jobs.delivery import JobResult
+    from plb_engine.models.result import Model
     from plb_engine.release.policy import Policy
     from plb_engine.synthesis.result import Synthetic
 
@@ -71,6 +72,49 @@ class Dataset:
             with after_release(is_repeat=result.is_repeat):
                 result.write(out)
         return result
+
+    @private_polars
+    def fit(
+        self,
+        formula: str,
+        epsilon: Number,
+        delta: Number | None = None,
+        *,
+        family: str = "linear",
+        table: str | None = None,
+        out: str | Path | None = None,
+        model: str | Path | None = None,
+        period: str | date | None = None,
+        **options: Unpack[RunArguments],
+    ) -> "Model":
+        """Fit a `linear`, `logistic` or `poisson` regression such as "y ~ age + sex", charged to the ledger.
+
+        `out` is a .csv, .parquet or .json file for the coefficients, and `model` a .json file for the model.
+        """
+        from plb_engine.models.part import ModelPart
+        from plb_engine.models.result import release_model
+
+        part = ModelPart.alone(self.spec, formula, family, table)
+        plan = plan_job(self.spec, [part], epsilon, delta, given_period(period, self.spec))
+        return release_model(plan, part, out, model, RunOptions(**options))
+
+    @private_polars
+    def rehearse_fit(
+        self,
+        formula: str,
+        epsilon: Number = 1,
+        delta: Number | None = None,
+        *,
+        family: str = "linear",
+        table: str | None = None,
+        rows: int | None = None,
+    ) -> "Rehearsal":
+        """Fit a regression on made-up rows, for free."""
+        from plb_engine.guidance.rehearsal import rehearse_answer
+        from plb_engine.models.part import ModelPart
+
+        part = ModelPart.alone(self.spec, formula, family, table)
+        return rehearse_answer(plan_job(self.spec, [part], epsilon, delta), part.name, rows)
 
     @private_polars
     def synthesize(

@@ -5,10 +5,24 @@ from typing import Annotated
 import typer
 
 import plb_engine
-from plb_cli.commands import audit, check, compare, export, init, ledger, plan, query, release_check, run, synth, verify
+from plb_cli.commands import (
+    audit,
+    check,
+    compare,
+    export,
+    fit,
+    init,
+    ledger,
+    plan,
+    query,
+    release_check,
+    run,
+    synth,
+    verify,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (init, check, plan, query, run, synth, compare, export, release_check, verify, audit, ledger):
+for command in (init, check, plan, query, fit, run, synth, compare, export, release_check, verify, audit, ledger):
     command.register(app)
 
 

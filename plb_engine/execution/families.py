@@ -34,6 +34,11 @@ def whole_table(name: str) -> Rows:
     return Rows(name, {name: frozenset()}, itemgetter(name), max_rows=None)
 
 
+def table_rows(name: str, columns: frozenset[str], max_rows: int | None) -> Rows:
+    """A table as it was cleaned, with at least these columns."""
+    return Rows(f"all of {name}", {name: columns}, itemgetter(name), max_rows)
+
+
 def own_rows(member: Member, max_rows: int | None) -> Rows:
     return _rows(partial(_own, member), [member], max_rows)
 

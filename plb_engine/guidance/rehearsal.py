@@ -18,7 +18,7 @@ from plb_engine.noise.source import NoiseSource
 from plb_engine.output_files import check_table_path, write_table, write_text
 from plb_engine.plain_text import format_table
 from plb_engine.queries.batch import QueryBatch
-from plb_engine.runs.plan import plan_job
+from plb_engine.runs.plan import JobPlan, plan_job
 from plb_sql.parameters import Parameter
 
 _PREVIEW_ROWS = 20
@@ -65,10 +65,14 @@ def rehearse(
     parameters: Mapping[str, Parameter] = {},
 ) -> Rehearsal:
     """Opens no private source and no ledger. It refuses the same SQL as a real run."""
-    plan = plan_job(spec, [QueryBatch.compile(spec, {"query": sql}, parameters=parameters)], epsilon, delta)
-    population = Population.of(spec, rows)
+    batch = QueryBatch.compile(spec, {"query": sql}, parameters=parameters)
+    return rehearse_answer(plan_job(spec, [batch], epsilon, delta), "query", rows)
+
+
+def rehearse_answer(plan: JobPlan, name: str, rows: int | None) -> Rehearsal:
+    population = Population.of(plan.spec, rows)
     with stand_in(plan, population) as data:
-        answer = plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["query"]
+        answer = plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))[name]
     mark = "rehearsal"
     while mark in answer.table.columns:
         mark += "_"

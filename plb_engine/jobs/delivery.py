@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -17,6 +17,9 @@ from plb_engine.release.receipts import Receipt, signing_secret
 from plb_engine.release.suppression import TOO_NOISY, find_blanks
 from plb_engine.runs.releasing import Release
 from plb_engine.runs.result import Result
+
+if TYPE_CHECKING:
+    from plb_engine.models.result import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,8 +74,15 @@ def deliver(made: Release, outputs: JobOutputs, policy: StatedPolicy, history: H
         report=outputs.report,
     )
     gated = (*release_files(outputs.receipt, outputs.report), *exported_tables(outputs.receipt))
-    files, results = [*outputs.results, *filter(Path.exists, gated)], {name: Result.of(made, name) for name in shown}
+    files = [*outputs.results, *filter(Path.exists, gated)]
+    results = {name: _model(made, name) if name in outputs.outline.models else Result.of(made, name) for name in shown}
     return JobResult(made, results, receipt, decision, files, shown=shown)
+
+
+def _model(made: Release, name: str) -> "Model":
+    from plb_engine.models.result import Model
+
+    return Model.of(made, name)
 
 
 def _write_local(made: Release, outputs: JobOutputs, shown: Mapping[str, pl.DataFrame], receipt: Receipt) -> None:
@@ -80,6 +90,8 @@ def _write_local(made: Release, outputs: JobOutputs, shown: Mapping[str, pl.Data
     with staging(outputs.folder) as scratch:
         for name, path in outputs.tables.items():
             write_table(scratch / path.name, shown[name])
+        for name, path in outputs.models.items():
+            _model(made, name).save(scratch / path.name)
         if outputs.synthetic and outputs.outline.synthesis:
             from plb_engine.synthesis.part import write_rows
 

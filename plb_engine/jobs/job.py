@@ -33,6 +33,7 @@ from plb_engine.runs.plan import JobPlan, plan_job
 from plb_engine.runs.releasing import after_release, release
 
 if TYPE_CHECKING:
+    from plb_engine.models.part import ModelPart
     from plb_engine.synthesis.part import SynthesisPart
 
 
@@ -45,7 +46,7 @@ class Job:
     @private_polars
     def __init__(self, file: JobFile) -> None:
         self.file = file
-        self._synthesis = _synthesis(file)
+        self._models, self._synthesis = _models(file), _synthesis(file)
         try:
             _ = self.job_plan
         except InputError as error:
@@ -121,7 +122,7 @@ class Job:
 
     def _planned(self, batch: QueryBatch | None, *, counts_units: bool) -> JobPlan:
         file = self.file
-        parts: list[JobPart] = [part for part in (batch, self._synthesis) if part is not None]
+        parts: list[JobPart] = [part for part in (batch, *self._models, self._synthesis) if part is not None]
         if counts_units:
             parts.append(unit_total(file.spec, parts, period=file.period))
         return plan_job(file.spec, parts, file.epsilon, file.delta, file.period)
@@ -138,10 +139,13 @@ class Job:
     def _outline(self) -> JobOutline:
         file, synthesis = self.file, self._synthesis
         reads = dict(self._batch.reads) if self._batch else {}
+        reads |= {model.name: joint_reads([model]) for model in self._models}
+        formulas = {model.name: model.terms.formula for model in self._models}
         reads |= {SYNTH: joint_reads([synthesis])} if synthesis else {}
         return JobOutline(
             job=str(file.path.parent.resolve() / file.path.name),
-            queries={name: query.sql for name, query in file.queries.items()},
+            queries={**{name: query.sql for name, query in file.queries.items()}, **formulas},
+            models=list(formulas),
             params={name: str(value) for name, value in file.params.items()},
             reads={name: {table: sorted(columns) for table, columns in own.items()} for name, own in reads.items()},
             synthesis=SyntheticFiles(synthesis.tables, synthesis.rows, synthesis.suffix) if synthesis else None,
@@ -162,6 +166,14 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
         if error.code in ("bad-sql", "missing-parameter"):
             error.place = f"{file.path}, in the query\n{error.place}"
         raise
+
+
+def _models(file: JobFile) -> list["ModelPart"]:
+    if not file.models:
+        return []
+    from plb_engine.models.part import ModelPart
+
+    return [ModelPart.from_settings(file.spec, name, node) for name, node in file.models.items()]
 
 
 def _synthesis(file: JobFile) -> "SynthesisPart | None":

@@ -1,7 +1,7 @@
 """The job file, checked in full before any row is read."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
@@ -16,7 +16,7 @@ from plb_engine.release.policy import StatedPolicy, read_policy
 
 SYNTH = "synth"
 """The key, and the start of the name of each answer and file that it adds."""
-MAX_QUERIES = 500
+MAX_QUERIES, MAX_MODELS = 500, 100
 
 _FILE_NAME = re.compile(r"[^\W_](?:[\w .+-]{0,58}[\w+-])?")
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -41,17 +41,18 @@ class JobFile:
             raise root.error("This is an evaluation config, not a job.", "Run it with `plb run`.")
         if root.is_mapping and "columns" in root.value:
             raise root.error("This is a dataset file, not a job.", "Name it under `dataset:` in a job file.")
-        keys = root.mapping(("queries", SYNTH, "period", "params", "release"), required=("dataset", "budget"))
+        keys = root.mapping(("queries", "models", SYNTH, "period", "params", "release"), required=("dataset", "budget"))
         self.spec: DatasetSpec = load_dataset(folder / Path(keys["dataset"].text()).expanduser())
         self.epsilon, self.delta = _budget(keys["budget"])
         self.synth = keys.get(SYNTH)
         self.queries = _queries(keys["queries"], folder, has_synth=SYNTH in keys) if "queries" in keys else {}
+        self.models = _models(keys["models"], self.queries, has_synth=SYNTH in keys) if "models" in keys else {}
         self.given_period, self.given_params = given_period(period, self.spec), given_parameters(params)
         self.period = self.given_period or (read_period(keys["period"], self.spec) if "period" in keys else None)
         self.params = (read_parameters(keys["params"]) if "params" in keys else {}) | self.given_params
         self.policy: StatedPolicy = read_policy(keys.get("release"))
-        if not self.queries and self.synth is None:
-            raise root.error("This job asks for nothing.", "Add `queries:` or `synth:`.")
+        if not self.queries and not self.models and self.synth is None:
+            raise root.error("This job asks for nothing.", "Add `queries:`, `models:` or `synth:`.")
 
     @property
     def files(self) -> list[Path]:
@@ -78,6 +79,17 @@ def _queries(node: Node, folder: Path, *, has_synth: bool) -> dict[str, JobQuery
         raise node.error(f"A job holds at most {MAX_QUERIES} queries.", "Use GROUP BY, or split the job.")
     _check_names(entries, has_synth=has_synth)
     return {name: _query(entry, folder) for name, entry in entries.items()}
+
+
+def _models(node: Node, queries: Collection[str], *, has_synth: bool) -> dict[str, Node]:
+    entries = {} if node.is_null else node.mapping()
+    if len(entries) > MAX_MODELS:
+        raise node.error(f"A job holds at most {MAX_MODELS} models.", "Split the job.")
+    _check_names(entries, has_synth=has_synth)
+    for name, entry in entries.items():
+        if name.casefold() in map(str.casefold, queries):
+            raise entry.error(f"A query and a model are both named `{name}`.", "Rename one.")
+    return entries
 
 
 def _check_names(entries: Mapping[str, Node], *, has_synth: bool) -> None:

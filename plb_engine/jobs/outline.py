@@ -22,6 +22,8 @@ class JobOutline(Struct, frozen=True):
     """The job file's absolute path."""
     queries: dict[str, str | None] = {}
     """The SQL by name, which a release from version 0.1.0 does not have."""
+    models: list[str] = []
+    """Those among `queries` that are regressions, and have a formula in place of SQL."""
     params: dict[str, str] = {}
     reads: dict[str, Reads] = {}
     """What is behind each answer."""

@@ -50,6 +50,7 @@ class JobOutputs:
         self.queries = [name for name in outline.queries if name not in struck]
         self.has_synthesis = outline.synthesis is not None and SYNTH not in struck
         self.tables = {name: folder / f"{name}.csv" for name in self.queries if is_private}
+        self.models = {name: folder / f"{name}.model.json" for name in outline.models if name in self.tables}
         self.synthetic: dict[str, Path] = {}
         if outline.synthesis and self.has_synthesis and is_private:
             from plb_engine.synthesis.part import synthetic_paths
@@ -57,7 +58,7 @@ class JobOutputs:
             self.synthetic = synthetic_paths(outline.synthesis.tables, folder, outline.synthesis.suffix)
         self.receipt = folder / f"{outline.name}{_RECEIPT}"
         self.report = folder / f"{outline.name}_report.html"
-        self.results = [*self.tables.values(), *self.synthetic.values()]
+        self.results = [*self.tables.values(), *self.models.values(), *self.synthetic.values()]
         names = exported_names(self.queries, outline.input_names, policy) if isinstance(policy, Policy) else ()
         self._exported = table_paths(self.receipt, names)
         check_outputs([*self.results, *self._exported, *release_files(self.receipt, self.report)], spec, inputs)

@@ -10,6 +10,7 @@ import polars as pl
 from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
 from plb_engine.execution import health, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
+from plb_engine.execution.design import Design
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import Flag
 from plb_engine.execution.key_weights import KEY_COLUMNS, Support, count_key_holders, total_support
@@ -22,6 +23,7 @@ from plb_engine.kernel.marginals import SealedMarginals
 from plb_engine.kernel.meter import Meter, require, whole_bound
 from plb_engine.kernel.rank_windows import SealedRanks
 from plb_engine.kernel.ranks import Ranks
+from plb_engine.kernel.regression import SealedDesign
 from plb_engine.kernel.sealed import Sealed, SealedHistograms, SealedKeys, SealedTotals
 from plb_sql.query import Rows
 
@@ -130,6 +132,9 @@ class Context(Sealed):
 
     def marginals(self, coded: CodedRows) -> SealedMarginals:
         return SealedMarginals(self._data, self._meter, coded)
+
+    def design(self, design: Design) -> SealedDesign:
+        return SealedDesign(self._data, self._meter, design)
 
     def flagged_people(self, table: str, flags: Sequence[Flag]) -> SealedTotals:
         """How many people have each flag. Those who have several count for less in each."""

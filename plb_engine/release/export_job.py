@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 
 import numpy as np
+import polars as pl
 from msgspec import UNSET, UnsetType, convert
 from msgspec.structs import replace
 
@@ -110,12 +111,15 @@ class _Names:
 
 def _table(result: ReceiptTable, blanks: Blanks, names: _Names, policy: Policy, noise: str) -> ExportedTable:
     table = blanks.applied(stored_table(result))
+    if result.is_model and not policy.include_input_schema:
+        table = table.with_columns(term=pl.format("term_{}", pl.int_range(pl.len()) + 1))
     errors = {name: reach[np.isfinite(reach)] for name, _, reach in measures(table, result.keys)}
     table.columns = list(names.of_columns(result.columns, result.keys))
     return ExportedTable(
         columns=table.columns,
         keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
         rare_groups_withheld=result.has_open_keys,
+        is_model=result.is_model or UNSET,
         warnings=export_warnings(result.data_warnings, policy, *[_NO_BOUNDS] * ("bounds_not_found" in result.details)),
         method=_method(result, dict(zip(result.columns, table.columns, strict=True)), errors, noise),
         rows=table.hstack(blanks.marks).to_dicts(),

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
@@ -37,7 +37,7 @@ class Result:
     """The name of the budget that this release opened in the ledger, if it was the first."""
 
     @classmethod
-    def of(cls, release: Release, name: str) -> "Result":
+    def of(cls, release: Release, name: str) -> Self:
         answer = release.answers[name]
         return cls(
             answer.table,

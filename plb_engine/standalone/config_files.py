@@ -17,6 +17,7 @@ from plb_engine.standalone.base import MechanismConfig
 
 # Importing a config's module is what makes its type known.
 _BUILT_IN = (
+    "plb_engine.models.config",
     "plb_engine.standalone.by_type",
     "plb_engine.standalone.row_totals",
     "plb_engine.synthesis.config",

@@ -1,27 +1,26 @@
 """Synthetic data in Python: a private model, and the rows drawn from it."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import polars as pl
 
 from plb_engine.accounting.filters import Balance
 from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
 from plb_engine.dataset.spec import DatasetSpec
-from plb_engine.documents import Node, read_text
-from plb_engine.errors import InputError
+from plb_engine.documents import Node
 from plb_engine.forking import require_polars_threads
-from plb_engine.output_files import check_table_path, check_writable, write_text
+from plb_engine.output_files import check_table_path, check_writable
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.releasing import Release, after_release, release
 from plb_engine.runs.result import check_exportable
+from plb_engine.runs.saved_models import load_model, save_model
 from plb_engine.synthesis.comparison import compare_locally
 from plb_engine.synthesis.files import output_paths, write_batches
 from plb_engine.synthesis.generation import generate
@@ -30,7 +29,6 @@ from plb_engine.synthesis.part import ANSWER, SynthesisPart, row_count
 from plb_engine.synthesis.quality import quality_table
 
 FORMAT = "plb-synthetic-model/v1"
-_MAX_BYTES = 1 << 30
 
 
 class _Described(Protocol):
@@ -100,24 +98,20 @@ class Synthetic:
         """Write the model, its noisy measurements and its guarantee as JSON."""
         check_exportable(is_private=self.privacy.guarantee == FORMAL_DP)
         check_writable(Path(path))
-        saved = {"format": FORMAT, "privacy": self.privacy.as_dict(), "notes": self.notes, "warnings": self.warnings}
-        saved["tables"] = json.loads(to_json(self.models))
-        write_text(Path(path), json.dumps({**saved, "sha256": _digest(saved)}) + "\n")
+        saved = {"privacy": self.privacy.as_dict(), "notes": self.notes, "warnings": self.warnings}
+        save_model(Path(path), FORMAT, saved | {"tables": json.loads(to_json(self.models))})
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path) -> "Synthetic":
         """The file's digest rules out accidents, but not forgery."""
-        text = read_text(path, _MAX_BYTES)
-        try:
-            saved = json.loads(text)
-            if saved.pop("sha256") == _digest(saved) and saved["format"] == FORMAT:
-                models, privacy = from_json(json.dumps(saved["tables"])), PrivacyReport.from_dict(saved["privacy"])
-                loaded = cls(models, privacy, saved["notes"], saved["warnings"])
-                loaded.sample_tables(1)
-                return loaded
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError, pl.exceptions.PolarsError):
-            pass
-        raise InputError(f"This is not a whole {FORMAT} file.", place=str(path), fix="Save the model again.")
+
+        def build(saved: dict[str, Any]) -> "Synthetic":
+            models, privacy = from_json(json.dumps(saved["tables"])), PrivacyReport.from_dict(saved["privacy"])
+            loaded = cls(models, privacy, saved["notes"], saved["warnings"])
+            loaded.sample_tables(1)
+            return loaded
+
+        return load_model(path, FORMAT, build)
 
     def __repr__(self) -> str:
         return "\n".join([f"Synthetic({', '.join(self._names)})", *self.warnings, *self.notes, str(self.privacy)])
@@ -125,10 +119,6 @@ class Synthetic:
     @property
     def _names(self) -> list[str]:
         return [model.table.name for model in self.models if model.is_written]
-
-
-def _digest(saved: Mapping[str, object]) -> str:
-    return hashlib.sha256(json.dumps(saved).encode()).hexdigest()
 
 
 def synthesize(

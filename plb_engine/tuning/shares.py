@@ -57,3 +57,17 @@ MST_CHOICE = Fraction(1, 4)
 EVALUATION_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "attack": 4}
 """An area rests on many cells, and a count of units only feeds thresholds."""
 FINDING_SCORES = Fraction(3, 20)
+
+# Of a regression (bench/models.py).
+MODEL_PEOPLE, MODEL_SIZES = Fraction(1, 100), Fraction(1, 20)
+MODEL_MOMENTS, MODEL_ZOOM = Fraction(1, 20), Fraction(1, 50)
+NEWTON_STEPS, LEAST_NEWTON_STEP, MOST_NEWTON_STEP = Fraction(2, 5), Fraction(1, 100), Fraction(3, 50)
+"""All Newton steps together, and one. What they leave goes to the last step."""
+LEAST_DESCENT, MOST_DESCENT = Fraction(1, 10), Fraction(14, 25)
+DESCENT_CURVATURE = Fraction(3, 10)
+"""On top of a descent, and in proportion to it, to whiten its directions."""
+STEP_LENGTHS = Fraction(1, 10)
+"""Of a step of either kind, to set the next one's clip."""
+LAST_LENGTHS, LAST_CHECK = Fraction(1, 10), Fraction(1, 30)
+LEAST_CURVATURE, MOST_CURVATURE, LAST_SCATTER = Fraction(3, 20), Fraction(9, 20), Fraction(2, 25)
+"""These five are of what is left for the last step, on which intervals rest."""

@@ -48,6 +48,10 @@ def synthesis(mechanism):
     return lambda data, delta: data.synthesize(5, delta, mechanism=mechanism).privacy
 
 
+def regression(epsilon):
+    return lambda data, delta: data.fit("free ~ x", epsilon, delta).table
+
+
 EVEN, HEAVY = crowd([3] * 400), crowd(np.random.default_rng(1).poisson(np.geomspace(1, 60, 6000)) + 1)
 LOW, HIGH, OWN_WORDS = giant(), giant(x=100.0), giant(word=[f"own {number}" for number in range(3000)])
 # Three columns agree. A giant in which two of them differ raises the error of one pair, and lowers that of another.
@@ -71,6 +75,8 @@ CASES = [
     (synthesis("mst"), EVEN, [giant(k=[0, 1], x=[0.0, 100.0]), LOW], {"columns": {n: COLUMNS[n] for n in "kx"}}),
     (synthesis("mst"), ALIKE, [giant(x=1.0)], PAIRS),
     (synthesis("aim"), ALIKE, [giant(x=1.0)], PAIRS),
+    (regression(1), EVEN, [giant(x=100.0, free=1e6)], {}),
+    (regression(3000), EVEN, [giant(x=100.0, free=1e6), giant(1, x=50.0, free=1e6)], {}),
 ]
 
 

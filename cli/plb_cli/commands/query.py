@@ -63,7 +63,7 @@ def query(
         )
         if out is not None:
             tried.write(out)
-        _show(tried, out, as_json=as_json)
+        show_table(tried, out, as_json=as_json)
         say(tried.label)
     elif epsilon is None:
         raise InputError("--epsilon is missing.", fix="Give the budget to spend, or --rehearse.", code="bad-option")
@@ -71,11 +71,11 @@ def query(
         raise InputError("--rows is for a rehearsal.", fix="Add --rehearse, or drop --rows.", code="bad-option")
     else:
         result = Dataset.from_yaml(dataset).query(sql, epsilon, delta, out=out, period=period, params=values, **options)
-        _show(result, out, as_json=as_json)
+        show_table(result, out, as_json=as_json)
         say_cost(result.privacy, result.balance, is_repeat=result.is_repeat, new_scope=result.new_scope)
 
 
-def _show(result: "Result | Rehearsal", out: Path | None, *, as_json: bool) -> None:
+def show_table(result: "Result | Rehearsal", out: Path | None, *, as_json: bool) -> None:
     from plb_cli.terminal import say
     from plb_engine.plain_text import format_table
 

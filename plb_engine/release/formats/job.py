@@ -39,6 +39,10 @@ class ReceiptTable(Remarks, kw_only=True):
     suppressed_cells: int | None
     gate: GateFacts | None = None
 
+    @property
+    def is_model(self) -> bool:
+        return "model" in self.details
+
 
 class JobPrivacy(Struct):
     noise: str
@@ -97,6 +101,8 @@ class ExportedTable(Struct, kw_only=True):
     keys: list[str]
     interval_level: float = 0.95
     rare_groups_withheld: bool
+    is_model: bool | UnsetType = UNSET
+    """Its rows are a regression's terms, and its intervals allow for sampling too."""
     warnings: list[str] | UnsetType = UNSET
     method: ExportedMethod | UnsetType = UNSET
     rows: list[Json]

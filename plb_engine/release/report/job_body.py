@@ -1,6 +1,6 @@
 """A job's results: its queries and its synthetic rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from plb_engine.release.formats.job import JobCandidate, JobContext, JobExport, 
 from plb_engine.release.method import method_sentences
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
+from plb_engine.release.report.coefficients import CoefficientTable
 from plb_engine.release.report.content import Body, Dots, Mark, Section
 from plb_engine.release.report.numbers import Axis, label, number
 from plb_engine.release.report.query_tables import QueryTable
@@ -47,7 +48,8 @@ def local_job(receipt: Receipt) -> Body:
     blanks, queries, files = find_blanks(found.results, policy), [], {PurePath(file).name for file in local.files}
     for name, result in found.results.items():
         own = blanks[name]
-        query = QueryTable(own.applied(stored_table(result)), result.keys, own.rows, result.row_count, own.too_noisy)
+        kind = CoefficientTable if result.is_model else QueryTable
+        query = kind(own.applied(stored_table(result)), result.keys, own.rows, result.row_count, own.too_noisy)
         left_out = [*_suppressed(own.rows, policy.min_cell_size if policy else None), *_bounded(result.details)]
         left_out += _too_noisy(0 if own.too_noisy is None else int(own.too_noisy.sum()))
         about = Section(name, left_out=left_out, notes=result.notes, warnings=result.warnings, sql=local.sql[name])
@@ -59,7 +61,7 @@ def local_job(receipt: Receipt) -> Body:
         figures.append(("method", Cell(details["mechanism"].upper())))
         section = _synthesis(convert(details["quality"], list[MarginalFit]))
         sections.append(replace(section, figures=figures, notes=synthesis.notes, warnings=synthesis.warnings))
-    return _body(sections, found.results)
+    return _body(sections, queries)
 
 
 def exported_job(export: Receipt) -> Body:
@@ -68,7 +70,8 @@ def exported_job(export: Receipt) -> Body:
         table = pl.DataFrame(result.rows, [*result.columns, SUPPRESSED], infer_schema_length=None)
         is_small = table.drop_in_place(SUPPRESSED).cast(pl.Boolean)
         is_too_noisy = pl.Series([row.get(TOO_NOISY, False) for row in result.rows], dtype=pl.Boolean)
-        query = QueryTable(table, result.keys, is_small, table.height, is_too_noisy)
+        kind = CoefficientTable if result.is_model else QueryTable
+        query = kind(table, result.keys, is_small, table.height, is_too_noisy)
         left_out = [*_suppressed(is_small, found.min_cell_size)]
         left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
         left_out += _too_noisy(int(is_too_noisy.sum()))
@@ -77,17 +80,18 @@ def exported_job(export: Receipt) -> Body:
     sections = _sections(queries)
     if found.covers_synthetic_rows:
         sections.append(replace(_synthesis(found.synthesis_quality), warnings=found.synthesis_warnings or ()))
-    return _body(sections, found.results)
+    return _body(sections, queries)
 
 
-def _body(sections: Sequence[Section], queries: Mapping[str, object]) -> Body:
-    kinds = ["queries"] * bool(queries) + ["synthetic data"] * (len(sections) > len(queries))
+def _body(sections: Sequence[Section], queries: Sequence[_ReportedQuery]) -> Body:
+    models = sum(isinstance(each.table, CoefficientTable) for each in queries)
+    kinds = ["queries"] * (len(queries) > models) + ["models"] * bool(models)
+    kinds += ["synthetic data"] * (len(sections) > len(queries))
     tables = sections[: len(queries)]
     shared = [note for note in tables[0].notes if all(note in each.notes for each in tables)] if len(tables) > 1 else []
     sections = [replace(each, notes=[note for note in each.notes if note not in shared]) for each in sections]
-    return Body(
-        " and ".join(kinds).capitalize(), _READING if queries else "", sections, [_INTERVALS] * bool(queries) + shared
-    )
+    has_queries = "queries" in kinds
+    return Body(" and ".join(kinds).capitalize(), _READING * has_queries, sections, [_INTERVALS] * has_queries + shared)
 
 
 def _sections(queries: Sequence[_ReportedQuery]) -> list[Section]:

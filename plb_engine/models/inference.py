@@ -1,0 +1,130 @@
+"""Coefficients and their 95% intervals, from one noisy Newton step that was hardly clipped.
+
+Whatever bias the search left in its model, that step undoes. Its error is the inverse curvature times four things:
+sampling (the scatter of people's gradients), the gradient's noise, the curvature's noise, and what the clip lost.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plb_engine.accounting.spend import Family
+from plb_engine.execution.grid import Flags, Floats
+from plb_engine.execution.regression import Linearisation
+from plb_engine.kernel.sealed import Noisy
+from plb_engine.models.scaling import Scaling
+from plb_engine.models.terms import ModelFamily, Terms
+
+_Z = 1.959964
+_LEAST_CURVATURE = 0.02
+"""Of a person's, after whitening. Rounding could make less."""
+_USUAL_EFFECT, _ANY_EFFECT = 1.5, 20.0
+"""Deviations for what the data does not settle: as it touches other terms, and in its own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """A noisy symmetric matrix, by its eigenvalues."""
+
+    values: Floats
+    vectors: Floats
+    deviation: float
+    """Of an entry off the diagonal."""
+    people: float
+
+    @classmethod
+    def of(cls, noisy: Noisy, people: float) -> Self:
+        values, vectors = np.linalg.eigh((noisy.values + noisy.values.T) / 2)
+        return cls(values, vectors, noisy.deviation / math.sqrt(2), people)
+
+    @property
+    def noise_norm(self) -> float:
+        return 2 * self.deviation * math.sqrt(len(self.values))
+
+    @property
+    def is_resolved(self) -> Flags:
+        """The directions whose curvature noise alone would not give."""
+        counts = np.arange(1, len(self.values) + 1)
+        # Where k directions have none, noise gives them eigenvalues of up to about 2 sqrt(k) deviations.
+        is_low = self.values <= np.maximum((2 * np.sqrt(counts) + 2) * self.deviation, _LEAST_CURVATURE * self.people)
+        return np.asarray(counts > counts[is_low].max(initial=0))
+
+
+@dataclass(frozen=True, eq=False)
+class LastStep:
+    at: Linearisation
+    gradient: Noisy
+    scatter: Noisy
+    curvature: Curvature
+    lost: float
+    """About what the clip took from the gradient in one direction."""
+    curvature_lost: float
+    """The share that its clip took, by which the step is too long."""
+    effects: Floats
+    """For each standardised column, the coefficient that moves the predictor by one for a level or a spread."""
+    weight: float
+    """A person's curvature in the intercept."""
+    noise: Family
+
+
+class Coefficients(NamedTuple):
+    estimates: Floats
+    lows: Floats
+    highs: Floats
+    is_unsettled: Flags
+
+
+def infer(last: LastStep, terms: Terms, scaling: Scaling) -> Coefficients:
+    at, curvature, people = last.at, last.curvature, scaling.people
+    to_own_units = np.diag(1 / at.spreads)
+    to_own_units[0] -= at.centres / at.spreads
+    to_own_units = to_own_units[int(not terms.has_intercept) :]
+    start = to_own_units @ at.coefficients
+    start[0] += at.shift
+    loadings = to_own_units @ at.whitener.T
+
+    # Beside k flat directions, noise pushes an eigenvalue h out to about h + k deviation^2 / h.
+    seen, vectors = curvature.values[curvature.is_resolved], curvature.vectors[:, curvature.is_resolved]
+    values = (seen + np.sqrt(seen**2 - 4 * (len(start) - len(seen)) * curvature.deviation**2)) / 2
+    gradient = vectors.T @ last.gradient.values
+    step, influence = gradient / values, (loadings @ vectors / values) @ vectors.T
+    moved, reach = influence @ last.gradient.values, (influence**2).sum(1)
+
+    sampling = (
+        np.maximum(((influence @ last.scatter.values) * influence).sum(1), 0) + last.scatter.deviation * reach / 2
+    )
+    rows, size = people * scaling.rows_each, len(start)
+    sampling *= people / max(people - 1, 1) * rows / max(rows - size, 1)
+    noise = last.gradient.deviation**2 * (last.noise.deviations_for_95 / _Z) ** 2
+    variance = sampling + reach * (noise + 2 * curvature.deviation**2 * (step @ step) + last.lost**2)
+    variance += (last.curvature_lost * moved) ** 2
+    if terms.family is not ModelFamily.LINEAR:
+        # Separated data has almost no scatter, and next to no curvature either.
+        variance = np.maximum(
+            variance, (influence * loadings).sum(1) / (10 if terms.family is ModelFamily.LOGISTIC else 1000)
+        )
+        variance += moved**2 * min(
+            float(step @ gradient) / people / last.weight, 1
+        )  # The step took the link for straight.
+    unsettled, is_unsettled = _unsettled(last, to_own_units, loadings, reach)
+
+    half = (_Z + (_Z**3 + _Z) / (4 * max(people - size, 1))) * np.sqrt(variance + unsettled)
+    # The estimate takes only as much of the step as stands out from its noise (James and Stein).
+    noise_in_step = (last.gradient.deviation**2 + curvature.deviation**2 * (step @ step)) * (1 / values).sum()
+    estimates = start + moved * max(1 - noise_in_step / (step @ gradient or 1), 0)
+    lows, highs = np.minimum(start + moved - half, estimates), np.maximum(start + moved + half, estimates)
+    return Coefficients(estimates, lows, highs, is_unsettled)
+
+
+def _unsettled(last: LastStep, to_own_units: Floats, loadings: Floats, reach: Floats) -> tuple[Floats, Flags]:
+    """The variance from directions with no curvature to be seen, and the terms that lie in them by more than chance."""
+    curvature = last.curvature
+    flat = curvature.vectors[:, ~curvature.is_resolved]
+    count = flat.shape[1]
+    basis = np.linalg.qr(last.at.whitener.T @ flat / last.effects[:, None])[0]
+    variance = (((to_own_units * last.effects) @ basis) ** 2).sum(1)
+    by_chance = (math.sqrt(count) + 3) ** 2 * curvature.deviation**2 * reach + 1e-4 * (loadings**2).sum(1)
+    is_unsettled = ((loadings @ flat) ** 2).sum(1) > np.minimum(by_chance, (loadings**2).sum(1) / 2)
+    return variance * np.where(is_unsettled, _ANY_EFFECT, _USUAL_EFFECT) ** 2, is_unsettled
