@@ -96,7 +96,7 @@ def count_broad_people(partition: Partition, rows: Rows, cells: Cells, ratio: fl
     return np.bincount(total > ratio * np.sqrt(squares), minlength=2)
 
 
-def length_histogram(length: Ints) -> Ints:
+def length_histogram(length: Ints | Floats) -> Ints:
     """Claim: each person adds 1 to at most one bin."""
     ordered = np.sort(length[length > 0])
     return np.diff(np.searchsorted(ordered, LENGTH_EDGES[:-1], side="right"), prepend=0, append=len(ordered))
@@ -124,11 +124,11 @@ def total_bounded(
             add_up(vectors.cell, scale(part, of_pairs), measure.size) if part.size else np.zeros(measure.size, np.int64)
             for part in group
         ]
-    losses = [_capped_losses(vectors.lengths(group, Norm.L1), own) for group, own in enumerate(factors)]
+    losses = [capped_losses(vectors.lengths(group, Norm.L1), own) for group, own in enumerate(factors)]
     return np.array(totals), np.array(losses)
 
 
-def _capped_losses(mass: Ints, factors: Floats) -> Ints:
+def capped_losses(mass: Ints, factors: Floats) -> Ints:
     clipped = factors < 1
     losses = np.sort(scale(mass[clipped], 1 - factors[clipped]))
     within = np.searchsorted(losses, LENGTH_EDGES)
@@ -146,7 +146,7 @@ def total_limited(partition: Partition, measure: Measure, lengths: Mapping[Norm,
 def total_rows(partition: Partition, measure: Measure) -> Ints:
     """The totals of rows that are units, and so need no bound, as [part, base cell]."""
     cell = measure.cells.locate(partition.people(measure.rows))  # NO_CELL lands in a spare last cell.
-    groups = _part_totals(partition, measure, lambda values: add_up(cell, values, measure.cells.size + 1)[:-1])
+    groups = part_totals(partition, measure, lambda values: add_up(cell, values, measure.cells.size + 1)[:-1])
     return np.array([part for group in groups for part in group])
 
 
@@ -157,7 +157,7 @@ def at_levels(measure: Measure, base: Ints) -> Ints:
     return np.array([add_up(stacked, np.tile(part, len(measure.levels)), measure.size) for part in base])
 
 
-def _part_totals(partition: Partition, measure: Measure, total: bernstein.Total) -> list[list[Ints]]:
+def part_totals(partition: Partition, measure: Measure, total: bernstein.Total) -> list[list[Ints]]:
     exprs = [expr for g in measure.groups for expr in (*g.ratios, g.addend, g.otherwise) if expr is not None]
     columns = partition.people(measure.rows).evaluate(*exprs).iter_columns()
     values = []
@@ -189,7 +189,7 @@ def _vectors(partition: Partition, measure: Measure) -> _Vectors:
     def build() -> _Vectors:
         token = measure.rows.identity, measure.cells.token
         pairs = partition.remember("pairs", token, lambda: _pairs(partition, measure.rows, measure.cells))
-        groups = _part_totals(partition, measure, pairs.totals)
+        groups = part_totals(partition, measure, pairs.totals)
         if len(measure.levels) > 1 or measure.levels[0].of_base is not None:
             copies = len(measure.levels)
             person, cell = np.tile(pairs.person_of_pairs(), copies), stack_levels(measure.levels, pairs.cell)

@@ -78,7 +78,7 @@ def _ceil_sqrt(squares: Ints) -> Ints:
     return np.where(root * root < squares, root + 1, root)
 
 
-def scale_factors(length: Ints, bound: int) -> Floats:
+def scale_factors(length: Ints | Floats, bound: int) -> Floats:
     """What to multiply each person's vector by; `scale` then leaves it no longer than `bound`.
 
     Why: the factor is 1 only if the length is within the bound, which is below 2**53, so those entries stay exact.

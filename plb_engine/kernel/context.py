@@ -1,6 +1,6 @@
 """All that a feature is given of the data: measures, each of which comes back sealed with its own sensitivity."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
-from plb_engine.execution import health, measures, tallies
+from plb_engine.execution import health, joint_measures, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.design import Design
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import Flag
+from plb_engine.execution.joint_measures import JointMeasure
 from plb_engine.execution.key_weights import KEY_COLUMNS, Support, count_key_holders, total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
 from plb_engine.execution.measures import Measure
@@ -90,13 +91,20 @@ class Context(Sealed):
         _require_known_parts(measure)
         limits = [{self._norm: int(LENGTH_EDGES[edge])} for edge in edges]
         totals, losses = self._data.total(measures.total_bounded, measure, limits, together=together)
-        return [
-            BoundedTotals(
-                SealedTotals(self._meter, group, lengths),
-                [self._within(lost[at : at + 1], cap) for at, cap in enumerate(LENGTH_EDGES.tolist())],
-            )
-            for group, lost, lengths in zip(measure.by_group(totals), losses, limits, strict=True)
-        ]
+        return [self._bounded(*each) for each in zip(measure.by_group(totals), losses, limits, strict=True)]
+
+    def joint_histograms(self, joint: JointMeasure) -> SealedHistograms:
+        """For each bundle, how many people have a length in each bin of LENGTH_EDGES."""
+        _require_one_population(joint)
+        return SealedHistograms(self._meter, self._data.total(joint_measures.count_joint_lengths, joint, self._norm))
+
+    def joint_totals(self, joint: JointMeasure, edges: Sequence[int], *, together: bool) -> list[BoundedTotals]:
+        """As `bounded_totals`, for bundles. Each one's entries, their parts and their cells are in a single row."""
+        _require_one_population(joint)
+        limits = [int(LENGTH_EDGES[edge]) for edge in edges]
+        *totals, losses = self._data.total(joint_measures.total_joint, joint, self._norm, limits, together=together)
+        sealed = zip(totals, losses, limits, strict=True)
+        return [self._bounded(own[None], lost, {self._norm: limit}) for own, lost, limit in sealed]
 
     def weights(self, tally: Tally, bound: int) -> SealedTotals:
         """The weight of the rows at each of the tally's points, as [cell, point]. A person's add up to `bound`."""
@@ -172,6 +180,10 @@ class Context(Sealed):
     def _norm(self) -> Norm:
         return self.remaining.family.norm
 
+    def _bounded(self, totals: Ints, lost: Ints, lengths: Mapping[Norm, int]) -> BoundedTotals:
+        losses = [self._within(lost[at : at + 1], cap) for at, cap in enumerate(LENGTH_EDGES.tolist())]
+        return BoundedTotals(SealedTotals(self._meter, totals, lengths), losses)
+
     def _within(self, totals: Ints, length: int) -> SealedTotals:
         return SealedTotals(self._meter, totals, {Norm.L1: whole_bound(length)})
 
@@ -185,6 +197,17 @@ def _require_known_parts(measure: Measure) -> None:
     """A group that made other parts than its width says would be sealed together with its neighbour's."""
     is_known = (len(group.ratios) == len(group.degrees) and {*group.degrees} <= {0, 1, 2} for group in measure.groups)
     require(all(is_known), "Each ratio needs a degree from 0 to 2")
+
+
+def _require_one_population(joint: JointMeasure) -> None:
+    """People are numbered afresh for other rows, so one person's entries would be taken for several people's."""
+    entries = [entry for bundle in joint.bundles for entry in bundle]
+    require(all(joint.bundles) and len(entries) <= joint_measures.MAX_ENTRIES, "A bundle is empty or too large")
+    require(len({entry.measure.rows.identity for entry in entries}) == 1, "Joint tables must be of the same rows")
+    for entry in entries:
+        is_single = len(entry.measure.levels) == len(entry.measure.groups) == 1 and not entry.measure.once_per_cell
+        require(is_single and 0 < entry.amplitude <= 1, "An entry is one group in one table, at an amplitude up to 1")
+        _require_known_parts(entry.measure)
 
 
 def _in_each(vectors: int, length: int) -> dict[Norm, int]:

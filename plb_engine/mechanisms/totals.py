@@ -59,10 +59,10 @@ def release_bounded(
         for (lengths, left), group in zip(learnt, measure.groups, strict=True)
     ]
     bounded = context.bounded_totals(measure, [plan.edge for plan in plans], together=together)
-    return [_release(sealed, plan, *each) for sealed, plan, each in zip(bounded, plans, learnt, strict=True)]
+    return [release_planned(sealed, plan, *each) for sealed, plan, each in zip(bounded, plans, learnt, strict=True)]
 
 
-def _release(group: BoundedTotals, plan: BoundPlan, lengths: Lengths, spend: Spend) -> NoisyGroup:
+def release_planned(group: BoundedTotals, plan: BoundPlan, lengths: Lengths, spend: Spend) -> NoisyGroup:
     values, deviation = group.totals.add_noise(spend.share(1 - shares.LOSS if plan.measures_loss else Fraction(1)))
     totals = values.sum(axis=0)
     loss, restored = lengths.loss(plan.edge, totals), 0.0

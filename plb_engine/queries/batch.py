@@ -18,6 +18,7 @@ from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries.clipping import loose_bounds_hint
 from plb_engine.queries.gate_facts import gate_facts, units_clear_of_zero
+from plb_engine.queries.joint_plan import joint_plans
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
@@ -63,6 +64,7 @@ class QueryBatch:
         for named in self.queries:
             alike[grouping_id(named.query)].append(named)
         self.plans = [TabulationPlan(group, counts_units=counts_units) for group in alike.values()]
+        self._joint = joint_plans(self.plans)
 
     @classmethod
     def compile(
@@ -142,14 +144,28 @@ class QueryBatch:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return [replace(s, share=s.share * plan.weight / self.weight) for plan in self.plans for s in plan.steps]
+        jointly = {sums: foreseen for joint in self._joint for sums, foreseen in joint.foreseen.items()}
+        pools = {plan: own for joint in self._joint for plan, own in joint.pools.items()}
+        steps = ((plan, step) for plan in self.plans for step in plan.steps(jointly, pools.get(plan, {})))
+        return [replace(step, share=step.share * plan.weight / self.weight) for plan, step in steps]
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         done: dict[Hashable, Tabulation] = {}
         thresholds = sum(plan.has_open_keys for plan in self.plans)
-        for plan in self.plans:
-            own = spend.share(plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1))
-            done[grouping_id(plan.queries[0].query)] = tabulate(with_stages(plan, done), context, own)
+        alike = {plan: joint.plans for joint in self._joint for plan in joint.plans}
+        for first in (plan for plan in self.plans if grouping_id(plan.queries[0].query) not in done):
+            plans = alike.get(first, [first])
+            spends = {
+                with_stages(plan, done): spend.share(
+                    plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1)
+                )
+                for plan in plans
+            }
+            # A stream answers only the very measures that were foreseen, so a plan is made anew only for a stage.
+            joints = self._joint if first in spends else joint_plans(list(spends))
+            joint = next((each for each in joints if each.plans[0] in spends), None)
+            for plan, tabulation in zip(plans, tabulate(spends, joint, context), strict=True):
+                done[grouping_id(plan.queries[0].query)] = tabulation
         kept = {cells: keep(done[cells]) for cells in {grouping_id(e.only_part) for e in self.asked if e.only_part}}
         return {
             each.name: replace(

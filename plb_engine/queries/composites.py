@@ -11,10 +11,8 @@ import polars as pl
 from plb_engine.execution.grid import Floats
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.gate_facts import units_clear_of_zero
-from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.redraws import NoisyColumn, Versions, redrawn
 from plb_engine.queries.result_table import CELL, floats, interval_columns, noisy_cells, without_noise_digits
-from plb_engine.queries.sums import Sums
 from plb_engine.queries.tabulation import Tabulation
 from plb_sql.errors import SqlError
 from plb_sql.facts import Kind
@@ -32,14 +30,8 @@ class _Part:
         self.cells, estimates = noisy_cells(query, tabulation)
         shown = np.flatnonzero(tabulation.shown)  # Parts with one tabulation must list its cells alike.
         self._places = np.searchsorted(shown, self.cells[CELL].to_numpy())
-        fitted = {aggregate_id(a) for each in tabulation.measured if isinstance(each, Sums) for a in each.aggregates}
         self._columns = {f"{name} {column}": column for column in estimates}
-        self.noisy = {
-            full: NoisyColumn(
-                estimates[column], shown, tabulation.margins if aggregate_id(each) in fitted else None, tabulation
-            )
-            for (full, column), each in zip(self._columns.items(), query.aggregates, strict=True)
-        }
+        self.noisy = {full: NoisyColumn(estimates[column], shown, tabulation) for full, column in self._columns.items()}
 
     @cached_property
     def units(self) -> Floats:

@@ -16,7 +16,6 @@ from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.key_counts import steadied
-from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
 from plb_engine.queries.uncertain_totals import propagate, stands_clear, uncertain_totals
 from plb_sql.query import Aggregate
@@ -81,15 +80,17 @@ class _NoisyCounts(Measured):
     ) -> None:
         self.layout, self.aggregates, self.noisy, self.family = setting.layout, aggregates, noisy, family
         self.most, self.selection = np.inf if most is None else most, selection
+        self.is_unbiased = setting.is_unbiased
         self.clipping = Clipping(noisy.bound, noisy.loss, noisy.restored > 0)
 
     def occupied(self, level: int) -> Flags:
         return stands_clear(self.noisy, self.family)[self.layout.span(level)]
 
-    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
-        (totals,) = uncertain_totals([Group(pl.lit(True), counts_rows=True)], [self.noisy], self.family, None)
+    def estimates(self) -> dict[AggregateId, Estimate]:
+        (totals,) = uncertain_totals([Group(pl.lit(True), counts_rows=True)], [self.noisy], self.family)
         estimate = propagate(lambda parts: parts[0], totals, self)
         if self.selection is not None:
             estimate = steadied(estimate, self.noisy.deviation, self.selection)
-        estimate = estimate.stretched_to(np.clip(estimate.value, 0, self.most)).within(0, self.most)
+        if not self.is_unbiased:
+            estimate = estimate.stretched_to(np.clip(estimate.value, 0, self.most)).within(0, self.most)
         return {aggregate_id(aggregate): estimate for aggregate in self.aggregates}

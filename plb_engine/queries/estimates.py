@@ -20,11 +20,13 @@ class Estimate:
     """How it moves with each independent source of error, from -1 to 1, for formulas over several aggregates."""
     unadjusted: "Estimate | None" = None
     """As it was before it took the nearest possible value. That helps one cell, but biases a sum of many."""
+    step: float | None = None
+    """Set where it must be printed in these steps, to add up as printed."""
 
     def at(self, cells: Ints) -> "Estimate":
         loadings = {source: np.broadcast_to(each, self.value.shape)[cells] for source, each in self.loadings.items()}
         unadjusted = self.unadjusted and self.unadjusted.at(cells)
-        return Estimate(self.value[cells], self.low[cells], self.high[cells], loadings, unadjusted)
+        return Estimate(self.value[cells], self.low[cells], self.high[cells], loadings, unadjusted, self.step)
 
     def within(self, low: float, high: float) -> "Estimate":
         return self.through(lambda values: np.clip(values, low, high))
@@ -49,6 +51,8 @@ class Estimate:
 
 def printing_step(estimate: Estimate) -> float:
     """A power of ten that is well below the narrowest interval: further digits would be noise."""
+    if estimate.step is not None:
+        return estimate.step
     with np.errstate(invalid="ignore"):
         widths = estimate.high - estimate.low
     narrowest = widths[np.isfinite(widths) & (widths > 0)].min(initial=np.inf)

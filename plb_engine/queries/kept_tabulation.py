@@ -15,7 +15,7 @@ from msgspec import Struct, msgpack
 from plb_engine.execution.cells import Cells, GridCells, ListedCells, OpenKeys
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.layout import Layout, selection_values
-from plb_engine.queries.margins import Margins
+from plb_engine.queries.least_squares import FittedNoise, LooseNoise
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, aggregate_id
 from plb_engine.queries.tabulation import Tabulation
 from plb_engine.queries.tabulation_plan import TabulationPlan
@@ -32,6 +32,7 @@ class _KeptEstimate(Struct):
     loadings: dict[int, np.ndarray]
     """By the number of the source of error. The first numbers are the measurements themselves."""
     unadjusted: "_KeptEstimate | None"
+    step: float | None
 
 
 class _KeptMeasurement(Struct):
@@ -50,14 +51,15 @@ class _Kept(Struct):
     measurements: list[_KeptMeasurement]
     found_bounds: dict[str, FoundBounds]
     people_needed: float | None
-    margins: tuple[list[int], np.ndarray] | None
+    fitted: dict[int, np.ndarray]
+    """For the sources that a fit ties across cells, the scale of the independent noise that stands for each."""
 
 
 class _Restored(Measured):
     def __init__(self, kept: _KeptMeasurement) -> None:
         self.aggregates, self.clipping, self.notes = kept.aggregates, kept.clipping, kept.notes
 
-    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
+    def estimates(self) -> dict[AggregateId, Estimate]:
         return {}
 
 
@@ -70,7 +72,7 @@ def measured_by(query: Query) -> str:
 
 
 def keep(tabulation: Tabulation) -> bytes | None:
-    layout, margins = tabulation.layout, tabulation.margins
+    layout = tabulation.layout
     if layout.size * max(len(tabulation.estimates), 1) > MAX_KEPT_VALUES:
         return None
     sources: dict[Hashable, int] = {each: at for at, each in enumerate(tabulation.measured.values())}
@@ -78,7 +80,7 @@ def keep(tabulation: Tabulation) -> bytes | None:
     def kept(estimate: Estimate) -> _KeptEstimate:
         loadings = {sources.setdefault(key, len(sources)): np.asarray(each) for key, each in estimate.loadings.items()}
         unadjusted = kept(estimate.unadjusted) if estimate.unadjusted else None
-        return _KeptEstimate([estimate.value, estimate.low, estimate.high], loadings, unadjusted)
+        return _KeptEstimate([estimate.value, estimate.low, estimate.high], loadings, unadjusted, estimate.step)
 
     chosen = io.BytesIO()
     if isinstance(layout.cells, ListedCells):
@@ -95,7 +97,7 @@ def keep(tabulation: Tabulation) -> bytes | None:
         ],
         found_bounds=tabulation.found_bounds,
         people_needed=tabulation.people_needed,
-        margins=None if margins is None else (list(margins.measured), margins.shown),
+        fitted={at: source.loosened().scale for source, at in sources.items() if isinstance(source, FittedNoise)},
     )
     return msgpack.encode(whole, enc_hook=_encoded)
 
@@ -108,13 +110,14 @@ def restore(plan: TabulationPlan, stored: bytes) -> Tabulation:
     if kept.chosen is not None:
         cells = ListedCells(OpenKeys(plan.shape.rows, selection_values(keys)), pl.read_parquet(kept.chosen))
     layout, results = Layout(keys, kept.sets, cells), list(map(_Restored, kept.measurements))
+    sources: dict[int, Hashable] = dict(enumerate(results))
+    sources |= {at: LooseNoise(scale) for at, scale in kept.fitted.items()}
 
     def restored(estimate: _KeptEstimate) -> Estimate:
-        loadings: dict[Hashable, np.ndarray] = {
-            results[at] if at < len(results) else at: each for at, each in estimate.loadings.items()
-        }
+        loadings = {sources.get(at, at): each for at, each in estimate.loadings.items()}
         value, low, high = estimate.ends
-        return Estimate(value, low, high, loadings, restored(estimate.unadjusted) if estimate.unadjusted else None)
+        unadjusted = restored(estimate.unadjusted) if estimate.unadjusted else None
+        return Estimate(value, low, high, loadings, unadjusted, estimate.step)
 
     measured: dict[Measurement, Measured] = {}
     estimates: dict[AggregateId, Estimate] = {}
@@ -123,8 +126,7 @@ def restore(plan: TabulationPlan, stored: bytes) -> Tabulation:
         estimates |= {name: restored(kept.estimates[text]) for name, text in own.items()}
         if behind := [each for each in results if not set(own.values()).isdisjoint(each.aggregates)]:
             measured[measurement] = max(behind, key=lambda each: each.clipping.loss.estimate)
-    margins = None if kept.margins is None else Margins(layout, *kept.margins)
-    return Tabulation(plan, layout, estimates, kept.shown, measured, kept.found_bounds, kept.people_needed, margins)
+    return Tabulation(plan, layout, estimates, kept.shown, measured, kept.found_bounds, kept.people_needed)
 
 
 def _fingerprint(values: pl.Series) -> tuple[int, int]:

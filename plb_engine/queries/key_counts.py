@@ -9,7 +9,6 @@ from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import Floats
 from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.queries.estimates import Estimate
-from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured
 from plb_engine.tuning.bound_choice import Loss
 from plb_sql.query import Aggregate, Function
@@ -25,7 +24,7 @@ class LeftToSupport(Measured):
     def __init__(self) -> None:
         self.clipping = Clipping(1.0, Loss())
 
-    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
+    def estimates(self) -> dict[AggregateId, Estimate]:
         return {}
 
 

@@ -14,6 +14,7 @@ from plb_sql.facts import OOD, Kind
 from plb_sql.query import Key
 
 GroupingSet = tuple[int, ...]
+_SMALL_CROSS = 10_000
 
 
 def selection_values(keys: Sequence[Key]) -> tuple[pl.Expr, ...]:
@@ -21,22 +22,55 @@ def selection_values(keys: Sequence[Key]) -> tuple[pl.Expr, ...]:
     return tuple(key.value if key.index is None else key.index for key in keys)
 
 
+def is_spare(key: Key) -> Flags:
+    """For each value of a public key, whether it is NULL or OOD."""
+    assert key.public is not None
+    spare = key.public.is_null()
+    if key.facts.kind in (Kind.CATEGORY, Kind.TEXT):
+        spare |= key.public.cast(pl.String).eq_missing(OOD)
+    return spare.to_numpy()
+
+
 class Layout:
-    """Stacked arrays hold the cells of each grouping set in turn, each set in key order."""
+    """Stacked arrays hold the cells of each grouping set in turn, each set in key order.
+
+    `levels` map the base cells, which cross all the keys, to each set's. Without `has_base`, use the sets `apart`.
+    """
 
     def __init__(self, keys: Sequence[Key], sets: Sequence[GroupingSet], cells: Cells) -> None:
         self.keys, self.sets, self.cells = keys, list(sets), cells
         self._selected = cells.keys if isinstance(cells, ListedCells) else None
-        self.levels = [self._level(positions) for positions in self.sets]
-        self.offsets = np.cumsum([0, *(level.size for level in self.levels)])
+        if self._selected is None:
+            self.sizes = [math.prod(self.shape(level)) for level in range(len(sets))]
+        else:
+            self.sizes = [level.size for level in self.levels]
+        self.offsets = np.cumsum([0, *self.sizes])
+
+    @classmethod
+    def of_public(cls, keys: Sequence[Key], sets: Sequence[GroupingSet]) -> "Layout":
+        shape = [len(key.public) for key in keys if key.public is not None]
+        return cls(keys, sets, GridCells([key.index for key in keys if key.index is not None], shape))
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        return [self.level(at) for at in range(len(self.sets))]
+
+    @property
+    def has_base(self) -> bool:
+        """Whether the cross of all the keys was asked for, or is small enough not to matter."""
+        return self._selected is not None or self.cells.size <= max(*self.sizes, _SMALL_CROSS)
+
+    @cached_property
+    def apart(self) -> list["Layout"]:
+        """Each set of public keys as a plain GROUP BY."""
+        return [Layout.of_public([self.keys[at] for at in own], [tuple(range(len(own)))]) for own in self.sets]
+
+    def shape(self, level: int) -> list[int]:
+        return [len(self.key_values(position)) for position in self.sets[level]]
 
     @property
     def size(self) -> int:
         return int(self.offsets[-1])
-
-    @property
-    def has_margins(self) -> bool:
-        return len(self.sets) > 1 or self.levels[0].of_base is not None
 
     def span(self, level: int) -> slice:
         return slice(self.offsets[level], self.offsets[level + 1])
@@ -46,16 +80,24 @@ class Layout:
         """The levels that no other level refines."""
         return [i for i, own in enumerate(self.sets) if not any(set(own) < set(other) for other in self.sets)]
 
-    def finer(self, level: int, among: Sequence[int]) -> list[int]:
-        return [other for other in among if set(self.sets[level]) <= set(self.sets[other])]
+    def finest_above(self, level: int) -> int:
+        return next(other for other in self.finest if set(self.sets[level]) <= set(self.sets[other]))
 
     def parent_cells(self, fine: int, coarse: int) -> Ints:
         """The coarse level's cell that holds each cell of the fine one."""
-        return self.levels[coarse].project(self._members(fine))
+        if self._selected is not None:
+            return self.levels[coarse].project(self._members(fine))
+        cell = np.zeros(self.sizes[fine], np.int64)
+        for position, size in zip(self.sets[coarse], self.shape(coarse), strict=True):
+            cell = cell * size + self.codes(fine, position)
+        return cell
 
     def codes(self, level: int, position: int) -> Ints:
         """For each cell of a level, the rank of one of its keys among that key's values."""
-        return self._base_codes(position, self._members(level))
+        if self._selected is not None:
+            return self._base_codes(position, self._members(level))
+        shape, at = self.shape(level), self.sets[level].index(position)
+        return np.tile(np.repeat(np.arange(shape[at]), math.prod(shape[at + 1 :])), math.prod(shape[:at]))
 
     def key_values(self, position: int) -> pl.Series:
         """A key's values, by rank."""
@@ -67,29 +109,30 @@ class Layout:
 
     def is_optional(self, level: int) -> Flags:
         """Cells that are shown only if clear of zero: a key is NULL or OOD, or no row is expected there."""
-        optional = np.zeros(self.levels[level].size, np.bool_)
+        optional = np.zeros(self.sizes[level], np.bool_)
         for position in self.sets[level] if self._selected is None else ():
-            values = self.key_values(position)
-            is_spare = values.is_null()
-            if self.keys[position].facts.kind in (Kind.CATEGORY, Kind.TEXT):
-                is_spare |= values.cast(pl.String).eq_missing(OOD)
-            optional |= is_spare.to_numpy()[self.codes(level, position)]
-        return optional if self._selected is not None else optional | self._is_ruled_out(level)
+            optional |= is_spare(self.keys[position])[self.codes(level, position)]
+        return optional if self._selected is not None else optional | self.is_ruled_out(level)
 
-    def _is_ruled_out(self, level: int) -> Flags | bool:
+    def zeros(self, level: int) -> Flags:
+        """The cells that the job says cannot occur."""
+        return np.zeros(self.sizes[level], np.bool_)
+
+    def is_ruled_out(self, level: int, *, by_several_keys: bool = False) -> Flags | bool:
         linked: dict[Hashable, list[tuple[int, pl.Series]]] = defaultdict(list)
         for position in self.sets[level]:
             for name, indices in self.keys[position].links.items():
                 linked[name].append((position, indices))
         is_ruled_out: Flags | bool = False
-        for members in linked.values():
+        for members in (each for each in linked.values() if len(each) > by_several_keys):
             shape = [len(self.key_values(position)) for position, _ in members]
             possible = np.ravel_multi_index([indices.to_numpy() for _, indices in members], shape)
             cells = np.ravel_multi_index([self.codes(level, position) for position, _ in members], shape)
             is_ruled_out |= ~np.isin(cells, possible)
         return is_ruled_out
 
-    def _level(self, positions: GroupingSet) -> Level:
+    def level(self, at: int) -> Level:
+        positions = self.sets[at]
         if len(positions) == len(self.keys):
             return Level(self.cells.size)
         base, cell, size = np.arange(self.cells.size), np.zeros(self.cells.size, np.int64), 1

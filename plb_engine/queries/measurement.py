@@ -19,7 +19,6 @@ from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.layout import Layout
-from plb_engine.queries.margins import Margins
 from plb_engine.tuning.bound_choice import Loss
 from plb_engine.tuning.value_range import FoundBounds
 from plb_sql.query import Aggregate, Argument, Condition, Rows
@@ -48,7 +47,7 @@ class Shape:
 
     rows: Rows
     grid: GridCells | None
-    """None when keys are open."""
+    """None when keys are open. Where the cross of all the keys is not built, the largest grouping set."""
 
     @cached_property
     def grouping(self) -> Grouping | None:
@@ -69,11 +68,11 @@ class Setting:
     context: Context
     shape: Shape
     layout: Layout
-    additive_levels: Sequence[int]
-    """The levels at which counts and sums are measured; the others are fitted."""
     found_bounds: Mapping[str, FoundBounds]
     selection: ChosenKeys | None = None
     """Set where the noisy support that chose the keys may steady a count of people."""
+    is_unbiased: bool = False
+    """Whether counts and sums may take impossible values."""
 
     def variable(self, argument: Argument) -> Variable:
         return Variable.of(argument, *(argument.bounds or self.found_bounds[argument.identity].bounds))
@@ -91,7 +90,7 @@ class Clipping:
 
 
 class Measured(ABC):
-    """Noisy results, before margins are fitted."""
+    """Noisy results."""
 
     clipping: Clipping
     notes: Sequence[str] = ()
@@ -101,7 +100,7 @@ class Measured(ABC):
         return False
 
     @abstractmethod
-    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]: ...
+    def estimates(self) -> dict[AggregateId, Estimate]: ...
 
 
 class Measurement(ABC):

@@ -108,7 +108,7 @@ class MomentReader:
             return estimate
         low, guess, high = _possible(function, self.variables)
         # With too few rows the noise says nothing; only where it is slight can a cell be known to have no answer.
-        is_exact = self.totals[0].radius < 0.25
+        is_exact = self.totals[0].reach < 0.25
         is_null, is_vague = np.isnan(estimate.value) & is_exact, np.isnan(estimate.value) & ~is_exact
         value = np.where(is_vague, guess, np.clip(estimate.value, low, high))
         down = np.where(is_vague, np.inf, np.where(is_null, np.nan, estimate.value - estimate.low))

@@ -9,7 +9,6 @@ from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.quantiles import Quantile, count_rounds, most_rho, release_quantiles
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
-from plb_engine.queries.margins import Margins
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
 from plb_engine.queries.quantile_grid import QuantileGrid
 from plb_sql.facts import Kind
@@ -90,5 +89,5 @@ class _MeasuredQuantiles(Measured):
     def __init__(self, estimates: dict[AggregateId, Estimate], clipping: Clipping, notes: list[str]) -> None:
         self._estimates, self.clipping, self.notes = estimates, clipping, notes
 
-    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
+    def estimates(self) -> dict[AggregateId, Estimate]:
         return self._estimates

@@ -1,7 +1,7 @@
 """Intervals for anything that is worked out from many noisy cells: draw their errors afresh, and work it out again.
 
 This is post-processing, so its made-up errors come from a fixed seed. Noise is independent between cells, unless
-margins were fitted. What bounding may have lost moves all the cells of a measurement one way, and is tried apart.
+tables were fitted. What bounding may have lost moves all the cells of a measurement one way, and is tried apart.
 Checked by: tests/queries/test_derived_columns.py and tests/queries/test_noisy_sql.py.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from plb_engine.execution.grid import Flags, Floats, Ints
 from plb_engine.queries.estimates import Estimate
-from plb_engine.queries.margins import Margins
+from plb_engine.queries.least_squares import FittedNoise, LooseNoise
 from plb_engine.queries.measurement import Measured
 
 _FEW_DRAWS, _MANY_DRAWS = 32, 62
@@ -41,7 +41,6 @@ class NoisyColumn:
 
     estimate: Estimate
     cells: Ints
-    fitted_to: Margins | None
     table: Hashable = None
     """Columns of one table have the same cells, and may share errors."""
 
@@ -119,9 +118,10 @@ class _RedrawnNoise:
 
     def __init__(self, columns: Mapping[str, NoisyColumn]) -> None:
         self._columns = columns
-        self._sources: dict[Hashable, NoisyColumn] = {s: each for each in columns.values() for s in each.errors.weights}
+        self._sources = {s: each for each in columns.values() for s in each.errors.weights}
         sizes = {
-            s: each.fitted_to.measured_size if each.fitted_to else len(each.cells) for s, each in self._sources.items()
+            _origin(table, source): source.fit.measured_size if isinstance(source, FittedNoise) else len(each.cells)
+            for (table, source), each in self._sources.items()
         }
         self._widest = max([1, *sizes.values(), *(len(each.cells) for each in columns.values())])
         errors = self._widest * len(sizes)
@@ -137,7 +137,7 @@ class _RedrawnNoise:
         at_once = max(_VALUES_AT_ONCE // self._widest, 1)
         for start in range(0, self.draws, at_once):
             basis = _orthogonal(self.draws)[start : start + at_once]
-            units = {source: self._unit_errors(source, basis) for source in self._sources}
+            units = {source: self._unit_errors(*source, basis) for source in self._sources}
             versions = {}
             for name, column in self._columns.items():
                 errors = column.errors
@@ -145,13 +145,17 @@ class _RedrawnNoise:
                 versions[name] = errors.centre + mixed * errors.radius / _DEVIATIONS
             yield versions
 
-    def _unit_errors(self, source: Hashable, basis: Floats) -> Floats:
-        (patterns, signs), column = self._patterns[source], self._sources[source]
+    def _unit_errors(self, table: Hashable, source: Hashable, basis: Floats) -> Floats:
+        (patterns, signs), column = self._patterns[_origin(table, source)], self._sources[table, source]
         drawn: Floats = basis[:, patterns] * signs
-        if (margins := column.fitted_to) is None:
-            return drawn
-        scale = np.sqrt(margins.variance_factors()[column.cells])
-        return np.array([margins.fit(each)[column.cells] / scale for each in drawn])
+        if not isinstance(source, FittedNoise):
+            return drawn * source.scale[column.cells] if isinstance(source, LooseNoise) else drawn
+        return np.array([source.unit_errors(each)[column.cells] for each in drawn])
+
+
+def _origin(table: Hashable, source: Hashable) -> Hashable:
+    """Tables that were fitted together share their noise."""
+    return (source.fit, source.part) if isinstance(source, FittedNoise) else (table, source)
 
 
 @cache

@@ -1,21 +1,22 @@
 """Measure counts, sums and everything that follows from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import compress, repeat
 
 import numpy as np
 
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.measures import Group, Measure
+from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.clipping import amounts
 from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together, encode_weighted
-from plb_engine.queries.estimates import Estimate, printing_step
-from plb_engine.queries.margins import Margins
+from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.measurement import (
     AggregateId,
     Clipping,
@@ -27,9 +28,8 @@ from plb_engine.queries.measurement import (
     subject_id,
 )
 from plb_engine.queries.moments import NATURAL_RANGES, POWERS, MomentReader
-from plb_engine.queries.uncertain_totals import stands_clear, uncertain_totals, without_idle_noise
+from plb_engine.queries.uncertain_totals import Total, stands_clear, uncertain_totals, without_idle_noise
 from plb_engine.tuning import shares
-from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Argument, Condition, Function
 
 _POPULOUS = 4_000
@@ -135,16 +135,16 @@ class Sums(Measurement):
 
     @property
     def fixed_groups(self) -> tuple[Group, ...] | None:
-        return tuple(group for each in self._fixed_encodings for group in each.groups) or None
+        return tuple(group for each in self.fixed_encodings for group in each.groups) or None
 
     @cached_property
-    def _fixed_encodings(self) -> list[Encoding]:
+    def fixed_encodings(self) -> list[Encoding]:
         bounds = {each: each.bounds for block in self.blocks for each in block.arguments if each.bounds}
         if self.adapts or any(each not in bounds for b in self.blocks for each in b.arguments):
             return []
-        return self._encodings(lambda argument: Variable.of(argument, *bounds[argument]), is_populous=False)
+        return self.encodings(lambda argument: Variable.of(argument, *bounds[argument]), is_populous=False)
 
-    def _encodings(self, variable: Callable[[Argument], Variable], *, is_populous: bool) -> list[Encoding]:
+    def encodings(self, variable: Callable[[Argument], Variable], *, is_populous: bool) -> list[Encoding]:
         encodings = []
         for block in self.blocks:
             # Two variables need up to six bounds, which together clip too much unless many people make them clear.
@@ -161,35 +161,45 @@ class Sums(Measurement):
         is_broad = spend.family is Family.LAPLACE and self.shape.rows.max_rows is None
         return spend.share(1 / self.size).multiplier * (self.shape.breadth if is_broad else 1)
 
-    def run(self, setting: Setting, spend: Spend) -> Measured:
-        max_rows = self.shape.rows.max_rows
+    def encode(
+        self, context: Context, variable: Callable[[Argument], Variable], spend: Spend
+    ) -> tuple[list[Encoding], Spend]:
+        """Each block's encoding, and what choosing them leaves of the spend."""
         is_populous = False
         if self.adapts and any(map(_has_many_sums, self.blocks)):
             counting, spend = spend.share(shares.CENSUS), spend.share(1 - shares.CENSUS)
-            (people,), _ = setting.context.unit_count(self.shape.rows).add_noise(counting)
+            (people,), _ = context.unit_count(self.shape.rows).add_noise(counting)
             is_populous = people > _POPULOUS * spend.share(1 / self.size).multiplier
-        encodings = self._fixed_encodings or self._encodings(setting.variable, is_populous=is_populous)
+        return self.fixed_encodings or self.encodings(variable, is_populous=is_populous), spend
+
+    @property
+    def is_ratio(self) -> bool:
+        """One factor keeps a ratio a weighted mean, but would take rows from a count for their values' sake."""
+        return not any(each.function in (Function.COUNT, Function.SUM) for each in self.aggregates)
+
+    def run(self, setting: Setting, spend: Spend) -> Measured:
+        """For a table by itself. Those that are fitted together are measured by `JointPlan`."""
+        max_rows = self.shape.rows.max_rows
+        encodings, spend = self.encode(setting.context, setting.variable, spend)
         spends = [
             spend.share(block.size(self.shape) / self.size / len(encoding.groups))
             for block, encoding in zip(self.blocks, encodings, strict=True)
             for _ in encoding.groups
         ]
-        levels = tuple(setting.layout.levels[level] for level in setting.additive_levels)
+        levels = tuple(setting.layout.levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
         if max_rows is None or self.adapts:
-            # One factor keeps a ratio a weighted mean, but would take rows from a count for their values' sake.
-            is_ratio = not any(each.function in (Function.COUNT, Function.SUM) for each in self.aggregates)
-            noisy = release_bounded(setting.context, measure, spends, together=is_ratio)
+            noisy = release_bounded(setting.context, measure, spends, together=self.is_ratio)
         else:
             noisy = release_fixed(setting.context, measure, spends, max_rows)
-        return _NoisySums(setting, self.blocks, encodings, noisy, spend.family)
+        return NoisySums(setting, self.blocks, encodings, noisy, spend.family)
 
 
 def _has_many_sums(block: SharedTotals) -> bool:
     return len(block.powers) > 3
 
 
-class _NoisySums(Measured):
+class NoisySums(Measured):
     def __init__(
         self,
         setting: Setting,
@@ -197,50 +207,65 @@ class _NoisySums(Measured):
         encodings: list[Encoding],
         noisy: list[NoisyGroup],
         family: Family,
+        is_used: Sequence[bool] | None = None,
     ) -> None:
+        """`is_used` leaves out the groups that only other tables need."""
+        used = list(compress(noisy, is_used or repeat(True)))
         self.setting, self.blocks, self.encodings, self.noisy, self.family = setting, blocks, encodings, noisy, family
-        loss = max((group.loss for group in noisy), key=lambda loss: loss.estimate)
-        people = max((group.loss.people for group in noisy if group.loss.people is not None), default=None)
-        is_corrected = any(group.restored for group in noisy)
+        loss = max((group.loss for group in used), key=lambda loss: loss.estimate)
+        people = max((group.loss.people for group in used if group.loss.people is not None), default=None)
+        is_corrected = any(group.restored for group in used)
         bounds = iter(group.bound for group in noisy)
         limits = [
             limit
             for block, encoding in zip(blocks, encodings, strict=True)
             for limit in amounts(encoding, block.arguments, [next(bounds) for _ in encoding.groups])
         ]
-        most = max(group.bound for group in noisy)
+        most = max(group.bound for group in used)
         self.clipping = Clipping(most, replace(loss, people=people), is_corrected, limits)
 
-    def occupied(self, level: int) -> Flags:
-        levels = self.setting.layout.levels
-        start = sum(levels[other].size for other in self.setting.additive_levels if other < level)
+    def occupied(self, level: int) -> Flags | bool:
         is_clear: Flags = np.any([stands_clear(group, self.family) for group in self.noisy], axis=0)
-        return is_clear[start : start + levels[level].size]
+        return is_clear
 
-    def estimates(self, margins: Margins | None) -> dict[AggregateId, Estimate]:
-        groups = [group for encoding in self.encodings for group in encoding.groups]
-        uncertain = iter(zip(uncertain_totals(groups, self.noisy, self.family, margins), self.noisy, strict=True))
+    def estimates(self) -> dict[AggregateId, Estimate]:
+        return {name: self._finished(*each) for name, each in self.unadjusted.items()}
+
+    @cached_property
+    def unadjusted(self) -> dict[AggregateId, tuple[Aggregate, Estimate]]:
+        """Counts and sums are still linear in the noisy totals here."""
         estimates = {}
-        for block, encoding in zip(self.blocks, self.encodings, strict=True):
-            parts, noisy = zip(*(next(uncertain) for _ in encoding.groups), strict=True)
-            totals = [total for group in parts for total in group]
-            if encoding.absent_part is not None and margins is None:
-                totals[encoding.absent_part] = without_idle_noise(totals[encoding.absent_part], noisy[0].deviation)
+        for block, encoding, totals in zip(self.blocks, self.encodings, self._totals(), strict=True):
             reader = MomentReader(encoding, block.variables(self.setting.variable), totals, self)
             for aggregate in block.aggregates:
-                estimates[aggregate_id(aggregate)] = self._read(aggregate, block, reader, margins)
+                if aggregate.function is Function.COUNT:
+                    estimate = reader.count(with_absent=block.is_same_rows(aggregate))
+                else:
+                    estimate = reader.statistic(aggregate.function)
+                estimates[aggregate_id(aggregate)] = aggregate, estimate
         return estimates
 
-    def _read(
-        self, aggregate: Aggregate, block: SharedTotals, reader: MomentReader, margins: Margins | None
-    ) -> Estimate:
-        if aggregate.function is Function.COUNT:
-            return _additive(reader.count(with_absent=block.is_same_rows(aggregate)), margins, 1.0, sign=1)
-        estimate = reader.statistic(aggregate.function)
-        if aggregate.function is Function.SUM:
-            variable, is_whole = reader.variables[0], aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL)
-            step = 1.0 if is_whole else printing_step(estimate)
-            estimate = _additive(estimate, margins, step, sign=(variable.low >= 0) - (variable.high <= 0))
+    def _totals(self) -> Iterator[list[Total]]:
+        """Each block's."""
+        groups = [group for encoding in self.encodings for group in encoding.groups]
+        uncertain = iter(zip(uncertain_totals(groups, self.noisy, self.family), self.noisy, strict=True))
+        for encoding in self.encodings:
+            parts, noisy = zip(*(next(uncertain) for _ in encoding.groups), strict=True)
+            totals = [total for group in parts for total in group]
+            if encoding.absent_part is not None:
+                totals[encoding.absent_part] = without_idle_noise(totals[encoding.absent_part], noisy[0].deviation)
+            yield totals
+
+    def _possible(self, aggregate: Aggregate, estimate: Estimate, sign: int) -> Estimate:
+        """A count or sum on this side of zero."""
+        return estimate.stretched_to(sign * np.maximum(sign * estimate.value, 0) if sign else estimate.value)
+
+    def _finished(self, aggregate: Aggregate, estimate: Estimate) -> Estimate:
+        if aggregate.function in (Function.COUNT, Function.SUM):
+            values = [self.setting.variable(argument) for argument in aggregate.arguments]
+            sign = 0 if self.setting.is_unbiased else all(v.low >= 0 for v in values) - any(v.high <= 0 for v in values)
+            limits = (0 if sign > 0 else -np.inf), (0 if sign < 0 else np.inf)
+            estimate = self._possible(aggregate, estimate, sign).within(*limits)
         if aggregate.function is Function.WEIGHTED_RATIO:
             estimate = _within_unless_clear(estimate, self.setting.variable(aggregate.arguments[0]))
         return self._allow_for_found_bounds(aggregate, estimate)
@@ -268,15 +293,3 @@ def _within_unless_clear(estimate: Estimate, variable: Variable) -> Estimate:
     value = np.clip(estimate.value, variable.low, variable.high)
     is_clear = np.abs(value - estimate.value) > estimate.high - estimate.low
     return estimate.stretched_to(np.where(is_clear, estimate.value, value))
-
-
-def _additive(estimate: Estimate, margins: Margins | None, step: float, sign: int) -> Estimate:
-    """Keep a count or sum on its side of zero, and make it add up to its margins as printed."""
-    value = estimate.value * (sign or 1)
-    if margins is not None:
-        value = margins.printable(value, step, at_least_zero=sign != 0)
-    elif sign:
-        value = np.maximum(value, 0)
-    value = value * (sign or 1)
-    limits = (0 if sign > 0 else -np.inf), (0 if sign < 0 else np.inf)
-    return estimate.stretched_to(value).within(*limits)

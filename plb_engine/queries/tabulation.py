@@ -1,22 +1,27 @@
-"""Run one planned GROUP BY: choose keys, find bounds, measure, then fit."""
+"""Run a planned GROUP BY, or several that are fitted together: choose keys, find bounds, measure, then fit."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
 from plb_engine.accounting.spend import Spend
-from plb_engine.execution.cells import Cells, ListedCells, OpenKeys
+from plb_engine.execution.cells import ListedCells, OpenKeys
 from plb_engine.execution.grid import Flags
 from plb_engine.kernel.context import Context
-from plb_engine.mechanisms.key_selection import select_keys
+from plb_engine.mechanisms.key_selection import ChosenKeys, select_keys
 from plb_engine.mechanisms.row_limits import overruns
 from plb_engine.mechanisms.value_bounds import find_bounds
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.joint_plan import JointPlan
+from plb_engine.queries.joint_sums import JointSums
 from plb_engine.queries.key_counts import LeftToSupport, count_of
 from plb_engine.queries.layout import Layout, selection_values
-from plb_engine.queries.margins import Margins, levels_worth_measuring
+from plb_engine.queries.live_cells import GroupedTable
 from plb_engine.queries.measurement import AggregateId, Measured, Measurement, Setting, aggregate_id
+from plb_engine.queries.sets_apart import run_apart
 from plb_engine.queries.tabulation_plan import TabulationPlan
 from plb_engine.tuning import shares
 from plb_engine.tuning.value_range import FoundBounds
@@ -34,50 +39,99 @@ class Tabulation:
     found_bounds: dict[str, FoundBounds]
     people_needed: float | None
     """The threshold on open keys."""
-    margins: Margins | None
 
 
-def tabulate(plan: TabulationPlan, context: Context, spend: Spend) -> Tabulation:
-    rows, selection, lender = plan.shape.rows, None, plan.people_count
-    # Where a limit of one row was found false, support is no count, and a measurement must allow for the loss.
-    support_counts, skipped = ([], []) if overruns(context, rows) else (plan.support_counts, plan.left_to_support)
-    spends = {each: spend.share(plan.share(each)) for each in plan.measurements if each not in skipped}
-    cells: Cells | None = plan.shape.grid
-    if cells is None:
+def tabulate(
+    spends: Mapping[TabulationPlan, Spend], joint: JointPlan | None, context: Context, *, is_unbiased: bool = False
+) -> Iterator[Tabulation]:
+    """For one plan by itself, or for all those of `joint`."""
+    runs = [_Tabulating(plan, context, spend) for plan, spend in spends.items()]
+    found = _found_bounds(spends, context)
+    for run in runs:
+        lent = run.selection if run.plan.people_count else None
+        run.measure(
+            Setting(context, run.plan.shape, run.layout, found, lent, is_unbiased), but=run.plan.sums if joint else ()
+        )
+    fitted = joint and _fit_together(joint, runs)
+    results = {each: result for run in runs for each, result in run.measured.items()}
+    results.update(fitted.measured if fitted else {})
+    for run in runs:
+        measured = {each: results[each] for each in run.plan.measurements}
+        estimates = {name: value for each in measured.values() for name, value in each.estimates().items()}
+        if (selection := run.selection) is not None:
+            estimates |= {name: count_of(selection, estimates.get(name)) for name in map(aggregate_id, run.support)}
+        shown = fitted.shown(run.plan) if fitted else run.shown()
+        own = {identity: found[identity] for identity in run.plan.unbounded}
+        people_needed = None if selection is None else selection.people_needed
+        yield Tabulation(run.plan, run.layout, estimates, shown, measured, own, people_needed)
+
+
+class _Tabulating:
+    """Making one chooses the plan's keys, if they are open."""
+
+    setting: Setting
+
+    def __init__(self, plan: TabulationPlan, context: Context, spend: Spend) -> None:
+        rows, lender = plan.shape.rows, plan.people_count
+        # Where a limit of one row was found false, support is no count, and a measurement must allow for the loss.
+        self.support, skipped = ([], []) if overruns(context, rows) else (plan.support_counts, plan.left_to_support)
+        self.plan, self.family = plan, spend.family
+        self.spends = {each: spend.share(plan.share(each)) for each in plan.measurements if each not in skipped}
+        self.measured: dict[Measurement, Measured] = {each: LeftToSupport() for each in skipped}
+        self.selection: ChosenKeys | None = None
+        if plan.layout is not None:
+            self.layout = plan.layout
+            return
         keys = OpenKeys(rows, selection_values(plan.keys))
-        loan = Fraction(0) if lender is None else spends[lender].amount * shares.KEY_LOAN
+        loan = Fraction(0) if lender is None else self.spends[lender].amount * shares.KEY_LOAN
         share = sum(map(plan.share, skipped), plan.share(None))
-        selection = select_keys(context, keys, spend.share(share, of_delta=Fraction(1)), loan)
+        self.selection = select_keys(context, keys, spend.share(share, of_delta=Fraction(1)), loan)
         if lender is not None:
-            spends[lender] = replace(spends[lender], amount=spends[lender].amount - selection.borrowed)
-        cells = ListedCells(keys, selection.keys)
-    layout = Layout(plan.keys, plan.sets, cells)
-    found = {
-        identity: find_bounds(context, rows, argument.expr, spend.share(plan.share(identity)))
-        for identity, argument in plan.unbounded.items()
+            lent = self.spends[lender]
+            self.spends[lender] = replace(lent, amount=lent.amount - self.selection.borrowed)
+        self.layout = Layout(plan.keys, plan.sets, ListedCells(keys, self.selection.keys))
+
+    def measure(self, setting: Setting, but: Sequence[Measurement]) -> None:
+        self.setting = setting
+        for each, spend in self.spends.items():
+            if each not in but:
+                has_base = self.layout.has_base
+                self.measured[each] = each.run(setting, spend) if has_base else run_apart(each, setting, spend)
+
+    def occupied(self, level: int) -> Flags:
+        """The cells in which some noisy total stands clear of zero."""
+        is_clear = np.zeros(self.layout.sizes[level], np.bool_)
+        for each in self.measured.values():
+            is_clear |= each.occupied(level)
+        return is_clear
+
+    def shown(self) -> Flags:
+        """Cells with a NULL or OOD key are shown only where they, or their parts, stand clear of zero."""
+        layout = self.layout
+        shown = [~layout.is_optional(level) | self.occupied(level) for level in range(len(layout.sets))]
+        for level in (level for level in range(len(shown)) if level not in layout.finest):
+            fine = layout.finest_above(level)
+            shown[level][layout.parent_cells(fine, level)[shown[fine]]] = True
+        return np.concatenate(shown)
+
+
+def _found_bounds(spends: Mapping[TabulationPlan, Spend], context: Context) -> dict[str, FoundBounds]:
+    """Tables can agree only under the same bounds, so they pool what they have for finding them."""
+    amounts: dict[str, Fraction] = defaultdict(Fraction)
+    for plan, spend in spends.items():
+        for identity in plan.unbounded:
+            amounts[identity] += spend.amount * plan.share(identity)
+    arguments = {identity: each for plan in spends for identity, each in plan.unbounded.items()}
+    plan, spend = next(iter(spends.items()))
+    return {
+        identity: find_bounds(context, plan.shape.rows, arguments[identity].expr, Spend(spend.family, amount))
+        for identity, amount in amounts.items()
     }
-    levels = levels_worth_measuring(layout, spend.family.norm)
-    setting = Setting(context, plan.shape, layout, levels, found, selection if lender else None)
-    measured = {m: m.run(setting, spends[m]) if m in spends else LeftToSupport() for m in plan.measurements}
-    shown_base = _shown_base_cells(layout, list(measured.values()))
-    margins = Margins(layout, setting.additive_levels, shown_base) if layout.has_margins else None
-    estimates = {name: value for each in measured.values() for name, value in each.estimates(margins).items()}
-    if selection is not None:
-        estimates |= {name: count_of(selection, estimates.get(name)) for name in map(aggregate_id, support_counts)}
-    shown = [
-        ~layout.is_optional(i) | (np.bincount(level.project(np.flatnonzero(shown_base)), minlength=level.size) > 0)
-        for i, level in enumerate(layout.levels)
-    ]
-    people_needed = None if selection is None else selection.people_needed
-    return Tabulation(plan, layout, estimates, np.concatenate(shown), measured, found, people_needed, margins)
 
 
-def _shown_base_cells(layout: Layout, measured: list[Measured]) -> Flags:
-    """Cells with a NULL or OOD key count only where some noisy total stands clear of zero."""
-    shown = np.ones(layout.cells.size, np.bool_)
-    for level in layout.finest:
-        is_shown = ~layout.is_optional(level)
-        for each in measured:
-            is_shown |= each.occupied(level)
-        shown &= is_shown[layout.levels[level].project(np.arange(layout.cells.size))]
-    return shown
+def _fit_together(joint: JointPlan, runs: Sequence[_Tabulating]) -> JointSums:
+    levels = [(run, level) for run in runs for level in range(len(run.layout.sets))]
+    tables = [GroupedTable(run.layout, level) for run, level in levels]
+    blocks = joint.measure(tables, runs[0].setting, {each: own for run in runs for each, own in run.spends.items()})
+    settings, occupied = {run.plan: run.setting for run in runs}, [run.occupied(level) for run, level in levels]
+    return JointSums(joint, tables, blocks, settings, occupied, runs[0].family)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -11,11 +11,11 @@ from plb_engine.accounting.spend import Family, Spend
 from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.grid import ONE
-from plb_engine.execution.measures import Measure
+from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.streaming import Foreseen
 from plb_engine.queries.distinct import DistinctUnits, DistinctValues
 from plb_engine.queries.key_counts import is_plain_count
-from plb_engine.queries.layout import GroupingSet
+from plb_engine.queries.layout import GroupingSet, Layout
 from plb_engine.queries.measurement import Measurement, Shape, aggregate_id, subject_id
 from plb_engine.queries.order_statistics import OrderStatistics
 from plb_engine.queries.sums import SharedTotals, Sums, make_blocks, show_occupancy
@@ -48,7 +48,9 @@ class TabulationPlan:
         first = queries[0].query
         self.queries, self.keys = queries, first.keys
         self.sets: list[GroupingSet] = list(dict.fromkeys(first.grouping_sets))
-        self.shape = Shape(first.rows, _public_grid(first.keys, self.sets))
+        self.layout = _public_layout(first.keys, self.sets)
+        """None until the keys are chosen, if they are open."""
+        self.shape = Shape(first.rows, None if self.layout is None else _widest_grid(self.layout))
         asked = {aggregate_id(a): a for named in queries for a in named.query.aggregates}
         self.unit_count = (
             Aggregate(Function.COUNT if first.rows.max_rows == 1 else Function.COUNT_UNITS) if counts_units else None
@@ -97,33 +99,56 @@ class TabulationPlan:
         """The share of a measurement, of finding an argument's bounds, or (None) of choosing the keys."""
         return self._shares[step]
 
-    @property
-    def steps(self) -> list[Step]:
+    @cached_property
+    def sums(self) -> list[Sums]:
+        return [each for each in self.measurements if isinstance(each, Sums)]
+
+    def steps(
+        self, jointly: Mapping[Measurement, Foreseen | None], pools: Mapping[Measurement | str, Fraction]
+    ) -> list[Step]:
+        """`jointly` has what is foreseen of the measurements that are fitted together with others.
+
+        `pools` has, for each step that may spend together with others, how many times its own budget they have in all.
+        """
+
+        def pooled(step: Measurement | str) -> Callable[[Spend], Fraction] | None:
+            return (lambda spend: spend.share(pools[step]).rho / pools[step]) if step in pools else None
+
         names = ", ".join(named.name for named in self.queries)
         steps = []
         if self.has_open_keys:
             share = sum(map(self.share, self.left_to_support), self.share(None))
             steps.append(Step(f"{names}: choose keys", share, self._selection_error, has_threshold=True))
         for identity, argument in self.unbounded.items():
-            steps.append(Step(f"{names}: find bounds of {argument.text}", self.share(identity), lambda s: s.multiplier))
+            label = f"{names}: find bounds of {argument.text}"
+            steps.append(Step(label, self.share(identity), lambda s: s.multiplier, rho=pooled(identity)))
         for each in (m for m in self.measurements if m not in self.left_to_support):
             step = Step(f"{names}: {self.label(each)}", self.share(each), each.error, grouping=each.grouping)
-            step = replace(step, rho=each.rho)
-            is_staged = bool(self.queries[0].query.stages)  # Its rows cannot be built yet.
-            steps.append(replace(step, grouping=None) if is_staged else replace(step, foreseen=self._foreseen(each)))
+            step = replace(step, rho=pooled(each) or each.rho)
+            if self.queries[0].query.stages:  # Its rows cannot be built yet.
+                steps.append(replace(step, grouping=None))
+            else:
+                steps.append(replace(step, foreseen=jointly[each] if each in jointly else self._foreseen(each)))
         return [replace(steps[0], footprint=self._footprint), *steps[1:]] if steps else []
 
     def _foreseen(self, measurement: Measurement) -> Foreseen | None:
-        rows, grid = self.shape.rows, self.shape.grid
-        if grid is None or rows.max_rows != 1 or (groups := measurement.fixed_groups) is None:
+        if (groups := measurement.fixed_groups) is None:
             return None
-        return Foreseen([Measure(rows, grid, (Level(grid.size),), groups)])
+        return self.foreseen([groups])
+
+    def foreseen(self, asked: Sequence[tuple[Group, ...]]) -> Foreseen | None:
+        """For measures of these groups over its cells."""
+        rows, layout = self.shape.rows, self.layout
+        if layout is None or rows.max_rows != 1:
+            return None
+        grids = [each.cells for each in ([layout] if layout.has_base else layout.apart)]
+        return Foreseen([Measure(rows, grid, (Level(grid.size),), groups) for grid in grids for groups in asked])
 
     @property
     def _footprint(self) -> Footprint:
         """How many open keys will be chosen is not public, so they count for nothing."""
-        grid, widths = self.shape.grid, [each.width for each in self.measurements] or [1]
-        cells = 0 if grid is None else _stacked_cells(grid.shape, self.sets)
+        widths = [each.width for each in self.measurements] or [1]
+        cells = 0 if self.layout is None else self.layout.size
         outputs = sum(len(named.query.aggregates) for named in self.queries)
         copies = 1 if self.shape.rows.max_rows == 1 else len(self.sets)
         widest = max((each.width for each in self.measurements if isinstance(each, Sums)), default=1)
@@ -208,15 +233,15 @@ def outputs_served(query: Query, measurement: Measurement) -> list[str]:
     return [o.name for o in query.outputs if any(aggregate_id(query.aggregates[i]) in measured for i in o.aggregates)]
 
 
-def _stacked_cells(shape: Sequence[int], sets: Sequence[GroupingSet]) -> int:
-    return max(math.prod(shape), sum(math.prod(shape[position] for position in each) for each in sets))
-
-
-def _public_grid(keys: Sequence[Key], sets: Sequence[GroupingSet]) -> GridCells | None:
+def _public_layout(keys: Sequence[Key], sets: Sequence[GroupingSet]) -> Layout | None:
     """None if the keys must be chosen privately: some are open, or there are too many cells to list."""
-    shape = [len(key.public) for key in keys if key.public is not None]
-    if len(shape) < len(keys):
+    sizes = [len(key.public) for key in keys if key.public is not None]
+    if len(sizes) < len(keys) or sum(math.prod(sizes[position] for position in each) for each in sets) > MAX_CELLS:
         return None
-    if _stacked_cells(shape, sets) > MAX_CELLS:
-        return None
-    return GridCells([key.index for key in keys if key.index is not None], shape)
+    return Layout.of_public(keys, sets)
+
+
+def _widest_grid(layout: Layout) -> GridCells:
+    cells = (layout if layout.has_base else max(layout.apart, key=lambda each: each.size)).cells
+    assert isinstance(cells, GridCells)
+    return cells

@@ -1,8 +1,8 @@
-"""Noisy totals made ready for formulas: fitted to their margins, and given error bars."""
+"""Noisy totals made ready for formulas: given error bars, which formulas carry on."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from plb_engine.execution.grid import ONE, Flags, Floats
 from plb_engine.execution.measures import Group
 from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.estimates import Estimate, combine, distances
-from plb_engine.queries.margins import Margins
 
 _UNEVEN_LOSS = 2.25
 """Heavy people may favour some cells, so intervals allow a cell this many times the overall loss."""
@@ -30,25 +29,32 @@ class Total:
     lost: Floats
     scatter: Floats
     """How much more or less chance may have made it lose, together with the other totals."""
+    moves: Mapping[Hashable, Floats] = field(default_factory=dict)
+    """Noise beyond `radius`: how far each source moves it, as that moves other totals too."""
+
+    @property
+    def reach(self) -> Floats:
+        reach: Floats = np.sqrt(self.radius**2 + sum(move**2 for move in self.moves.values()))
+        return reach
 
 
-def uncertain_totals(
-    groups: Sequence[Group], noisy: Sequence[NoisyGroup], family: Family, margins: Margins | None
-) -> list[list[Total]]:
+def uncertain_totals(groups: Sequence[Group], noisy: Sequence[NoisyGroup], family: Family) -> list[list[Total]]:
     """The parts of each group of one measure."""
-    variance = 1.0 if margins is None else margins.variance_factors()
-    # Rounding a row to the grid moves a part by a step or two, and rows may all round the same way.
-    rounding = np.max([np.abs(each.values).sum(axis=0) for each in noisy], axis=0) * 2 / ONE
-    rounding = rounding if margins is None else np.abs(margins.fit(rounding))
+    rounding = rounding_error([each.values for each in noisy])
     totals = []
     for group, each in zip(groups, noisy, strict=True):
-        values = each.values if margins is None else np.array([margins.fit(part) for part in each.values])
-        noise = family.deviations_for_95 * each.deviation * np.sqrt(variance) + (0 if group.counts_rows else rounding)
-        totals.append([_total(part, noise, each, group.is_signed) for part in values])
+        noise = family.deviations_for_95 * each.deviation + (0 if group.counts_rows else rounding)
+        totals.append([uncertain_total(part, noise, each, group.is_signed) for part in each.values])
     return totals
 
 
-def _total(value: Floats, noise: Floats, noisy: NoisyGroup, is_signed: bool) -> Total:
+def rounding_error(groups: Sequence[Floats]) -> Floats:
+    """Rounding a row to the grid moves a part by a step or two, and rows may all round the same way."""
+    rounding: Floats = np.max([np.abs(parts).sum(axis=0) for parts in groups], axis=0) * 2 / ONE
+    return rounding
+
+
+def uncertain_total(value: Floats, noise: Floats | float, noisy: NoisyGroup, is_signed: bool) -> Total:
     if not (noisy.loss.high or noisy.scatter):
         none = np.zeros(1)
         return Total(value, noise + none, none, none, none)
@@ -73,12 +79,15 @@ def without_idle_noise(absent: Total, deviation: float) -> Total:
 
 def stands_clear(noisy: NoisyGroup, family: Family) -> Flags:
     """The cells whose parts add up to more than noise would, in any of them."""
-    surprise, parts = math.log(max(noisy.values.size, 1) / _FALSE_PRESENCE), len(noisy.values)
-    deviations = (
-        surprise / math.sqrt(2) + 2 * (parts - 1) if family is Family.LAPLACE else math.sqrt(2 * surprise * parts)
-    )
+    deviations = beyond_noise(noisy.values.size, len(noisy.values), family)
     is_clear: Flags = np.abs(noisy.values.sum(axis=0)) > deviations * noisy.deviation
     return is_clear
+
+
+def beyond_noise(values: int, parts: int, family: Family) -> float:
+    """What noise all but never brings a sum of so many parts to, in any of so many values; in one part's deviations."""
+    surprise = math.log(max(values, 1) / _FALSE_PRESENCE)
+    return surprise / math.sqrt(2) + 2 * (parts - 1) if family is Family.LAPLACE else math.sqrt(2 * surprise * parts)
 
 
 def propagate(formula: Callable[[Sequence[Floats]], Floats], totals: Sequence[Total], measure: Hashable) -> Estimate:
@@ -88,7 +97,10 @@ def propagate(formula: Callable[[Sequence[Floats]], Floats], totals: Sequence[To
     noise: dict[Hashable, list[Floats]] = {
         total: [formula([*values[:i], total.value + sign * total.radius, *values[i + 1 :]]) for sign in (-1, 1)]
         for i, total in enumerate(totals)
+        if total.radius.any() or not total.moves
     }
+    for source in dict.fromkeys(source for total in totals for source in total.moves):
+        noise[source] = [formula([t.value + sign * t.moves.get(source, 0.0) for t in totals]) for sign in (-1, 1)]
     if any(total.scatter.any() for total in totals):
         noise[measure, "scatter"] = [formula([t.value + sign * t.scatter for t in totals]) for sign in (-1, 1)]
     bias = [formula([t.value - t.restored for t in totals]), formula([t.value + t.lost for t in totals])]

@@ -140,10 +140,15 @@ class BoundPlan:
     may_restore: bool = False
 
     @classmethod
-    def of(cls, lengths: Lengths, cells: int, spend: Spend, *, is_signed: bool, is_alone: bool) -> "BoundPlan":
-        """`is_alone` says that the group is scaled by its own bound only."""
-        multiplier = spend.share(shares.LOSS).multiplier
-        cautious, bold = (lengths.best_edge(cells, spend.multiplier, unevenness=each) for each in (_UNEVEN, 0.75))
+    def of(
+        cls, lengths: Lengths, cells: int, spend: Spend, *, is_signed: bool, is_alone: bool, dilution: float = 1.0
+    ) -> "BoundPlan":
+        """`is_alone` says that the group is scaled by its own bound only.
+
+        `dilution` is how many times more noise a cell has than if its table had the whole spend.
+        """
+        multiplier, noise = spend.share(shares.LOSS).multiplier, spend.multiplier * dilution
+        cautious, bold = (lengths.best_edge(cells, noise, unevenness=each) for each in (_UNEVEN, 0.75))
         # People within a few rows are heavy for their values, and values differ from cell to cell.
         may_restore = _EDGES[bold] >= _FEWEST_ROWS_RESTORED and lengths.loss(bold).estimate <= _MOST_RESTORED / 2
         edge = bold if may_restore else cautious

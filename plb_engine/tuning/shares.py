@@ -34,6 +34,8 @@ LOSS = Fraction(1, 25)
 """For what the bound loses, if that is large enough to see."""
 PAST_LIMIT = Fraction(1, 4)
 """Only under a `max_rows` that was found false."""
+LEAST_FOR_JOINT_BOUND = Fraction(1, 4)
+"""Of a total in many tables: the part of its budget that the looks and checks are shares of (bench/tables.py)."""
 CENSUS = Fraction(1, 50)
 DISTINCT_PROBES = Fraction(1, 4)
 

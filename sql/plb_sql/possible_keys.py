@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cache, partial, reduce
 
 import polars as pl
 from sqlglot import exp
@@ -19,9 +19,10 @@ from plb_sql.errors import SqlError
 from plb_sql.expressions.translate import translate
 from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical, make_key, restricted
-from plb_sql.query import Key
+from plb_sql.query import Key, Lineage
 from plb_sql.row_facts import RowFacts, may_hold
-from plb_sql.trees import Role, evaluate, identity, leaf_of, leaf_value, leaves, names_people, unwrapped
+from plb_sql.steps import Scan
+from plb_sql.trees import Leaf, Role, evaluate, identity, leaf_of, leaf_value, leaves, names_people, unwrapped
 
 _MAX_BRANCHES = 32
 _MAX_COMBINATIONS = 2_000_000
@@ -40,7 +41,37 @@ def possible_keys(keys: Sequence[Key], trees: Sequence[exp.Expr], facts: RowFact
         for place, key in enumerate(narrowed):
             if key.identity in rows:
                 narrowed[place] = replace(key, links={**key.links, origin: rows[key.identity]})
+    for place, tree in public.items():
+        narrowed[place] = replace(narrowed[place], lineage=cache(partial(_lineage, narrowed[place], tree, facts)))
     return tuple(narrowed)
+
+
+def _lineage(key: Key, tree: exp.Expr, facts: RowFacts) -> Lineage | None:
+    """A key of a column that is joined to a lookup table follows that table's rows, so that it nests in their keys."""
+    tests = list(map(facts.written_out, facts.tests))
+    if (origin := origin_of(tree)) is None:
+        return None
+    leaf = next(leaves(tree))
+    if (found := candidates(leaf, tests)) is None or not found.decides(tree):
+        return None
+    positions = found.values(_position(key, tree))
+    for match in () if leaf.lookup else facts.matches:
+        for own, other in ((0, 1), (1, 0)):
+            partner = next(leaves(match.trees[other]), None)
+            is_joined = origin_of(match.trees[own]) == origin and found.decides(match.trees[own])
+            if is_joined and partner and partner.lookup and origin_of(match.trees[other]):
+                listed, values = candidates(partner, tests), found.values(match.exprs[own])
+                pairs = pl.DataFrame({"value": values, "position": positions}).drop_nulls().unique()
+                if listed and pairs["value"].is_unique().all():
+                    last = len(key.public if key.public is not None else ()) - 1
+                    rows = listed.values(match.exprs[other]).to_frame("value")
+                    placed = rows.join(pairs, "value", "left", maintain_order="left")["position"].fill_null(last)
+                    return Lineage(_name_of_origin(partner), placed, found.is_complete)
+    return Lineage(_name_of_origin(leaf), positions, found.is_complete)
+
+
+def _name_of_origin(leaf: Leaf) -> Hashable:
+    return (leaf.lookup.table, leaf.lookup.prefix) if isinstance(leaf.lookup, Scan) else leaf.identity
 
 
 class _Reasoner:

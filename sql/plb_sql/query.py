@@ -50,6 +50,17 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
+class Lineage:
+    """How a key groups one column, or one lookup table. It lines up across all the queries over the same rows."""
+
+    origin: Hashable
+    positions: pl.Series
+    """The key's position in `public`, for each value of the column or row of the table."""
+    is_complete: bool
+    """If not, cells beyond the column's bounds are not listed."""
+
+
+@dataclass(frozen=True, eq=False)
 class Key:
     """A group key."""
 
@@ -63,6 +74,8 @@ class Key:
     """For a public key, each row's position in `public`: UInt32, never null, always in range."""
     links: Mapping[Hashable, pl.Series] = field(default_factory=dict)
     """Positions in `public`. Those under one name line up across keys: the combinations that rows are expected in."""
+    lineage: Callable[[], Lineage | None] = lambda: None
+    """For a public key that one column or lookup table decides. It is worked out when it is first asked for."""
 
 
 class Function(StrEnum):

@@ -33,6 +33,8 @@ MECHANISMS = {
     "quantiles": "SELECT site, QUANTILE_CONT(amount, [0.1, 0.5]), MIN(age), MAX(age) FROM shop GROUP BY site",
     "distinct": "SELECT site, COUNT(DISTINCT product) FROM shop GROUP BY ROLLUP (site)",
     "margins": "SELECT site, member, SUM(amount), MEDIAN(age) FROM shop GROUP BY CUBE (site, member)",
+    "tables": """SELECT site, age // 10 AS decade, age, member, score > 0 AS gain, COUNT(*), AVG(amount), SUM(score),
+        MAX(age) FROM shop GROUP BY GROUPING SETS ((site, decade), (age, member), (site, gain), (member, gain))""",
     "lookup": "SELECT region, SUM(amount * rate) FROM shop JOIN sites ON place = site GROUP BY region",
     "stages": """SELECT site, COUNT(*) FROM shop
         JOIN (SELECT site, AVG(amount) AS mean FROM shop GROUP BY 1) USING (site)

@@ -44,6 +44,10 @@ def query(sql, epsilon=1):
     return lambda data, delta: data.query(sql, epsilon, delta).table
 
 
+def tables(aggregates):
+    return query(f"SELECT k, wide % 2 AS odd, {aggregates} FROM t GROUP BY GROUPING SETS ((k), (odd), ())")
+
+
 def synthesis(mechanism):
     return lambda data, delta: data.synthesize(5, delta, mechanism=mechanism).privacy
 
@@ -67,6 +71,9 @@ CASES = [
     (query("SELECT CORR(x, k) FROM t"), EVEN, [giant(x=100.0, k=3)], {}),
     (query("SELECT wide, COUNT(*) FROM t GROUP BY wide"), HEAVY, [LOW], {}),
     (query("SELECT k, SUM(x) FROM t GROUP BY k"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
+    (tables("COUNT(*), SUM(x)"), HEAVY, [HIGH, giant(x=100.0, k=[0, 1, 2], wide=[0, 1])], {}),
+    (tables("AVG(x)"), EVEN, [LOW, HIGH], {}),
+    (tables("COUNT(*), AVG(x)"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT word FROM t GROUP BY word"), EVEN, [giant(word="own")], {}),
     (query("SELECT COUNT(DISTINCT word) FROM t"), EVEN, [OWN_WORDS, giant(word="own")], {}),
     (query("SELECT QUANTILE_CONT(x, [0.1, 0.5, 0.7]) FROM t", 3), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),

@@ -90,7 +90,7 @@ def test_cells_that_were_fitted_to_their_total_add_up_to_its_interval():
 def test_what_bounding_may_have_lost_adds_up():
     cells = np.full(100, 50.0)
     lost = Estimate(cells, cells - 1, cells + 11, {mock.Mock(Measured): 10 / 104**0.5, "noise": 2 / 104**0.5})
-    columns = {"n": NoisyColumn(lost, np.arange(100), None)}
+    columns = {"n": NoisyColumn(lost, np.arange(100))}
     total = redrawn(columns, np.array([5000.0]), lambda versions: versions["n"].sum(axis=1, keepdims=True))
     assert (total.low.item(), total.high.item()) == pytest.approx((5000 - 10, 5000 + 1000 + 10), abs=3)
 

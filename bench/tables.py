@@ -1,0 +1,141 @@
+"""Many overlapping count tables of one job, beside the best unbiased Gaussian mechanism for them.
+
+    python bench/tables.py accuracy adult.csv --columns workclass education occupation race sex
+    python bench/tables.py speed
+
+That mechanism's error has a closed form (ResidualPlanner, arXiv 2305.08175). It is given the whole budget.
+"""
+
+import argparse
+import itertools
+import math
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from plb_engine import Dataset
+from plb_engine.accounting.cost import Cost
+from plb_engine.dataset.sources import open_source
+from plb_engine.execution.loading import load
+from plb_engine.kernel.draws import Draws
+from plb_engine.kernel.uncharged import uncharged_context
+from plb_engine.noise.source import NoiseSource
+from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.plan import plan_job
+
+EPSILON, DELTA = Fraction(1), Fraction(1, 10**6)
+LARGE = 10
+"""A large cell holds this many times the best mechanism's error."""
+
+Keys = tuple[str, ...]
+
+
+def least_error(tables: Sequence[Keys], sizes: dict[str, int], mu_squared: float) -> float:
+    """The root of the least mean, over the tables, of the variance of a cell."""
+    weights: dict[Keys, float] = defaultdict(float)
+    for keys in tables:
+        for residual in (
+            each for count in range(len(keys) + 1) for each in itertools.combinations(sorted(keys), count)
+        ):
+            weights[residual] += math.prod(sizes[key] ** -2.0 for key in keys if key not in residual) / len(tables)
+    cost = sum(math.prod(1 - 1 / sizes[key] for key in keys) * weight**0.5 for keys, weight in weights.items())
+    return cost / mu_squared**0.5
+
+
+def some_tables(columns: Sequence[str], count: int) -> list[Keys]:
+    """Drawn from all those of one, two or three columns."""
+    tables = [keys for size in (1, 2, 3) for keys in itertools.combinations(columns, size)]
+    return [tables[at] for at in np.random.default_rng(0).permutation(len(tables))[:count]]
+
+
+def runs_of(
+    source: object, sizes: dict[str, int], tables: Sequence[Keys], runs: int, unit: str = "row", **options: object
+) -> Iterator[list[pl.DataFrame]]:
+    columns = {name: {"type": "int", "bounds": [0, size - 1]} for name, size in sizes.items()}
+    spec = Dataset(source, name="t", unit=unit, columns=columns, budget={"epsilon": 10, "delta": 1e-5}).spec
+    sql = {f"q{at}": f"SELECT {', '.join(keys)}, COUNT(*) n FROM t GROUP BY ALL" for at, keys in enumerate(tables)}
+    plan = plan_job(spec, [QueryBatch.compile(spec, sql, **options)], EPSILON, DELTA)  # type: ignore[arg-type]
+    with load(plan.reading({"t": open_source(spec.main)}), lambda *_: None) as data:
+        for _ in range(runs):
+            answers = plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))
+            yield [answers[name].table for name in sql]
+
+
+def accuracy(path: Path, columns: Sequence[str], unit: str, counts: Sequence[int], runs: int) -> None:
+    read = pl.read_csv(path, infer_schema=False)
+    names = [f"c{at}" for at in range(len(columns))]
+    codes = (pl.col(column).fill_null("").rank("dense").cast(pl.Int64) - 1 for column in columns)
+    rows = read.select(*map(pl.Expr.alias, codes, names), *([pl.col(unit)] if unit != "row" else []))
+    sizes = {name: rows[name].n_unique() for name in names}
+    print("| Tables | Cells | Best unbiased | Large cells | All cells | Largest gap in a margin | Held | Held, large |")
+    print("|---" * 8 + "|")
+    for count in counts:
+        tables = some_tables(names, count)
+        best = least_error(tables, sizes, float(Cost.gaussian(EPSILON, DELTA).mu_squared))
+        truths = [rows.group_by(keys).len("truth") for keys in tables]
+        scores, gap = [], 0
+        for answers in runs_of(rows, sizes, tables, runs, unit):
+            gap = max(gap, largest_gap(tables, answers))
+            for at, (keys, truth, answer) in enumerate(zip(tables, truths, answers, strict=True)):
+                joined = answer.join(truth, keys, "left").select("n", "n_low", "n_high", pl.col("truth").fill_null(0))
+                scores.append(joined.with_columns(table=at))
+        cells = pl.concat(scores).with_columns(held=pl.col("truth").is_between(pl.col("n_low"), pl.col("n_high")))
+        large = cells.filter(pl.col("truth") >= LARGE * best)
+        errors = " | ".join(f"{error(each):.1f} ({error(each) / best:.2f}x)" for each in (large, cells))
+        held = " | ".join(f"{each['held'].mean():.0%}" for each in (cells, large))  # type: ignore[str-bytes-safe]
+        print(f"| {len(tables)} | {cells.height // runs:,} | {best:.1f} | {errors} | {gap} | {held} |", flush=True)
+
+
+def error(cells: pl.DataFrame) -> float:
+    squares = cells.group_by("table").agg(((pl.col("n") - pl.col("truth")) ** 2).mean())
+    return float(np.sqrt(squares["n"].to_numpy().mean()))
+
+
+def largest_gap(tables: Sequence[Keys], answers: Sequence[pl.DataFrame]) -> int:
+    """Between any two tables, in any cell of a margin by one key or two."""
+    margins = defaultdict(list)
+    for keys, answer in zip(tables, answers, strict=True):
+        for margin in (each for size in (1, 2) for each in itertools.combinations(keys, size)):
+            margins[margin].append(answer.group_by(margin).agg(pl.col("n").sum()))
+    spread = pl.col("n").max() - pl.col("n").min()
+    return max(int(pl.concat(each).group_by(keys).agg(spread)["n"].to_numpy().max()) for keys, each in margins.items())
+
+
+def speed(rows: int) -> None:
+    random, sizes = np.random.default_rng(0), {f"c{at}": 21 for at in range(10)}
+    tables = list(itertools.combinations(sizes, 3))[:100]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "t.parquet"
+        pl.DataFrame({name: np.minimum(random.geometric(0.2, rows) - 1, 20) for name in sizes}).write_parquet(path)
+        print("| Tables | Cells | Seconds | CPU seconds |\n|---|---|---|---|")
+        for some in (tables[:1], tables):
+            start, cpu = time.perf_counter(), time.process_time()
+            (answers,) = runs_of(str(path), sizes, some, 1)
+            seconds = f"{time.perf_counter() - start:.1f} | {time.process_time() - cpu:.1f}"
+            print(f"| {len(some)} | {sum(each.height for each in answers):,} | {seconds} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["accuracy", "speed"])
+    parser.add_argument("table", type=Path, nargs="?", help="a public CSV file")
+    parser.add_argument("--columns", nargs="+", default=[])
+    parser.add_argument("--unit", default="row", help="for people, the best mechanism is still that for rows")
+    parser.add_argument("--tables", type=int, nargs="+", default=[10, 30, 100])
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--rows", type=float, default=1e7)
+    arguments = parser.parse_args()
+    if arguments.what == "speed":
+        speed(int(arguments.rows))
+    else:
+        accuracy(arguments.table, arguments.columns, arguments.unit, arguments.tables, arguments.runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Noisy totals in many tables, for people with any number of rows. One bound serves all the tables of a total."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from plb_engine.accounting.spend import Norm, Spend
+from plb_engine.execution.joint_measures import JointEntry, JointMeasure
+from plb_engine.execution.measures import Measure
+from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.contribution_bound import learn_lengths
+from plb_engine.mechanisms.totals import NoisyGroup, release_planned
+from plb_engine.tuning import shares
+from plb_engine.tuning.bound_choice import BoundPlan
+
+_AMPLITUDE_STEP, _LEAST_AMPLITUDE = 2.0**-26, 2.0**-14
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """One group of totals in each of some tables, with each one's part of the budget."""
+
+    measures: Sequence[Measure]
+    spends: Sequence[Spend]
+    cells: int
+    dilution: float
+    """As for a BoundPlan. Both are of the usual table, once it is fitted."""
+
+    @property
+    def spend(self) -> Spend:
+        return Spend(self.spends[0].family, sum((each.amount for each in self.spends), Fraction(0)))
+
+    def entries(self) -> tuple[JointEntry, ...]:
+        """The amplitudes make a lone row's length just under one, as it is in a table by itself."""
+        whole = self.spend
+        norm: Norm = whole.family.norm
+        amplitudes = np.array([float(each.amount / whole.amount) for each in self.spends]) ** (1 / norm)
+        amplitudes = np.maximum(amplitudes, _LEAST_AMPLITUDE)
+        amplitudes *= (1 - 2.0**-20) / np.linalg.norm(amplitudes, norm)
+        amplitudes = np.floor(amplitudes / _AMPLITUDE_STEP) * _AMPLITUDE_STEP
+        return tuple(map(JointEntry, self.measures, amplitudes.tolist()))
+
+
+def release_jointly(context: Context, bundles: Sequence[Bundle], *, together: bool) -> list[list[NoisyGroup]]:
+    """For each bundle, each table's totals."""
+    joint = JointMeasure(tuple(bundle.entries() for bundle in bundles))
+    groups = [bundle.measures[0].groups[0] for bundle in bundles]
+    # The bound is found once, so that it needs a smaller share of the budget the more tables there are.
+    parts = [max(Fraction(1 / math.sqrt(len(bundle.measures))), shares.LEAST_FOR_JOINT_BOUND) for bundle in bundles]
+    offered = [bundle.spend.share(part) for bundle, part in zip(bundles, parts, strict=True)]
+    learnt = learn_lengths(context.joint_histograms(joint), offered, [group.counts_rows for group in groups])
+    spends = [
+        replace(left, amount=bundle.spend.amount - own.amount + left.amount)
+        for bundle, own, (_, left) in zip(bundles, offered, learnt, strict=True)
+    ]
+    plans = [
+        BoundPlan.of(lengths, each.cells, spend, is_signed=own.is_signed, is_alone=not together, dilution=each.dilution)
+        for each, own, (lengths, _), spend in zip(bundles, groups, learnt, spends, strict=True)
+    ]
+    sealed = context.joint_totals(joint, [plan.edge for plan in plans], together=together)
+    noisy = map(release_planned, sealed, plans, (lengths for lengths, _ in learnt), spends)
+    return list(map(_by_table, noisy, joint.bundles))
+
+
+def _by_table(noisy: NoisyGroup, entries: Sequence[JointEntry]) -> list[NoisyGroup]:
+    shapes = [(entry.measure.groups[0].width, entry.measure.size) for entry in entries]
+    pieces = np.split(noisy.values[0], np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+    return [
+        replace(noisy, values=piece.reshape(shape) / entry.amplitude, deviation=noisy.deviation / entry.amplitude)
+        for piece, shape, entry in zip(pieces, shapes, entries, strict=True)
+    ]

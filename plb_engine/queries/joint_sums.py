@@ -1,0 +1,232 @@
+"""Read each query's counts, sums and moments from totals that are fitted together. All of this is post-processing.
+
+A group's parts have equal, independent noise, so their total and their differences from their mean are independent
+too. The total is fitted to every count of the same rows, and the differences to the group's own tables. Together
+that is generalised least squares.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plb_engine.accounting.spend import Family
+from plb_engine.execution.grid import Flags, Floats
+from plb_engine.mechanisms.totals import NoisyGroup
+from plb_engine.queries.estimates import Estimate, printing_step
+from plb_engine.queries.joint_plan import BlockRequest, JointPlan, MeasuredBlock, Strand
+from plb_engine.queries.least_squares import FittedNoise, TableFit, Tables, in_cells
+from plb_engine.queries.live_cells import GroupedTable, live_cells
+from plb_engine.queries.measurement import AggregateId, Measurement, Setting, aggregate_id
+from plb_engine.queries.possible_tables import in_whole_steps, not_negative
+from plb_engine.queries.sums import NoisySums
+from plb_engine.queries.tabulation_plan import TabulationPlan
+from plb_engine.queries.uncertain_totals import Total, beyond_noise, rounding_error, uncertain_total
+from plb_sql.facts import Kind
+from plb_sql.query import Aggregate, Function
+
+_IDLE = 2.5
+"""Deviations within which a count of NULLs over all cells is taken to be noise."""
+
+
+class JointSums:
+    """`occupied` has, for each table, the cells in which its other measurements found rows."""
+
+    def __init__(
+        self,
+        joint: JointPlan,
+        tables: Sequence[GroupedTable],
+        blocks: Sequence[MeasuredBlock],
+        settings: Mapping[TabulationPlan, Setting],
+        occupied: Sequence[Flags],
+        family: Family,
+    ) -> None:
+        self._joint, self._tables, self._family = joint, tables, family
+        strands = [strand for block in blocks for strand in block.strands]
+        unmeasured = {at for strand in strands for at in self._asked([strand]) if at not in strand.noisy}
+        is_judged = [at not in unmeasured for at in range(len(tables))]
+        live = live_cells(tables, [strand.noisy for strand in strands], occupied, is_judged, family)
+        self._overlaps, self._live = live.overlaps, live.flags
+        self._left_out = dict(zip(strands, live.left_out, strict=True))
+        self._fits = {
+            strand: self._fit_for({at: n.deviation**2 for at, n in strand.noisy.items()}) for strand in strands
+        }
+        self._parts: dict[Strand, list[Tables]] = {}
+        self._count_fits: dict[Hashable, TableFit] = {}
+        self._count_noise: dict[tuple[Hashable, TabulationPlan], FittedNoise] = {}
+        alike = defaultdict(list)
+        for strand in strands:
+            alike[strand.counts or strand].append(strand)
+        for linked in alike.values():
+            self._fit(linked)
+        requests = defaultdict(list)
+        for block in blocks:
+            for request in block.requests:
+                requests[request.sums].append((request, block))
+        self.measured: dict[Measurement, _FittedSums] = {
+            sums: _FittedSums(self, settings[own[0][0].plan], own, family) for sums, own in requests.items()
+        }
+        self._printed: dict[AggregateId, tuple[Tables, float]] = {}
+
+    def shown(self, plan: TabulationPlan) -> Flags:
+        sizes, layout = self._sizes(plan), self._tables[self._joint.numbers[plan][0]].layout
+        shown = in_cells(self._overlaps, {at: self._live[at].astype(np.float64) for at in sizes}, sizes) > 0
+        for level in (level for level in range(len(sizes)) if layout.zeros(level).any()):
+            shown[layout.span(level)] |= layout.zeros(level) & ~layout.is_optional(level)
+        return shown
+
+    def totals(self, block: MeasuredBlock, plan: TabulationPlan) -> list[Total]:
+        """The block's parts in the plan's cells. Those that it has no use for are zero."""
+        sizes = self._sizes(plan)
+        values = {
+            strand: np.array([in_cells(self._overlaps, part, sizes) for part in self._parts[strand]])
+            for strand in block.strands
+            if plan in strand.budgets
+        }
+        rounding, none = rounding_error(list(values.values())), np.zeros(sum(sizes.values()))
+        totals = []
+        for strand in block.strands:
+            if strand not in values:
+                totals += [Total(none, none, none, none, none) for _ in range(strand.group.width)]
+                continue
+            noisy, left_out = _usual(strand), np.broadcast_to(self._left_out[strand], strand.group.width)
+            for part, moves, hidden in zip(values[strand], self._moves(strand, plan), left_out, strict=True):
+                error = (0 if strand.group.counts_rows else rounding) + (hidden and hidden * _shares(part, sizes))
+                total = uncertain_total(part, error, noisy, strand.group.is_signed)
+                # What is restored must be linear in the values, or the tables would no longer agree.
+                totals.append(replace(total, value=part * (1 + noisy.restored), moves=moves))
+        return totals
+
+    def printed(self, aggregate: Aggregate, plan: TabulationPlan, sign: int) -> tuple[Floats, float]:
+        """A count or sum in the plan's cells, on this side of zero and in whole steps; and the step."""
+        name = aggregate_id(aggregate)
+        if name not in self._printed:
+            self._printed[name] = self._in_steps(aggregate, sign)
+        (steps, step), sizes = self._printed[name], self._sizes(plan)
+        stacked = in_cells(self._overlaps, steps, sizes)
+        layout = self._tables[next(iter(sizes))].layout
+        for level in (level for level in range(len(sizes)) if level not in layout.finest):
+            fine = layout.finest_above(level)
+            parents = layout.parent_cells(fine, level)
+            stacked[layout.span(level)] = np.bincount(parents, stacked[layout.span(fine)], layout.sizes[level])
+        return stacked * step * (sign or 1) + 0.0, step
+
+    def _in_steps(self, aggregate: Aggregate, sign: int) -> tuple[Tables, float]:
+        name, values, deviations, steps = aggregate_id(aggregate), {}, {}, []
+        for each in (each for each in self.measured.values() if name in each.unadjusted):
+            _, estimate = each.unadjusted[name]
+            noise = sum(np.square(loading) for source, loading in estimate.loadings.items() if source is not each)
+            reach = (estimate.high - estimate.low) * np.sqrt(noise) / 2
+            for level, at in enumerate(self._joint.numbers[each.plan]):
+                cells = self._overlaps.cells[at] + each.setting.layout.offsets[level]
+                values[at], own = estimate.value[cells] * (sign or 1), reach[cells]
+                deviations[at] = float(np.quantile(own[own > 0], 0.25)) / 2 if np.any(own > 0) else 1.0
+            steps.append(printing_step(estimate))
+        is_whole = aggregate.function is Function.COUNT or aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL)
+        step = 1.0 if is_whole else max(steps)
+        if sign:
+            values = not_negative(self._overlaps, self._live, values, deviations, step)
+        return in_whole_steps(self._overlaps, self._live, values, step), step
+
+    def _fit(self, linked: Sequence[Strand]) -> None:
+        """One strand, or all those that count the same rows."""
+        counts = None if linked[0].counts is None else self._fit_counts(linked)
+        for strand in linked:
+            asked, fit, width = self._asked([strand]), self._fits[strand], strand.group.width
+            if counts is not None and width == 1:
+                self._parts[strand] = [counts]
+                continue
+            parts = [fit.fit(self._noisy(strand, slice(part, part + 1)), asked) for part in range(width)]
+            if counts is not None:
+                used = parts[:-1] if self._has_no_nulls(strand) else parts
+                gaps = {at: (counts[at] - sum(part[at] for part in used)) / len(used) for at in asked}
+                none = {at: 0 * gap for at, gap in gaps.items()}
+                parts = [{at: part[at] + gaps[at] for at in asked} for part in used] + [none] * (width - len(used))
+            self._parts[strand] = parts
+
+    def _fit_counts(self, linked: Sequence[Strand]) -> Tables:
+        weighted: Tables = defaultdict(lambda: np.zeros(1))
+        precisions: dict[int, float] = defaultdict(float)
+        for strand in linked:
+            for at, count in self._noisy(strand, slice(-1 if self._has_no_nulls(strand) else None)).items():
+                precision = 1 / (strand.group.width * strand.noisy[at].deviation ** 2)
+                weighted[at], precisions[at] = weighted[at] + count * precision, precisions[at] + precision
+        fit = self._count_fits[linked[0].counts] = self._fit_for({at: 1 / each for at, each in precisions.items()})
+        return fit.fit({at: weighted[at] / each for at, each in precisions.items()}, self._asked(linked))
+
+    def _has_no_nulls(self, strand: Strand) -> bool:
+        """Most columns have none. Unless the tables show some, or count the values, their noise is left out."""
+        asked = (a for request in strand.requests for a in request.own.aggregates if not request.own.is_same_rows(a))
+        if strand.group.otherwise is None or any(each.function is Function.COUNT for each in asked):
+            return False
+        nulls = [part * self._live[at] for at, part in self._noisy(strand, slice(-1, None)).items()]
+        deviations = np.array([noisy.deviation for noisy in strand.noisy.values()])
+        precisions = 1 / (np.array([max(self._live[at].sum(), 1) for at in strand.noisy]) * deviations**2)
+        largest = np.max(np.array([part.max(initial=0) for part in nulls]) / deviations)
+        is_idle = precisions @ [part.sum() for part in nulls] < _IDLE * precisions.sum() ** 0.5
+        return bool(is_idle and largest < beyond_noise(sum(map(len, nulls)), 1, self._family))
+
+    def _moves(self, strand: Strand, plan: TabulationPlan) -> Iterator[dict[Hashable, Floats]]:
+        """For each part, how far each source of noise moves it at the end of its interval."""
+        sizes, width, reach = self._sizes(plan), strand.group.width, self._family.deviations_for_95
+        own = [FittedNoise(self._fits[strand], sizes, at) for at in range(width * (strand.counts is None or width > 1))]
+        radius = reach * own[0].deviations if own else np.zeros(1)
+        if strand.counts is None:
+            for source in own:
+                yield {source: radius}
+            return
+        count = self._count_noise.setdefault((strand.counts, plan), FittedNoise(self._count_fits[strand.counts], sizes))
+        shared, others, itself = reach * count.deviations / width, -radius / width, radius * (1 - 1 / width)
+        for part in range(width):
+            yield {count: shared} | {source: itself if at == part else others for at, source in enumerate(own)}
+
+    def _noisy(self, strand: Strand, parts: slice) -> Tables:
+        return {at: noisy.values[parts].sum(axis=0)[self._overlaps.cells[at]] for at, noisy in strand.noisy.items()}
+
+    def _fit_for(self, variances: Mapping[int, float]) -> TableFit:
+        return TableFit(self._overlaps, self._live, variances)
+
+    def _asked(self, strands: Sequence[Strand]) -> list[int]:
+        return sorted({at for strand in strands for plan in strand.budgets for at in self._joint.numbers[plan]})
+
+    def _sizes(self, plan: TabulationPlan) -> dict[int, int]:
+        return {at: self._tables[at].size for at in self._joint.numbers[plan]}
+
+
+def _usual(strand: Strand) -> NoisyGroup:
+    """For its bound and loss, which differ between tables only where a false limit on rows is measured in each."""
+    return max(strand.noisy.values(), key=lambda noisy: noisy.loss.high)
+
+
+def _shares(stacked: Floats, sizes: Mapping[int, int]) -> Floats:
+    """The most of its table's change that a cell can expect, when a change is spread evenly or by size."""
+    tables = np.split(np.abs(stacked), np.cumsum(list(sizes.values()))[:-1])
+    shares = [np.maximum(each / (each.sum() or 1), np.sign(each) / (np.count_nonzero(each) or 1)) for each in tables]
+    return np.concatenate(shares)
+
+
+class _FittedSums(NoisySums):
+    def __init__(
+        self, joint: JointSums, setting: Setting, own: Sequence[tuple[BlockRequest, MeasuredBlock]], family: Family
+    ) -> None:
+        self._joint, self._own, self.plan = joint, own, own[0][0].plan
+        noisy = [_usual(strand) for _, block in own for strand in block.strands]
+        is_used = [self.plan in strand.budgets for _, block in own for strand in block.strands]
+        blocks, encodings = [request.own for request, _ in own], [block.encoding for _, block in own]
+        super().__init__(setting, blocks, encodings, noisy, family, is_used)
+        tables = max(len(strand.noisy) * strand.adapts for _, block in own for strand in block.strands)
+        if tables > 1:
+            self.notes = [
+                "A person is scaled alike in all the tables that agree. The limit holds on average over them."
+            ]
+
+    def occupied(self, level: int) -> bool:
+        return False
+
+    def _totals(self) -> Iterator[list[Total]]:
+        return (self._joint.totals(block, self.plan) for _, block in self._own)
+
+    def _possible(self, aggregate: Aggregate, estimate: Estimate, sign: int) -> Estimate:
+        value, step = self._joint.printed(aggregate, self.plan, sign)
+        return replace(estimate.stretched_to(value), step=step)
