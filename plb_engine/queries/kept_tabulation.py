@@ -41,7 +41,7 @@ class _KeptMeasurement(Struct):
     notes: list[str]
 
 
-class _Kept(Struct):
+class _KeptTabulation(Struct):
     keys: list[str]
     sets: list[tuple[int, ...]]
     chosen: bytes | None
@@ -85,7 +85,7 @@ def keep(tabulation: Tabulation) -> bytes | None:
     chosen = io.BytesIO()
     if isinstance(layout.cells, ListedCells):
         layout.cells.keys.write_parquet(chosen, compression="lz4", statistics=False)
-    whole = _Kept(
+    whole = _KeptTabulation(
         keys=[key.identity for key in layout.keys],
         sets=layout.sets,
         chosen=chosen.getvalue() or None,
@@ -104,7 +104,9 @@ def keep(tabulation: Tabulation) -> bytes | None:
 
 def restore(plan: TabulationPlan, stored: bytes) -> Tabulation:
     """`plan` is for some of the measurements that were kept, perhaps with its keys in another order."""
-    kept = msgpack.decode(stored, type=_Kept, dec_hook=lambda _, data: np.load(io.BytesIO(data), allow_pickle=False))
+    kept = msgpack.decode(
+        stored, type=_KeptTabulation, dec_hook=lambda _, data: np.load(io.BytesIO(data), allow_pickle=False)
+    )
     keys = sorted(plan.keys, key=lambda key: kept.keys.index(key.identity))
     cells: Cells = GridCells(shape=[len(key.public) for key in keys if key.public is not None])
     if kept.chosen is not None:
