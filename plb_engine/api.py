@@ -14,7 +14,8 @@ from plb_engine.jobs.parameters import given_parameters, require_used
 from plb_engine.jobs.periods import given_period
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import check_table_path
-from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.batch import POSSIBLE, QueryBatch
+from plb_engine.queries.structural_zeros import read_structural_zeros
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
 from plb_engine.runs.plan import plan_job
@@ -52,15 +53,21 @@ class Dataset:
         out: str | Path | None = None,
         period: str | date | None = None,
         params: Mapping[str, object] | None = None,
+        estimates: str = POSSIBLE,
+        structural_zeros: Sequence[str] = (),
         **options: Unpack[RunArguments],
     ) -> Result:
         """Answer one query, charged to the ledger. `delta` defaults to the same share of the lifetime delta.
 
         `out` is a .csv, .parquet or .json file to write, and is checked before anything is spent.
         `period` is the one to read and charge, and `params` has the value of each `$name` in the SQL.
+        `estimates` and `structural_zeros` are as in a job file.
         """
         named, values = given_period(period, self.spec), given_parameters(params)
-        batch = QueryBatch.compile(self.spec, {"query": sql}, period=named, parameters=values)
+        rules = read_structural_zeros(Node.of(structural_zeros, "the query", "structural_zeros"))
+        batch = QueryBatch.compile(
+            self.spec, {"query": sql}, period=named, parameters=values, estimates=estimates, structural_zeros=rules
+        )
         require_used(values, batch.parameters)
         plan = plan_job(self.spec, [batch], epsilon, delta, named)
         about = {"queries": {"query": sql}, "params": {name: str(value) for name, value in values.items()}}

@@ -12,13 +12,18 @@ Epsilon = Annotated[str, typer.Option(metavar="NUMBER", help="The budget to spen
 Delta = Annotated[str | None, typer.Option(metavar="NUMBER", help="Default: the same share of the lifetime delta.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Period = Annotated[str | None, typer.Option(metavar="DATE", help="The one period to read and charge.")]
+Estimates = Annotated[
+    str | None, typer.Option(metavar="KIND", help="possible (the default: no negative count), or unbiased.")
+]
 Params = Annotated[
     list[str] | None,
     typer.Option("--param", metavar="NAME=VALUE", help="The value of $NAME in SQL. Repeat it for more."),
 ]
 
 
-def require_a_job(period: str | None, params: list[str] | None) -> None:
+def require_a_job(period: str | None, params: list[str] | None, estimates: str | None = None) -> None:
     """For an evaluation, which would ignore them."""
-    if period is not None or params:
-        raise InputError("An evaluation takes no --period or --param.", fix="Drop them.", code="bad-option")
+    if period is not None or params or estimates is not None:
+        raise InputError(
+            "An evaluation takes no --period, --param or --estimates.", fix="Drop them.", code="bad-option"
+        )

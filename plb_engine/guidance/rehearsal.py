@@ -17,7 +17,7 @@ from plb_engine.kernel.uncharged import uncharged_context
 from plb_engine.noise.source import NoiseSource
 from plb_engine.output_files import check_table_path, write_table, write_text
 from plb_engine.plain_text import format_table
-from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.batch import POSSIBLE, QueryBatch
 from plb_engine.runs.plan import JobPlan, plan_job
 from plb_sql.parameters import Parameter
 
@@ -63,9 +63,10 @@ def rehearse(
     *,
     rows: int | None = None,
     parameters: Mapping[str, Parameter] = {},
+    estimates: str = POSSIBLE,
 ) -> Rehearsal:
     """Opens no private source and no ledger. It refuses the same SQL as a real run."""
-    batch = QueryBatch.compile(spec, {"query": sql}, parameters=parameters)
+    batch = QueryBatch.compile(spec, {"query": sql}, parameters=parameters, estimates=estimates)
     return rehearse_answer(plan_job(spec, [batch], epsilon, delta), "query", rows)
 
 

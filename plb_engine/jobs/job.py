@@ -1,6 +1,6 @@
 """A job file as one release: planned, charged once, written out and put to the gate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 class Job:
     """Making one checks the job file, and compiles its queries if every parameter has a value.
 
-    Wherever `period` and `params` are given, they override the file's.
+    Wherever `period`, `params`, `estimates` and `structural_zeros` are given, they override the file's.
     """
 
     @private_polars
@@ -55,9 +55,15 @@ class Job:
 
     @classmethod
     def from_yaml(
-        cls, path: str | Path, *, period: str | date | None = None, params: Mapping[str, object] | None = None
+        cls,
+        path: str | Path,
+        *,
+        period: str | date | None = None,
+        params: Mapping[str, object] | None = None,
+        estimates: str | None = None,
+        structural_zeros: Sequence[str] | None = None,
     ) -> Self:
-        return cls(JobFile(path, period, params))
+        return cls(JobFile(path, period, params, estimates, structural_zeros))
 
     @cached_property
     @private_polars
@@ -87,14 +93,16 @@ class Job:
         *,
         period: str | date | None = None,
         params: Mapping[str, object] | None = None,
+        estimates: str | None = None,
+        structural_zeros: Sequence[str] | None = None,
         **options: Unpack[RunArguments],
     ) -> JobResult:
         """Write the results into `out`, by default `reports` beside the job file.
 
         Raises ExportBlocked, having spent nothing, if the policy asks for an export that no new draw could get.
         """
-        if period is not None or params:
-            return self._with(period, params).run(out, **options)
+        if params or any(each is not None for each in (period, estimates, structural_zeros)):
+            return self._with(period, params, estimates, structural_zeros).run(out, **options)
         file, settings, history, outline = self.file, RunOptions(**options), self._history(), self._outline()
         folder = file.path.parent / "reports" if out is None else Path(out)
         outputs = JobOutputs(file.spec, outline, folder, file.files, file.policy, is_private=settings.seed is None)
@@ -112,10 +120,22 @@ class Job:
     def _batch(self) -> QueryBatch | None:
         return _queries(self.file, counts_units=self.file.policy is not None)
 
-    def _with(self, period: str | date | None, params: Mapping[str, object] | None) -> Self:
+    def _with(
+        self,
+        period: str | date | None,
+        params: Mapping[str, object] | None,
+        estimates: str | None = None,
+        structural_zeros: Sequence[str] | None = None,
+    ) -> Self:
         file = self.file
         period = file.given_period if period is None else period
-        return self.from_yaml(file.path, period=period, params=file.given_params | given_parameters(params))
+        return self.from_yaml(
+            file.path,
+            period=period,
+            params=file.given_params | given_parameters(params),
+            estimates=file.given_estimates if estimates is None else estimates,
+            structural_zeros=file.given_zeros if structural_zeros is None else structural_zeros,
+        )
 
     def _history(self) -> History:
         return History(ledger_of(self.file.spec), self.file.spec.scope, period_label(self.job_plan.charged))
@@ -160,7 +180,14 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
     weights = {name: query.weight for name, query in file.queries.items()}
     try:
         return QueryBatch.compile(
-            file.spec, sql, weights, period=file.period, counts_units=counts_units, parameters=file.params
+            file.spec,
+            sql,
+            weights,
+            period=file.period,
+            counts_units=counts_units,
+            parameters=file.params,
+            estimates=file.estimates,
+            structural_zeros=file.structural_zeros,
         )
     except InputError as error:
         if error.code in ("bad-sql", "missing-parameter"):

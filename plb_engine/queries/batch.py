@@ -16,6 +16,7 @@ from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
+from plb_engine.queries import structural_zeros as zeros
 from plb_engine.queries.clipping import loose_bounds_hint
 from plb_engine.queries.gate_facts import gate_facts, units_clear_of_zero
 from plb_engine.queries.joint_plan import joint_plans
@@ -26,11 +27,15 @@ from plb_engine.queries.stages import composite_answer, stage_notes, with_stages
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
 from plb_engine.runs.parts import Answer, Step, TableAsked
+from plb_engine.tuning import shares
 from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
 from plb_sql.parameters import MissingParameter, Parameter
 from plb_sql.query import Composite, Query, Rows, measured_queries
 
+POSSIBLE = "possible"
+ESTIMATES = (POSSIBLE, "unbiased")
+_CHECK = "structural zeros of "
 _LOSS_WORTH_A_NOTE = 0.0005
 
 
@@ -56,9 +61,29 @@ class Asked:
 class QueryBatch:
     """Its answers have the queries' names. With `counts_units` they also say how many units each row rests on."""
 
-    def __init__(self, asked: Sequence[Asked], *, counts_units: bool = False) -> None:
-        self.asked, self.counts_units = asked, counts_units
-        self.queries = [named for each in asked for named in each.parts.values()]
+    def __init__(
+        self,
+        asked: Sequence[Asked],
+        *,
+        counts_units: bool = False,
+        estimates: str = POSSIBLE,
+        checks: Sequence[Asked] = (),
+    ) -> None:
+        """`checks` count the units in the structural zeros of the tables that they are named after."""
+        if estimates not in ESTIMATES:
+            raise InputError(
+                f"--estimates cannot be {estimates!r}.", fix="Use possible or unbiased.", code="bad-option"
+            )
+        self.asked, self.counts_units, self._checks, self._is_unbiased = (
+            asked,
+            counts_units,
+            checks,
+            estimates != POSSIBLE,
+        )
+        rules = [each.statement.text for each in checks]
+        self._options = json.dumps([estimates, rules]) if rules or self._is_unbiased else ""
+        """It ends every text that stands for a query, and is empty by default, as it was in the ledgers of 0.1.0."""
+        self.queries = [named for each in (*asked, *checks) for named in each.parts.values()]
         """What is measured. A query comes after those whose results it needs, and so do the plans."""
         alike: dict[Hashable, list[NamedQuery]] = defaultdict(list)
         for named in self.queries:
@@ -76,9 +101,12 @@ class QueryBatch:
         period: date | None = None,
         counts_units: bool = False,
         parameters: Mapping[str, Parameter] = {},
+        estimates: str = POSSIBLE,
+        structural_zeros: Sequence[str] = (),
     ) -> "QueryBatch":
-        tables = sql_tables(spec, period=period)
+        whole = sql_tables(spec, period=period)
         try:
+            tables = zeros.with_structural_zeros(whole, structural_zeros)
             queries = [
                 Asked(
                     name,
@@ -87,14 +115,25 @@ class QueryBatch:
                 )
                 for name, text in sql.items()
             ]
+            read = {name for each in queries for named in each.parts.values() for name in named.query.rows.reads}
+            ruled = [table for table in tables.values() if table.zeros and table.name in read]
+            weight = sum(each.weight for each in queries) * shares.STRUCTURAL_ZEROS / (len(ruled) or 1)
+            checks = [
+                Asked(
+                    _CHECK + each.name, compile_query(zeros.check_sql(each), whole, origin="structural_zeros"), weight
+                )
+                for each in ruled
+            ]
         except SqlError as error:
             code = "missing-parameter" if isinstance(error, MissingParameter) else "bad-sql"
             raise InputError(error.reason, place=error.place, fix=error.fix, code=code) from None
-        return cls(queries, counts_units=counts_units)
+        return cls(queries, counts_units=counts_units, estimates=estimates, checks=checks)
 
     @property
     def identity(self) -> str:
-        queries = [[each.name, each.statement.text, str(each.weight / self.weight)] for each in self.asked]
+        queries = [
+            [each.name, each.statement.text + self._options, str(each.weight / self.weight)] for each in self.asked
+        ]
         return json.dumps({"queries": queries, "counts_units": self.counts_units})
 
     @cached_property
@@ -102,8 +141,8 @@ class QueryBatch:
         """Any setting that `identity` covers, but for names and weights, must be in each `text` too."""
         return {
             each.name: TableAsked(
-                each.statement.text,
-                each.statement.text if each.only_part is None else measured_by(each.only_part),
+                each.statement.text + self._options,
+                (each.statement.text if each.only_part is None else measured_by(each.only_part)) + self._options,
                 each.weight,
                 self.reads[each.name],
                 self.counts_units,
@@ -117,9 +156,9 @@ class QueryBatch:
         [named] = asked.parts.values()
         tabulation = restore(TabulationPlan([named], counts_units=self.counts_units), earlier.measured)
         done = {grouping_id(named.query): tabulation}
-        return replace(
-            _answer(asked.statement, done, earlier.gate.share if earlier.gate else 0), measured=earlier.measured
-        )
+        found = [each for each in earlier.warnings if each.startswith(zeros.WARNING)]
+        answer = _answer(asked.statement, done, earlier.gate.share if earlier.gate else 0, found)
+        return replace(answer, measured=earlier.measured)
 
     @property
     def parameters(self) -> set[str]:
@@ -137,7 +176,7 @@ class QueryBatch:
     def reads(self) -> dict[str, dict[str, frozenset[str]]]:
         """For each answer, the columns behind it by table."""
         reads: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
-        for named in self.queries:
+        for named in (named for each in self.asked for named in each.parts.values()):
             own = reads[named.name]
             own |= {table: own.get(table, frozenset()) | names for table, names in named.query.rows.reads.items()}
         return dict(reads)
@@ -164,22 +203,30 @@ class QueryBatch:
             # A stream answers only the very measures that were foreseen, so a plan is made anew only for a stage.
             joints = self._joint if first in spends else joint_plans(list(spends))
             joint = next((each for each in joints if each.plans[0] in spends), None)
-            for plan, tabulation in zip(plans, tabulate(spends, joint, context), strict=True):
+            for plan, tabulation in zip(
+                plans, tabulate(spends, joint, context, is_unbiased=self._is_unbiased), strict=True
+            ):
                 done[grouping_id(plan.queries[0].query)] = tabulation
+        checked = (zeros.warning(e.name.removeprefix(_CHECK), _answer(e.statement, done, 0, [])) for e in self._checks)
+        found = list(filter(None, checked))
         kept = {cells: keep(done[cells]) for cells in {grouping_id(e.only_part) for e in self.asked if e.only_part}}
         return {
             each.name: replace(
-                _answer(each.statement, done, float(each.weight / self.weight)),
+                _answer(each.statement, done, float(each.weight / self.weight), found),
                 measured=kept[grouping_id(each.only_part)] if each.only_part else None,
             )
             for each in self.asked
         }
 
 
-def _answer(statement: Query | Composite, done: Mapping[Hashable, Tabulation], share: float) -> Answer:
-    """`share` is the statement's part of the budget."""
+def _answer(
+    statement: Query | Composite, done: Mapping[Hashable, Tabulation], share: float, warnings: Sequence[str]
+) -> Answer:
+    """`share` is the statement's part of the budget, and `warnings` are of the whole batch."""
     remarks = _together([_remarks(query, done[grouping_id(query)]) for query in measured_queries(statement).values()])
-    remarks = replace(remarks, notes=[*remarks.notes, *stage_notes(statement, done)])
+    remarks = replace(
+        remarks, notes=[*remarks.notes, *stage_notes(statement, done)], warnings=[*remarks.warnings, *warnings]
+    )
     if isinstance(statement, Composite):
         answer = composite_answer(statement, done, remarks, share)
     else:

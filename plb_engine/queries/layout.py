@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from plb_sql.facts import OOD, Kind
 from plb_sql.query import Key
 
 GroupingSet = tuple[int, ...]
+Zeros = Callable[[GroupingSet], Flags]
 _SMALL_CROSS = 10_000
 
 
@@ -37,8 +38,11 @@ class Layout:
     `levels` map the base cells, which cross all the keys, to each set's. Without `has_base`, use the sets `apart`.
     """
 
-    def __init__(self, keys: Sequence[Key], sets: Sequence[GroupingSet], cells: Cells) -> None:
+    def __init__(
+        self, keys: Sequence[Key], sets: Sequence[GroupingSet], cells: Cells, zeros: Zeros | None = None
+    ) -> None:
         self.keys, self.sets, self.cells = keys, list(sets), cells
+        self._zeros = zeros and cache(zeros)
         self._selected = cells.keys if isinstance(cells, ListedCells) else None
         if self._selected is None:
             self.sizes = [math.prod(self.shape(level)) for level in range(len(sets))]
@@ -47,9 +51,9 @@ class Layout:
         self.offsets = np.cumsum([0, *self.sizes])
 
     @classmethod
-    def of_public(cls, keys: Sequence[Key], sets: Sequence[GroupingSet]) -> "Layout":
+    def of_public(cls, keys: Sequence[Key], sets: Sequence[GroupingSet], zeros: Zeros | None = None) -> "Layout":
         shape = [len(key.public) for key in keys if key.public is not None]
-        return cls(keys, sets, GridCells([key.index for key in keys if key.index is not None], shape))
+        return cls(keys, sets, GridCells([key.index for key in keys if key.index is not None], shape), zeros)
 
     @cached_property
     def levels(self) -> list[Level]:
@@ -116,7 +120,7 @@ class Layout:
 
     def zeros(self, level: int) -> Flags:
         """The cells that the job says cannot occur."""
-        return np.zeros(self.sizes[level], np.bool_)
+        return np.zeros(self.sizes[level], np.bool_) if self._zeros is None else self._zeros(self.sets[level])
 
     def is_ruled_out(self, level: int, *, by_several_keys: bool = False) -> Flags | bool:
         linked: dict[Hashable, list[tuple[int, pl.Series]]] = defaultdict(list)

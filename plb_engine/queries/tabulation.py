@@ -22,6 +22,7 @@ from plb_engine.queries.layout import Layout, selection_values
 from plb_engine.queries.live_cells import GroupedTable
 from plb_engine.queries.measurement import AggregateId, Measured, Measurement, Setting, aggregate_id
 from plb_engine.queries.sets_apart import run_apart
+from plb_engine.queries.structural_zeros import emptied
 from plb_engine.queries.tabulation_plan import TabulationPlan
 from plb_engine.tuning import shares
 from plb_engine.tuning.value_range import FoundBounds
@@ -60,6 +61,9 @@ def tabulate(
         estimates = {name: value for each in measured.values() for name, value in each.estimates().items()}
         if (selection := run.selection) is not None:
             estimates |= {name: count_of(selection, estimates.get(name)) for name in map(aggregate_id, run.support)}
+        if (zeros := np.concatenate(list(map(run.layout.zeros, range(len(run.layout.sets)))))).any():
+            asked = {aggregate_id(each): each for measurement in measured for each in measurement.aggregates}
+            estimates = {name: emptied(asked[name], estimate, zeros) for name, estimate in estimates.items()}
         shown = fitted.shown(run.plan) if fitted else run.shown()
         own = {identity: found[identity] for identity in run.plan.unbounded}
         people_needed = None if selection is None else selection.people_needed

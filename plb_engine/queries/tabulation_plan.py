@@ -21,7 +21,7 @@ from plb_engine.queries.order_statistics import OrderStatistics
 from plb_engine.queries.sums import SharedTotals, Sums, make_blocks, show_occupancy
 from plb_engine.runs.parts import Step
 from plb_engine.tuning import shares
-from plb_sql.query import Aggregate, Argument, Function, Key, Query
+from plb_sql.query import Aggregate, Argument, Function, Query
 
 MAX_CELLS = 25_000_000
 _BYTES_A_CELL, _BYTES_A_TOTAL, _BYTES_AN_OUTPUT = 60, 70, 80
@@ -48,7 +48,7 @@ class TabulationPlan:
         first = queries[0].query
         self.queries, self.keys = queries, first.keys
         self.sets: list[GroupingSet] = list(dict.fromkeys(first.grouping_sets))
-        self.layout = _public_layout(first.keys, self.sets)
+        self.layout = _public_layout(first, self.sets)
         """None until the keys are chosen, if they are open."""
         self.shape = Shape(first.rows, None if self.layout is None else _widest_grid(self.layout))
         asked = {aggregate_id(a): a for named in queries for a in named.query.aggregates}
@@ -233,12 +233,13 @@ def outputs_served(query: Query, measurement: Measurement) -> list[str]:
     return [o.name for o in query.outputs if any(aggregate_id(query.aggregates[i]) in measured for i in o.aggregates)]
 
 
-def _public_layout(keys: Sequence[Key], sets: Sequence[GroupingSet]) -> Layout | None:
+def _public_layout(query: Query, sets: Sequence[GroupingSet]) -> Layout | None:
     """None if the keys must be chosen privately: some are open, or there are too many cells to list."""
+    keys = query.keys
     sizes = [len(key.public) for key in keys if key.public is not None]
     if len(sizes) < len(keys) or sum(math.prod(sizes[position] for position in each) for each in sets) > MAX_CELLS:
         return None
-    return Layout.of_public(keys, sets)
+    return Layout.of_public(keys, sets, query.zeros)
 
 
 def _widest_grid(layout: Layout) -> GridCells:

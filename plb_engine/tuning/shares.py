@@ -11,6 +11,8 @@ HEALTH_SECOND_LOOK, HEALTH_FIGURES = Fraction(3, 50), Fraction(1, 25)
 OVERRUN_REACH, OVERRUN_LOSS = Fraction(2, 25), Fraction(1, 25)
 """Taken only where people are found above a declared `max_rows`, whose loss then outweighs the noise."""
 BREADTH_PROBE = Fraction(3, 100)
+STRUCTURAL_ZEROS = Fraction(3, 100)
+"""Of the queries, to count the units that have a row in a cell which cannot occur."""
 UNIT_TOTAL = Fraction(1, 20)
 """At epsilon 1 this gives the gate's count of units a standard deviation of 20 to 30."""
 

@@ -103,6 +103,8 @@ class Table:
     """Those with `clip: auto`."""
     given: str | None = None
     """SQL for a condition that every row has met before a query sees it, such as being in the job's period."""
+    zeros: tuple[str, ...] = field(default=(), kw_only=True)
+    """SQL for conditions that no row should meet. Rows that do are left out."""
     keys: Mapping[str, Hashable] = field(default_factory=dict)
     """Columns whose every value belongs to one unit, each with a name that a key shares with its foreign keys."""
     unique: frozenset[str] = frozenset()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 from sqlglot import exp
@@ -40,6 +41,7 @@ from plb_sql.query import (
 from plb_sql.relations import Relation
 from plb_sql.row_width import require_room
 from plb_sql.steps import private_scans
+from plb_sql.structural_zeros import zero_cells
 from plb_sql.trees import (
     UNIT_LEAF,
     all_hold,
@@ -93,6 +95,7 @@ def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
         offset=block.offset,
         notes=(*notes, *_zone_notes(evaluated)),
         stages=relation.stages,
+        zeros=partial(zero_cells, cells.keys, grouping.keys, relation.facts) if relation.facts.zeros else None,
         trusts_max_rows=any(each.unit and each.max_rows for each in tables.values() if each.name in reads),
     )
 

@@ -42,11 +42,11 @@ def possible_keys(keys: Sequence[Key], trees: Sequence[exp.Expr], facts: RowFact
             if key.identity in rows:
                 narrowed[place] = replace(key, links={**key.links, origin: rows[key.identity]})
     for place, tree in public.items():
-        narrowed[place] = replace(narrowed[place], lineage=cache(partial(_lineage, narrowed[place], tree, facts)))
+        narrowed[place] = replace(narrowed[place], lineage=cache(partial(lineage_of, narrowed[place], tree, facts)))
     return tuple(narrowed)
 
 
-def _lineage(key: Key, tree: exp.Expr, facts: RowFacts) -> Lineage | None:
+def lineage_of(key: Key, tree: exp.Expr, facts: RowFacts) -> Lineage | None:
     """A key of a column that is joined to a lookup table follows that table's rows, so that it nests in their keys."""
     tests = list(map(facts.written_out, facts.tests))
     if (origin := origin_of(tree)) is None:

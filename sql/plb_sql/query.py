@@ -6,7 +6,9 @@ from datetime import date
 from enum import StrEnum
 from fractions import Fraction
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from plb_sql.facts import Facts, Kind
 
@@ -195,6 +197,8 @@ class Query:
     """The noisy results that its rows are joined to, by their names as tables. They must be worked out first."""
     is_part: bool = False
     """Whether more SQL follows, which may add up its cells."""
+    zeros: Callable[[Sequence[int]], NDArray[np.bool_]] | None = None
+    """If some cells cannot occur: those among the cells of the public keys at these positions."""
 
     def noisy_table(self, cells: pl.DataFrame) -> pl.DataFrame:
         """Its outputs as SQL over noisy results sees them, from a frame of the columns that they are made of."""

@@ -157,7 +157,7 @@ class TableScope:
         table = self._table
         private = table.public_rows is None
         per = self.expression(table.per, "unit.per") if table.per else None
-        return Relation(
+        whole = Relation(
             build=self._scan,
             identity=f"scan({table.name!r},{self._prefix!r})",
             names=self._names,
@@ -171,6 +171,10 @@ class TableScope:
             late=table.late
             and table.late.renamed({name.lower(): identity(self._column(name)) for name in table.columns}),
         )
+        if not (zeros := tuple(self.expression(rule, "structural_zeros") for rule in table.zeros)):
+            return whole
+        tests = [self.expression(f"NOT COALESCE(({rule}\n), FALSE)", "structural_zeros") for rule in table.zeros]
+        return replace(whole.where(tests), facts=replace(whole.facts, zeros=zeros))
 
     def expression(self, sql: str, origin: str) -> exp.Expr:
         tree = self._binder.bind(parse(sql, origin).tree, partial(lookup, self._names))

@@ -28,6 +28,8 @@ class RowFacts:
     """By a leaf's identity, the tree that it was grouped by."""
     implied: Mapping[str, "RowFacts"] = field(default_factory=dict)
     """By the identity of an IN or EXISTS test, what follows from it."""
+    zeros: tuple[exp.Expr, ...] = ()
+    """Conditions that no row meets. Unlike tests they leave the keys as they are, so that their cells show as 0."""
 
     def __and__(self, other: "RowFacts") -> "RowFacts":
         return RowFacts(
@@ -35,6 +37,7 @@ class RowFacts:
             tuple(dict.fromkeys((*self.matches, *other.matches))),
             {**self.definitions, **other.definitions},
             {**self.implied, **other.implied},
+            tuple({id(zero): zero for zero in (*self.zeros, *other.zeros)}.values()),
         )
 
     def passing(self, tests: Iterable[exp.Expr]) -> "RowFacts":

@@ -10,6 +10,7 @@ import pytest
 
 from plb_engine import Dataset
 from plb_engine.dataset.sources import open_source
+from plb_engine.errors import InputError
 from plb_engine.execution.loading import load
 from plb_engine.kernel.draws import Draws
 from plb_engine.kernel.uncharged import uncharged_context
@@ -192,3 +193,44 @@ def test_grouping_sets_build_no_cross():
 @pytest.mark.parametrize("unit", UNITS)
 def test_pooled_laplace_steps_fit_their_price_under_rdp(unit):
     assert len({table["n"].sum() for table in tables(MIXED, unit, delta=0, accounting="rdp") if "n" in table}) == 1
+
+
+@pytest.mark.parametrize("queries", [[by(["area", "age", "trade"])], [by(["area", "age", "trade"]), by(["sex"])]])
+def test_unbiased_counts_may_be_negative_and_add_up_to_the_truth(queries):
+    table = tables(queries, estimates="unbiased", epsilon=0.5)[0]
+    assert table["n"].min() < 0
+    assert abs(table["n"].sum() - 8000) < (1500 if len(queries) == 1 else 100)
+
+
+RULE = "age < 3 AND trade > 0"
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_structural_zeros_are_exact_and_their_rows_are_left_out(unit):
+    queries = [by(["age", "trade"], "COUNT(*) AS n, AVG(pay) AS mean"), by(["stage", "trade"]), by(["sex"])]
+    (answers,) = draws(queries, unit, epsilon=4, structural_zeros=[RULE])
+    ages, stages, sexes = (answer.table for answer in answers)
+    assert ages.sql(f"SELECT n, n_low, n_high, mean FROM self WHERE {RULE}").rows() == [(0, 0, 0, None)] * 24
+    assert stages.filter(pl.col("trade") > 0, stage="child").select("^n.*$").rows() == [(0, 0, 0)] * 8
+    assert ages["n"].sum() == stages["n"].sum() == sexes["n"].sum()
+    assert abs(sexes["n"].sum() - census().sql(f"SELECT * FROM self WHERE NOT ({RULE})").height) < 100
+    assert all("left out" in answer.warnings[0] for answer in answers)
+
+
+def test_structural_zeros_that_hold_raise_no_warning():
+    rows = census().sql(f"SELECT * FROM self WHERE NOT ({RULE})")
+    ((answer,),) = draws([by(["age", "trade"])], rows=rows, structural_zeros=[RULE])
+    assert not answer.warnings
+    assert answer.table.sql(f"SELECT MAX(n_high) FROM self WHERE {RULE}").item() == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"estimates": "raw"},
+        *({"structural_zeros": [rule]} for rule in ("age", "height > 2", "COUNT(*) > 1", "1) OR (1")),
+    ],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(InputError):
+        draws([by(["sex"])], **options)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plb_cli.arguments import AsJson, DatasetFile, Delta, Params, Period
+from plb_cli.arguments import AsJson, DatasetFile, Delta, Estimates, Params, Period
 from plb_cli.run_options import with_run_options
 from plb_engine.errors import InputError
 
@@ -34,6 +34,7 @@ def query(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a .csv, .parquet or .json file.")] = None,
     period: Period = None,
     params: Params = None,
+    estimates: Estimates = None,
     as_json: AsJson = False,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Try the query for free, on made-up rows. Epsilon defaults to 1.")
@@ -52,14 +53,14 @@ def query(
     from plb_engine.api import Dataset
     from plb_engine.jobs.parameters import from_options
 
-    values = from_options(params or ())
+    values, kind = from_options(params or ()), "possible" if estimates is None else estimates
     if rehearse and period is not None:
         raise InputError("A rehearsal covers every period.", fix="Drop --period.", code="bad-option")
     if rehearse:
         from plb_engine.guidance import rehearsal
 
         tried = rehearsal.rehearse(
-            Dataset.from_yaml(dataset).spec, sql, epsilon or 1, delta, rows=rows, parameters=values
+            Dataset.from_yaml(dataset).spec, sql, epsilon or 1, delta, rows=rows, parameters=values, estimates=kind
         )
         if out is not None:
             tried.write(out)
@@ -70,7 +71,9 @@ def query(
     elif rows is not None:
         raise InputError("--rows is for a rehearsal.", fix="Add --rehearse, or drop --rows.", code="bad-option")
     else:
-        result = Dataset.from_yaml(dataset).query(sql, epsilon, delta, out=out, period=period, params=values, **options)
+        result = Dataset.from_yaml(dataset).query(
+            sql, epsilon, delta, out=out, period=period, params=values, estimates=kind, **options
+        )
         show_table(result, out, as_json=as_json)
         say_cost(result.privacy, result.balance, is_repeat=result.is_repeat, new_scope=result.new_scope)
 
