@@ -55,6 +55,7 @@ class Dataset:
         params: Mapping[str, object] | None = None,
         estimates: str = POSSIBLE,
         structural_zeros: Sequence[str] = (),
+        dialect: str = "duckdb",
         **options: Unpack[RunArguments],
     ) -> Result:
         """Answer one query, charged to the ledger. `delta` defaults to the same share of the lifetime delta.
@@ -66,7 +67,13 @@ class Dataset:
         named, values = given_period(period, self.spec), given_parameters(params)
         rules = read_structural_zeros(Node.of(structural_zeros, "the query", "structural_zeros"))
         batch = QueryBatch.compile(
-            self.spec, {"query": sql}, period=named, parameters=values, estimates=estimates, structural_zeros=rules
+            self.spec,
+            {"query": sql},
+            period=named,
+            parameters=values,
+            estimates=estimates,
+            structural_zeros=rules,
+            dialect=dialect,
         )
         require_used(values, batch.parameters)
         plan = plan_job(self.spec, [batch], epsilon, delta, named)
@@ -157,11 +164,12 @@ class Dataset:
         *,
         rows: int | None = None,
         params: Mapping[str, object] | None = None,
+        dialect: str = "duckdb",
     ) -> "Rehearsal":
         """Run a query on made-up rows, for free."""
         from plb_engine.guidance.rehearsal import rehearse
 
-        return rehearse(self.spec, sql, epsilon, delta, rows=rows, parameters=given_parameters(params))
+        return rehearse(self.spec, sql, epsilon, delta, rows=rows, parameters=given_parameters(params), dialect=dialect)
 
     def check(self) -> "CheckReport":
         """Exact counts of what would be unreadable, clamped or out of domain. They are not private: keep them local."""

@@ -173,6 +173,13 @@ def read_document(path: str | Path) -> Node:
     return parse_document(read_text(path), str(path))
 
 
+def read_settings(given: str | Path | Mapping[str, object], kind: str) -> tuple[Node, Path]:
+    """A file or, from Python, its keys. These count as a file in the working folder that is named for their kind."""
+    if isinstance(given, Mapping):
+        return Node.of(given, f"{kind} settings"), Path(kind)
+    return read_document(given), Path(given)
+
+
 def parse_document(text: str, origin: str) -> Node:
     return _Builder(origin, _parse(text, origin)).document()
 

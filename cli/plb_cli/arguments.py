@@ -19,11 +19,16 @@ Params = Annotated[
     list[str] | None,
     typer.Option("--param", metavar="NAME=VALUE", help="The value of $NAME in SQL. Repeat it for more."),
 ]
+Dialect = Annotated[
+    str | None, typer.Option(metavar="NAME", help="duckdb (default), postgres, bigquery, snowflake, spark or tsql.")
+]
 
 
-def require_a_job(period: str | None, params: list[str] | None, estimates: str | None = None) -> None:
+def require_a_job(
+    period: str | None, params: list[str] | None, dialect: str | None, estimates: str | None = None
+) -> None:
     """For an evaluation, which would ignore them."""
-    if period is not None or params or estimates is not None:
+    if period is not None or params or dialect or estimates is not None:
         raise InputError(
-            "An evaluation takes no --period, --param or --estimates.", fix="Drop them.", code="bad-option"
+            "An evaluation takes no --period, --param, --dialect or --estimates.", fix="Drop them.", code="bad-option"
         )

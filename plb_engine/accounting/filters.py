@@ -63,6 +63,9 @@ class Balance:
     def left(self) -> str:
         return f"epsilon {at_least(self.epsilon_remaining)} and delta {at_least(self.delta_remaining)}"
 
+    def __repr__(self) -> str:
+        return f"Balance({', '.join(f'{name}={value}' for name, value in self.as_dict().items())})"
+
     def as_dict(self) -> dict[str, float]:
         return {
             "epsilon_spent": printed_rounded_up(self.epsilon_spent),

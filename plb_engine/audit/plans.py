@@ -8,7 +8,6 @@ from pathlib import Path
 from sqlglot import exp
 
 from plb_engine.audit.canaries import Hints
-from plb_engine.dataset.loading import load_dataset
 from plb_engine.documents import read_document
 from plb_engine.errors import InputError
 from plb_engine.jobs.job import Job
@@ -45,7 +44,7 @@ def _of_evaluation(path: str | Path) -> tuple[JobPlan, Hints]:
     if not isinstance(config.privacy, PrivateMode):
         reason = "This evaluation claims no differential privacy, so there is nothing to audit."
         raise InputError(reason, place=str(path), fix="Audit one with `privacy: {mode: dp}`.", code="bad-option")
-    plan, sql = plan_evaluation(replace(config, source=None), load_dataset(config.privacy.dataset))
+    plan, sql = plan_evaluation(replace(config, source=None), config.privacy.dataset)
     hints: dict[str, tuple[str, ...]] = {config.table.target.lower(): tuple(sql.labels)}
     hints |= {name.lower(): _PROBABILITIES for name in config.table.predictions}
     if config.table.split is not None:

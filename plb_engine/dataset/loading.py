@@ -34,6 +34,15 @@ def build_dataset(settings: Mapping[str, object]) -> DatasetSpec:
     return _dataset(Node.of(settings, "dataset settings"), Path.cwd())
 
 
+def dataset_at(node: Node, folder: Path) -> DatasetSpec:
+    """What a job's or an evaluation's `dataset` names: a file or, from Python, its keys or a Dataset."""
+    if node.is_mapping and node.line is None:
+        return _dataset(node, Path.cwd())
+    if isinstance(spec := getattr(node.value, "spec", None), DatasetSpec):
+        return spec
+    return load_dataset(folder / Path(node.text()).expanduser())
+
+
 def _dataset(root: Node, folder: Path) -> DatasetSpec:
     if root.is_mapping and "via" in root.mapping():
         fix = "Put the table that names the person first, and this one under `tables`."

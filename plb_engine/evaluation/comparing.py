@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from plb_engine.dataset.loading import load_dataset
+from plb_engine.dataset.loading import dataset_at
 from plb_engine.dataset.spec import CsvOptions, DatasetSpec
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
 from plb_engine.evaluation.config import PrivateMode
 from plb_engine.evaluation.findings import EXACT_MECHANISM, Json
+from plb_engine.evaluation.given_frames import frames_as_files
 from plb_engine.evaluation.loading import load_pair
 from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.paired import Question, compare_exactly
@@ -33,8 +34,8 @@ from plb_engine.runs.options import RunArguments, RunOptions
 
 @private_polars
 def compare(
-    a: str | Path,
-    b: str | Path,
+    a: object,
+    b: object,
     *,
     target: str = "target",
     prediction_columns: Sequence[str] = ("prediction",),
@@ -57,16 +58,19 @@ def compare(
     include_slice_uncertainty: bool = False,
     model_a_name: str | None = None,
     model_b_name: str | None = None,
-    dataset: str | Path | None = None,
+    dataset: object = None,
     epsilon: float | str | None = None,
     delta: float | str | None = None,
-    release_policy: str | Path | None = None,
+    release_policy: str | Path | Mapping[str, object] | None = None,
     signing_secret: str | None = None,
     report: str | Path = "reports/model_comparison.md",
     json_report: str | Path = "reports/model_comparison.json",
     **options: Unpack[RunArguments],
 ) -> Outcome:
-    """The options of `plb compare`. With `dataset` and `epsilon` it is private, and `options` apply."""
+    """The options of `plb compare`. With `dataset` and `epsilon` it is private, and `options` apply.
+
+    `a` and `b` are files or frames. `dataset` and `release_policy` are files or their keys, or a Dataset.
+    """
     table = TableSettings(
         target,
         tuple(prediction_columns),
@@ -84,11 +88,17 @@ def compare(
     question = Question(metric, bootstrap, permutations, *margins, min_slice_size, include_slice_uncertainty)
     if (dataset is None) != (epsilon is None) or (delta is not None and dataset is None):
         raise InputError("A private comparison needs both --dataset and --epsilon.", fix="Give both, or neither.")
-    mode = None if dataset is None or epsilon is None else PrivateMode(Path(dataset), epsilon, delta)
-    names = model_a_name or Path(a).stem, model_b_name or Path(b).stem
+    mode = None if dataset is None or epsilon is None else PrivateMode(_spec(dataset), epsilon, delta)
     secret, outputs = receipts.signing_secret(signing_secret), (Path(report), Path(json_report))
-    comparison = _Comparison((Path(a), Path(b)), names, table, question, mode, *outputs, secret)
-    return comparison.run(release_policy, RunOptions(**options))
+    with frames_as_files() as file_of:
+        tables = file_of(a, "a"), file_of(b, "b")
+        names = model_a_name or tables[0].stem, model_b_name or tables[1].stem
+        comparison = _Comparison(tables, names, table, question, mode, *outputs, secret)
+        return comparison.run(release_policy, RunOptions(**options))
+
+
+def _spec(dataset: object) -> DatasetSpec:
+    return dataset_at(Node.of(str(dataset) if isinstance(dataset, Path) else dataset, "", "dataset"), Path())
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +120,9 @@ class _Comparison:
     def _files(self) -> list[Path]:
         return [self.markdown, *release_files(self.artifact, self._page)]
 
-    def run(self, policy_file: str | Path | None, options: RunOptions) -> Outcome:
-        spec = load_dataset(self.mode.dataset) if self.mode else None
-        policy_files = [Path(policy_file)] if policy_file else []
+    def run(self, policy_file: str | Path | Mapping[str, object] | None, options: RunOptions) -> Outcome:
+        spec = self.mode.dataset if self.mode else None
+        policy_files = [Path(policy_file)] if isinstance(policy_file, str | Path) else []
         check_outputs(self._files, spec, policy_files, self.tables)
         if spec is not None and self.mode is not None:
             with replacing_export(self.artifact, self._page, spec.path, policy_files):

@@ -7,9 +7,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from plb_engine.dataset.loading import csv_options
-from plb_engine.dataset.spec import CsvOptions
-from plb_engine.documents import Node, read_document
+from plb_engine.dataset.loading import csv_options, dataset_at
+from plb_engine.dataset.spec import CsvOptions, DatasetSpec
+from plb_engine.documents import Node, read_settings
 from plb_engine.errors import InputError
 from plb_engine.evaluation.attacks import LOSS_THRESHOLD, RISK_LEVELS, find_attack
 from plb_engine.evaluation.gates import AggregatePolicy, RiskPolicy
@@ -47,7 +47,7 @@ _BOTH_WAYS = (
 
 @dataclass(frozen=True)
 class PrivateMode:
-    dataset: Path
+    dataset: DatasetSpec
     epsilon: Fraction | str | float
     delta: Fraction | str | float | None = None
 
@@ -101,8 +101,8 @@ class Config:
         return self.outputs.receipt.with_name(f"{self.path.stem}_report.html")
 
 
-def load_config(path: str | Path, out: Path | None = None) -> Config:
-    path, root = Path(path), read_document(path)
+def load_config(written: str | Path | Mapping[str, object], out: Path | None = None) -> Config:
+    root, path = read_settings(written, "evaluation")
     top = root.mapping(("project", "task", "workflow", "release", *_SECTIONS), required=("input",))
     task = (top.get("task") or top.get("workflow") or root.mapping(required=("task",))["task"]).choice(_TASKS)
     sections = {name: _filled(top.get(name), keys) for name, keys in _SECTIONS.items()}
@@ -131,10 +131,15 @@ def load_config(path: str | Path, out: Path | None = None) -> Config:
         signing_secret=_text(sections["report"], "signing_secret"),
         policy=read_policy(top.get("release")),
         snapshot={
-            name: {key: node.plain() for key, node in keys.items() if key != "signing_secret"}
+            name: {key: _recorded(node) for key, node in keys.items() if key != "signing_secret"}
             for name, keys in sections.items()
         },
     )
+
+
+def _recorded(node: Node) -> Any:
+    """A dataset that is given in Python may hold its rows, which no receipt may."""
+    return "(given in Python)" if node.key == "privacy.dataset" and not isinstance(node.value, str) else node.plain()
 
 
 def _filled(node: Node | None, allowed: tuple[str, ...]) -> dict[str, Node]:
@@ -220,7 +225,7 @@ def _mode(keys: Keys, folder: Path) -> PrivateMode | Perturbation | None:
         if "dataset" not in keys or "epsilon" not in keys:
             raise keys["mode"].error("`mode: dp` needs `dataset` and `epsilon`.", _BOTH_WAYS)
         delta = keys["delta"].fraction() if "delta" in keys else None
-        return PrivateMode(folder / Path(keys["dataset"].text()).expanduser(), keys["epsilon"].fraction(), delta)
+        return PrivateMode(dataset_at(keys["dataset"], folder), keys["epsilon"].fraction(), delta)
     for key in ("dataset", "delta"):
         if key in keys:
             raise keys[key].error(f"Mode `{mode}` is not private, and takes no `{key}`.", "Write `mode: dp`.")

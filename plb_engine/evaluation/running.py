@@ -3,15 +3,16 @@
 import hashlib
 import json
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Unpack
 
-from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import RunFailure
 from plb_engine.evaluation.config import Config, PrivateMode, load_config
 from plb_engine.evaluation.exact import evaluate_exactly
 from plb_engine.evaluation.findings import Findings, Json
 from plb_engine.evaluation.gates import aggregate_gate, risk_gate
+from plb_engine.evaluation.given_frames import frames_as_files
 from plb_engine.evaluation.outcome import Outcome
 from plb_engine.evaluation.room import require_room_for
 from plb_engine.evaluation.summary import as_markdown
@@ -34,10 +35,21 @@ from plb_engine.runs.options import RunArguments, RunOptions
 
 
 @private_polars
-def run_evaluation(path: str | Path, *, out: str | Path | None = None, **options: Unpack[RunArguments]) -> Outcome:
-    """`options` apply to `mode: dp`, which raises ExportBlocked, having spent nothing, if no draw could be exported."""
-    config, settings = load_config(path, None if out is None else Path(out)), RunOptions(**options)
-    spec = load_dataset(config.privacy.dataset) if isinstance(config.privacy, PrivateMode) else None
+def run_evaluation(
+    path: str | Path | Mapping[str, object], *, out: str | Path | None = None, **options: Unpack[RunArguments]
+) -> Outcome:
+    """`options` apply to `mode: dp`, which raises ExportBlocked, having spent nothing, if no draw could be exported.
+
+    `path` may also be the config's keys. Its `input.path` may then be a frame, and `privacy.dataset` a Dataset.
+    """
+    with frames_as_files() as file_of:
+        if isinstance(path, Mapping) and isinstance(given := path.get("input"), Mapping) and "path" in given:
+            path = {**path, "input": {**given, "path": str(file_of(given["path"], "predictions"))}}
+        return _evaluated(load_config(path, None if out is None else Path(out)), RunOptions(**options))
+
+
+def _evaluated(config: Config, settings: RunOptions) -> Outcome:
+    spec = config.privacy.dataset if isinstance(config.privacy, PrivateMode) else None
     check_outputs(_files(config), spec, [config.path], [config.source] if config.source else [])
     if spec is None:
         withdraw(config.outputs.receipt, config.report)

@@ -64,9 +64,10 @@ def rehearse(
     rows: int | None = None,
     parameters: Mapping[str, Parameter] = {},
     estimates: str = POSSIBLE,
+    dialect: str = "duckdb",
 ) -> Rehearsal:
     """Opens no private source and no ledger. It refuses the same SQL as a real run."""
-    batch = QueryBatch.compile(spec, {"query": sql}, parameters=parameters, estimates=estimates)
+    batch = QueryBatch.compile(spec, {"query": sql}, parameters=parameters, estimates=estimates, dialect=dialect)
     return rehearse_answer(plan_job(spec, [batch], epsilon, delta), "query", rows)
 
 

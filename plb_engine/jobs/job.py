@@ -44,8 +44,18 @@ class Job:
     """
 
     @private_polars
-    def __init__(self, file: JobFile) -> None:
-        self.file = file
+    def __init__(
+        self,
+        settings: Mapping[str, object] | str | Path,
+        *,
+        period: str | date | None = None,
+        params: Mapping[str, object] | None = None,
+        estimates: str | None = None,
+        structural_zeros: Sequence[str] | None = None,
+        dialect: str | None = None,
+    ) -> None:
+        """`settings` are the keys of a job file, where `dataset` may also be a Dataset or that file's keys."""
+        self.file = file = JobFile(settings, period, params, dialect, estimates, structural_zeros)
         self._models, self._synthesis = _models(file), _synthesis(file)
         try:
             _ = self.job_plan
@@ -62,8 +72,11 @@ class Job:
         params: Mapping[str, object] | None = None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
+        dialect: str | None = None,
     ) -> Self:
-        return cls(JobFile(path, period, params, estimates, structural_zeros))
+        return cls(
+            path, period=period, params=params, estimates=estimates, structural_zeros=structural_zeros, dialect=dialect
+        )
 
     @cached_property
     @private_polars
@@ -129,8 +142,9 @@ class Job:
     ) -> Self:
         file = self.file
         period = file.given_period if period is None else period
-        return self.from_yaml(
-            file.path,
+        return type(self)(
+            file.given,
+            dialect=file.given_dialect,
             period=period,
             params=file.given_params | given_parameters(params),
             estimates=file.given_estimates if estimates is None else estimates,
@@ -188,6 +202,7 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
             parameters=file.params,
             estimates=file.estimates,
             structural_zeros=file.structural_zeros,
+            dialect=file.dialect,
         )
     except InputError as error:
         if error.code in ("bad-sql", "missing-parameter"):

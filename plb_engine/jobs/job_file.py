@@ -7,14 +7,15 @@ from datetime import date
 from fractions import Fraction
 from pathlib import Path
 
-from plb_engine.dataset.loading import load_dataset
+from plb_engine.dataset.loading import dataset_at
 from plb_engine.dataset.spec import DatasetSpec
-from plb_engine.documents import Node, read_document, read_text
+from plb_engine.documents import Node, read_settings, read_text
 from plb_engine.jobs.parameters import given_parameters, read_parameters
 from plb_engine.jobs.periods import given_period, read_period
 from plb_engine.queries.batch import ESTIMATES, POSSIBLE
 from plb_engine.queries.structural_zeros import read_structural_zeros
 from plb_engine.release.policy import StatedPolicy, read_policy
+from plb_sql.dialects import DIALECTS, OURS
 
 SYNTH = "synth"
 """The key, and the start of the name of each answer and file that it adds."""
@@ -35,24 +36,26 @@ class JobQuery:
 class JobFile:
     def __init__(
         self,
-        path: str | Path,
+        given: str | Path | Mapping[str, object],
         period: str | date | None = None,
         params: Mapping[str, object] | None = None,
+        dialect: str | None = None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
     ) -> None:
-        """All but `path` override the file's."""
-        self.path = Path(path)
-        root, folder = read_document(path), self.path.parent
+        """`given` is the file, or its keys. The other arguments override those."""
+        self.given, self.given_dialect = given, dialect
+        root, self.path = read_settings(given, "job")
+        folder = self.path.parent
         if is_evaluation(root):
             raise root.error("This is an evaluation config, not a job.", "Run it with `plb run`.")
         if root.is_mapping and "columns" in root.value:
             raise root.error("This is a dataset file, not a job.", "Name it under `dataset:` in a job file.")
         keys = root.mapping(
-            ("queries", "models", SYNTH, "period", "params", "estimates", "structural_zeros", "release"),
+            ("queries", "models", SYNTH, "period", "params", "dialect", "estimates", "structural_zeros", "release"),
             required=("dataset", "budget"),
         )
-        self.spec: DatasetSpec = load_dataset(folder / Path(keys["dataset"].text()).expanduser())
+        self.spec: DatasetSpec = dataset_at(keys["dataset"], folder)
         self.epsilon, self.delta = _budget(keys["budget"])
         self.synth = keys.get(SYNTH)
         self.queries = _queries(keys["queries"], folder, has_synth=SYNTH in keys) if "queries" in keys else {}
@@ -60,11 +63,12 @@ class JobFile:
         self.given_period, self.given_params = given_period(period, self.spec), given_parameters(params)
         self.period = self.given_period or (read_period(keys["period"], self.spec) if "period" in keys else None)
         self.params = (read_parameters(keys["params"]) if "params" in keys else {}) | self.given_params
+        self.dialect = dialect or (keys["dialect"].choice(DIALECTS) if "dialect" in keys else OURS)
         self.given_estimates, self.given_zeros = estimates, structural_zeros
         stated = keys["estimates"].choice(ESTIMATES) if "estimates" in keys else POSSIBLE
         self.estimates = stated if estimates is None else estimates
-        given = Node.of(structural_zeros, "the job", "structural_zeros")
-        self.structural_zeros = read_structural_zeros(keys.get("structural_zeros", given) if given.is_null else given)
+        zeros = Node.of(structural_zeros, "the job", "structural_zeros")
+        self.structural_zeros = read_structural_zeros(keys.get("structural_zeros", zeros) if zeros.is_null else zeros)
         self.policy: StatedPolicy = read_policy(keys.get("release"))
         if not self.queries and not self.models and self.synth is None:
             raise root.error("This job asks for nothing.", "Add `queries:`, `models:` or `synth:`.")

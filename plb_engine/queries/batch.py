@@ -14,6 +14,7 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import DatasetSpec
+from plb_engine.documents import Node
 from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries import structural_zeros as zeros
@@ -29,6 +30,7 @@ from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, group
 from plb_engine.runs.parts import Answer, Step, TableAsked
 from plb_engine.tuning import shares
 from plb_sql.compiler import compile_query
+from plb_sql.dialects import DIALECTS, OURS
 from plb_sql.errors import SqlError
 from plb_sql.parameters import MissingParameter, Parameter
 from plb_sql.query import Composite, Query, Rows, measured_queries
@@ -103,14 +105,16 @@ class QueryBatch:
         parameters: Mapping[str, Parameter] = {},
         estimates: str = POSSIBLE,
         structural_zeros: Sequence[str] = (),
+        dialect: str = OURS,
     ) -> "QueryBatch":
+        dialect = Node.of(dialect, "", "dialect").choice(DIALECTS)
         whole = sql_tables(spec, period=period)
         try:
             tables = zeros.with_structural_zeros(whole, structural_zeros)
             queries = [
                 Asked(
                     name,
-                    compile_query(text, tables, origin=name, parameters=parameters),
+                    compile_query(text, tables, origin=name, parameters=parameters, dialect=dialect),
                     (weights or {}).get(name, Fraction(1)),
                 )
                 for name, text in sql.items()

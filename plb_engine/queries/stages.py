@@ -91,7 +91,8 @@ def composite_answer(composite: Composite, done: Tabulations, remarks: Answer, s
     notes, warnings = list(remarks.notes), list(remarks.warnings)
     if composite.counts_groups and any(plan.has_open_keys for plan in plans):
         warnings.append(
-            "This aggregates only the groups that were not withheld. The intervals leave the rare ones out."
+            "This aggregates only the groups that were not withheld, and the intervals leave the rare ones out. "
+            "If each group is one person's, as an order is, add the unit to its GROUP BY."
         )
     elif composite.counts_groups and any(plan.keys for plan in plans):
         notes.append("Each public key counts as a group, even one with no rows. WHERE on the key rules such keys out.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from plb_engine.documents import Node, read_document
+from plb_engine.documents import Node, read_settings
 from plb_engine.errors import InputError
 
 POLICY_SCHEMA = "release-policy/v1"
@@ -76,11 +76,11 @@ def read_policy(node: Node | None) -> StatedPolicy:
         return InvalidPolicy(error_text(error))
 
 
-def load_policy(path: str | Path | None) -> StatedPolicy:
+def load_policy(path: str | Path | Mapping[str, object] | None) -> StatedPolicy:
     """A policy file, or the `release` section of a config. A file that cannot be read raises an InputError."""
     if path is None:
         return None
-    root = read_document(path)
+    root, _ = read_settings(path, "policy")
     is_config = root.is_mapping and "release" in root.value and "schema_version" not in root.value
     return read_policy(root.value["release"] if is_config else root)
 

@@ -16,6 +16,7 @@ from plb_engine.plain_text import format_table
 from plb_engine.runs.releasing import Release
 
 if TYPE_CHECKING:
+    import altair as alt
     import pandas as pd
     import pyarrow as pa
 
@@ -64,6 +65,12 @@ class Result:
             write_text(Path(path), self.to_json() + "\n")
         else:
             write_table(Path(path), self.table)
+
+    def plot(self, value: str | None = None, *, by: str | None = None) -> "alt.TopLevelMixin":
+        """An Altair chart with error bars: of one noisy column or of each, along the key `by` or a likely one."""
+        from plb_engine.runs.plotting import plot
+
+        return plot(self.table, self.details["keys"], value, by)
 
     def to_pandas(self) -> "pd.DataFrame":
         return self.table.to_pandas()

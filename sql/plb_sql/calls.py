@@ -33,6 +33,7 @@ _QUANTILES: dict[type[exp.Expr], Function] = {
     exp.PercentileCont: Function.QUANTILE_CONT,
     exp.PercentileDisc: Function.QUANTILE_DISC,
     exp.Quantile: Function.QUANTILE_DISC,
+    exp.ApproxQuantile: Function.QUANTILE_DISC,
 }
 _WEIGHTED_FORMS = {"weighted_avg": "x, weight", "weighted_median": "x, weight", "weighted_quantile": "x, weight, 0.9"}
 COUNTS = frozenset({Function.COUNT, Function.COUNT_UNITS, Function.COUNT_DISTINCT})
@@ -183,13 +184,22 @@ def _count(argument: exp.Expr | None) -> Call:
     if isinstance(argument, exp.Distinct):
         allow_only(argument, "expressions")
         if len(argument.expressions) != 1:
-            raise SqlError("COUNT(DISTINCT ...) takes one expression.", fix="Combine them with ||.", node=argument)
+            raise SqlError("COUNT(DISTINCT ...) takes one expression.", fix="Bracket them: (a, b).", node=argument)
+        if isinstance(listed := argument.expressions[0], exp.Tuple) and listed.expressions:
+            return Call(Function.COUNT_DISTINCT, (_as_one_text(listed.expressions),))
         return Call(Function.COUNT_DISTINCT, (_plain(argument.expressions[0]),))
     if isinstance(argument, exp.Star):
         allow_only(argument)
     if argument is None or isinstance(argument, exp.Star | exp.Literal) or is_unit(argument):
         return Call(Function.COUNT)
     return Call(Function.COUNT, tests=(not_null(_plain(argument)),))
+
+
+def _as_one_text(parts: list[exp.Expr]) -> exp.Expr:
+    """Equal only if every part is. Each has its length before it, which NULL lacks."""
+    texts = [exp.cast(exp.paren(part), "text") for part in parts]
+    pieces = ((exp.Length(this=text.copy()), exp.Literal.string(":"), text) for text in texts)
+    return exp.Concat(expressions=[piece for own in pieces for piece in own], coalesce=True)
 
 
 def _quantile(node: exp.Expr) -> Call:

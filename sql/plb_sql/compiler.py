@@ -1,9 +1,11 @@
 """SQL text and public facts to a `Query` or a `Value`. No private row is read, and every refusal happens here."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
-from plb_sql.errors import Excerpt, located
+from plb_sql.dialects import OURS, lookalikes, translated
+from plb_sql.errors import Excerpt, SqlError, located
 from plb_sql.expressions.trial import trying_operations
 from plb_sql.facts import Table, Value
 from plb_sql.fan_out import FanOut
@@ -18,9 +20,31 @@ from plb_sql.trees import Binder, evaluate
 
 
 def compile_query(
-    sql: str, tables: Mapping[str, Table], *, origin: str = "query", parameters: Mapping[str, Parameter] = {}
+    sql: str,
+    tables: Mapping[str, Table],
+    *,
+    origin: str = "query",
+    parameters: Mapping[str, Parameter] = {},
+    dialect: str = OURS,
 ) -> Query | Composite:
     """Compile one statement. Raises SqlError, whose place begins with `origin`."""
+    try:
+        return _compiled(sql, tables, origin, parameters, dialect)
+    except SqlError as refusal:
+        for other in lookalikes(sql) if dialect == OURS else ():
+            with suppress(SqlError):
+                _compiled(sql, tables, origin, parameters, other)
+                refusal.fix += f" This looks like {other}: add --dialect {other}, or `dialect` in a job or in Python."
+                break
+        raise
+
+
+def _compiled(
+    sql: str, tables: Mapping[str, Table], origin: str, parameters: Mapping[str, Parameter], dialect: str
+) -> Query | Composite:
+    if dialect != OURS:
+        with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot():
+            sql, origin = translated(sql, dialect, origin), f"{origin}, as translated from {dialect}"
     with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
         parsed = parse(sql, origin)
         text, used = parsed.canonical_text(), bind_parameters(parsed.tree, parameters)

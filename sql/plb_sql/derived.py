@@ -140,9 +140,8 @@ def nested_queries(node: exp.Expr) -> Iterator[exp.Expr]:
 def from_sources(node: exp.Expr) -> list[exp.Expr]:
     """The tables, subqueries and lists of values in a FROM, with bracketed joins opened."""
     first = node.args["from_"].this if node.args.get("from_") else node.this if isinstance(node, exp.Pivot) else None
-    return [each for source in filter(None, [first]) for each in _opened(source)] + [
-        each for join in node.args.get("joins") or () for each in _opened(join.this)
-    ]
+    written = [first, *(join.this for join in node.args.get("joins") or ())] if first else []
+    return [each for source in written for each in _opened(source)]
 
 
 def _opened(source: exp.Expr) -> list[exp.Expr]:

@@ -16,10 +16,11 @@ from plb_sql.expressions.conversions import alike
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, LateRows, Value
 from plb_sql.fan_out import FanOut
-from plb_sql.relations import Name, Relation, find, lookup, matching
+from plb_sql.limits import MAX_SOURCES
+from plb_sql.relations import Name, Relation, find, known, lookup, matching
 from plb_sql.row_facts import Match, RowFacts
 from plb_sql.row_windows import PERIOD_FIX
-from plb_sql.steps import Join, MarkRows, has_one_row_each
+from plb_sql.steps import Join, MarkRows, Stack, has_one_row_each, private_scans
 from plb_sql.trees import (
     Binder,
     Role,
@@ -44,13 +45,15 @@ _Pair = tuple[exp.Expr, exp.Expr]
 
 def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder) -> Relation:
     allow_only(node, "this", "on", "using", "side", "kind")
-    if node.side == "FULL" or node.kind not in ("", "INNER", "OUTER", "CROSS"):
+    if node.kind not in ("", "INNER", "OUTER", "CROSS"):
         raise SqlError(
-            f"{node.side if node.side == 'FULL' else node.kind} JOIN is not supported.",
+            f"{node.kind} JOIN is not supported.",
             fix="Use JOIN or LEFT JOIN, or WHERE unit [NOT] IN (SELECT unit ...).",
             node=node,
         )
     _require_own_names(left, right, node.this)
+    if node.side == "FULL":
+        return _keeping_both(left, right, node, binder)
     swapped = node.side == "RIGHT" or (not node.side and not left.private_tables)
     kept, other = (right, left) if swapped else (left, right)
     if other.private_tables and not kept.private_tables:
@@ -69,6 +72,45 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
     using = {column.name.lower() for column in node.args.get("using") or ()}
     added = [_joined_name(name, using, matched) for name in other.names]
     return replace(relation, names=(*added, *kept.names) if swapped else (*kept.names, *added))
+
+
+def _keeping_both(left: Relation, right: Relation, node: exp.Join, binder: Binder) -> Relation:
+    """FULL JOIN: a LEFT JOIN, and below it the right rows that match none. Each side is built twice."""
+    if not (left.private_tables and right.private_tables):
+        reason = "FULL JOIN keeps private rows only beside other private rows."
+        raise SqlError(reason, fix="Use LEFT JOIN, or aggregate the private table first and join that.", node=node)
+    if 2 * len([*private_scans(left.build), *private_scans(right.build)]) > MAX_SOURCES:
+        raise SqlError("There are too many FULL JOINs.", fix="Stack the tables with UNION ALL, and group.", node=node)
+    pairs, tests = _conditions(left, right, node, None, binder)
+    alone, is_found = _marked(right, left, [(theirs, ours) for ours, theirs in pairs], tests, node)
+    alone = alone.where([exp.Not(this=is_found)])
+    column, in_left = marker(f"left({alone.identity})")
+    marked = replace(left, build=MarkRows(left.build, column))
+    both, in_right = _joined(marked, right, pairs, tests, node, keep_unmatched=True)
+    assert in_right is not None
+    using = [each.name for each in node.args.get("using") or ()]
+    merged = [known(column, name, choice(in_left, *pair)) for name, pair in zip(using, pairs, strict=False)]
+    lowered = set(map(str.lower, using))
+    sides = [
+        _joined_name(name, lowered, mark) for side, mark in ((left, in_left), (right, in_right)) for name in side.names
+    ]
+    with blaming(node):
+        fan_out = both.fan_out.stacked(alone.fan_out)
+    return replace(
+        both,
+        build=Stack(both.build, MarkRows(alone.build, *frame_columns([in_right]))),
+        identity=f"full({both.identity})",
+        names=(*merged, *sides),
+        max_rows=both.max_rows + right.max_rows if both.max_rows and right.max_rows else None,
+        periods=frozenset(
+            identity(each.tree())
+            for each, (ours, theirs) in zip(merged, pairs, strict=False)
+            if identity(ours) in left.periods and identity(theirs) in right.periods
+        ),
+        fan_out=fan_out,
+        facts=left.facts.or_absent() & right.facts.or_absent(),
+        unique=frozenset(),
+    )
 
 
 def _supplying_keys(public: Relation, private: Relation, node: exp.Join, binder: Binder, *, swapped: bool) -> Relation:

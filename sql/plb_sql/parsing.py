@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from sqlglot import exp
-from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -32,7 +32,7 @@ _AFTER_ITEM = {
 _GROUPINGS = {TokenType.ROLLUP, TokenType.CUBE, TokenType.GROUPING_SETS}
 _SPARE_NODES = 10_000  # sqlglot backtracks, and on some nestings would take exponential time
 _TYPESET = re.compile(r"[\u2013\u2014\u2018\u2019\u201c\u201d]")
-_SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is DuckDB's."
+_SYNTAX_FIX = "Check the spelling, commas and brackets just before this point; the dialect is {}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,22 +77,26 @@ class Parsed:
             yield starts[-1], len(self.sql)
 
 
-def parse(sql: str, origin: str) -> Parsed:
+def parse(sql: str, origin: str, dialect: str = "duckdb") -> Parsed:
     """The one statement or expression in the text."""
     whole = Excerpt(origin, sql, 0, len(sql))
-    tokens = _tokenize(whole)
+    tokens = _tokenize(whole, dialect)
     _check_shape(tokens, whole)
     try:
         with quiet_sqlglot():
             tree = (
-                DuckDB()
+                Dialect.get_or_raise(dialect)
                 .parser(max_nodes=_SPARE_NODES + 4 * len(tokens))
                 .parse(_bracket_keys(_bracket_pivots(tokens)), sql)[0]
             )
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError) or str(error).startswith("Maximum number of AST nodes"):
             raise too_deep(whole) from None
-        fix = "Replace its curly quotes and long dashes with plain ones." if _TYPESET.search(sql) else _SYNTAX_FIX
+        fix = (
+            "Replace its curly quotes and long dashes with plain ones."
+            if _TYPESET.search(sql)
+            else _SYNTAX_FIX.format(dialect)
+        )
         raise SqlError("This is not valid SQL.", fix=fix, place=_failure(error, tokens, whole)) from None
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, TokenError):
         tree = None  # sqlglot's function builders fail in these ways on malformed arguments
@@ -117,7 +121,7 @@ def quiet_sqlglot() -> Iterator[None]:
         logger.removeFilter(drop)
 
 
-def _tokenize(whole: Excerpt) -> list[Token]:
+def _tokenize(whole: Excerpt, dialect: str) -> list[Token]:
     if len(whole.text) > MAX_LENGTH:
         raise SqlError(
             f"The SQL is longer than {MAX_LENGTH:,} characters.",
@@ -126,7 +130,7 @@ def _tokenize(whole: Excerpt) -> list[Token]:
         )
     try:
         whole.text.encode()
-        tokens = DuckDB().tokenize(whole.text)
+        tokens = Dialect.get_or_raise(dialect).tokenize(whole.text)
     except UnicodeError:
         raise SqlError("The SQL is not valid Unicode.", fix="Save it as UTF-8.", place=whole.underlined()) from None
     except TokenError:

@@ -112,6 +112,27 @@ def _write_out_windows(select: exp.Select) -> None:
             defined[window.name.lower()] = window
 
 
+def as_distinct_count(select: exp.Select) -> exp.Select | None:
+    """`SELECT COUNT(*) FROM (SELECT DISTINCT a, b FROM ...)` as one COUNT(DISTINCT (a, b))."""
+    source = select.args["from_"].this if select.args.get("from_") else None
+    inner = source.this if isinstance(source, exp.Subquery) else None
+    call = select.expressions[0].unalias() if len(select.expressions) == 1 else None
+    if not (isinstance(inner, exp.Select) and isinstance(call, exp.Count) and isinstance(call.this, exp.Star)):
+        return None
+    ours, theirs = ({name for name, part in each.args.items() if part} for each in (select, inner))
+    if ours != {"expressions", "from_"} or theirs - {"joins", "where"} != {"expressions", "from_", "distinct"}:
+        return None
+    if inner.args["distinct"].args.get("on") or any(item.find(exp.Star, exp.AggFunc) for item in inner.expressions):
+        return None
+    listed = exp.Tuple(expressions=[item.unalias().copy() for item in inner.expressions])
+    counted = exp.alias_(
+        exp.Count(this=exp.Distinct(expressions=[listed])), select.expressions[0].alias or "count_star()", quoted=True
+    )
+    return exp.Select(
+        expressions=[counted], **{name: inner.copy().args.get(name) for name in ("from_", "joins", "where")}
+    )
+
+
 def grouped_for_pivot(pivot: exp.Pivot, source: exp.Expr, columns: Sequence[str]) -> exp.Select:
     """The GROUP BY that a pivot of private rows stands for. The pivot is changed to spread that one's values."""
     on, calls = (pivot.expressions, pivot.args.get("using")) if pivot.this else (pivot.fields, pivot.expressions)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from typing import Self
 
 import polars as pl
@@ -33,7 +33,7 @@ from plb_sql.parsing import Parsed
 from plb_sql.plan_trial import try_query
 from plb_sql.query import Composite, Query
 from plb_sql.relations import Relation, TableScope, lookup
-from plb_sql.rewrites import grouped_for_pivot, simplified
+from plb_sql.rewrites import as_distinct_count, grouped_for_pivot, simplified
 from plb_sql.row_windows import with_row_windows
 from plb_sql.subqueries import combined, rows_of
 from plb_sql.trees import Binder, conjuncts, evaluate
@@ -68,7 +68,7 @@ class StatementReader:
     def __init__(self, parsed: Parsed, tables: Mapping[str, Table]) -> None:
         self._parsed, self._tables = parsed, tables
         self.binder = Binder()
-        self._scans = 0
+        self._scans, self._unnamed = 0, count(1)
         self._results: dict[str, Derived] = {}
 
     def read(self) -> Query | Composite:
@@ -116,6 +116,12 @@ class StatementReader:
             if pivot is not None and not pivot.args.get("unpivot") and self._is_private(source):
                 self._group_first(pivot, source)
         if not any(map(self._is_private, from_sources(node))):
+            if (
+                isinstance(node, exp.Select)
+                and (direct := as_distinct_count(node))
+                and any(map(self._is_private, from_sources(direct)))
+            ):
+                return self._select(direct)
             return over_results(self._with_names(node), self.result, self._lookup)
         if not isinstance(node, exp.Select):
             raise SqlError("Private rows cannot be unpivoted.", fix="Aggregate first, or use UNION ALL.", node=node)
@@ -213,7 +219,7 @@ class StatementReader:
         if is_bracketed_join(node):
             allow_only(node, "this")
             return self.source(node.this)
-        alias = node.alias_or_name or f"unnamed_subquery{self._scans}"
+        alias = node.alias_or_name or f"unnamed_subquery{next(self._unnamed)}"
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             allow_only(node, "this", "alias")
             if node.args.get("alias"):

@@ -234,6 +234,11 @@ def unit_conditions(tree: exp.Expr) -> list[exp.Expr] | None:
     node = unwrapped(tree)
     if leaf := leaf_of(node):
         return [] if leaf.role is Role.UNIT else None
+    if isinstance(node, exp.Coalesce):
+        options = [unit_conditions(option) for option in node.iter_expressions()]
+        if any(each is None for each in options):
+            return None
+        return [] if [] in options else [exp.or_(*(exp.and_(*each) for each in options if each))]
     if not isinstance(node, exp.Case) or node.this or len(node.args["ifs"]) != 1:
         return None
     branch, default = node.args["ifs"][0], node.args.get("default")

@@ -119,7 +119,7 @@ PARTS = {
     "running": RUNNING,
     "frame": FRAMES,
     "source": SOURCES,
-    "side": ["", "LEFT", "RIGHT"],
+    "side": ["", "LEFT", "RIGHT", "FULL"],
     **WORDS,
 }
 TAGS = pl.DataFrame({"tag": ["a", "ab", "ab", None], "least": [-3, 1, 30, 50]})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plb_cli.arguments import AsJson, DatasetFile, Delta, Estimates, Params, Period
+from plb_cli.arguments import AsJson, DatasetFile, Delta, Dialect, Estimates, Params, Period
 from plb_cli.run_options import with_run_options
 from plb_engine.errors import InputError
 
@@ -35,6 +35,7 @@ def query(
     period: Period = None,
     params: Params = None,
     estimates: Estimates = None,
+    dialect: Dialect = None,
     as_json: AsJson = False,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Try the query for free, on made-up rows. Epsilon defaults to 1.")
@@ -60,7 +61,14 @@ def query(
         from plb_engine.guidance import rehearsal
 
         tried = rehearsal.rehearse(
-            Dataset.from_yaml(dataset).spec, sql, epsilon or 1, delta, rows=rows, parameters=values, estimates=kind
+            Dataset.from_yaml(dataset).spec,
+            sql,
+            epsilon or 1,
+            delta,
+            rows=rows,
+            parameters=values,
+            estimates=kind,
+            dialect=dialect or "duckdb",
         )
         if out is not None:
             tried.write(out)
@@ -72,7 +80,15 @@ def query(
         raise InputError("--rows is for a rehearsal.", fix="Add --rehearse, or drop --rows.", code="bad-option")
     else:
         result = Dataset.from_yaml(dataset).query(
-            sql, epsilon, delta, out=out, period=period, params=values, estimates=kind, **options
+            sql,
+            epsilon,
+            delta,
+            out=out,
+            period=period,
+            params=values,
+            estimates=kind,
+            dialect=dialect or "duckdb",
+            **options,
         )
         show_table(result, out, as_json=as_json)
         say_cost(result.privacy, result.balance, is_repeat=result.is_repeat, new_scope=result.new_scope)

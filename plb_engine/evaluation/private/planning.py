@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from plb_engine.dataset.loading import load_dataset
 from plb_engine.errors import InputError
 from plb_engine.evaluation.config import PrivateMode, load_config
 from plb_engine.evaluation.private.releasing import history_of, plan_evaluation
@@ -21,7 +20,7 @@ def evaluation_plan(path: str | Path, rows: int | None = None) -> PlanSummary:
         reason = "This evaluation spends no budget, so there is nothing to plan."
         fix = "Run it with `plb run`, or make it private with `privacy: {mode: dp}`."
         raise InputError(reason, place=str(path), fix=fix, code="bad-option")
-    plan, _ = plan_evaluation(replace(config, source=None), load_dataset(config.privacy.dataset))
+    plan, _ = plan_evaluation(replace(config, source=None), config.privacy.dataset)
     scope, history, has_audit = scope_of(plan.spec), history_of(plan.spec), config.table.split is not None
     if config.risk_policy.needs_attack and not has_audit:
         outlook = judge_policy(config.policy, AuditStatus.BLOCKED)

@@ -1,0 +1,85 @@
+"""Other dialects, translated into DuckDB's by sqlglot. What it would translate with another meaning is put right."""
+
+import re
+
+from sqlglot import exp
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import ErrorLevel, UnsupportedError
+
+from plb_sql.errors import SqlError
+from plb_sql.parsing import parse
+
+OURS = "duckdb"
+SIGNS = {
+    "bigquery": r"`|safe_\w+|countif|date_(trunc|diff|sub|add)\s*\(\s*\w|format_(date|timestamp)|int64|timestamp_\w+",
+    "tsql": r"\btop\b|\[\w+]|\biif\b|dateadd|datediff|datename|eomonth|isnull|convert|count_big|\blen\b",
+    "snowflake": r"\biff\b|dateadd|datediff|div0|zeroifnull|\bnvl|to_(date|char|varchar|number)|ratio_to_report",
+    "spark": r"`|date_format|datediff|add_months|percentile|\bnvl|to_date|try_divide|\btrunc\b|\brlike\b",
+    "postgres": r"to_(char|date|number)|~",
+}
+"""What each dialect's queries tend to hold, and ours do not."""
+DIALECTS = (OURS, *sorted(SIGNS))
+_SHORT_UNITS = {"mm": "month", "mon": "month", "yy": "year", "yyyy": "year", "dd": "day"}
+_WEEK_FROM_SUNDAY = ("bigquery", "spark", "tsql")
+
+
+def lookalikes(sql: str) -> list[str]:
+    """The dialects that the text shows signs of, likeliest first."""
+    signs = {dialect: len(re.findall(pattern, sql, re.IGNORECASE)) for dialect, pattern in SIGNS.items()}
+    return sorted(filter(signs.__getitem__, signs), key=lambda dialect: -signs[dialect])
+
+
+def translated(sql: str, dialect: str, origin: str) -> str:
+    holder = exp.Paren(this=parse(sql, origin, dialect).tree)
+    try:
+        for node in reversed(list(holder.this.bfs())):
+            if (meaning := _in_our_terms(node, dialect)) is not None:
+                node.replace(meaning)
+        return Dialect.get_or_raise(OURS).generate(holder.this, unsupported_level=ErrorLevel.RAISE, comments=False)
+    except SqlError:
+        raise
+    except (UnsupportedError, ValueError, TypeError, LookupError, AttributeError) as error:
+        said = str(error).partition("\n")[0] if isinstance(error, UnsupportedError) else "Check its arguments."
+        raise SqlError(
+            f"This cannot be translated from {dialect}. {said}", fix="Write that part another way."
+        ) from None
+
+
+def _in_our_terms(node: exp.Expr, dialect: str) -> exp.Expr | None:
+    if isinstance(node, exp.Parameter) or (isinstance(node, exp.Column) and node.name.startswith("$")):
+        return exp.Placeholder(this=node.name.removeprefix("$"))
+    if isinstance(node, exp.Div) and node.args.get("typed"):  # Like //, it drops the remainder of whole numbers alone.
+        return exp.IntDiv(this=node.this, expression=node.expression)
+    if isinstance(node, exp.Avg) and dialect == "tsql" and not isinstance(node.parent, exp.Window):
+        return exp.paren(exp.IntDiv(this=exp.Sum(this=node.this), expression=exp.Count(this=node.this.copy())))
+    if isinstance(node, exp.Add) and dialect == "tsql" and any(map(_is_text, node.iter_expressions())):
+        return exp.DPipe(this=node.this, expression=node.expression)
+    if isinstance(node, exp.ToChar) and re.search("YY|MM|MON|DD|HH", node.text("format"), re.IGNORECASE):
+        return exp.TimeToStr(this=node.this, format=Dialect.get_or_raise(dialect).format_time(node.args["format"]))
+    if isinstance(node, exp.DateTrunc) and (unit := _SHORT_UNITS.get(node.text("unit").lower())):
+        return exp.TimestampTrunc(this=node.this, unit=exp.var(unit))
+    if isinstance(node, exp.Bracket) and isinstance(listed := node.this, exp.ApproxQuantiles):
+        level = (int(node.expressions[0].name) - (node.args.get("offset") or 0)) / max(int(listed.expression.name), 1)
+        return exp.Quantile(this=listed.this, quantile=exp.Literal.number(level))
+    return _counted_from_sunday(node, dialect)
+
+
+def _is_text(node: exp.Expr) -> bool:
+    return node.is_string or isinstance(node, exp.DPipe)
+
+
+def _counted_from_sunday(node: exp.Expr, dialect: str) -> exp.Expr | None:
+    part = node.text("this").lower() if isinstance(node, exp.Extract) else node.key
+    moment = node.expression if isinstance(node, exp.Extract) else node.this
+    if (
+        dialect in _WEEK_FROM_SUNDAY
+        and part in ("dayofweek", "weekday", "dw", "dow")
+        and (dialect, part) != ("spark", "weekday")
+    ):
+        return exp.paren(exp.Extract(this=exp.var("DOW"), expression=moment) + 1)
+    if dialect in ("bigquery", "tsql") and part == "week":
+        sundays = exp.cast(exp.TimeToStr(this=moment, format=exp.Literal.string("%U")), "int")
+        if dialect == "tsql":
+            raise SqlError("The number of a week depends on the server's settings.", fix="Use ISO_WEEK.", node=node)
+        return sundays
+    return None
