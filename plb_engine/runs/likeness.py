@@ -53,7 +53,7 @@ def text_of(plan: JobPlan, asked: TableAsked) -> str:
 
 
 def _asks(plan: JobPlan) -> Iterator[Ask]:
-    """The gate's count of units comes last, with no weight: it goes with whichever tables are left."""
+    """The gate's count of units comes last, with no weight: it goes with any tables of the same people."""
     tables = {name: each for part in plan.asked if isinstance(part, Divisible) for name, each in part.asks.items()}
     others = [part for part in plan.asked if not isinstance(part, Divisible)]
     for name, each in tables.items():
@@ -67,7 +67,8 @@ def _asks(plan: JobPlan) -> Iterator[Ask]:
         )
         yield Ask(OTHER_PARTS, text, text, weight)
     if UNIT_TOTAL in tables:
-        yield Ask(UNIT_TOTAL, UNIT_TOTAL, UNIT_TOTAL, Fraction(0))
+        counted = _digest(tables[UNIT_TOTAL].text, plan.periods)
+        yield Ask(UNIT_TOTAL, counted, counted, Fraction(0))
 
 
 def _digest(*parts: object) -> str:

@@ -186,6 +186,20 @@ def test_a_table_written_in_the_sql_or_a_noisy_stage_is_part_of_what_is_measured
     assert [ask(data, sql).is_repeat for sql in (*asked, f"{asked[0]} LIMIT 1")] == [False] * 4 + [True]
 
 
+@pytest.mark.parametrize("few", ["SELECT COUNT(*) FROM returns", f"{TOTAL} WHERE {MARCH}"])
+def test_a_table_alone_does_not_pass_the_gate_on_the_units_of_other_tables_or_periods(tmp_path, few):
+    shop, rows = Project(tmp_path), purchases()
+    shop.write_rows(rows.filter((pl.col("customer") < 3) | (pl.col("day").dt.month() == 4)))
+    rows.head(6).gather_every(2).write_parquet(tmp_path / "returns.parquet")
+    returns = {"source": "returns.parquet", "unit": MONTHLY, "columns": {"day": COLUMNS["day"]}}
+    shop.write_dataset(unit=MONTHLY, tables={"returns": returns})
+    shop.write_job(queries={"april": f"{TOTAL} WHERE day BETWEEN '2026-04-01' AND '2026-04-30'", "few": few})
+    assert shop.run().decision.is_allowed
+    shop.write_job(queries={"few": few}, release=POLICY | {"id": "another"})
+    alone = shop.run()
+    assert (alone.receipt["shareable"]["units"], alone.decision.is_allowed) == (3, False)
+
+
 def test_twins_wait_for_each_other_and_share_one_charge():
     data, results = shop_of(purchases()), []
     twin = threading.Thread(target=lambda: results.append(ask(data, BY_SITE.lower())))
