@@ -22,6 +22,7 @@ from plb_engine.queries.tabulation_plan import TabulationPlan, grouping_id
 from plb_engine.runs.gate_facts import ColumnMethod, GateFacts
 from plb_engine.runs.parts import Answer
 from plb_sql.errors import SqlError
+from plb_sql.limits import MAX_LATE_TEXT_BYTES
 from plb_sql.query import Composite, Query, measured_queries
 from plb_sql.steps import WithResults
 
@@ -29,6 +30,8 @@ Tabulations = Mapping[Hashable, Tabulation]
 """By `grouping_id`."""
 
 _ROWS_KEPT = 10_000
+_TEXTS = pl.col(pl.String)
+_IS_LONG = _TEXTS.str.len_bytes() > MAX_LATE_TEXT_BYTES
 
 
 def with_stages(plan: TabulationPlan, done: Tabulations) -> TabulationPlan:
@@ -36,7 +39,7 @@ def with_stages(plan: TabulationPlan, done: Tabulations) -> TabulationPlan:
     stages = plan.queries[0].query.stages
     if not stages:
         return plan
-    results = {name: _rows(stage, done) for name, stage in stages.items()}
+    results = {name: _rows(stage, done).with_columns(pl.when(~_IS_LONG).then(_TEXTS)) for name, stage in stages.items()}
     contents = sha256(b"".join(rows.write_json().encode() for rows in results.values())).hexdigest()
 
     def joined(query: Query) -> Query:
@@ -75,7 +78,10 @@ def stage_notes(statement: Query | Composite, done: Tabulations) -> Iterator[str
     stages = {name: each for query in measured_queries(statement).values() for name, each in query.stages.items()}
     for stage in stages.values():
         rows = _rows(stage, done)
-        if rows.height == 1:
+        is_cut = any(each.any() for each in rows.select(_IS_LONG))
+        if is_cut:
+            yield f"A later step took a noisy result's texts of over {MAX_LATE_TEXT_BYTES:,} bytes as NULL."
+        if rows.height == 1 and not is_cut:
             used = ", ".join(f"{name} = {value}" for name, value in rows.row(0, named=True).items())
         else:
             used = f"{rows.height:,} rows of {', '.join(rows.columns)}"

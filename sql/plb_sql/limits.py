@@ -23,6 +23,8 @@ MAX_FAN_OUT = 50_000
 """Rows that joins make of each row that is read. `fan_out.py` says how it is kept."""
 MAX_TEXT_BYTES = 10_000
 """Bytes to which a function may lengthen a text. Rows decide this too: a longer result is NULL."""
+MAX_LATE_TEXT_BYTES = 1_000
+"""Bytes of a text in a noisy result that private rows are joined to. A longer one is NULL."""
 MAX_BYTES_PER_ROW = 100_000_000
 """Bytes that a query's joins and expressions together make of one row, whose texts count as CELL_BYTES each."""
 MAX_BYTES_PER_UNIT = 100_000_000

@@ -12,7 +12,7 @@ from plb_sql.calls import refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import PERIOD, Facts, Kind, LateRows, Table, Value
 from plb_sql.fan_out import FanOut
-from plb_sql.limits import MAX_NESTING
+from plb_sql.limits import MAX_LATE_TEXT_BYTES, MAX_NESTING
 from plb_sql.parsing import parse
 from plb_sql.query import Composite, RowTest
 from plb_sql.row_facts import RowFacts
@@ -190,7 +190,8 @@ class TableScope:
             ((table.name, column), None) if table.public_rows is None else (None, None if table.late else self._scan)
         )
         name = repr(f"{self._prefix}{table.name}.{column}")
-        return Leaf(name, partial(self._value, column), role, source, lookup, refers_to=table.keys.get(column)).tree(
+        width = MAX_LATE_TEXT_BYTES if table.late else 0
+        return Leaf(name, partial(self._value, column), role, source, lookup, width, table.keys.get(column)).tree(
             column
         )
 

@@ -244,6 +244,8 @@ class StatementReader:
     def _staged(self, derived: Derived, alias: str) -> Relation:
         table = derived.table()
         relation = self._scan(table, alias)
+        # The SQL chose these cells, and a sort or a grouping may copy them all for each row, so they count as made.
+        relation = replace(relation, evaluated=tuple(exp.Coalesce(this=name.tree()) for name in relation.names))
         return replace(relation, stages={table.name: derived.composite()}) if table.late else relation
 
     def _as_block(self, derived: Derived) -> QueryBlock:

@@ -14,7 +14,9 @@ from plb_engine.queries.estimates import Estimate
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.plan import plan_job
 from plb_engine.runs.releasing import release
+from plb_sql.compiler import compile_query
 from plb_sql.errors import SqlError
+from plb_sql.facts import Table
 from plb_sql.sandbox import sandbox
 from queries.shop import Shop, orders
 from queries.test_against_duckdb import exact, private
@@ -119,6 +121,22 @@ def test_a_stage_says_what_it_used(wards):
     result = wards.query("SELECT COUNT(*) FROM t WHERE ward > (SELECT AVG(ward) AS mean FROM t)", 1e6, seed=0)
     assert result.table.item(0, 0) == 768
     assert any("mean = 3.67" in note for note in result.notes)
+
+
+def test_a_noisy_result_brings_no_long_text_to_each_row(wards):
+    texts = "SELECT repeat('x', 1000) AS fits, repeat('x', 1001) AS long, COUNT(*) AS n FROM t"
+    result = wards.query(f"SELECT COUNT(fits) AS a, COUNT(long) AS b FROM t, ({texts})", 1e6, seed=0)
+    assert result.table.select("a", "b").row(0) == (1023, 0)
+    assert any("over 1,000 bytes as NULL" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    "cells", ["repeat('x', 100000) AS big", "COUNT(*), 'x' AS big" + ", 'x'" * 40 + " FROM t"], ids=["long", "many"]
+)
+def test_cells_that_the_sql_made_count_towards_one_person_s_bytes(cells):
+    tables = {"t": Table("t", {}, unit="id")}
+    query = compile_query(f"SELECT COUNT(*) FROM (SELECT id FROM t, (SELECT {cells}) GROUP BY id, big)", tables)
+    assert any("leaves out any unit that has over" in note for note in query.notes)
 
 
 def test_a_noisy_result_cannot_repeat_a_row_that_is_a_unit(wards):
