@@ -10,7 +10,7 @@ from plb_engine.kernel.draws import Draws
 from plb_engine.kernel.meter import Meter
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
 from plb_engine.standalone.values import (
-    Grid,
+    NoiseGrid,
     Numbers,
     checked_numbers,
     checked_sensitivity,
@@ -49,7 +49,7 @@ class AdditiveNoise(Standalone[Numbers]):
     """The value plus noise: whole numbers if the sensitivity is whole, and floats otherwise.
 
     Claim: a call costs `spend`, whatever the value's size and shape.
-    Why: `Grid` turns the value into integers whose sensitivity allows for rounding every coordinate, and the noise
+    Why: `NoiseGrid` turns the value into integers whose sensitivity allows for rounding every coordinate, and the noise
     is added to them exactly. What follows is post-processing, chosen by the public sensitivity alone.
     """
 
@@ -71,7 +71,7 @@ class AdditiveNoise(Standalone[Numbers]):
 
     def run(self, value: Numbers, draws: Draws) -> Any:
         rounding = value.size if self.spend.family is Family.LAPLACE else ceil_sqrt(value.size)
-        grid = Grid.for_noise(self.sensitivity, self.spend.multiplier, rounding)
+        grid = NoiseGrid.for_noise(self.sensitivity, self.spend.multiplier, rounding)
         steps, _ = Meter(draws, self.spend).add_noise(grid.steps(value), grid.sensitivity, self.spend)
         noisy = grid.values(steps)
         return shaped_like(value, whole_numbers(noisy) if self.sensitivity.is_integer() else noisy)

@@ -16,7 +16,7 @@ from plb_engine.kernel.meter import Meter
 from plb_engine.noise.entropy import Integers
 from plb_engine.noise.selection import MAX_CANDIDATES
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
-from plb_engine.standalone.values import Grid, Numbers, checked_list, checked_sensitivity
+from plb_engine.standalone.values import NoiseGrid, Numbers, checked_list, checked_sensitivity
 
 _LARGEST_PENALTY = 2**62
 
@@ -82,7 +82,7 @@ class TopK(Standalone[Numbers]):
     def run(self, value: Numbers, draws: Draws) -> Any:
         whole = Spend(Family.LAPLACE, self.target.useful_epsilon)
         meter, each = Meter(draws, whole), whole.share(Fraction(1, self.config.k))
-        grid = Grid.for_noise(self.config.sensitivity, each.multiplier)
+        grid = NoiseGrid.for_noise(self.config.sensitivity, each.multiplier)
         width = grid.sensitivity * (1 if self.config.monotonic else 2)
         scores, left, chosen = grid.steps(value), np.arange(len(value)), []
         for _ in range(self.config.k):

@@ -12,7 +12,7 @@ from plb_engine.accounting.spend import Family, Noise, Spend
 from plb_engine.kernel.draws import Draws
 from plb_engine.noise.entropy import Integers
 from plb_engine.standalone.base import MechanismConfig, Standalone, Target
-from plb_engine.standalone.values import Grid, Numbers, checked_float, checked_list, checked_sensitivity
+from plb_engine.standalone.values import NoiseGrid, Numbers, checked_float, checked_list, checked_sensitivity
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SparseVector(Standalone[Numbers]):
 
     def run(self, value: Numbers, draws: Draws) -> Any:
         k, whole = self.config.k, Spend(Family.LAPLACE, self.target.useful_epsilon)
-        grid = Grid.for_noise(self.config.sensitivity, whole.multiplier)
+        grid = NoiseGrid.for_noise(self.config.sensitivity, whole.multiplier)
         share = 1 / (1 + Fraction((2 * k) ** (2 / 3)))  # This split gives each comparison the least variance.
         on_threshold = whole.share(share).noise(grid.sensitivity)
         on_answers = whole.share(1 - share).noise(2 * k * grid.sensitivity)

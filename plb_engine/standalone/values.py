@@ -101,7 +101,7 @@ def whole_numbers(values: Numbers) -> Integers:
 
 
 @dataclass(frozen=True)
-class Grid:
+class NoiseGrid:
     """The multiples of 2**-bits, fine enough that rounding shows neither in the noise nor in the answer.
 
     Claim: values that differ by at most the stated sensitivity differ by at most `sensitivity` steps once rounded.
@@ -112,7 +112,7 @@ class Grid:
     sensitivity: int
 
     @classmethod
-    def for_noise(cls, sensitivity: float, multiplier: float, rounding: int = 1) -> "Grid":
+    def for_noise(cls, sensitivity: float, multiplier: float, rounding: int = 1) -> "NoiseGrid":
         """`rounding` is the length, in the sensitivity's norm, of a vector with one step in every coordinate."""
         steps = max(ONE, rounding << 16) / min(multiplier, 1)
         bits = math.ceil(math.log2(steps / sensitivity))

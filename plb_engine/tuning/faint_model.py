@@ -40,10 +40,10 @@ def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family
     expected = (people[:, None] * shapes[shape, reached]).astype(np.float32)
     evidence = np.log(prior)
     for noisy, deviation in looks:
-        seen = (noisy / deviation).astype(np.float32)[reached]
+        seen: np.ndarray = (noisy / deviation).astype(np.float32)[reached]
         own = expected / np.float32(deviation)
         gain = log_likelihood(seen - own, np.sqrt(1 + own / np.float32(deviation) + (own / 6) ** 2), family)
-        gain -= log_likelihood(seen, np.ones(1, np.float32), family)
+        gain -= log_likelihood(seen, np.ones_like(seen), family)
         evidence = evidence + np.add.reduceat(gain, np.searchsorted(shape, np.arange(len(shapes))), axis=1)
     chance = np.exp(evidence - evidence.max()).ravel()
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.

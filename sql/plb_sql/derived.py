@@ -194,7 +194,11 @@ def over_results(
     )
     if not derived.parts:
         return derived
-    return _of_set_operation(derived, *inner[:2]) if isinstance(tree, exp.SetOperation) else _Scope(derived).described()
+    return (
+        _of_set_operation(derived, *inner[:2])
+        if isinstance(tree, exp.SetOperation)
+        else _VisibleColumns(derived).described()
+    )
 
 
 def _is_series(source: exp.Expr) -> bool:
@@ -225,7 +229,7 @@ def _of_set_operation(derived: Derived, first: Derived, second: Derived) -> Deri
     return replace(derived, exact=frozenset(exact), has_noisy_rows=derived.has_noisy_rows or is_cut)
 
 
-class _Scope:
+class _VisibleColumns:
     """One SELECT or PIVOT. A name that cannot be traced counts as noisy."""
 
     def __init__(self, derived: Derived) -> None:
