@@ -14,9 +14,11 @@ from plb_engine.documents import suggestion
 from plb_engine.errors import InputError
 from plb_engine.execution.design import Product
 from plb_engine.models.formula import MAX_TERMS, Factor, Formula, bad_formula, parse_formula, too_many_terms
-from plb_sql.facts import Kind, Table
+from plb_sql.compiler import is_ordinary
+from plb_sql.facts import UNIT, Kind, Table
 
 INTERCEPT = "Intercept"
+_MAKE_LESS = "Make no text that could pass 1,000 bytes, and at most 32 KB in all."
 _LARGEST = 1e25
 """Numbers are clamped here, so that products of them stay finite."""
 
@@ -60,6 +62,8 @@ class Terms:
         if offset.levels is not None:
             raise bad_formula(f"`{offset.label}` is not a number.", "An offset is a number, as in offset(log(days)).")
         variables = [target, offset, *(_variable(factor, table) for factor in factors)]
+        if not is_ordinary((each.sql for each in (formula.target, formula.offset, *factors) if each), table):
+            raise bad_formula("This formula makes so much of each row that one person could fill memory.", _MAKE_LESS)
         columns = _columns(formula, {factor: at for at, factor in enumerate(factors, 2)}, variables)
         if not columns:
             raise bad_formula("This formula has no term.")
@@ -85,6 +89,8 @@ def _variable(factor: Factor, table: Table) -> ModelVariable:
         error.code = "bad-formula"
         raise
     facts, label = value.facts, factor.label
+    if UNIT in value.columns:
+        raise bad_formula(f"`{label}` is made from the unit's id.", "Use declared columns only.")
     if facts.kind is Kind.BOOL:
         return ModelVariable(label, value.expr.cast(pl.UInt8), value.columns, (0, 1), is_flag=True)
     if facts.kind in (Kind.DATE, Kind.TIMESTAMP):

@@ -1,6 +1,6 @@
 """SQL text and public facts to a `Query` or a `Value`. No private row is read, and every refusal happens here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,12 +9,13 @@ from plb_sql.errors import Excerpt, SqlError, located
 from plb_sql.expressions.trial import trying_operations
 from plb_sql.facts import Table, Value
 from plb_sql.fan_out import FanOut
+from plb_sql.limits import ORDINARY_BYTES, ORDINARY_TEXT_BYTES
 from plb_sql.parameters import Parameter, bind_parameters
 from plb_sql.parsing import parse, quiet_sqlglot
 from plb_sql.plan_trial import try_value
 from plb_sql.query import Composite, Query
 from plb_sql.relations import TableScope
-from plb_sql.row_width import require_room
+from plb_sql.row_width import require_room, row_size
 from plb_sql.selects import StatementReader
 from plb_sql.trees import Binder, evaluate
 
@@ -60,3 +61,10 @@ def compile_expression(sql: str, table: Table, *, origin: str) -> Value:
         require_room([tree], FanOut())
         try_value(value, table)
         return value
+
+
+def is_ordinary(expressions: Iterable[str], table: Table) -> bool:
+    """Whether scalars that compile make so little of a row that no unit need be left out to bound memory."""
+    with quiet_sqlglot():
+        row_bytes, longest_text = row_size([TableScope(table, Binder()).expression(sql, "") for sql in expressions])
+    return row_bytes <= ORDINARY_BYTES and longest_text <= ORDINARY_TEXT_BYTES

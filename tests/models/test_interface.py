@@ -49,6 +49,8 @@ def test_terms_come_from_the_formula_and_the_dataset_file(formula, names):
         ("cost ~ I(avg(age))", "linear", "formula"),
         ("cost ~ print('x')", "linear", "formula"),
         ("cost ~ offset(site)", "linear", "not a number"),
+        ("cost ~ I(id = 7)", "linear", "the unit's id"),
+        ("cost ~ I(lpad(note, 900, 'x') = 'a')", "linear", "one person could fill memory"),
     ],
     ids=lambda each: each[:20],
 )
