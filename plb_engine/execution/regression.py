@@ -198,6 +198,8 @@ def _standardise(values: Floats, centres: Floats, spreads: Floats) -> Floats:
 
 def _clamp(values: Floats, limit: float) -> Floats:
     """In place. NaN goes to the lower end."""
+    if -limit <= values.min() and values.max() <= limit:  # Looking is quicker than writing.
+        return values
     return np.fmin(np.fmax(values, -limit, out=values), limit, out=values)
 
 

@@ -13,7 +13,7 @@ from plb_engine.kernel.sealed import Noisy
 _DEVIATIONS = {Family.GAUSSIAN: 4, Family.LAPLACE: 7}
 """Noise alone passes this in about one bin of 30,000."""
 _TAIL_BINS, _SLOWEST_DECAY, _STEEPENING = 16, 0.55, 0.9
-_MOST_CLIPPED = 0.2
+_MOST_CLIPPED = 0.3
 _BIN = float(CLIP_EDGES[1] / CLIP_EDGES[0])
 
 
@@ -48,6 +48,10 @@ class LengthProfile:
         middles = self.edges / _BIN**0.5
         return np.asarray(np.maximum(middles**power - clips[:, None] ** power, 0) @ self.counts)
 
+    def regret(self, used: float, best: float, power: int = 1) -> float:
+        """How much more than twice the best clip's loss the one in use took."""
+        return float(self.lost(np.array([used, best]), power) @ [1, -2])
+
     def share_lost(self, clip: float) -> float:
         """Of the total of squared lengths."""
         lost, whole = self.lost(np.array([clip, 0]), 2)
@@ -59,5 +63,8 @@ class LengthProfile:
 
     def curvature_clip(self, noise: float) -> float:
         """`noise` is what noise would add to the sizes of the eigenvalues together, for a clip of one."""
-        noise = min(noise, _MOST_CLIPPED * self.counts.sum())
-        return float(self.edges[np.argmin(noise * self.edges**2 + self.lost(self.edges, 2))])
+        whole = self.lost(np.zeros(1), 2)
+        blur = noise * self.edges**2 / whole  # Past about a tenth, directions begin to be lost in it.
+        best = np.argmin(blur + 30 * blur**2 + self.lost(self.edges, 2) / whole)
+        lowest = np.cumsum(self.counts).searchsorted((1 - _MOST_CLIPPED) * self.counts.sum())
+        return float(self.edges[max(best, lowest)])

@@ -84,6 +84,8 @@ class _Search:
         self._unit = self._unit if link is None else 1.0
         self._natural = np.where(scaling.is_flag[:-2], 1 / spreads, 1)
         self._rare = scaling.is_flag[:-2] & (means < 1 / self._size)
+        # Where events are rare, they alone have long gradients, and most of them must not be clipped.
+        self._balance = 1.0 if link is None else min(4 * slope, 1)
         self._weight = slope * scaling.rows_each
         whitener = np.eye(len(means))[int(not terms.has_intercept) :] / math.sqrt(self._weight)
         length = self._length(self._size)
@@ -123,7 +125,8 @@ class _Search:
             is_settled = (
                 np.all((np.abs(moved) - 4 * noise) * self._natural <= _SETTLED * self._unit)
                 and (is_round or (self.steps > _STEPS_TO_ROUND and curvature.noise_norm > 1e-3 * self._people))
-                and max(clips[0] / at.gradient_clip, clips[1] / at.curvature_clip) < 3
+                and gradients.regret(at.gradient_clip, clips[0]) <= 3 * gradient.deviation * self._size**0.5
+                and curvatures.regret(at.curvature_clip, clips[1], 2) <= 3 * curvature.noise_norm * self._size
             )
             if is_settled or (self.steps + 1) * share > shares.NEWTON_STEPS:
                 self._clip(at.gradient_clip, at.curvature_clip)
@@ -136,12 +139,16 @@ class _Search:
         self.steps = count = int(np.clip(wanted, *_DESCENT_STEPS))
         # Where intervals can be had, the descent takes only what keeps its noise out of the predictions.
         excess = 2 * (self._size * self._spend.multiplier / self._people) ** 2
+        excess *= 1 if self._family is ModelFamily.LINEAR else 4 / self._balance**2
         share = _between(excess / _EXCESS_ERROR, shares.LEAST_DESCENT, shares.MOST_DESCENT)
         if self.curvature_noise(Fraction(1)) < _HOPELESS_NOISE:  # A tight clip would overrate rare levels.
             self._clip(self._at.gradient_clip, 1.8 * self._at.curvature_clip)
         else:
             share = shares.MOST_DESCENT
         spend, clipped = self._spend.share(share / count), np.clip(3 * math.sqrt(excess), *_CLIPPED_IN_DESCENT)
+        balance = max(self._balance, min(excess / _EXCESS_ERROR / 10, 1))
+        clipped *= self._balance
+        self._clip(self._at.gradient_clip / math.sqrt(balance), self._at.curvature_clip)
         share = max(share * shares.DESCENT_CURVATURE, shares.LEAST_DESCENT)
         # With people enough, the curvature is measured again once the model has moved, and in better directions.
         whitened_at = (0, count // 4) if self.curvature_noise(share) < 4 else (0,)
@@ -155,13 +162,13 @@ class _Search:
             found = self._design.derivatives(at, curvature=False)
             gradient = _noisy(found.gradient, at.gradient_clip, spend.share(1 - shares.STEP_LENGTHS))
             above, deviation = found.lengths.above({_GRADIENTS: _AT_CLIP}).add_noise(spend.share(shares.STEP_LENGTHS))
-            surplus = np.clip(above[0] / self._people - clipped, -0.5, 0.75)
+            surplus = (above[0] - clipped * self._people) / (2 * clipped * self._people + 4 * deviation)
             moved = at.whitener.T @ gradient.values / self._people
             length = float(np.linalg.norm(gradient.values)) / self._people / math.sqrt(self._weight)
             moved *= min(1, _LONGEST_STEP[self._family] / (length or 1))
             velocity = moved + _MOMENTUM * (self._family is ModelFamily.LOGISTIC) * velocity
             self._at = replace(at, coefficients=at.coefficients + velocity)
-            self._clip(at.gradient_clip * math.exp(surplus / (0.7 + 3 * deviation / self._people)), at.curvature_clip)
+            self._clip(at.gradient_clip * math.exp(np.clip(surplus, -0.5, 0.7)), at.curvature_clip)
             visited.append(self._at.coefficients)
         self._at = replace(self._at, coefficients=np.mean(visited[count // 3 :], axis=0))
         self._clip(2 * self._at.gradient_clip, self._at.curvature_clip)
@@ -184,7 +191,7 @@ class _Search:
             unseen *= unseen > max(2.5 * deviation, 0.5)
             if not unseen:
                 break
-            clip, curvature_clip = 2.5 * clip, 1.5 * curvature_clip
+            clip *= 2.5
         self._clip(clip, curvature_clip)
         found = self._design.derivatives(self._at, curvature=True, scatter=True)
         lost = float(gradients.lost(np.array([clip]))[0] + unseen * clip)
@@ -234,12 +241,14 @@ class _Search:
 
     def _whiten(self, curvature: Curvature, noise: float, clip: float) -> None:
         """What the clip took from a rare level is put back, or it would look flat however far it was stretched."""
-        own = self._weight * (self._at.whitener**2).sum(0) * self._natural**2
-        lengths = self._length(1) ** 2 * (self._size + own)
+        lengths = self._length(self._size) ** 2 + self._natural**2
         whitening = self._inverse_root(curvature, noise, self._rare * np.maximum(1 - clip**2 / lengths, 0))
         # Clips follow the typical length in the new directions.
         values = np.maximum(curvature.values, 0) + curvature.noise_norm / 20 + 1e-9
         growth = math.sqrt(((whitening @ curvature.vectors) ** 2).sum(0) @ values / values.sum())
+        # Where noise is slight, they follow the direction that is stretched most.
+        room = math.sqrt(_NEWTON_NOISE / 4 * self._people / curvature.noise_norm)
+        growth = max(growth, min(float(np.linalg.eigvalsh(whitening)[-1]), room, 8))
         self._at = replace(self._at, whitener=whitening @ self._at.whitener)
         self._clip(growth * self._at.gradient_clip, growth * self._at.curvature_clip)
 

@@ -111,11 +111,43 @@ def infer(last: LastStep, terms: Terms, scaling: Scaling) -> Coefficients:
     unsettled, is_unsettled = _unsettled(last, to_own_units, loadings, reach)
 
     half = (_Z + (_Z**3 + _Z) / (4 * max(people - size, 1))) * np.sqrt(variance + unsettled)
-    # The estimate takes only as much of the step as stands out from its noise (James and Stein).
-    noise_in_step = (last.gradient.deviation**2 + curvature.deviation**2 * (step @ step)) * (1 / values).sum()
-    estimates = start + moved * max(1 - noise_in_step / (step @ gradient or 1), 0)
+    estimates = start + loadings @ _trusted_step(last, terms, vectors, values)
+    moved *= _damping(terms, float(step @ gradient) / people / last.weight)
     lows, highs = np.minimum(start + moved - half, estimates), np.maximum(start + moved + half, estimates)
     return Coefficients(estimates, lows, highs, is_unsettled)
+
+
+def _damping(terms: Terms, squared_length: float) -> float:
+    """Under an exponential link, a Newton step of s in the predictor may stand for one of log(1 + s)."""
+    length = math.sqrt(max(squared_length, 0))
+    return math.log1p(length) / length if length and terms.family is not ModelFamily.LINEAR else 1
+
+
+def _trusted_step(last: LastStep, terms: Terms, vectors: Floats, values: Floats) -> Floats:
+    """The part of the Newton step that improves the estimate, in whitened directions.
+
+    Clipping mostly biases the intercept and the size of the whole predictor, and the step is precise in those two. Of
+    the rest it takes only as much as stands out from its noise (James and Stein).
+    """
+    at, curvature, first = last.at, last.curvature, int(not terms.has_intercept)
+    plain = np.column_stack([at.coefficients, np.arange(len(at.coefficients)) == 0])[first:, : 2 - first]
+    basis = np.linalg.qr(np.linalg.solve(at.whitener.T[first:], plain))[0]
+    matrix, noise = (curvature.vectors * curvature.values) @ curvature.vectors.T, last.gradient.deviation**2
+    own, turn = np.linalg.eigh(basis.T @ matrix @ basis)
+    own = np.maximum(own, _LEAST_CURVATURE * curvature.people) / (1 - min(last.curvature_lost, 0.5))
+    main, size = _shrunk(basis @ turn, own + 2 * curvature.deviation, last.gradient.values, noise)
+    damping = _damping(terms, size / curvature.people / last.weight)
+    whole = vectors.T @ last.gradient.values / values
+    noise += 2 * curvature.deviation**2 * float(whole @ whole)
+    rest, _ = _shrunk(vectors, values, last.gradient.values - matrix @ main, noise)
+    return damping * main + damping**4 * rest
+
+
+def _shrunk(vectors: Floats, values: Floats, gradient: Floats, noise: float) -> tuple[Floats, float]:
+    """A Newton step in these directions, less its noise's share; and its squared length under the curvature."""
+    along = vectors.T @ gradient
+    size = float(along @ (along / values))
+    return vectors @ (along / values) * max(1 - noise * float((1 / values).sum()) / (size or 1), 0), size
 
 
 def _unsettled(last: LastStep, to_own_units: Floats, loadings: Floats, reach: Floats) -> tuple[Floats, Flags]:
