@@ -59,6 +59,11 @@ class Asked:
         first, *others = measured_queries(self.statement).values()
         return None if others else first
 
+    def in_others_periods(self) -> "Asked":
+        """For a count that goes with a job: it reads the periods that the rest does, and adds none to the charge."""
+        assert isinstance(self.statement, Query)
+        return replace(self, statement=replace(self.statement, rows=replace(self.statement.rows, periods=frozenset())))
+
 
 class QueryBatch:
     """Its answers have the queries' names. With `counts_units` they also say how many units each row rests on."""
@@ -125,7 +130,7 @@ class QueryBatch:
             checks = [
                 Asked(
                     _CHECK + each.name, compile_query(zeros.check_sql(each), whole, origin="structural_zeros"), weight
-                )
+                ).in_others_periods()
                 for each in ruled
             ]
         except SqlError as error:

@@ -1,13 +1,12 @@
 """The noisy count of a job's units, on which the gate judges `min_samples`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import date
 
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
-from plb_engine.queries.batch import Asked, QueryBatch
+from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.parts import UNIT_TOTAL, JobPart, joint_reads
 from plb_engine.tuning import shares
 
@@ -20,6 +19,5 @@ def unit_total(spec: DatasetSpec, parts: Sequence[JobPart], *, period: date | No
     counted = "*" if unit is None else f"DISTINCT {quoted(unit)}"
     sql = f"SELECT COUNT({counted}) AS units FROM {quoted(table.name)}"
     weight = sum(part.weight for part in parts) * shares.UNIT_TOTAL / (1 - shares.UNIT_TOTAL)
-    [named] = QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period).queries
-    rows = replace(named.query.rows, periods=frozenset())  # It counts in whichever periods the other parts read.
-    return QueryBatch([Asked(named.name, replace(named.query, rows=rows), named.weight)])
+    [asked] = QueryBatch.compile(spec, {UNIT_TOTAL: sql}, {UNIT_TOTAL: weight}, period=period).asked
+    return QueryBatch([asked.in_others_periods()])

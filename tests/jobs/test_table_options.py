@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobs.project import MONTHLY
 from plb_engine import Dataset, Job
 
 QUERIES = {"sites": "SELECT site, COUNT(*) AS n FROM shop GROUP BY site", "all": "SELECT COUNT(*) AS n FROM shop"}
@@ -23,6 +24,14 @@ def test_a_job_s_structural_zeros(shop):
     sites, whole = (result.table for result in shop.run().results.values())
     assert sites.filter(site="north").row(0) == ("north", 0, 0, 0)
     assert sites["n"].sum() == whole["n"][0] > 0
+
+
+def test_the_check_of_structural_zeros_charges_no_further_period(shop):
+    shop.write_dataset(unit=MONTHLY)
+    march = "SELECT COUNT(*) FROM shop WHERE day BETWEEN '2026-03-01' AND '2026-03-31'"
+    shop.write_job(queries={"march": march}, budget=BUDGET, structural_zeros=["site = 'north'"])
+    shop.run()
+    assert (shop.charges("2026-03-01"), shop.charges("2026-04-01")) == (1, 0)
 
 
 def test_a_renamed_output_keeps_the_warning(shop):
