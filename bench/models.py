@@ -233,7 +233,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int)
     parser.add_argument("--first", type=int, default=0, help="skip so many of the smaller samples")
     parser.add_argument(
-        "--truth", type=int, default=1_000_000, help="people in the sample that stands for the population"
+        "--truth", type=int, default=600_000, help="people in the sample that stands for the population"
     )
     parser.add_argument("--rows", type=int, default=10_000_000)
     with tempfile.TemporaryDirectory() as os.environ["PLB_HOME"]:

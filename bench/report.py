@@ -105,14 +105,25 @@ SECTIONS = {
         ),
         is_markdown=False,
     ),
+    "models": Section(
+        "Regression",
+        "First, scores on a held-out fifth of the people, as the median of three runs, beside scikit-learn's exact "
+        "fit. `--regression-data` has UCI Adult and the RAND Health Insurance Experiment; the rest come from "
+        "nycflights13 and Rdatasets. CPS 1988, diamonds and the 1980 census played no part in tuning. Then seven "
+        "terms on 20 fresh samples of each made-up population: the share of intervals that hold its coefficient, for "
+        "all terms and the worst; how often a coin toss's interval leaves out zero; and the median width over that of "
+        "the exact cluster-robust interval. In a panel, 3% of people have 30 rows and other slopes. Last, 10M rows by "
+        "30 terms, from a frame in memory, on one thread.",
+        ("models.py scores --runs 3 --data {regression}", "models.py intervals --runs 20", "models.py speed"),
+    ),
 }
 
 
-def measured(section: Section, tables: list[str]) -> str:
+def measured(section: Section, paths: dict[str, list[str]]) -> str:
     blocks = [f"## {section.title}", section.method]
     for command in section.commands:
         script, *words = command.split()
-        words = [each for word in words for each in (tables if word == "{tables}" else [word])]
+        words = [each for word in words for each in paths.get(word, [word])]
         run = subprocess.run(
             [sys.executable, ROOT / "bench" / script, *words], cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True
         )
@@ -125,9 +136,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="keep the other sections")
     parser.add_argument("--tables", nargs="+", default=[], help="dataset files of public tables to synthesise")
+    parser.add_argument("--regression-data", default=".", help="a folder with adult.csv.gz and randhie.csv.gz")
     options = parser.parse_args()
     for name in options.only:
-        section = measured(SECTIONS[name], options.tables)
+        section = measured(SECTIONS[name], {"{tables}": options.tables, "{regression}": [options.regression_data]})
         written = re.split("^(?=## )", PAGE.read_text() if PAGE.exists() else "", flags=re.M)[1:]
         by_title = {text.partition("\n")[0][3:]: text.rstrip() + "\n" for text in (*written, section)}
         ordered = (by_title[each.title] for each in SECTIONS.values() if each.title in by_title)

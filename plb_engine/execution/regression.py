@@ -110,6 +110,10 @@ def total_regression(
                 squares.append(block.by_person(_squared_lengths(roots, norm)))
         vectors, length = _bounded(_added(sums), norm)
         lengths[0] += _histogram(length, CLIP_EDGES * VECTOR)
+        if scatter:
+            coarse = vectors * (ROOT / VECTOR)
+            # Rounding to the nearest has no bias, and adds at most MAX_COLUMNS / 2, for which half of ROOT is room.
+            scatters += _outer_products(np.where(length <= VECTOR // 2, np.rint(coarse), np.trunc(coarse)))
         if curvature:
             high, low = _added(squares)
             length = _root_above(high * float(ONE) + low)
@@ -120,8 +124,6 @@ def total_regression(
             if not scatter:
                 long = np.flatnonzero(length > ROOT)
                 vectors[:, long] = scale(vectors[:, long], scale_factors(length[long], ROOT) ** 2)
-        if scatter:
-            scatters += _outer_products(np.trunc(vectors * (ROOT / VECTOR)))
         gradient += vectors.sum(1)
     return gradient, scatters, curvatures, lengths
 

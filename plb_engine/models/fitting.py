@@ -40,6 +40,8 @@ _RIDGE = 1e-8
 """A direction with less of the variance than this is collinear: the grid could have made it."""
 _STEPS_TO_ROUND = 4
 """A rare level whose people are clipped never looks well whitened, so under noise it is not waited for."""
+_LEAST_NOISE = 1e-3
+"""Clips are chosen as if there were this much, since one far past everybody would leave them few steps of the grid."""
 _MOST_CHECKS = 3
 
 
@@ -220,8 +222,8 @@ class _Search:
         self, gradients: LengthProfile, curvatures: LengthProfile, for_gradient: Spend, for_curvature: Spend
     ) -> tuple[float, float]:
         return (
-            gradients.gradient_clip(for_gradient.multiplier * self._length(self._size)),
-            curvatures.curvature_clip(for_curvature.multiplier * self._size**1.5 / 2),
+            gradients.gradient_clip(max(for_gradient.multiplier, _LEAST_NOISE) * self._length(self._size)),
+            curvatures.curvature_clip(max(for_curvature.multiplier, _LEAST_NOISE) * self._size**1.5 / 2),
         )
 
     def _profiles(self, found: SealedDerivatives, each: Spend) -> list[LengthProfile]:

@@ -70,7 +70,7 @@ class ModelPart:
     @property
     def identity(self) -> str:
         terms, labels = self.terms, [each.label for each in self.terms.variables]
-        return json.dumps([ANSWER, self.name, self.table.name, terms.family, labels, terms.names])
+        return json.dumps([ANSWER, self.name, self.table.name, terms.family, labels, terms.names, sorted(terms.reads)])
 
     @property
     def measured_rows(self) -> list[Rows]:
@@ -114,7 +114,7 @@ class ModelPart:
             )
             lows = highs = np.full(len(lows), np.nan)
         table = pl.DataFrame({"term": terms.names, "estimate": estimates, "estimate_low": lows, "estimate_high": highs})
-        shares = np.where(scaling.is_flag, scaling.means, 1)[int(not terms.has_intercept) : -2]
+        shares = scaling.shares[int(not terms.has_intercept) : -2]
         details = {
             "keys": ["term"],
             "bounding": [],

@@ -30,6 +30,12 @@ class Scaling:
     unscaled: Sequence[int]
     """Variables with no bounds, whose size was not found."""
 
+    @property
+    def shares(self) -> Floats:
+        """Of the people, behind each column. A level has none if noise alone could explain it."""
+        noise = self.spreads**2 - self.means * (1 - self.means)
+        return np.where(self.is_flag, self.means * (self.means > np.minimum(3 * noise, 0.5)), 1)
+
 
 def find_scaling(context: Context, design: Design, terms: Terms, spend: Spend) -> Scaling:
     people, rows_each, ranges, unscaled = _sizes(context, design, terms, spend)

@@ -76,6 +76,13 @@ def test_a_saved_model_predicts_alone_and_a_repeat_is_free(tmp_path):
         plb.Model.load(path)
 
 
+def test_predictions_go_into_a_comparison():
+    models = [dataset(ROWS).fit(f"ill ~ {terms}", 1000, family="logistic") for terms in ("age + dose", "smoker")]
+    truth = ROWS.select(sample_id=pl.int_range(pl.len()), target="ill")
+    outcome = plb.compare(*(truth.with_columns(model.predict(ROWS)) for model in models))
+    assert f"classification, n = {ROWS.height:,}" in outcome.summary and "a_above_threshold" in outcome.summary
+
+
 def test_a_config_is_calibrated_and_charged():
     config = plb.RegressionConfig(formula="cost ~ age", columns={n: COLUMNS[n] for n in ("cost", "age")}, unit="id")
     mechanism = plb.calibrate(plb.from_yaml(plb.to_yaml(config)), epsilon=50, delta=1e-6)
