@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from hashlib import sha256
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,8 @@ from plb_engine.execution.people import People
 from plb_sql.query import Rows, key_column
 
 NO_CELL = -1
+_CODE_BYTES = 24
+"""About the most that is kept for each row."""
 new_token = itertools.count().__next__
 """Names an object in a partition's memory, in a way that survives pickling. No changed copy may inherit it."""
 
@@ -39,12 +43,27 @@ class GridCells:
     def locate(self, people: People) -> Ints:
         if not self.indexes:
             return np.zeros(people.frame.height, np.int64)
-        first, *others = people.evaluate(*self.indexes)
-        cell = whole_numbers(first).astype(np.int64)
+        first, *others = map(partial(_codes, people), self._names, self.indexes, self.shape)
+        cell = first.astype(np.min_scalar_type(self.size))  # Narrow arithmetic is several times as fast.
         for index, size in zip(others, self.shape[1:], strict=True):
             cell *= size
-            cell += whole_numbers(index)
-        return cell.clip(0, self.size - 1, out=cell)
+            cell += index
+        return cell.astype(np.int64)
+
+    @cached_property
+    def _names(self) -> list[bytes]:
+        return [sha256(index.meta.serialize()).digest() for index in self.indexes]
+
+
+def _codes(people: People, name: bytes, index: pl.Expr, size: int) -> np.ndarray:
+    """Each row's position among a key's values. A job's tables share keys, so the latest are kept with the rows."""
+    if (codes := people.codes.get((name, size))) is None:
+        positions = whole_numbers(people.evaluate(index).to_series()).astype(np.int64)
+        codes = positions.clip(0, size - 1, out=positions).astype(np.min_scalar_type(size))
+        if sum(each.itemsize for each in people.codes.values()) >= _CODE_BYTES:
+            people.codes.clear()
+        people.codes[name, size] = codes
+    return codes
 
 
 @dataclass(frozen=True, eq=False)

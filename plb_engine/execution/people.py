@@ -23,6 +23,8 @@ class People:
 
     frame: pl.DataFrame
     _distinct: dict[Hashable, tuple[pl.DataFrame, np.ndarray]] = field(default_factory=dict)
+    codes: dict[Hashable, np.ndarray] = field(default_factory=dict, init=False)
+    """For `GridCells`, which works out each key once."""
 
     @property
     def are_rows(self) -> bool:
