@@ -7,11 +7,12 @@ import numpy as np
 
 from plb_engine.accounting.spend import Norm
 from plb_engine.execution.cells import new_token
-from plb_engine.execution.grid import LENGTH_EDGES, Floats, Ints, add_up, run_numbers
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, run_numbers
 from plb_engine.execution.measures import Measure, capped_losses, length_histogram, part_totals
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.vectors import Pairs, lengths, scale, scale_factors
 
+_CLASS_EDGES = LENGTH_EDGES[::3]
 MAX_ENTRIES = 1 << 20
 _ROUNDING = 1 + 2.0**-30
 """More than the relative error of a float sum of MAX_ENTRIES terms, each of which has been rounded a few times."""
@@ -37,6 +38,21 @@ class JointMeasure:
 def count_joint_lengths(partition: Partition, joint: JointMeasure, norm: Norm) -> Ints:
     """For each bundle, how many people have a length in each bin of LENGTH_EDGES."""
     return np.array([length_histogram(length) for length, _ in _lengths(partition, joint, norm)])
+
+
+def total_directions(partition: Partition, joint: JointMeasure) -> Ints:
+    """How people's L2 lengths in the first bundle's entries compare, as [class of their whole length, entry].
+
+    Claim: one person moves it by at most ONE in L2. Why: they add to one class, a vector that is scaled to just under
+    that length and truncated.
+    """
+    bundle = joint.bundles[0]
+    own = np.zeros((len(bundle), len(partition.people(bundle[0].measure.rows).row_counts)), np.float32)
+    for row, (pairs, people, parts) in zip(own, _vectors(partition, bundle), strict=True):
+        row[people] = lengths(parts, pairs.person_edges, Norm.L2)
+    whole = np.sqrt(sum(row.astype(np.float64) ** 2 for row in own)) * _ROUNDING
+    classes, factors = np.searchsorted(_CLASS_EDGES, whole), ONE / np.maximum(whole, 1)
+    return np.array([add_up(classes, (row * factors).astype(np.int64), len(_CLASS_EDGES) + 1) for row in own]).T
 
 
 def total_joint(

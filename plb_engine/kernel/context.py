@@ -98,6 +98,11 @@ class Context(Sealed):
         _require_one_population(joint)
         return SealedHistograms(self._meter, self._data.total(joint_measures.count_joint_lengths, joint, self._norm))
 
+    def joint_directions(self, joint: JointMeasure) -> SealedTotals:
+        """People's L2 lengths in the first bundle's entries, scaled to one together; as [class of length, entry]."""
+        _require_one_population(joint)
+        return SealedTotals(self._meter, self._data.total(joint_measures.total_directions, joint), {Norm.L2: ONE})
+
     def joint_totals(self, joint: JointMeasure, edges: Sequence[int], *, together: bool) -> list[BoundedTotals]:
         """As `bounded_totals`, for bundles. Each one's entries, their parts and their cells are in a single row."""
         _require_one_population(joint)

@@ -17,6 +17,8 @@ from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import BoundPlan
 
 _AMPLITUDE_STEP, _LEAST_AMPLITUDE = 2.0**-26, 2.0**-14
+_MOST_BALANCED, _CLEAR = 64, 5
+"""The most tables for which people's lengths are compared, and the deviations from which a class of them is seen."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,27 @@ class Bundle:
     def spend(self) -> Spend:
         return Spend(self.spends[0].family, sum((each.amount for each in self.spends), Fraction(0)))
 
+    def balanced(self, context: Context) -> "Bundle":
+        """With its budget for each table divided by the square of heavy people's length there, to the same total.
+
+        Otherwise the tables in which people keep to few cells would set the noise of those in which they roam.
+        """
+        whole, rows = self.spend, self.measures[0].rows
+        if whole.family.norm is Norm.L1 or rows.max_rows == 1 or not 1 < len(self.measures) <= _MOST_BALANCED:
+            return self
+        even = JointMeasure((tuple(JointEntry(measure, 1.0) for measure in self.measures),))
+        classes, deviation = context.joint_directions(even).add_noise(whole.share(shares.BALANCE))
+        clear = np.flatnonzero(classes.mean(axis=1) > _CLEAR * deviation)
+        lengths = np.ones(len(self.measures))
+        if clear.size:
+            noisy = classes[clear[-1] : clear[-1] + 2].sum(axis=0)
+            spread = noisy.var()  # As much of it as noise explains is taken off.
+            lengths = noisy.mean() + (noisy - noisy.mean()) * max(spread - 2 * deviation**2, 0) / (spread or 1)
+            lengths = np.maximum(lengths, deviation)
+        parts = [each.amount * Fraction(length**-2) for each, length in zip(self.spends, lengths, strict=True)]
+        scale = (1 - shares.BALANCE) / sum(parts)
+        return replace(self, spends=[whole.share(part * scale) for part in parts])
+
     def entries(self) -> tuple[JointEntry, ...]:
         """The amplitudes make a lone row's length just under one, as it is in a table by itself."""
         whole = self.spend
@@ -46,6 +69,7 @@ class Bundle:
 
 def release_jointly(context: Context, bundles: Sequence[Bundle], *, together: bool) -> list[list[NoisyGroup]]:
     """For each bundle, each table's totals."""
+    bundles = [bundle.balanced(context) for bundle in bundles]
     joint = JointMeasure(tuple(bundle.entries() for bundle in bundles))
     groups = [bundle.measures[0].groups[0] for bundle in bundles]
     # The bound is found once, so that it needs a smaller share of the budget the more tables there are.

@@ -36,6 +36,8 @@ LOSS = Fraction(1, 25)
 """For what the bound loses, if that is large enough to see."""
 PAST_LIMIT = Fraction(1, 4)
 """Only under a `max_rows` that was found false."""
+BALANCE = Fraction(1, 25)
+"""Of a total in several tables under Gaussian noise, to see in which of them heavy people are longest."""
 LEAST_FOR_JOINT_BOUND = Fraction(1, 4)
 """Of a total in many tables: the part of its budget that the looks and checks are shares of (bench/tables.py)."""
 CENSUS = Fraction(1, 50)

@@ -72,6 +72,7 @@ CASES = [
     (query("SELECT wide, COUNT(*) FROM t GROUP BY wide"), HEAVY, [LOW], {}),
     (query("SELECT k, SUM(x) FROM t GROUP BY k"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
     (tables("COUNT(*), SUM(x)"), HEAVY, [HIGH, giant(x=100.0, k=[0, 1, 2], wide=[0, 1])], {}),
+    (tables("STDDEV(x), STDDEV(k), STDDEV(wide), CORR(x, k)"), EVEN, [giant(x=100.0, k=3, wide=299)], {}),
     (tables("AVG(x)"), EVEN, [LOW, HIGH], {}),
     (tables("COUNT(*), AVG(x)"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT word FROM t GROUP BY word"), EVEN, [giant(word="own")], {}),
