@@ -14,12 +14,13 @@ import numpy as np
 from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.mechanisms.totals import NoisyGroup
+from plb_engine.queries.controlled_rounding import in_whole_steps
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.joint_plan import BlockRequest, JointPlan, MeasuredBlock, Strand
 from plb_engine.queries.least_squares import FittedNoise, TableFit, Tables, in_cells
 from plb_engine.queries.live_cells import GroupedTable, live_cells
 from plb_engine.queries.measurement import AggregateId, Measurement, Setting, aggregate_id
-from plb_engine.queries.possible_tables import in_whole_steps, not_negative
+from plb_engine.queries.possible_tables import not_negative
 from plb_engine.queries.sums import NoisySums
 from plb_engine.queries.tabulation_plan import TabulationPlan
 from plb_engine.queries.uncertain_totals import Total, beyond_noise, rounding_error, uncertain_total

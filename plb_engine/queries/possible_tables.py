@@ -1,4 +1,4 @@
-"""Make tables that agree into possible ones: none negative, and in whole steps. All of this is post-processing.
+"""Make tables that agree into ones with no negative cell. All of this is post-processing.
 
 Flooring each cell would swell a sparse table. So, from coarse to fine, cells that are within the noise are drawn
 towards what their table's margins predict, and large cells are left alone. Then all are brought back into agreement,
@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from plb_engine.execution.grid import Flags, Floats, Ints
+from plb_engine.execution.grid import Flags, Floats
 from plb_engine.queries.least_squares import Tables, added_up, agree
 from plb_engine.queries.overlaps import Overlaps
 
@@ -34,11 +34,11 @@ def not_negative(
     if total[0] <= 0:
         return {at: np.zeros(len(values)) for at, values in tables.items()}
     margins, noise, sizes = {0: total}, {}, overlaps.sizes
-    for margin in _margins_of(overlaps, tables):
+    for margin in margins_of(overlaps, tables):
         holders = [at for at in tables if overlaps.refines[overlaps.of_table[at], margin]]
         # A margin's noise lies between a cell's and that of a sum of independent cells.
         noise[margin] = min(deviations[at] * (sizes[overlaps.of_table[at]] / sizes[margin]) ** 0.25 for at in holders)
-        values, is_live = added_up(overlaps, tables, margin), _is_live(overlaps, live, tables, margin)
+        values, is_live = added_up(overlaps, tables, margin), live_in(overlaps, live, tables, margin)
         if values.min(initial=0) < 0:
             values = _steadied(overlaps, margins, margin, values, is_live, noise[margin])
         margins[margin] = values
@@ -47,11 +47,11 @@ def not_negative(
     return {at: values * (total[0] / (values.sum() or 1)) for at, values in asked.items()}
 
 
-def _margins_of(overlaps: Overlaps, tables: Tables) -> list[int]:
+def margins_of(overlaps: Overlaps, tables: Tables) -> list[int]:
     return np.flatnonzero(overlaps.refines[overlaps.of_table[list(tables)]].any(axis=0)).tolist()
 
 
-def _is_live(overlaps: Overlaps, live: Sequence[Flags], tables: Tables, margin: int) -> Flags:
+def live_in(overlaps: Overlaps, live: Sequence[Flags], tables: Tables, margin: int) -> Flags:
     at = next(at for at in tables if overlaps.refines[overlaps.of_table[at], margin])
     return overlaps.add_up(live[at], overlaps.of_table[at], margin) > 0
 
@@ -92,31 +92,3 @@ def _reconcile(overlaps: Overlaps, margins: Tables, noise: Mapping[int, float], 
                 largest = max(largest, np.abs(gaps).max(initial=0))
         if largest < step / 8:
             return
-
-
-def in_whole_steps(overlaps: Overlaps, live: Sequence[Flags], tables: Tables, step: float) -> Tables:
-    """Each margin adds up exactly to the largest of its own margins, and so to the grand total."""
-    whole: Tables = {0: np.round(added_up(overlaps, tables, 0) / step)}
-    for margin in _margins_of(overlaps, tables)[1:]:
-        coarse = overlaps.below(margin)[-1]
-        steps = added_up(overlaps, tables, margin) / step
-        whole[margin] = _rounded_to(
-            steps, _is_live(overlaps, live, tables, margin), overlaps.parents(margin, coarse), whole[coarse]
-        )
-    return {at: whole[overlaps.of_table[at]] for at in tables}
-
-
-def _rounded_to(values: Floats, is_live: Flags, parents: Ints, totals: Floats) -> Floats:
-    """Rounding a running total keeps rounding errors from piling up. A cell that is zero stays so."""
-    sizes = np.abs(values)
-    weights = np.bincount(parents, sizes, len(totals))
-    gaps = totals - np.bincount(parents, values, len(totals))
-    # A gap is shared out by the cells' fractions where it can be, so that cells which are all but whole stay so.
-    fractions = np.abs(values - np.round(values))
-    slack = np.bincount(parents, fractions, len(totals))
-    is_small = np.abs(gaps) <= slack
-    shares = np.where(is_small[parents], fractions, np.where(weights[parents] > 0, sizes, is_live))
-    values = values + shares * (gaps / np.maximum(np.bincount(parents, shares, len(totals)), 1e-200))[parents]
-    whole, order = np.floor(values), np.argsort(parents, kind="stable")
-    whole[order] += np.diff(np.round(np.cumsum((values - whole)[order])), prepend=0)
-    return whole

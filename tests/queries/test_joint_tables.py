@@ -138,8 +138,12 @@ def test_intervals_hold_and_are_no_wider_than_those_of_tables_apart(unit):
         cells = pl.concat(beside_truth(queries[at], run[at].table, rows) for run in runs)
         assert cells[f"{name}_true"].is_between(cells[f"{name}_low"], cells[f"{name}_high"]).mean() > 0.83
     apart = [sql.replace("FROM t", f"FROM t WHERE age <> {50 + at}") for at, sql in enumerate(queries)]
-    for together, alone in zip(runs[0], tables(apart, unit, rows, accounting="gdp"), strict=True):
-        assert (together.table["n_high"] - together.table["n"]).median() <= (alone["n_high"] - alone["n"]).median()
+    together, alone = (
+        np.array([(table["n_high"] - table["n"]).median() for table in each])
+        for each in ([answer.table for answer in runs[0]], tables(apart, unit, rows, accounting="gdp"))
+    )
+    # People have one bound for all the tables, which may suit one of them less than its own would.
+    assert np.all(together <= alone) if unit == "row" else np.prod(together / alone) < 1
 
 
 def test_a_window_adds_up_the_fitted_errors():

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from plb_engine.accounting.spend import Norm
+from plb_engine.queries.controlled_rounding import in_whole_steps
 from plb_engine.queries.least_squares import TableFit
 from plb_engine.queries.overlaps import of_grids
-from plb_engine.queries.possible_tables import in_whole_steps
 from plb_engine.queries.table_shares import divide
 
 AREA = np.arange(9)
