@@ -24,7 +24,7 @@ from plb_engine.queries.joint_plan import joint_plans
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
-from plb_engine.queries.stages import composite_answer, stage_notes, with_stages
+from plb_engine.queries.stages import composite_answer, with_stage_remarks, with_stages
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
 from plb_engine.runs.parts import Answer, Step, TableAsked
@@ -233,9 +233,7 @@ def _answer(
 ) -> Answer:
     """`share` is the statement's part of the budget, and `warnings` are of the whole batch."""
     remarks = _together([_remarks(query, done[grouping_id(query)]) for query in measured_queries(statement).values()])
-    remarks = replace(
-        remarks, notes=[*remarks.notes, *stage_notes(statement, done)], warnings=[*remarks.warnings, *warnings]
-    )
+    remarks = with_stage_remarks(replace(remarks, warnings=[*remarks.warnings, *warnings]), statement, done)
     if isinstance(statement, Composite):
         answer = composite_answer(statement, done, remarks, share)
     else:

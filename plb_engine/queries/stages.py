@@ -5,7 +5,7 @@ have their noise, and the step's share, its keys and its limits on rows were fix
 Checked by: tests/privacy/test_neighbours.py.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from hashlib import sha256
@@ -61,7 +61,7 @@ def _no_rows(composite: Composite) -> pl.DataFrame:
 
 
 def _rows(stage: Composite, done: Tabulations) -> pl.DataFrame:
-    """In the types that were planned for. If the SQL fails there are none, and `stage_notes` says so."""
+    """In the types that were planned for. If the SQL fails there are none, and a warning says so."""
     empty = _no_rows(stage)
     try:
         with _result(stage, done) as result:
@@ -74,21 +74,25 @@ def _as_planned(rows: pl.DataFrame, column: pl.Series) -> pl.Series:
     return rows.get_column(column.name, default=column.clear(rows.height)).cast(column.dtype, strict=False)
 
 
-def stage_notes(statement: Query | Composite, done: Tabulations) -> Iterator[str]:
+def with_stage_remarks(remarks: Answer, statement: Query | Composite, done: Tabulations) -> Answer:
     stages = {name: each for query in measured_queries(statement).values() for name, each in query.stages.items()}
+    notes, warnings = list(remarks.notes), list(remarks.warnings)
     for stage in stages.values():
         rows = _rows(stage, done)
-        is_cut = any(each.any() for each in rows.select(_IS_LONG))
-        if is_cut:
-            yield f"A later step took a noisy result's texts of over {MAX_LATE_TEXT_BYTES:,} bytes as NULL."
+        if rows.is_empty():
+            warnings.append("A later step used a noisy result that has no rows: none was left, or its SQL failed.")
+            continue
+        if is_cut := any(each.any() for each in rows.select(_IS_LONG)):
+            notes.append(f"A later step took a noisy result's texts of over {MAX_LATE_TEXT_BYTES:,} bytes as NULL.")
         if rows.height == 1 and not is_cut:
             used = ", ".join(f"{name} = {value}" for name, value in rows.row(0, named=True).items())
         else:
             used = f"{rows.height:,} rows of {', '.join(rows.columns)}"
-        yield (
+        notes.append(
             f"A later step used a noisy result ({used}). Its intervals take that as given, and do not allow for "
             "what the exact one would have changed."
         )
+    return replace(remarks, notes=notes, warnings=warnings)
 
 
 def composite_answer(composite: Composite, done: Tabulations, remarks: Answer, share: float) -> Answer:

@@ -121,6 +121,8 @@ def test_a_stage_says_what_it_used(wards):
     result = wards.query("SELECT COUNT(*) FROM t WHERE ward > (SELECT AVG(ward) AS mean FROM t)", 1e6, seed=0)
     assert result.table.item(0, 0) == 768
     assert any("mean = 3.67" in note for note in result.notes)
+    failing = "SELECT COUNT(*) FROM t WHERE ward > (SELECT (SELECT n FROM w))"
+    assert any("no rows" in warning for warning in wards.query(BY_WARD + failing, 1e6, seed=0).warnings)
 
 
 def test_a_noisy_result_brings_no_long_text_to_each_row(wards):
