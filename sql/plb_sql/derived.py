@@ -130,11 +130,12 @@ def _stand_in(query: Query) -> pl.DataFrame:
 
 def nested_queries(node: exp.Expr) -> Iterator[exp.Expr]:
     """The outermost queries inside a node, without the brackets around them."""
-    for child in node.iter_expressions():
-        if isinstance(child, exp.Select | exp.SetOperation) or (isinstance(child, exp.Pivot) and child.this):
-            yield child
-        else:
-            yield from nested_queries(child)
+
+    def is_query(part: exp.Expr) -> bool:
+        is_whole = isinstance(part, exp.Select | exp.SetOperation) or (isinstance(part, exp.Pivot) and bool(part.this))
+        return is_whole and part is not node
+
+    return filter(is_query, node.dfs(prune=is_query))
 
 
 def from_sources(node: exp.Expr) -> list[exp.Expr]:

@@ -40,8 +40,12 @@ class _Inliner:
         if self._sources > MAX_SOURCES:
             reason = f"The query uses tables and subqueries more than {MAX_SOURCES} times."
             raise SqlError(reason, fix="Split it into several queries.", node=node)
-        for child in list(node.iter_expressions()):
-            self.write_out(child, visible)
+
+        def is_inner(part: exp.Expr) -> bool:
+            return part is not node and isinstance(part, exp.Query | exp.Table | exp.Pivot)
+
+        for inner in list(filter(is_inner, node.dfs(prune=is_inner))):
+            self.write_out(inner, visible)
         is_name = (
             isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier) and not node.meta.get(_QUALIFIED)
         )

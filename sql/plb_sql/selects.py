@@ -124,7 +124,7 @@ class StatementReader:
                 return self._select(direct)
             return over_results(self._with_names(node), self.result, self._lookup)
         if not isinstance(node, exp.Select):
-            raise SqlError("Private rows cannot be unpivoted.", fix="Aggregate first, or use UNION ALL.", node=node)
+            raise _unpivot_refusal(node)
         allow_only(node, *_CLAUSES)
         if (shorter := with_totals_as_windows(node)) is not node:
             block = self._select(shorter)
@@ -230,6 +230,8 @@ class StatementReader:
             return self.rows(node.this, alias, node)
         if isinstance(node, exp.Lateral):
             raise SqlError("LATERAL cannot be joined to private rows.", fix="Join a subquery on the unit.", node=node)
+        if self._is_private(node):
+            raise _unpivot_refusal(node)
         return self.rows(exp.select("*").from_(node.copy()), alias)
 
     def rows(self, query: exp.Expr, alias: str, naming: exp.Expr | None = None) -> Relation:
@@ -270,7 +272,8 @@ class StatementReader:
 
     def _lookup(self, node: exp.Table) -> tuple[str, pl.DataFrame]:
         table = self._table(node)
-        assert table.public_rows is not None
+        if table.public_rows is None:
+            raise SqlError("A private table cannot be read here.", fix="Name it in FROM or JOIN.", node=node)
         scope = TableScope(table, self.binder)
         slices = {name: evaluate(scope.expression(sql, f"slices.{name}")).expr for name, sql in table.slices.items()}
         return table.name, table.public_rows.with_columns(**slices)
@@ -284,6 +287,10 @@ class StatementReader:
             return duckdb.SQLExpression(text).get_name()
         except duckdb.Error:
             return text
+
+
+def _unpivot_refusal(node: exp.Expr) -> SqlError:
+    return SqlError("Private rows cannot be unpivoted.", fix="Aggregate first, or use UNION ALL.", node=node)
 
 
 def _is_private_rows(meaning: QueryBlock | Derived) -> bool:

@@ -13,7 +13,7 @@ import pytest
 
 from plb_sql.compiler import compile_expression, compile_query
 from plb_sql.facts import OOD, UNIT, Facts, Kind, Table
-from plb_sql.query import Function
+from plb_sql.query import Function, measured_queries
 from sql.compile_tables import PLACE, SITE, SITES, SLICES, TABLES
 
 
@@ -180,7 +180,8 @@ def test_the_reference_page_examples_compile():
     examples = re.findall(r"```sql\n(.*?)```", page, flags=re.DOTALL)
     assert examples
     for sql in examples:
-        assert all(key.public is not None for key in compile_query(sql, {**TABLES, "shop": shop}).keys)
+        parts = measured_queries(compile_query(sql, {**TABLES, "shop": shop})).values()
+        assert all(key.public is not None for part in parts for key in part.keys)
 
 
 def test_inner_aggregates_are_the_same_alone_and_among_others():
