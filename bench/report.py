@@ -74,6 +74,19 @@ SECTIONS = {
         "without. Errors and half-widths are shares of the exact answer.",
         ("intervals.py",),
     ),
+    "tables": Section(
+        "Many tables",
+        "Count tables of one to three columns, drawn from ten columns of UCI Adult (Becker and Kohavi 1996), with "
+        "rows as units. Errors are the root of the mean, over tables, of a cell's squared error, in ten runs. The "
+        "best unbiased Gaussian mechanism is worked out in closed form, and gets the whole budget. A large cell "
+        "holds ten times its error. The gap is the most by which rounding makes two tables differ in a shared "
+        "margin. Then `plb run` on 10 million rows.",
+        (
+            "tables.py accuracy {adult} --columns workclass education marital-status occupation relationship race sex "
+            "native-country income>50K age",
+            "tables.py speed",
+        ),
+    ),
     "scale": Section(
         "Large tables",
         "Single runs. Each worker has one thread. The billion rows are ten files, with each person in most of them.",
@@ -138,8 +151,10 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=[], help="dataset files of public tables to synthesise")
     parser.add_argument("--regression-data", default=".", help="a folder with adult.csv.gz and randhie.csv.gz")
     options = parser.parse_args()
+    paths = {"{tables}": options.tables, "{regression}": [options.regression_data]}
+    paths["{adult}"] = [str(Path(options.regression_data, "adult.csv.gz").resolve())]
     for name in options.only:
-        section = measured(SECTIONS[name], {"{tables}": options.tables, "{regression}": [options.regression_data]})
+        section = measured(SECTIONS[name], paths)
         written = re.split("^(?=## )", PAGE.read_text() if PAGE.exists() else "", flags=re.M)[1:]
         by_title = {text.partition("\n")[0][3:]: text.rstrip() + "\n" for text in (*written, section)}
         ordered = (by_title[each.title] for each in SECTIONS.values() if each.title in by_title)

@@ -8,9 +8,12 @@ That mechanism's error has a closed form (ResidualPlanner, arXiv 2305.08175). It
 
 import argparse
 import itertools
+import json
 import math
+import os
+import subprocess
+import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -54,24 +57,28 @@ def some_tables(columns: Sequence[str], count: int) -> list[Keys]:
     return [tables[at] for at in np.random.default_rng(0).permutation(len(tables))[:count]]
 
 
+def count_queries(tables: Sequence[Keys]) -> dict[str, str]:
+    return {f"q{at}": f"SELECT {', '.join(keys)}, COUNT(*) n FROM t GROUP BY ALL" for at, keys in enumerate(tables)}
+
+
 def runs_of(
-    source: object, sizes: dict[str, int], tables: Sequence[Keys], runs: int, unit: str = "row", **options: object
+    source: pl.DataFrame, sizes: dict[str, int], tables: Sequence[Keys], runs: int
 ) -> Iterator[list[pl.DataFrame]]:
     columns = {name: {"type": "int", "bounds": [0, size - 1]} for name, size in sizes.items()}
-    spec = Dataset(source, name="t", unit=unit, columns=columns, budget={"epsilon": 10, "delta": 1e-5}).spec
-    sql = {f"q{at}": f"SELECT {', '.join(keys)}, COUNT(*) n FROM t GROUP BY ALL" for at, keys in enumerate(tables)}
-    plan = plan_job(spec, [QueryBatch.compile(spec, sql, **options)], EPSILON, DELTA)  # type: ignore[arg-type]
+    spec = Dataset(source, name="t", unit="row", columns=columns, budget={"epsilon": 10, "delta": 1e-5}).spec
+    sql = count_queries(tables)
+    plan = plan_job(spec, [QueryBatch.compile(spec, sql)], EPSILON, DELTA)
     with load(plan.reading({"t": open_source(spec.main)}), lambda *_: None) as data:
         for _ in range(runs):
             answers = plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))
             yield [answers[name].table for name in sql]
 
 
-def accuracy(path: Path, columns: Sequence[str], unit: str, counts: Sequence[int], runs: int) -> None:
+def accuracy(path: Path, columns: Sequence[str], counts: Sequence[int], runs: int) -> None:
     read = pl.read_csv(path, infer_schema=False)
     names = [f"c{at}" for at in range(len(columns))]
     codes = (pl.col(column).fill_null("").rank("dense").cast(pl.Int64) - 1 for column in columns)
-    rows = read.select(*map(pl.Expr.alias, codes, names), *([pl.col(unit)] if unit != "row" else []))
+    rows = read.select(*map(pl.Expr.alias, codes, names))
     sizes = {name: rows[name].n_unique() for name in names}
     print("| Tables | Cells | Best unbiased | Large cells | All cells | Largest gap in a margin | Held | Held, large |")
     print("|---" * 8 + "|")
@@ -80,7 +87,7 @@ def accuracy(path: Path, columns: Sequence[str], unit: str, counts: Sequence[int
         best = least_error(tables, sizes, float(Cost.gaussian(EPSILON, DELTA).mu_squared))
         truths = [rows.group_by(keys).len("truth") for keys in tables]
         scores, gap = [], 0
-        for answers in runs_of(rows, sizes, tables, runs, unit):
+        for answers in runs_of(rows, sizes, tables, runs):
             gap = max(gap, largest_gap(tables, answers))
             for at, (keys, truth, answer) in enumerate(zip(tables, truths, answers, strict=True)):
                 joined = answer.join(truth, keys, "left").select("n", "n_low", "n_high", pl.col("truth").fill_null(0))
@@ -108,17 +115,29 @@ def largest_gap(tables: Sequence[Keys], answers: Sequence[pl.DataFrame]) -> int:
 
 
 def speed(rows: int) -> None:
-    random, sizes = np.random.default_rng(0), {f"c{at}": 21 for at in range(10)}
-    tables = list(itertools.combinations(sizes, 3))[:100]
+    """Whole runs of `plb run`, which also writes the tables and their report."""
+    random, names = np.random.default_rng(0), [f"c{at}" for at in range(10)]
+    tables = list(itertools.combinations(names, 3))[:100]
+    columns = {name: {"type": "int", "bounds": [0, 20]} for name in names}
+    dataset = {
+        "name": "t",
+        "source": "t.parquet",
+        "unit": "row",
+        "columns": columns,
+        "budget": {"epsilon": 2, "delta": 1e-5},
+    }
+    print("\n| Tables | Cells | Seconds | CPU seconds |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "t.parquet"
-        pl.DataFrame({name: np.minimum(random.geometric(0.2, rows) - 1, 20) for name in sizes}).write_parquet(path)
-        print("| Tables | Cells | Seconds | CPU seconds |\n|---|---|---|---|")
-        for some in (tables[:1], tables):
-            start, cpu = time.perf_counter(), time.process_time()
-            (answers,) = runs_of(str(path), sizes, some, 1)
-            seconds = f"{time.perf_counter() - start:.1f} | {time.process_time() - cpu:.1f}"
-            print(f"| {len(some)} | {sum(each.height for each in answers):,} | {seconds} |", flush=True)
+        codes = {name: np.minimum(random.geometric(0.2, rows) - 1, 20).astype(np.int8) for name in names}
+        pl.DataFrame(codes).write_parquet(Path(folder, "t.parquet"))
+        Path(folder, "t.yaml").write_text(json.dumps(dataset))
+        for some in (tables[-1:], tables):
+            job = {"dataset": "t.yaml", "budget": {"epsilon": 1, "delta": 1e-6}, "queries": count_queries(some)}
+            Path(folder, "job.yaml").write_text(json.dumps(job))
+            command, before = [Path(sys.executable).with_name("plb"), "run", "job.yaml"], os.times()
+            subprocess.run(command, cwd=folder, env=os.environ | {"PLB_HOME": folder}, capture_output=True, check=True)
+            *_, user, system, seconds = np.subtract(os.times(), before)
+            print(f"| {len(some)} | {len(some) * 21**3:,} | {seconds:.1f} | {user + system:.1f} |", flush=True)
 
 
 def main() -> None:
@@ -126,7 +145,6 @@ def main() -> None:
     parser.add_argument("what", choices=["accuracy", "speed"])
     parser.add_argument("table", type=Path, nargs="?", help="a public CSV file")
     parser.add_argument("--columns", nargs="+", default=[])
-    parser.add_argument("--unit", default="row", help="for people, the best mechanism is still that for rows")
     parser.add_argument("--tables", type=int, nargs="+", default=[10, 30, 100])
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--rows", type=float, default=1e7)
@@ -134,7 +152,7 @@ def main() -> None:
     if arguments.what == "speed":
         speed(int(arguments.rows))
     else:
-        accuracy(arguments.table, arguments.columns, arguments.unit, arguments.tables, arguments.runs)
+        accuracy(arguments.table, arguments.columns, arguments.tables, arguments.runs)
 
 
 if __name__ == "__main__":

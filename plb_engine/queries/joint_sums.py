@@ -72,9 +72,14 @@ class JointSums:
 
     def shown(self, plan: TabulationPlan) -> Flags:
         sizes, layout = self._sizes(plan), self._tables[self._joint.numbers[plan][0]].layout
-        shown = in_cells(self._overlaps, {at: self._live[at].astype(np.float64) for at in sizes}, sizes) > 0
-        for level in (level for level in range(len(sizes)) if layout.zeros(level).any()):
-            shown[layout.span(level)] |= layout.zeros(level) & ~layout.is_optional(level)
+        is_live, is_fitted = (
+            in_cells(self._overlaps, {at: np.where(self._live[at], 1.0, dead) for at in sizes}, sizes) > 0
+            for dead in (0.0, 1.0)
+        )
+        is_optional, is_zero = (
+            np.concatenate(list(map(f, range(len(sizes))))) for f in (layout.is_optional, layout.zeros)
+        )
+        shown: Flags = is_live | (~is_optional & (is_fitted | is_zero))
         return shown
 
     def totals(self, block: MeasuredBlock, plan: TabulationPlan) -> list[Total]:

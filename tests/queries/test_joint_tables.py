@@ -187,6 +187,11 @@ def test_cells_beyond_their_bounds_are_not_forced_into_a_hierarchy():
     assert abs(stages.filter(stage="child")["n"][0] - rows.filter(pl.col("age") < 3).height) < 40
 
 
+def test_a_grand_total_of_no_rows_is_shown():
+    (table,) = tables(["SELECT sex, COUNT(*) AS n FROM t WHERE sex > 5 GROUP BY ROLLUP (sex)"], epsilon=10**6)
+    assert table.rows() == [(None, 0, 0, 0)]
+
+
 def test_grouping_sets_build_no_cross():
     sets = ", ".join(f"(area * 18 + age + {at})" for at in range(4))
     (table,) = tables([f"SELECT COUNT(*) AS n, MEDIAN(pay) AS m FROM t GROUP BY GROUPING SETS ({sets}, ())"], delta=0)
