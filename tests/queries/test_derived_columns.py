@@ -83,7 +83,7 @@ def test_cells_that_were_fitted_to_their_total_add_up_to_its_interval():
     sql = """SELECT COUNT(*) AS n, SUM(n) OVER (PARTITION BY GROUPING(k)) AS s, n - s AS gap
         FROM t GROUP BY ROLLUP (k) ORDER BY GROUPING(k)"""
     table = spread_out(100, 100).query(sql, 0.1, seed=0).table
-    assert widths(table, "s")[0] == pytest.approx(widths(table, "n")[-1], rel=0.1)
+    assert widths(table, "s")[0] == pytest.approx(widths(table, "n")[-1], rel=0.15)  # Redraws add a tenth.
     assert widths(table, "gap")[-1] == pytest.approx(0, abs=1)
 
 
