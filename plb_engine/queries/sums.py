@@ -9,7 +9,7 @@ from itertools import compress, repeat
 import numpy as np
 
 from plb_engine.accounting.spend import Family, Spend
-from plb_engine.execution.grid import Flags
+from plb_engine.execution.grid import Flags, Floats
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
@@ -258,7 +258,10 @@ class NoisySums(Measured):
 
     def _possible(self, aggregate: Aggregate, estimate: Estimate, sign: int) -> Estimate:
         """A count or sum on this side of zero."""
-        return estimate.stretched_to(sign * np.maximum(sign * estimate.value, 0) if sign else estimate.value)
+        if not sign:
+            return estimate
+        reach = np.minimum(estimate.high - estimate.value, estimate.value - estimate.low)
+        return estimate.stretched_to(sign * _floored(sign * estimate.value, reach))
 
     def _finished(self, aggregate: Aggregate, estimate: Estimate) -> Estimate:
         if aggregate.function in (Function.COUNT, Function.SUM):
@@ -286,6 +289,16 @@ class NoisySums(Measured):
             estimate, low=estimate.low - size * below - margin, high=estimate.high + size * above + margin
         )
         return widened.within(*NATURAL_RANGES.get(aggregate.function, (-np.inf, np.inf)))
+
+
+def _floored(values: Floats, reach: Floats) -> Floats:
+    """At least zero. If that would clearly swell the total, the cells within noise are all lowered alike to keep it."""
+    floored, is_faint = np.maximum(values, 0), values < 2 * reach
+    if floored.sum() - values.sum() <= np.sqrt(np.sum(reach**2)):
+        return floored
+    faint = np.sort(values[is_faint])[::-1]
+    lowering = np.max((np.cumsum(faint) - max(faint.sum(), 0)) / np.arange(1, len(faint) + 1))
+    return np.where(is_faint, np.maximum(values - lowering, 0), values)
 
 
 def _within_unless_clear(estimate: Estimate, variable: Variable) -> Estimate:

@@ -100,7 +100,7 @@ def test_opendp_can_draw_the_noise(query, sql):
     ("options", "changes"),
     [
         ([], {"sql": "SELECT amount FROM shop"}),
-        ([], {"sql": "SELECT COUNT(*) FROM shop WHERE amount > (SELECT AVG(amount) FROM shop)"}),
+        ([], {"sql": "SELECT amount FROM shop WHERE amount > (SELECT AVG(amount) FROM shop)"}),
         ([], {"sql": "SELECT COUNT(*) FROM shop a JOIN shop b USING (site)"}),
         ([], {"sql": ""}),
         *(([], {"epsilon": epsilon}) for epsilon in (0, -1, "nan", "inf", "one", "1e-400")),

@@ -71,3 +71,13 @@ def test_the_interval_of_a_tail_quantile_holds_the_truth_under_loose_bounds():
     dataset = Dataset(rows, name="t", unit="u", columns=columns, budget={"epsilon": 100})
     answers = [dataset.query("SELECT QUANTILE_CONT(x, 0.95) FROM t", 1, seed=seed).table.row(0) for seed in range(30)]
     assert sum(low <= rows["x"].quantile(0.95) <= high for _, low, high in answers) >= 27
+
+
+def test_a_sparse_table_by_itself_keeps_its_total():
+    rows = pl.DataFrame({"k": np.repeat(np.arange(50), 100)})
+    columns = {"k": {"type": "int", "bounds": [0, 19_999]}}
+    dataset = Dataset(rows, name="t", unit="row", columns=columns, budget={"epsilon": 10})
+    counts = dataset.query("SELECT k, COUNT(*) AS n FROM t GROUP BY k", 0.5, seed=0).table["n"]
+    assert counts.min() == 0
+    assert abs(counts.sum() - 5000) < 1500  # Flooring each cell would add 20,000.
+    assert abs(counts[:50].mean() - 100) < 2

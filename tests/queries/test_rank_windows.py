@@ -15,10 +15,10 @@ from plb_engine.accounting.spend import Norm
 from plb_engine.errors import EngineBug
 from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import ONE
-from plb_engine.execution.partition import Partition
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel import ranks
 from plb_engine.kernel.rank_windows import RADII, WHOLE, Aim, Cuts, SealedRanks, reach, share_of
+from plb_engine.standalone.rows import OneTable
 from plb_sql.query import Rows
 
 POINTS, CELLS = 40, 2
@@ -35,8 +35,8 @@ scales = st.sampled_from([ONE / 200, ONE / 30, 1e30])
 def windows_of(table, cuts):
     """Every cell has the same cuts. Blocks are 8 points wide, so most of them start out of focus."""
     frame = pl.DataFrame(list(table.elements()), {"cell": pl.Int64, "point": pl.Int32}, orient="row")
-    data = SimpleNamespace(total=lambda task, *given: task(Partition({"t": frame}), *given))
-    rows = Rows("rows", {}, lambda frames: frames["t"], max_rows=1)
+    data = OneTable(frame)
+    rows = Rows("rows", {}, lambda frames: frames["rows"], max_rows=1)
     tally = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [CELLS]), points=POINTS)
     with mock.patch.object(ranks, "_MAX_BLOCKS", 10):
         ranked = ranks.Ranks(data, tally, LEVELS, ONE)
@@ -142,7 +142,7 @@ def test_a_share_of_a_total_never_overflows(total, share):
 def test_ranks_hold_when_the_weight_of_all_levels_together_passes_64_bits():
     blocks = np.array([[0, 1 << 60, 0, 0, 1 << 60, 0, 0, 1 << 60, 0]])
     exact = pl.DataFrame({"cell": [0, 0, 0], "value_0": [1, 4, 7], "weight_0": [1 << 60] * 3})
-    data = SimpleNamespace(total=mock.Mock(side_effect=[blocks, exact]))
+    data = SimpleNamespace(total=lambda *_: blocks, in_pieces=lambda *_: [exact])
     ranked = ranks.Ranks(data, SimpleNamespace(cells=GridCells(), points=9), [Level(1)] * 5, ONE)
     ranked.focus(0 * ranked.totals, ranked.totals)
     zeros = np.zeros((5, 1), np.int64)

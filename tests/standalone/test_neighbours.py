@@ -98,7 +98,7 @@ def test_large_integers_are_not_rounded_apart(wrap):
 def test_gaussian_noise_is_not_the_textbook_formula():
     made = mechanism("gaussian", sensitivity=1, epsilon=10, delta=1e-5)
     (step,) = check_neighbours(consuming(made), 1, 0).steps
-    assert math.sqrt(step.spread) / step.totals[0] == pytest.approx(0.49989, abs=1e-5)
+    assert math.sqrt(step.dispersion) / step.totals[0] == pytest.approx(0.49989, abs=1e-5)
 
 
 @pytest.mark.parametrize("k", [1, 3])
