@@ -15,6 +15,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import EngineBug
 from plb_engine.execution.cells import GridCells, Level, ListedCells, OpenKeys
+from plb_engine.execution.design import Design
 from plb_engine.execution.grid import ONE
 from plb_engine.execution.marginals import ROW, CodedRows
 from plb_engine.execution.measures import Group, Measure
@@ -225,6 +226,7 @@ def _all_sealed(f):
     scores = marginals.scores([Candidate((0,), np.ones(1), 0)], 10)
     keys = context.key_support(_keys(f), None, np.array([ONE]))
     totals = [context.unit_count(f.rows), context.row_histogram(tally)]
+    totals.append(context.design(Design(f.rows, [f.amount], [((0, None),)])))
     return [context, *totals, keys, ranks, windows, marginals, scores, scores.highest([0])]
 
 

@@ -72,11 +72,11 @@ def test_independent_noise_adds_in_squares():
     assert widths(table, "d")[1:] == pytest.approx(2**0.5 * one, rel=0.15)
 
 
-def test_a_total_of_empty_cells_allows_for_their_being_raised_to_zero():
+def test_a_total_of_mostly_empty_cells_does_not_swell_and_its_interval_holds():
     sql = "SELECT SUM(COUNT(*)) OVER () AS s FROM t GROUP BY k LIMIT 1"
     rows = pl.concat(spread_out(400, 4).query(sql, 1, seed=seed).table for seed in range(5))
-    assert (rows["s"] > 500).all()
-    assert rows.select((pl.col("s_low") <= 400).sum()).item() >= 4
+    assert rows["s"].is_between(300, 500).all()
+    assert rows.select(pl.lit(400).is_between("s_low", "s_high").sum()).item() >= 4
 
 
 def test_cells_that_were_fitted_to_their_total_add_up_to_its_interval():
