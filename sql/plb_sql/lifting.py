@@ -83,7 +83,7 @@ class Lifter:
             raise SqlError("This subquery must give one value.", fix=fix, node=query)
         hidden = replace(other, names=tuple(replace(name, merged=True) for name in other.names))
         on = [side.copy().eq(exp.column(f"key_{place}", alias)) for place, side in enumerate(outside)]
-        node = exp.Join(this=query.copy(), side="LEFT", on=exp.and_(exp.true(), *on))
+        node = exp.Join(this=query.copy(), side="LEFT", on=exp.and_(*on) if on else None)
         joined = join(self.relation, hidden, node, None, reader.binder)
         self.relation = replace(joined, names=self.relation.names)
         first, value = joined.names[-len(other.names)].tree(), joined.names[-1].tree()

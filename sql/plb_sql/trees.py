@@ -217,7 +217,10 @@ def evaluate(tree: exp.Expr) -> Value:
 
 def all_hold(tests: Iterable[exp.Expr]) -> pl.Expr:
     """True where every test is true; never null."""
-    return pl.all_horizontal([condition(test, leaf_value).expr for test in tests]).fill_null(False)
+    values = [condition(test, leaf_value) for test in tests]
+    holds = pl.all_horizontal([value.expr for value in values]).fill_null(False)
+    # Polars can fail to filter a long frame by a constant that it has yet to work out.
+    return holds if any(value.columns for value in values) else pl.lit(bool(pl.select(holds).item()))
 
 
 def frame_columns(trees: Iterable[exp.Expr]) -> frozenset[str]:

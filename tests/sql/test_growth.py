@@ -10,6 +10,7 @@ from plb_sql.compiler import compile_expression, compile_query
 from plb_sql.errors import SqlError
 from plb_sql.facts import UNIT, Facts, Kind, Table
 from plb_sql.limits import MAX_FAN_OUT, MAX_TEXT_BYTES
+from plb_sql.steps import WithResults
 from sql.compile_tables import TABLES
 
 NUMBERS = Table("numbers", {"n": Facts(Kind.INT)}, public_rows=pl.DataFrame({"n": range(1000)}))
@@ -151,3 +152,12 @@ def test_ordinary_queries_are_not_refused(sql):
 def test_a_large_lookup_table_may_be_joined_on_its_key():
     tables = TABLES | {"numbers": replace(NUMBERS, public_rows=pl.DataFrame({"n": range(2 * MAX_FAN_OUT)}))}
     assert compile_query("SELECT SUM(n) FROM shop JOIN numbers ON n = age", tables).outputs
+
+
+def test_a_long_noisy_result_matches_a_row_no_more_often_than_was_planned():
+    sql = "SELECT COUNT(*) FROM sales JOIN (SELECT age, AVG(amount) AS mean FROM sales GROUP BY age) USING (age)"
+    query, ages = compile_query(sql, WITH_NUMBERS), pl.int_range(200_000, eager=True)
+    for repeats in (1, 2):
+        means = dict.fromkeys(query.stages, pl.DataFrame({"age": ages // repeats, "mean": 1.0}))
+        rows = WithResults(query.rows.build, means)({"sales": pl.LazyFrame({"age": [20, 30]})})
+        assert rows.collect(engine="in-memory").height == 2
