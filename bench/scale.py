@@ -1,6 +1,7 @@
 """Time `plb query` on event logs of up to a billion rows, under memory ceilings and on local workers."""
 
 import argparse
+import itertools
 import os
 import tempfile
 from collections.abc import Callable
@@ -64,9 +65,8 @@ def report(comparison: Comparison, log: Callable[[str], Path]) -> None:
 
 def soak(runs: int, log: Path) -> None:
     """A run that fails or hangs ends this with its error."""
-    workloads = list(WORKLOADS.values())
-    slowest = max(run(workloads[number % len(workloads)], log, "--workers 2").seconds for number in range(runs))
-    print(f"{runs} runs in a row on two workers ended well, the slowest in {slowest:.0f} seconds.")
+    for number, workload in zip(range(1, runs + 1), itertools.cycle(WORKLOADS.values())):
+        print(f"{number}. {workload.name} ended well in {run(workload, log, '--workers 2').seconds:.1f} s", flush=True)
 
 
 def main() -> None:
