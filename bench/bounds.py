@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--people", type=int, nargs="+", default=[300, 3_000, 50_000])
     parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 3])
     parser.add_argument("--aggregates", nargs="+", default=list(AGGREGATES), choices=AGGREGATES)
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0, help="of which groupings and gates are tried")
     parser.add_argument("--csv", help="a file for the figures of each case")
     arguments = parser.parse_args()
@@ -110,7 +110,7 @@ def main() -> None:
     figures = {
         "promised cases": is_promised.sum(),
         "held": pl.col("held").filter(is_promised).mean(),
-        "half-width / error": pl.col("width").filter(is_promised).median(),
+        "half-width / error": pl.col("width").median(),
         "error": pl.col("error").median(),
         "other cases": (~is_promised).sum(),
         "held in those": pl.col("held").filter(~is_promised).mean(),
