@@ -307,7 +307,7 @@ def test_rows_with_no_id_add_nothing():
 
 def test_having_and_limit_see_noisy_values():
     sql = "SELECT k FROM t GROUP BY k HAVING COUNT(*) > 0 ORDER BY SUM(k) DESC LIMIT 40"
-    run = replayed(sql, {"k": [1]}, {"k": [100]}, {"k": number(1, 100, "int")})
+    run = replayed(sql, {"k": [1]}, {"k": [12]}, {"k": number(1, 12, "int")})
     assert run.value.table.height > 2
 
 
