@@ -1,7 +1,7 @@
 """Total the flags that mark dirty cells, and the rows past a declared limit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ def count_flagged_people(partition: Partition, table: str, flags: Sequence[Flag]
     Claim: a unit adds a vector of length at most ONE. Why: each of its k flags gets ONE / k, or in L2 ONE / sqrt(k).
     """
     people = partition.tables[table]
-    holders = [_holders(people, flag)[0] for flag in flags]
+    holders = [own for own, _ in _holders(people, flags)]
     held = np.zeros(people.frame.height if people.are_rows else len(people.row_counts), np.int32)
     for own in holders:
         held[own] += 1
@@ -39,7 +39,7 @@ def total_flag_shares(partition: Partition, table: str, flags: Sequence[Flag]) -
     people = partition.tables[table]
     totals = [
         int((rows * ONE // (1 if people.are_rows else people.row_counts[holders])).sum())
-        for holders, rows in (_holders(people, flag) for flag in flags)
+        for holders, rows in _holders(people, flags)
     ]
     return np.array([*totals, people.count * len(flags) * ONE - sum(totals)], np.int64)
 
@@ -55,13 +55,14 @@ def total_rows_within(partition: Partition, table: str, limit: int, most: int) -
     return np.array([np.minimum(counts, limit).sum() * ONE, np.maximum(counts - limit, 0).sum() * ONE])
 
 
-def _holders(people: People, flag: Flag) -> tuple[Ints, Ints]:
-    """The numbers of the people who have a flag, and in how many rows."""
-    if isinstance(flag, int):
-        counts = np.where(people.row_counts > flag, people.row_counts, 0)
-    else:
-        rows = people.evaluate(flag).to_series().arg_true().to_numpy()
-        if people.are_rows:
-            return rows, np.ones(len(rows), np.int64)
-        counts = np.bincount(people.frame[PERSON].gather(rows).to_numpy().astype(np.int64))
-    return np.flatnonzero(counts), counts[counts > 0]
+def _holders(people: People, flags: Sequence[Flag]) -> Iterator[tuple[Ints, Ints]]:
+    """For each flag, the numbers of the people who have it, and in how many rows."""
+    tests = people.evaluate(*(flag for flag in flags if not isinstance(flag, int))).iter_columns()
+    for flag in flags:
+        if isinstance(flag, int):
+            holders = np.flatnonzero(people.row_counts > flag)
+            yield holders, people.row_counts[holders]
+        else:
+            rows = next(tests).arg_true().to_numpy()
+            owners = rows if people.are_rows else people.frame[PERSON].gather(rows).to_numpy()
+            yield np.unique(owners.astype(np.int64), return_counts=True)

@@ -1,6 +1,6 @@
 """A measure, and the two passes over it: count people by length, then total their bounded vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from plb_engine.accounting.spend import Norm
 from plb_engine.errors import EngineBug
 from plb_engine.execution import bernstein
 from plb_engine.execution.cells import Cells, Level, new_token, stack_levels
-from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, on_grid, run_numbers, run_totals
+from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, on_grid, run_totals
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.vectors import Pairs, lengths, scale, scale_factors
 from plb_sql.query import Rows
@@ -117,15 +117,27 @@ def total_bounded(
         for group, own in enumerate(limits)
     ]
     factors = [np.min(factors, axis=0)] * len(factors) if together else factors
-    person, totals = run_numbers(vectors.person_edges), []
-    for group, own in zip(vectors.groups, factors, strict=True):
-        of_pairs = own.take(person)
-        totals += [
-            add_up(vectors.cell, scale(part, of_pairs), measure.size) if part.size else np.zeros(measure.size, np.int64)
-            for part in group
-        ]
+    totals = [
+        each
+        for group, own in zip(vectors.groups, factors, strict=True)
+        for each in _scaled_totals(vectors, group, own, measure.size)
+    ]
     losses = [capped_losses(vectors.lengths(group, Norm.L1), own) for group, own in enumerate(factors)]
     return np.array(totals), np.array(losses)
+
+
+def _scaled_totals(vectors: _Vectors, group: list[Ints], factors: Floats, size: int) -> Iterator[Ints]:
+    """Few people are scaled, so it is quickest to total everyone and take away what those few lose."""
+    heavy = np.flatnonzero(factors < 1)
+    starts, counts = vectors.person_edges[heavy], vectors.person_edges[heavy + 1] - vectors.person_edges[heavy]
+    pairs = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    for part in group:
+        if not part.size:
+            yield np.zeros(size, np.int64)
+            continue
+        own = part.take(pairs)
+        lost = add_up(vectors.cell.take(pairs), own - scale(own, np.repeat(factors[heavy], counts)), size)
+        yield add_up(vectors.cell, part, size) - lost
 
 
 def capped_losses(mass: Ints, factors: Floats) -> Ints:
