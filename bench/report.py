@@ -62,8 +62,9 @@ SECTIONS = {
     "bounds": Section(
         "Intervals under automatic bounds",
         "How often intervals hold the exact answer in the three largest cells, and their median half-width over the "
-        "95th percentile of the error. A case is a table, a size from 300 to 50,000 people, an epsilon and an "
-        "aggregate, alone or in a gated job. It is promised 90% if its tail is smooth and it has 3,000 people, or if "
+        "95th percentile of the error, which `error` gives as a share of the answer. A case is a table, a size "
+        "from 300 to 50,000 people, an epsilon and an aggregate, alone or in a gated job. "
+        "It is promised 90% if its tail is smooth and it has 3,000 people, or if "
         "50 / epsilon people are at least half as heavy as the heaviest. Only the first three real panels played a "
         "part in tuning. They come from Rdatasets, nycflights13 and 84.51's Complete Journey.",
         ("bounds.py",),

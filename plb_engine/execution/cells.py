@@ -58,8 +58,10 @@ class GridCells:
 def _codes(people: People, name: bytes, index: pl.Expr, size: int) -> np.ndarray:
     """Each row's position among a key's values. A job's tables share keys, so the latest are kept with the rows."""
     if (codes := people.codes.get((name, size))) is None:
-        positions = whole_numbers(people.evaluate(index).to_series()).astype(np.int64)
-        codes = positions.clip(0, size - 1, out=positions).astype(np.min_scalar_type(size))
+        positions = whole_numbers(people.evaluate(index).to_series())
+        if positions.min(initial=0) < 0 or int(positions.max(initial=0)) >= size:
+            positions = positions.astype(np.int64).clip(0, size - 1)
+        codes = positions.astype(np.min_scalar_type(size))
         if sum(each.itemsize for each in people.codes.values()) >= _CODE_BYTES:
             people.codes.clear()
         people.codes[name, size] = codes
