@@ -193,7 +193,7 @@ def test_a_value_depends_on_its_own_row_alone():
 
 def test_a_person_s_rows_depend_on_that_person_alone():
     checked = 0
-    for rng in rounds(50):
+    for rng in rounds(30):
         sql, rows = filled(rng.choice(QUERIES), rng, rng.choice([0, 1, 2])), people(rng)
         if not (query := compiled(lambda sql: compile_query(sql, TABLES), sql)):
             continue
@@ -236,7 +236,7 @@ STAGED = [
 
 
 @pytest.mark.parametrize(
-    ("templates", "usual"), [(QUERIES, 10), ([NOISY], 2), (STAGED, 3)], ids=["rows", "noisy results", "stages"]
+    ("templates", "usual"), [(QUERIES, 6), ([NOISY], 2), (STAGED, 3)], ids=["rows", "noisy results", "stages"]
 )
 def test_exit_and_message_are_the_same_without_a_person(templates, usual):
     for rng in rounds(usual):

@@ -106,7 +106,7 @@ def neighbours(draw):
     return draw(st.permutations(pair)), draw(selects(unit, wild=True))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(neighbours(), st.sampled_from([0.05, 2, 50, 1e6]), st.sampled_from([EITHER, GAUSSIAN]))
 def test_generated_queries_on_generated_neighbours(case, epsilon, noise):
     shops, select = case

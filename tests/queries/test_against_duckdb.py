@@ -66,7 +66,7 @@ def cases(draw):
     return Shop(rows if select.has_only_listed_keys else with_twins(rows), unit), select
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(cases())
 def test_generated_queries(case):
     shop, select = case

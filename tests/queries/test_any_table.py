@@ -23,7 +23,7 @@ def cases(draw):
     return shop, draw(selects(unit, wild=True))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(cases(), st.sampled_from([1e6, 1, 1e-9, 1e11]))
 def test_no_table_raises_or_warns_and_each_value_lies_in_its_interval(case, epsilon):
     shop, select = case

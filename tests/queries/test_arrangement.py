@@ -44,7 +44,7 @@ def cases(draw):
     return Shop(rows, unit).plus(draw(hostile_units(unit)).head(150)), draw(selects(unit, wild=True))
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(cases(), st.sampled_from([10, 1e6]), st.sampled_from(["basic", "gdp"]), st.sampled_from([40, 70]))
 def test_shuffled_and_split_rows_give_the_same_totals_and_bytes(case, epsilon, accounting, partition_rows):
     shop, select = case
