@@ -294,7 +294,7 @@ class NoisySums(Measured):
 def _floored(values: Floats, reach: Floats) -> Floats:
     """At least zero. If that would clearly swell the total, the cells within noise are all lowered alike to keep it."""
     floored, is_faint = np.maximum(values, 0), values < 2 * reach
-    if floored.sum() - values.sum() <= np.sqrt(np.sum(reach**2)):
+    if not (floored - values).sum() > np.hypot.reduce(reach, initial=0):
         return floored
     faint = np.sort(values[is_faint])[::-1]
     lowering = np.max((np.cumsum(faint) - max(faint.sum(), 0)) / np.arange(1, len(faint) + 1))
