@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from plb_engine.accounting.events import GaussianEvent as GaussianEvent
     from plb_engine.accounting.events import PureEvent as PureEvent
     from plb_engine.accounting.events import UnsupportedEventError as UnsupportedEventError
+    from plb_engine.accounting.events import ZcdpEvent as ZcdpEvent
     from plb_engine.accounting.events import to_dp_accounting as to_dp_accounting
     from plb_engine.accounting.events import with_group_size as with_group_size
     from plb_engine.accounting.filters import Balance as Balance
@@ -61,11 +62,14 @@ if TYPE_CHECKING:
     from plb_engine.standalone.bounded_mean import release_bounded_mean as release_bounded_mean
     from plb_engine.standalone.bounded_mean import release_bounded_means as release_bounded_means
     from plb_engine.standalone.by_type import mechanism as mechanism
+    from plb_engine.standalone.composition import compose as compose
     from plb_engine.standalone.config_files import from_yaml as from_yaml
     from plb_engine.standalone.config_files import to_yaml as to_yaml
     from plb_engine.standalone.exponential import ExponentialConfig as ExponentialConfig
     from plb_engine.standalone.exponential import TopKConfig as TopKConfig
     from plb_engine.standalone.opendp_mean import OpenDPBoundedMean as OpenDPBoundedMean
+    from plb_engine.standalone.row_quantiles import QuantileConfig as QuantileConfig
+    from plb_engine.standalone.row_thresholds import ThresholdConfig as ThresholdConfig
     from plb_engine.standalone.row_totals import CountConfig as CountConfig
     from plb_engine.standalone.row_totals import HistogramConfig as HistogramConfig
     from plb_engine.standalone.row_totals import SumConfig as SumConfig
@@ -114,6 +118,7 @@ _MODULES = {
     "PrivacyBudget": "ledger.budgets",
     "PrivacyReport": "accounting.report",
     "PureEvent": "accounting.events",
+    "QuantileConfig": "standalone.row_quantiles",
     "RegressionConfig": "models.config",
     "ReleaseRecord": "ledger.releases",
     "Result": "runs.result",
@@ -124,14 +129,17 @@ _MODULES = {
     "SynthesisConfig": "synthesis.config",
     "Synthetic": "synthesis.result",
     "Target": "standalone.base",
+    "ThresholdConfig": "standalone.row_thresholds",
     "TopKConfig": "standalone.exponential",
     "UnsupportedEventError": "accounting.events",
     "VerificationFailed": "errors",
+    "ZcdpEvent": "accounting.events",
     "audit_job": "audit.auditing",
     "audit_mechanisms": "audit.auditing",
     "budget": "ledger.budgets",
     "calibrate": "standalone.base",
     "compare": "evaluation.comparing",
+    "compose": "standalone.composition",
     "draft_dataset": "guidance.drafting",
     "evaluation_plan": "evaluation.private.planning",
     "from_yaml": "standalone.config_files",

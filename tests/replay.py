@@ -28,11 +28,12 @@ import numpy as np
 import polars as pl
 
 from plb_engine.errors import PlbError
+from plb_engine.kernel import sampled
 from plb_engine.kernel.draws import Draws
 from plb_engine.ledger.ledger import Ledger
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource, OpenDPNoiseSource
-from plb_engine.standalone import row_totals, snapping, sparse_vector
+from plb_engine.standalone import snapping, sparse_vector
 from private_steps import Choose, Keep, Perturb, PrivacyFault, Sample, check_cost, require
 from standalone.steps import FirstToReach, SamplePeople, Snap
 
@@ -44,7 +45,7 @@ _STEPS = [
     (Draws, "choose", Choose),
     (snapping, "snap", Snap),
     (sparse_vector, "first_to_reach", FirstToReach),
-    (row_totals, "sample_people", SamplePeople),
+    (sampled, "sample_people", SamplePeople),
 ]
 _SAMPLERS = ("laplace", "gaussian", "choose", "bernoulli", "signed_log_uniform")
 

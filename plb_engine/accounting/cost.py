@@ -63,6 +63,12 @@ class Cost:
         """A guarantee with nothing known of the mechanisms behind it."""
         return cls(epsilon, delta)
 
+    @property
+    def least_rho(self) -> Fraction:
+        """What its mechanisms cost in zCDP."""
+        rho = Fraction(self.mu_squared + sum(epsilon**2 for epsilon in self.pure_epsilons), 2)
+        return rho if self.rho is None else min(rho, self.rho)
+
     def itemised(self) -> "Cost":
         """A cost that names no mechanism is the worst that its guarantee allows: one pure step, failing with delta."""
         if self.mu_squared or any(self.pure_epsilons):

@@ -6,6 +6,7 @@ answers go through a filter instead.
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from plb_engine.accounting.cost import Cost
@@ -43,6 +44,16 @@ class PureEvent:
 
 
 @dataclass(frozen=True, init=False)
+class ZcdpEvent:
+    """rho-zCDP, with nothing more known."""
+
+    rho: Fraction
+
+    def __init__(self, rho: Number) -> None:
+        object.__setattr__(self, "rho", positive(rho, "rho"))
+
+
+@dataclass(frozen=True, init=False)
 class ThresholdEvent:
     """A step that reveals nothing, except with probability delta."""
 
@@ -69,7 +80,7 @@ class ComposedEvent:
     events: tuple["Event", ...]
 
 
-Event = GaussianEvent | PureEvent | ThresholdEvent | PoissonSampledEvent | ComposedEvent
+Event = GaussianEvent | PureEvent | ZcdpEvent | ThresholdEvent | PoissonSampledEvent | ComposedEvent
 
 
 def sampling_probability(value: Number) -> Fraction:
@@ -108,13 +119,12 @@ def event_of(cost: Cost) -> Event:
 
 
 def with_group_size(event: object, group_size: int) -> Event:
-    """The guarantee for a group of this many units: mu and pure epsilon both grow in proportion.
-
-    It also takes dp_accounting's Gaussian and Laplace events, and compositions of them.
+    """The guarantee for a group of this many units: mu and pure epsilon grow in proportion, and rho as the square
+    (Bun and Steinke 2016, Proposition 1.9). It also takes dp_accounting's events.
     """
     group_size = positive_whole(group_size, "group_size")
     if not isinstance(event, Event):
-        event = _from_dp_accounting(event)
+        event = from_dp_accounting(event)
     if group_size == 1:
         return event
     match event:
@@ -122,6 +132,8 @@ def with_group_size(event: object, group_size: int) -> Event:
             return GaussianEvent(event.mu_squared * group_size**2)
         case PureEvent():
             return PureEvent(event.epsilon * group_size)
+        case ZcdpEvent():
+            return ZcdpEvent(event.rho * group_size**2)
         case ComposedEvent():
             return replace(event, events=tuple(with_group_size(part, group_size) for part in event.events))
     raise UnsupportedEventError(
@@ -131,19 +143,31 @@ def with_group_size(event: object, group_size: int) -> Event:
     )
 
 
-def _from_dp_accounting(event: Any) -> Event:
+def from_dp_accounting(event: Any, *, is_strict: bool = False) -> Event:
+    """An event of ours that bounds this one. If `is_strict`, it takes only what `to_dp_accounting` can give."""
     import dp_accounting
 
+    ours = partial(from_dp_accounting, is_strict=is_strict)
     match event:
         case dp_accounting.GaussianDpEvent():
             return GaussianEvent.from_noise_multiplier(event.noise_multiplier)
-        case dp_accounting.LaplaceDpEvent():
-            return PureEvent(1 / positive(event.noise_multiplier, "noise_multiplier"))
-        case dp_accounting.SelfComposedDpEvent():
-            return compose(*[_from_dp_accounting(event.event)] * event.count)
+        case dp_accounting.dp_event.DiscreteLaplaceDpEvent() if event.sensitivity == 1 or not is_strict:
+            return PureEvent(positive(event.noise_parameter, "noise_parameter") * event.sensitivity)
+        case dp_accounting.ZCDpEvent(xi=0):
+            return ZcdpEvent(event.rho) if event.rho else compose()
+        case dp_accounting.NoOpDpEvent() | dp_accounting.PoissonSampledDpEvent(sampling_probability=0):
+            return compose()
+        case dp_accounting.PoissonSampledDpEvent(event=dp_accounting.NonPrivateDpEvent()):
+            return ThresholdEvent(event.sampling_probability)
+        case dp_accounting.PoissonSampledDpEvent():
+            return PoissonSampledEvent(event.sampling_probability, ours(event.event))
         case dp_accounting.ComposedDpEvent():
-            return compose(*map(_from_dp_accounting, event.events))
-    raise UnsupportedEventError(f"A {type(event).__name__} has no guarantee for groups here.", code="unsupported-event")
+            return compose(*map(ours, event.events))
+        case dp_accounting.LaplaceDpEvent() if not is_strict:
+            return PureEvent(1 / positive(event.noise_multiplier, "noise_multiplier"))
+        case dp_accounting.SelfComposedDpEvent() if not is_strict:
+            return compose(*[ours(event.event)] * event.count)
+    raise UnsupportedEventError(f"No rule here covers a {type(event).__name__}.", code="unsupported-event")
 
 
 def to_dp_accounting(event: Event) -> Any:
@@ -156,6 +180,8 @@ def to_dp_accounting(event: Event) -> Any:
         case PureEvent():
             # At sensitivity 1 this has the privacy loss of randomised response, the worst that pure DP allows.
             return dp_accounting.dp_event.DiscreteLaplaceDpEvent(float_rounded_up(event.epsilon), 1)
+        case ZcdpEvent():
+            return dp_accounting.ZCDpEvent(float_rounded_up(event.rho))
         case ThresholdEvent():
             return dp_accounting.PoissonSampledDpEvent(float_rounded_up(event.delta), dp_accounting.NonPrivateDpEvent())
         case PoissonSampledEvent():

@@ -118,8 +118,7 @@ class Limit:
             return Usage(cost.epsilon, cost.delta)
         cost = cost.itemised()
         if self.accounting == "rdp":
-            rho = Fraction(cost.mu_squared + sum(epsilon**2 for epsilon in cost.pure_epsilons), 2)
-            return Usage(rho if cost.rho is None else min(rho, cost.rho), cost.threshold_delta)
+            return Usage(cost.least_rho, cost.threshold_delta)
         return Usage(cost.mu_squared + sum(map(pure_mu_squared, cost.pure_epsilons)), cost.threshold_delta)
 
     def admits(self, usage: Usage) -> bool:

@@ -1,12 +1,13 @@
 """Privacy profiles: every (epsilon, delta) that an event satisfies, and what that allows an attacker.
 
 These describe a release; budgets are never charged from them. Our own events have closed forms, apart from
-compositions of sampled steps, which go to dp_accounting.
+zCDP and compositions of sampled steps, which go to dp_accounting.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
+from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
@@ -24,7 +25,9 @@ from plb_engine.accounting.events import (
     PureEvent,
     ThresholdEvent,
     UnsupportedEventError,
+    ZcdpEvent,
     compose,
+    from_dp_accounting,
     steps,
     to_dp_accounting,
 )
@@ -152,15 +155,11 @@ class _Numerical(Profile):
     def __init__(self, event: Any) -> None:
         import dp_accounting
 
-        if not isinstance(event, dp_accounting.DpEvent):
-            raise UnsupportedEventError(f"A {type(event).__name__} is not a privacy event.", code="unsupported-event")
         accountants = (dp_accounting.pld.PLDAccountant(), dp_accounting.rdp.RdpAccountant())
         self._accountants = [accountant.compose(event) for accountant in accountants if accountant.supports(event)]
         if not self._accountants:
             fix = "Report its parts one by one."
             raise UnsupportedEventError("No accountant can bound this event.", fix=fix, code="unsupported-event")
-        if isinstance(event, dp_accounting.GaussianDpEvent) and event.noise_multiplier:
-            self.mu = 1 / event.noise_multiplier
 
     def delta(self, epsilon: float) -> float:
         return min(float(accountant.get_delta(epsilon)) for accountant in self._accountants)
@@ -172,15 +171,18 @@ class _Numerical(Profile):
 def profile_of(event: object) -> Profile:
     """For one of our events, or one of dp_accounting's."""
     if not isinstance(event, Event):
-        return _Numerical(event)
-    parts = steps(compose(event))
-    rest = tuple(part for part in parts if not isinstance(part, ThresholdEvent))
-    if failure := sum((part.delta for part in parts if isinstance(part, ThresholdEvent)), Fraction(0)):
-        return _Thresholded(profile_of(ComposedEvent(rest)), failure)
+        return _foreign_profile(event)
+    failure, rest = _without_thresholds(event)
+    if failure:
+        return _Thresholded(profile_of(rest), failure)
+    parts = steps(rest)
     if len(parts) == 1 and isinstance(parts[0], PoissonSampledEvent):
         return _Sampled(profile_of(parts[0].event), parts[0].probability)
-    parts = tuple(map(_pure_if_sampled_pure, parts))
-    if any(isinstance(part, PoissonSampledEvent) for part in parts):
+    parts = steps(compose(*map(_composable, parts)))
+    if any(isinstance(part, ZcdpEvent) for part in parts):
+        # Only the RDP accountant takes zCDP, and it takes no pure step.
+        parts = tuple(ZcdpEvent(part.epsilon**2 / 2) if isinstance(part, PureEvent) else part for part in parts)
+    if any(isinstance(part, PoissonSampledEvent | ZcdpEvent) for part in parts):
         return _Numerical(to_dp_accounting(ComposedEvent(parts)))
     epsilons = [part.epsilon for part in parts if isinstance(part, PureEvent)]
     gaussian = next((_Gaussian(part.mu_squared) for part in parts if isinstance(part, GaussianEvent)), None)
@@ -189,11 +191,38 @@ def profile_of(event: object) -> Profile:
     return _Mixture(_Pure(epsilons), gaussian) if epsilons else gaussian
 
 
-def _pure_if_sampled_pure(event: Event) -> Event:
-    if isinstance(event, PoissonSampledEvent) and all(isinstance(step, PureEvent) for step in steps(event.event)):
-        epsilon = profile_of(event).epsilon(0.0)
-        return PureEvent(digits_rounded_up(epsilon)) if epsilon else event
-    return event
+def _foreign_profile(event: object) -> Profile:
+    """By our own rules if they lose nothing, or if no accountant takes the event."""
+    with suppress(UnsupportedEventError):
+        return profile_of(from_dp_accounting(event, is_strict=True))
+    with suppress(UnsupportedEventError):
+        return _Numerical(event)
+    return profile_of(from_dp_accounting(event))
+
+
+def _without_thresholds(event: Event) -> tuple[Fraction, Event]:
+    """The chance that any threshold fails, and the other steps. On a sample, one fails only for a unit in it."""
+    match event:
+        case ThresholdEvent():
+            return event.delta, compose()
+        case PoissonSampledEvent():
+            failure, rest = _without_thresholds(event.event)
+            return failure * event.probability, PoissonSampledEvent(event.probability, rest)
+        case ComposedEvent():
+            parts = list(map(_without_thresholds, event.events))
+            return sum((failure for failure, _ in parts), Fraction(0)), compose(*(rest for _, rest in parts))
+    return Fraction(0), event
+
+
+def _composable(event: Event) -> Event:
+    """Beside other steps, only Gaussian noise alone, or pure steps alone, get credit for being sampled."""
+    if not isinstance(event, PoissonSampledEvent) or isinstance(event.event, GaussianEvent):
+        return event
+    inner = compose(*map(_composable, steps(event.event)))
+    if not all(isinstance(step, PureEvent) for step in steps(inner)):
+        return inner
+    epsilon = profile_of(PoissonSampledEvent(event.probability, inner)).epsilon(0.0)
+    return PureEvent(digits_rounded_up(epsilon)) if epsilon else compose()
 
 
 def _loss_distribution(epsilons: list[Fraction]) -> tuple[Floats, Floats]:

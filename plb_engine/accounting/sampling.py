@@ -18,7 +18,8 @@ def scaled_epsilon(epsilon: float, rate: float) -> float:
     return epsilon + math.log(rate + (1 - rate) * math.exp(-epsilon))
 
 
-def epsilon_before_sampling(epsilon: Fraction, probability: Fraction) -> Fraction:
-    """The most that a mechanism may spend on the sample for the whole to cost `epsilon`, rounded down."""
+def before_sampling(epsilon: Fraction, delta: Fraction, probability: Fraction) -> tuple[Fraction, Fraction]:
+    """The most that a mechanism may spend on the sample for the whole to be (epsilon, delta)-DP, rounded down."""
     allowed = scaled_epsilon(float_rounded_down(epsilon), float_rounded_down(1 / probability))
-    return max(epsilon, digits_rounded_down(allowed * (1 - MARGIN)))
+    largest_delta = max(delta, Fraction(1, 2))
+    return max(epsilon, digits_rounded_down(allowed * (1 - MARGIN))), min(delta / probability, largest_delta)

@@ -21,7 +21,8 @@ from plb_engine.standalone.base import calibrate
 from plb_engine.standalone.bounded_mean import BoundedMeanQuery, release_bounded_mean, release_bounded_means
 from plb_engine.standalone.by_type import mechanism
 from plb_engine.standalone.opendp_mean import OpenDPBoundedMean
-from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, RowsConfig, SumConfig
+from plb_engine.standalone.row_mechanisms import RowsConfig
+from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
 
 # A guarantee at which a fault is easy to see.
 EPSILON, DELTA = Fraction(3, 2), Fraction(1, 50)
@@ -111,9 +112,8 @@ def _rows() -> Iterator[MechanismTrial]:
         people = np.repeat(np.arange(cells), _CANARY_ROWS)
         rows = pl.DataFrame({"id": people, "cell": people}).with_columns(x=1e6)
         step, neighbours, price = "sampled " * (rate < 1) + step, (rows.clear(), rows), 4 if cells > 1 else _SLOW_CALL
-        return MechanismTrial(
-            step, made.spend.family, "many rows", made.cost, neighbours, lambda v: read(made(v)), price, cells
-        )
+        family = Family.GAUSSIAN if made.on_sample.mu_squared else Family.LAPLACE
+        return MechanismTrial(step, family, "many rows", made.cost, neighbours, lambda v: read(made(v)), price, cells)
 
     for noise, rate in product(Family, (1, 0.5)):
         config = HistogramConfig("cell", tuple(range(_CELLS)), unit="id", noise=noise)

@@ -1,6 +1,6 @@
 """What mechanisms see of the data: a function's results on every partition, added up."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import polars as pl
@@ -22,6 +22,16 @@ class Data(Protocol):
     def in_pieces(self, by: str, task: Callable[..., pl.DataFrame], *args: object) -> Iterable[pl.DataFrame]:
         """The same for totals by key, in pieces that share no value of the columns whose names match `by`."""
         return [self.total(task, *args)]
+
+
+class OnePartition(Data):
+    """Cleaned tables that are all in memory."""
+
+    def __init__(self, tables: Mapping[str, pl.DataFrame]) -> None:
+        self._partition = Partition(tables)
+
+    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return task(self._partition, *args, **kwargs)
 
 
 def reporting(results: Iterable[T], stage: str, total: int, progress: Progress) -> Iterator[T]:

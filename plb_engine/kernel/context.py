@@ -47,10 +47,12 @@ class Context(Sealed):
     the current noise family.
     """
 
-    __slots__ = ("_data", "_meter", "noted")
+    __slots__ = ("_data", "_meter", "noted", "sampling_rate")
 
-    def __init__(self, data: Data, meter: Meter) -> None:
+    def __init__(self, data: Data, meter: Meter, sampling_rate: float = 1.0) -> None:
         self._data, self._meter = data, meter
+        self.sampling_rate = sampling_rate
+        """The public chance that a unit is in these rows, by which a total is scaled back up."""
         self.noted: dict[Hashable, Any] = {}
         """Noisy findings that earlier steps leave for later ones. The kernel never reads or writes them."""
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.tallies import Tally
+from plb_engine.mechanisms.quantile_grid import QuantileGrid
 from plb_engine.mechanisms.quantiles import Quantile, count_rounds, most_rho, release_quantiles
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
-from plb_engine.queries.quantile_grid import QuantileGrid
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Function
 
@@ -39,7 +39,7 @@ class OrderStatistics(Measurement):
     def run(self, setting: Setting, spend: Spend) -> Measured:
         argument, quantiles, layout = self.aggregates[0].arguments[0], self._quantiles, setting.layout
         variable, is_whole = setting.variable(argument), argument.kind in (Kind.INT, Kind.BOOL, Kind.DATE)
-        grid = QuantileGrid.over(variable, is_whole=is_whole)
+        grid = QuantileGrid.over(variable.low, variable.high, is_whole=is_whole)
         position = grid.position(variable.expr.clip(variable.low, variable.high))
         where = both(self.aggregates[0].filter, variable.expr.is_not_null())
         weight, is_loose, (row, what) = None, False, (1.0, "rows")

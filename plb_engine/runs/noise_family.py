@@ -49,7 +49,7 @@ def choose_family(
     if limit.accounting != "basic":
         return gaussian, None  # For the same error, the rdp and gdp filters charge Laplace noise more.
     laplace = Spend.covered_by(pure)
-    lead = _log_error(parts, Spend.covered_by(gaussian)) - _log_error(parts, laplace)
+    lead = log_error(parts, Spend.covered_by(gaussian)) - log_error(parts, laplace)
     unknown: dict[Grouping, Fraction] = defaultdict(Fraction)
     for step, spend in step_spends(parts, laplace):
         if step.grouping is not None:
@@ -94,5 +94,5 @@ def _gaussian(epsilon: Fraction, delta: Fraction, limit: Limit, *, has_threshold
     return Cost.gaussian(epsilon, delta, threshold_delta=delta / 2 * has_threshold, at_most=most)
 
 
-def _log_error(parts: Sequence[JobPart], spend: Spend) -> float:
+def log_error(parts: Sequence[JobPart], spend: Spend) -> float:
     return sum(float(own.amount / spend.amount) * math.log(step.error(own)) for step, own in step_spends(parts, spend))

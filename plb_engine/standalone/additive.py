@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from plb_engine.accounting.cost import Cost
-from plb_engine.accounting.gaussian import largest_mu_squared
 from plb_engine.accounting.spend import Family, Spend, ceil_sqrt
 from plb_engine.kernel.draws import Draws
 from plb_engine.kernel.meter import Meter
@@ -40,8 +39,7 @@ class GaussianConfig(MechanismConfig):
         self._normalise(sensitivity=checked_sensitivity(self.sensitivity))
 
     def configure(self, target: Target) -> "AdditiveNoise":
-        mu_squared = largest_mu_squared(target.useful_epsilon, target.delta)
-        return AdditiveNoise(self.sensitivity, Spend(Family.GAUSSIAN, mu_squared), target)
+        return AdditiveNoise(self.sensitivity, Spend.covered_by(target.cost_with(Family.GAUSSIAN)), target)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -11,7 +11,8 @@ from plb_engine.accounting.cost import NOISELESS_EPSILON, Cost
 from plb_engine.accounting.events import sampling_probability
 from plb_engine.accounting.exact import Number, positive, positive_whole, probability
 from plb_engine.accounting.mechanism import Mechanism
-from plb_engine.accounting.spend import Family
+from plb_engine.accounting.sampling import before_sampling
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import InputError
 from plb_engine.kernel.draws import Draws
 from plb_engine.noise.source import NoiseSource
@@ -29,6 +30,8 @@ class Target:
     delta: Fraction = Fraction(0)
     group_size: int = 1
     poisson_sampling_prob: Fraction = Fraction(1)
+    pooled: Cost | None = None
+    """In a composition, what Gaussian noise may cost in place of `epsilon`. Then `delta` is for thresholds alone."""
 
     @classmethod
     def of(
@@ -52,11 +55,29 @@ class Target:
     def pure_cost(self) -> Cost:
         return Cost.pure(self.epsilon)
 
-    def cost_with(self, family: Family) -> Cost:
-        """Sampling lowers neither mu nor rho in general, so the filters get a sampled release's stated pair."""
+    @property
+    def on_sample(self) -> "Target":
+        """What a mechanism may spend on the sample."""
+        rate = self.poisson_sampling_prob
+        return self if rate == 1 else Target(*before_sampling(self.useful_epsilon, self.delta, rate), self.group_size)
+
+    def cost_with(self, family: Family, *, has_threshold: bool = False) -> Cost:
+        """The most that one kind of noise may spend, with no credit for sampling."""
+        if has_threshold and not self.delta:
+            fix = "Give one, such as 1e-6, or declare the column's `values`."
+            raise InputError("Choosing open keys needs a delta above 0.", fix=fix, code="bad-delta")
+        failure = self.delta * has_threshold
         if family is Family.LAPLACE:
-            return self.pure_cost
-        return (Cost.gaussian if self.poisson_sampling_prob == 1 else Cost.stated)(self.epsilon, self.delta)
+            return Cost.pure(self.epsilon, threshold_delta=failure)
+        if self.pooled is not None:
+            return replace(self.pooled, delta=self.pooled.delta + failure, threshold_delta=failure)
+        return Cost.gaussian(self.epsilon, self.delta, threshold_delta=failure / 2)
+
+    def quietest_cost(self, error: Callable[[Spend], float], *, has_threshold: bool = False) -> Cost:
+        """That of the kind of noise with the least error."""
+        families = list(Family) if self.delta or self.pooled else [Family.LAPLACE]
+        costs = (self.cost_with(family, has_threshold=has_threshold) for family in families)
+        return min(costs, key=lambda cost: error(Spend.covered_by(cost)))
 
 
 class MechanismConfig(ABC):
@@ -88,14 +109,21 @@ def calibrate(
     poisson_sampling_prob: Number = 1,
 ) -> Mechanism:
     """A mechanism of which each call is (epsilon, delta)-DP. Nothing is spent until a budget consumes it."""
+    return configured(checked_config(config), Target.of(epsilon, delta, group_size, poisson_sampling_prob))
+
+
+def checked_config(config: object) -> MechanismConfig:
     if not isinstance(config, MechanismConfig):
         fix = "Pass a config such as GaussianConfig(sensitivity=1)."
         raise InputError(f"A {type(config).__name__} is not a mechanism config.", fix=fix, code="bad-mechanism")
-    target = Target.of(epsilon, delta, group_size, poisson_sampling_prob)
+    return config
+
+
+def configured(config: MechanismConfig, target: Target) -> Mechanism:
     if not config.enforces_people and (target.group_size > 1 or target.poisson_sampling_prob < 1):
         raise InputError(
             f"A {type(config).__name__} never sees people's rows, so it can neither bound nor sample them.",
-            fix="Use a config that takes rows: CountConfig, SumConfig or HistogramConfig.",
+            fix="Use a config that takes rows, such as CountConfig, SumConfig or HistogramConfig.",
             code="bad-group-size" if target.group_size > 1 else "bad-poisson-sampling-prob",
         )
     return config.configure(target)

@@ -19,6 +19,9 @@ from plb_engine.standalone.base import MechanismConfig
 _BUILT_IN = (
     "plb_engine.models.config",
     "plb_engine.standalone.by_type",
+    "plb_engine.standalone.composition",
+    "plb_engine.standalone.row_quantiles",
+    "plb_engine.standalone.row_thresholds",
     "plb_engine.standalone.row_totals",
     "plb_engine.synthesis.config",
 )

@@ -1,8 +1,8 @@
 """A caller's frame, cleaned as a dataset's rows are and arranged by person."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
 
 import polars as pl
 
@@ -12,28 +12,21 @@ from plb_engine.dataset.sources import open_source, reading, scan
 from plb_engine.dataset.spec import ColumnSpec, TableSpec
 from plb_engine.documents import Node
 from plb_engine.errors import InputError
+from plb_engine.execution.buckets import frames_of
 from plb_engine.execution.families import whole_table
-from plb_engine.execution.partition import Partition
-from plb_engine.execution.people import People, numbered
+from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.people import PERSON, People, numbered
 from plb_engine.execution.process import private_polars
-from plb_engine.execution.runner import Data
-
-T = TypeVar("T")
-P = ParamSpec("P")
+from plb_engine.execution.runner import OnePartition
 
 ROW = "row"
 _TABLE = "rows"
 ALL_ROWS = whole_table(_TABLE)
 
 
-class OneTable(Data):
-    """Cleaned rows, as the data that a mechanism takes totals from."""
-
+class OneTable(OnePartition):
     def __init__(self, frame: pl.DataFrame) -> None:
-        self._partition = Partition({_TABLE: frame})
-
-    def total(self, task: Callable[Concatenate[Partition, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return task(self._partition, *args, **kwargs)
+        super().__init__({_TABLE: frame})
 
 
 def checked_name(name: object, setting: str) -> str:
@@ -52,10 +45,7 @@ def declared(name: str, settings: Mapping[str, object]) -> ColumnSpec:
 def read_people(rows: object, unit: str, columns: Sequence[ColumnSpec]) -> People:
     """Rows with no unit are left out, and `7`, `7.0` and ` 7` are one person."""
     specs, person = {spec.name: spec for spec in columns}, None if unit == ROW else unit
-    frame = as_polars(rows, [*specs, *filter(None, [person])], _TABLE)
-    if frame is None:
-        reason = f"This mechanism takes rows, not a {type(rows).__name__}."
-        raise InputError(reason, fix="Pass a Polars, pandas or Arrow frame.", code="bad-value")
+    frame = _frame(rows, [*specs, *filter(None, [person])], _TABLE)
     table = TableSpec(_TABLE, frame, specs, unit=person, place=_TABLE, expects_missing_ids=True)
     with reading(_TABLE):
         if not table.stored_columns:  # Only the number of rows matters, and a frame with no columns may lose it.
@@ -65,3 +55,30 @@ def read_people(rows: object, unit: str, columns: Sequence[ColumnSpec]) -> Peopl
         (shard,) = source.whole()
         cleaned = scan(shard, specs, integer_units=source.integer_units, flags=False)
         return numbered(pl.concat(cleaned).collect())
+
+
+@private_polars
+def read_tables(frames: object, tables: Mapping[str, TableSpec]) -> dict[str, pl.DataFrame]:
+    """Tables that share their people, read together as a dataset's are, so that an id means the same in all."""
+    if not isinstance(frames, Mapping) or set(frames) != set(tables):
+        fix = f"Pass a dict with a frame for each of: {', '.join(tables)}."
+        raise InputError("This mechanism takes several tables.", fix=fix, code="bad-value")
+    sources = {}
+    for name, table in tables.items():
+        frame = _frame(frames[name], [each for own in table.stored_columns for each in table.names_of(own)], name)
+        sources[name] = open_source(replace(table, source=frame, place=name, expects_missing_ids=True))
+    wanted = Reading(sources, {name: frozenset(table.columns) for name, table in tables.items()})
+    with load(wanted, lambda *_: None) as data:
+        pieces = data.total(lambda partition: [frames_of(partition)])
+    return {
+        name: pl.concat((each[name].drop(PERSON, strict=False) for each in pieces), how="vertical_relaxed")
+        for name in tables
+    }
+
+
+def _frame(rows: object, columns: Collection[str], place: str) -> pl.DataFrame | pl.LazyFrame:
+    frame = as_polars(rows, columns, place)
+    if frame is None:
+        reason = f"This mechanism takes rows, not a {type(rows).__name__}."
+        raise InputError(reason, fix="Pass a Polars, pandas or Arrow frame.", code="bad-value")
+    return frame

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, ndtri
 
 from plb_engine.accounting.gaussian import exponential_epsilon, gaussian_epsilon, largest_mu_squared, pure_mu_squared
-from plb_engine.accounting.sampling import epsilon_before_sampling
+from plb_engine.accounting.sampling import before_sampling
 from plb_engine.accounting.tails import gaussian_tail_cutoff, laplace_tail_cutoff
 from plb_engine.accounting.zcdp import largest_rho, zcdp_epsilon
 from plb_engine.errors import InputError
@@ -150,5 +150,5 @@ def test_gaussian_cutoffs_against_exact_sums(variance):
 @pytest.mark.parametrize("rate", ["0.999", "0.01", "1e-27", "7e-40", "1e-300"])
 def test_sampling_gives_back_no_more_than_it_earns(rate):
     for epsilon in [*EPSILONS, *map(Fraction, ("1e-18", "6.649e-15", "9.848e-307"))]:
-        inner = precise(epsilon_before_sampling(epsilon, Fraction(rate)))
+        inner = precise(before_sampling(epsilon, Fraction(0), Fraction(rate))[0])
         assert 1 - 1e-6 <= mpmath.log1p(mpmath.expm1(inner) * precise(Fraction(rate))) / precise(epsilon) <= 1

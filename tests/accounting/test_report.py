@@ -14,6 +14,7 @@ from plb_engine.accounting.events import (
     PureEvent,
     ThresholdEvent,
     UnsupportedEventError,
+    ZcdpEvent,
     compose,
     to_dp_accounting,
     with_group_size,
@@ -138,3 +139,38 @@ def test_groups_of_dp_accounting_events():
     assert PrivacyReport.from_dp_event(lifted).dp_event == lifted
     with pytest.raises(UnsupportedEventError):
         with_group_size(dp_accounting.PoissonSampledDpEvent(0.1, gaussians), 2)
+
+
+def test_rho_grows_as_the_square_of_a_group():
+    lifted = with_group_size(dp_accounting.ZCDpEvent(0.125), 2)
+    assert lifted == with_group_size(ZcdpEvent(0.125), 2) == ZcdpEvent(0.5)
+    same_divergences = dp_accounting.rdp.RdpAccountant().compose(dp_accounting.GaussianDpEvent(1.0))
+    assert PrivacyReport.from_dp_event(lifted).epsilon == pytest.approx(same_divergences.get_epsilon(1e-6), rel=1e-6)
+    with pytest.raises(UnsupportedEventError):
+        with_group_size(dp_accounting.ZCDpEvent(0.125, xi=1), 2)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        compose(),
+        PureEvent(1e6),
+        compose(GAUSSIAN, PureEvent(0.3), ThresholdEvent(1e-7)),
+        compose(ZcdpEvent(0.1), PureEvent(0.3), GAUSSIAN),
+        PoissonSampledEvent(0.1, PureEvent(2)),
+        PoissonSampledEvent(0.1, compose(GAUSSIAN, ThresholdEvent(5e-6))),
+        PoissonSampledEvent(0.5, PoissonSampledEvent(0.5, ZcdpEvent(1))),
+        compose(PoissonSampledEvent(0.1, compose(GAUSSIAN, PureEvent(1), ThresholdEvent(5e-6))), PureEvent(0.1)),
+    ],
+)
+def test_every_event_comes_back_from_dp_accounting(event):
+    asked = {"target_deltas": [1e-3], "target_false_positive_rates": []}
+    ours, back = (PrivacyReport.from_dp_event(each, **asked) for each in (event, to_dp_accounting(event)))
+    assert (back.epsilon, back.advantage) == pytest.approx((ours.epsilon, ours.advantage), rel=1e-5)
+
+
+def test_a_threshold_on_a_sample_fails_only_for_those_in_it():
+    sampled = PoissonSampledEvent(0.1, compose(GAUSSIAN, ThresholdEvent(9e-5)))
+    accountant = dp_accounting.pld.PLDAccountant().compose(to_dp_accounting(PoissonSampledEvent(0.1, GAUSSIAN)))
+    report = PrivacyReport.from_dp_event(sampled, delta=1e-5)
+    assert report.epsilon == pytest.approx(accountant.get_epsilon(1e-6), abs=1e-3)

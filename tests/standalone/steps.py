@@ -64,14 +64,18 @@ class SamplePeople:
     """A neighbour gets the same sample, and with it anyone new. Rows that are units are known by their position."""
 
     def __init__(self, people, rate):
-        self.frame, self.rate = people.frame, rate
+        self.frame, self.rate, self.numbers = people.frame, rate, people.of_rows().tolist()
         self.ids = self.frame[UNIT].to_list() if UNIT in self.frame.columns else range(self.frame.height)
 
     def note(self, output, samples):
-        people, drawn = dict.fromkeys(self.ids), [(each.sampler, len(each.drawn)) for each in samples]
+        people, drawn = (
+            dict(zip(self.ids, self.numbers, strict=True)),
+            [(each.sampler, len(each.drawn)) for each in samples],
+        )
         require(drawn == [("bernoulli", len(people))], "It must draw one flag for each person.")
+        require(len(set(people.values())) == len(people), "Two people share a flag.")
         self.drawn_at = samples[0].arguments[1]
-        self.left_out = {person for person, is_in in zip(people, samples[0].drawn, strict=True) if not is_in}
+        self.left_out = {person for person, number in people.items() if not samples[0].drawn[number]}
         require(output.equals(self._without(self.left_out)), "The sample is not the rows of the people drawn.")
 
     def repeat(self, recorded):

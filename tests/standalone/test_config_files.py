@@ -9,8 +9,11 @@ import pytest
 from plb_engine.errors import InputError
 from plb_engine.standalone.additive import DiscreteLaplaceConfig, GaussianConfig
 from plb_engine.standalone.base import MechanismConfig, calibrate
+from plb_engine.standalone.composition import compose
 from plb_engine.standalone.config_files import from_yaml, to_yaml
 from plb_engine.standalone.exponential import ExponentialConfig, TopKConfig
+from plb_engine.standalone.row_quantiles import QuantileConfig
+from plb_engine.standalone.row_thresholds import ThresholdConfig
 from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, SumConfig
 from plb_engine.standalone.snapping import LaplaceConfig
 from plb_engine.standalone.sparse_vector import SparseVectorConfig
@@ -37,6 +40,8 @@ class WrapperConfig(MechanismConfig):
         CountConfig(unit="2026", noise="gaussian"),
         SumConfig("a: b", -1e30, 0.1, unit="row"),
         HistogramConfig("c", ["NO", "007", "1e3", "null", "True", "é", "2026-01-01", 9, 0.5], unit="id"),
+        QuantileConfig("x", 0, 9, [0.1, Fraction(1, 2)], unit="id"),
+        compose([ThresholdConfig("c", unit="id"), compose({"n": GaussianConfig(1)}, {"n": 2})], ["0.1", 3]),
         WrapperConfig(GaussianConfig(1), {"type": "plain", "pairs": ((1, 2),)}),
     ],
 )

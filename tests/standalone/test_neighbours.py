@@ -13,15 +13,19 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from plb_engine.accounting import gaussian, sampling
 from plb_engine.accounting.filters import Limit
+from plb_engine.execution.people import People
+from plb_engine.kernel import sampled
 from plb_engine.kernel.draws import Draws
 from plb_engine.ledger.budgets import budget
 from plb_engine.noise.entropy import Entropy
 from plb_engine.noise.source import NoiseSource
-from plb_engine.standalone import row_totals, snapping, sparse_vector
+from plb_engine.standalone import snapping, sparse_vector
 from plb_engine.standalone.base import calibrate
 from plb_engine.standalone.by_type import mechanism
-from plb_engine.standalone.row_totals import CountConfig, HistogramConfig, RowTotals
+from plb_engine.standalone.row_mechanisms import RowMechanism
+from plb_engine.standalone.row_totals import CountConfig, HistogramConfig
 from replay import PrivacyFault, check_neighbours
 
 ADDITIVE = {"gaussian": {"delta": 1e-6}, "discrete_laplace": {}}
@@ -254,8 +258,8 @@ def samples_rows(real, draws, people, rate):
     return people.frame.filter(draws.source.bernoulli(people.frame.height, rate))
 
 
-def shows_the_size_of_the_sample(real, made, people, draws):
-    return row_totals.sample_people(draws, people, made.target.poisson_sampling_prob).height
+def shows_the_size_of_the_sample(real, made, tables, draws):
+    return sampled.sample_people(draws, People(tables["rows"]), made.target.poisson_sampling_prob).height
 
 
 @pytest.mark.parametrize(
@@ -267,11 +271,11 @@ def shows_the_size_of_the_sample(real, made, people, draws):
         (replay_snapping, snapping, "snap", unrounded, "not the snapped"),
         (replay_snapping, snapping, "snap", lambda real, *given: real(*given[:-1], math.inf), "not the snapped"),
         (replay_snapping, snapping.Snapping, "scale", lambda *_: 2.0, "cost epsilon"),
-        (replay_sampling, row_totals, "sample_people", samples_rows, "one flag for each person"),
-        (replay_sampling, row_totals, "sample_people", lambda real, d, p, rate: real(d, p, 2 * rate), "cost epsilon"),
-        (replay_sampling, row_totals, "epsilon_before_sampling", lambda _, epsilon, q: epsilon / q, "cost epsilon"),
-        (partial(replay_sampling, "gaussian"), row_totals, "largest_mu_squared", lambda r, e, d: r(e, 2 * d), "delta"),
-        (replay_sampling, RowTotals, "run", shows_the_size_of_the_sample, "returned value depends"),
+        (replay_sampling, sampled, "sample_people", samples_rows, "one flag for each person"),
+        (replay_sampling, sampled, "sample_people", lambda real, d, p, rate: real(d, p, 2 * rate), "cost epsilon"),
+        (replay_sampling, sampling, "scaled_epsilon", lambda _, epsilon, rate: epsilon * rate, "cost epsilon"),
+        (partial(replay_sampling, "gaussian"), gaussian, "largest_mu_squared", lambda r, e, d: r(e, 2 * d), "delta"),
+        (replay_sampling, RowMechanism, "run", shows_the_size_of_the_sample, "returned value depends"),
     ],
 )
 def test_a_planted_bug_fails_the_replay(monkeypatch, check, owner, name, bug, message):

@@ -119,7 +119,7 @@ class Tabular:
             self.synthesizer.run(marginals, estimator, self.goal, split.marginals)
         estimator.fit(_ITERATIONS)
 
-        rows = int(np.clip(total * regained * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
+        rows = int(np.clip(total * regained / context.sampling_rate * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
         if not stands_clear(total / 2, uncertainty, spend.family):
             rows = min(rows, _ROWS_OF_NOISE)
             warnings += [f"{stage.table.name} has too few rows for this budget: its synthetic rows are only noise."]

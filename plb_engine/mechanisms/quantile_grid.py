@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Floats
-from plb_engine.queries.encodings import Variable
 
 _MAX_STEPS = 1 << 20
 _FINE_STEPS = 1000
@@ -29,14 +28,12 @@ class QuantileGrid:
     points: int = 2
 
     @classmethod
-    def over(cls, variable: Variable, *, is_whole: bool) -> "QuantileGrid":
-        half_width = max(variable.high / 2 - variable.low / 2, abs(variable.low) * 1e-9, 1e-270)
+    def over(cls, low: float, high: float, *, is_whole: bool) -> "QuantileGrid":
+        half_width = max(high / 2 - low / 2, abs(low) * 1e-9, 1e-270)
         exponent = max(math.ceil(math.log10(half_width / _MAX_STEPS * 2)), 0 if is_whole else -280)
         fine_decades = min(max(exponent - (0 if is_whole else _FINEST_EXPONENT), 0), _MAX_FINE_DECADES)
         first, last = pl.select(
-            cls(exponent, fine_decades).steps_from_zero(
-                pl.lit(pl.Series([variable.low, variable.high], dtype=pl.Float64))
-            )
+            cls(exponent, fine_decades).steps_from_zero(pl.lit(pl.Series([low, high], dtype=pl.Float64)))
         ).to_series()
         return cls(
             exponent,
