@@ -8,7 +8,7 @@ import polars as pl
 from plb_engine.accounting.spend import Spend
 from plb_engine.audit.contrasts import Contrast, LoneKeys, NoisyTotals, SharedKeys, TwoCandidates
 from plb_engine.execution.grid import Ints
-from plb_engine.kernel.draws import Choices
+from plb_engine.kernel.draws import AnyChoices, Choices
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +77,17 @@ class Choose:
 
     def penalties_at(self, places: Ints) -> Ints:
         return self.choices.penalties[self.edges.searchsorted(places, side="right") - 1]
+
+
+def together(choices: AnyChoices) -> Choices:
+    """All the pieces as one, in order."""
+    positions, pieces = zip(*choices.pieces(), strict=True)
+    runs = np.concatenate([np.diff(piece.starts, append=len(piece.lengths)) for piece in pieces])
+    owners = np.repeat(np.concatenate(positions), runs)
+    order = np.argsort(owners, kind="stable")
+    penalties = np.concatenate([piece.penalties for piece in pieces])[order]
+    lengths = np.concatenate([piece.lengths for piece in pieces])[order]
+    return Choices(penalties, lengths, owners[order].searchsorted(np.arange(choices.count)), choices.sensitivity)
 
 
 Step = AddNoise | Keep | Choose

@@ -13,12 +13,12 @@ import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.audit.contrasts import Contrast
-from plb_engine.audit.steps import AddNoise, Choose, Keep, Step
+from plb_engine.audit.steps import AddNoise, Choose, Keep, Step, together
 from plb_engine.errors import PlbError
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.execution.runner import Data
 from plb_engine.kernel.context import Context
-from plb_engine.kernel.draws import Candidates, Choices, Draws
+from plb_engine.kernel.draws import AnyChoices, Candidates, Draws
 from plb_engine.kernel.meter import Meter
 from plb_engine.runs.parts import Answer
 from plb_engine.runs.plan import JobPlan
@@ -127,6 +127,6 @@ class _Watched(Meter):
         step = Keep(pl.concat(keys), np.concatenate(totals), sensitivity, threshold, spend)
         return self._run.step(step, lambda: self._real.keep(candidates, sensitivity, threshold, spend))
 
-    def choose(self, choices: Choices, spend: Spend) -> Ints:
+    def choose(self, choices: AnyChoices, spend: Spend) -> Ints:
         self._use(spend)
-        return self._run.step(Choose(choices, spend), lambda: self._real.choose(choices, spend))
+        return self._run.step(Choose(together(choices), spend), lambda: self._real.choose(choices, spend))

@@ -6,13 +6,14 @@ Claim: rows that agree on the columns `by` end in one piece. Why: a row's bucket
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import polars as pl
 
 from plb_engine.execution.buckets import Buckets, refined
 from plb_engine.execution.keyed import add_by_key
-from plb_engine.execution.merging import merge
+from plb_engine.execution.merging import merge, merge_frames
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data
 from plb_engine.execution.sizing import Sizes
@@ -72,7 +73,9 @@ def _merged(results: Iterable[pl.DataFrame], by: str, most_rows: int, spill: Spi
     for bucket in buckets.buckets:
         for own in refined(bucket, 1, most_rows // 2, spill):
             if own.rows:
-                file.append((_TOTALS, add_by_key([rows.drop(UNIT) for _, rows in own.drain()])))
+                # A batch may repeat keys, so even a lone one is added up.
+                batches = chain([waiting[0].clear()], (rows.drop(UNIT) for _, rows in own.drain()))
+                file.append((_TOTALS, merge_frames(batches, most_rows)))
             if own.file is not None:
                 own.file.remove()
     return _OnDisk(file)

@@ -74,25 +74,46 @@ def total_weights(partition: Partition, tally: Tally, bounds: Sequence[int]) -> 
     return add_by_key([frame.drop(PERSON, _OWN_WEIGHT, strict=False).with_columns(weights)])
 
 
-def total_blocks(partition: Partition, tally: Tally, bound: int, shift: int) -> Ints:
-    """The same weights as [cell, block], where a row at a point is in block `point >> shift`."""
-    frame, blocks = _tallied(partition, tally), ((tally.points - 1) >> shift) + 1
-    totals = add_up(_block(frame, shift, blocks), _row_weights(frame, bound), tally.cells.size * blocks)
-    return totals.reshape(-1, blocks)
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """A level's cells, each with the tally's points cut into `count` blocks. A point's block is `point >> shift`."""
+
+    level: Level
+    shift: int
+    count: int
+
+    @classmethod
+    def of(cls, tally: Tally, level: Level, shift: int) -> "Blocks":
+        return cls(level, shift, ((tally.points - 1) >> shift) + 1)
+
+    def locate(self, frame: pl.DataFrame) -> Ints:
+        block: Ints = self.level.project(frame[CELL].to_numpy()) * self.count
+        block += frame[value_column()].to_numpy() >> self.shift
+        return block
 
 
-def total_in_blocks(partition: Partition, tally: Tally, bound: int, shift: int, is_wanted: Flags) -> pl.DataFrame:
-    """`total_weights` within some of those blocks."""
+def total_blocks(partition: Partition, tally: Tally, bound: int, levels: Sequence[Blocks]) -> tuple[Ints, ...]:
+    """The same weights for each level, as [cell, block]."""
     frame = _tallied(partition, tally)
-    rows = np.flatnonzero(is_wanted.ravel().take(_block(frame, shift, is_wanted.shape[1])))
-    weights = pl.Series(weight_column(), _row_weights(frame, bound)[rows])
-    return add_by_key([frame.drop(PERSON, _OWN_WEIGHT, strict=False)[rows].with_columns(weights)])
+    weights = _row_weights(frame, bound)
+    return tuple(
+        add_up(own.locate(frame), weights, own.level.size * own.count).reshape(-1, own.count) for own in levels
+    )
 
 
-def _block(frame: pl.DataFrame, shift: int, blocks: int) -> Ints:
-    block: Ints = frame[CELL].to_numpy() * blocks
-    block += frame[value_column()].to_numpy() >> shift
-    return block
+def total_in_blocks(
+    partition: Partition, tally: Tally, bound: int, levels: Sequence[Blocks], wanted: Sequence[Flags]
+) -> pl.DataFrame:
+    """`total_weights` within some of those blocks, with the cells of all levels numbered as one."""
+    frame, totals, first = _tallied(partition, tally), [], 0
+    weights = _row_weights(frame, bound)
+    for own, is_wanted in zip(levels, wanted, strict=True):
+        rows = np.flatnonzero(is_wanted.ravel().take(own.locate(frame)))
+        cells, points = (frame[name].to_numpy().take(rows) for name in (CELL, value_column()))
+        found = {CELL: own.level.project(cells) + first, value_column(): points, weight_column(): weights[rows]}
+        totals.append(add_by_key([pl.DataFrame(found)]))
+        first += own.level.size
+    return pl.concat(totals)
 
 
 def count_values(totals: pl.DataFrame, level: Level) -> Ints:

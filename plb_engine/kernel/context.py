@@ -116,7 +116,8 @@ class Context(Sealed):
     def weights(self, tally: Tally, bound: int) -> SealedTotals:
         """The weight of the rows at each of the tally's points, as [cell, point]. A person's add up to `bound`."""
         require(tally.points > 0, "A tally has no points")
-        return self._within(self._data.total(tallies.total_blocks, tally, bound, 0), bound)
+        points = tallies.Blocks.of(tally, Level(tally.cells.size), 0)
+        return self._within(self._data.total(tallies.total_blocks, tally, bound, [points])[0], bound)
 
     def distinct_counts(self, tally: Tally, levels: Sequence[Level], bounds: Sequence[int]) -> list[SealedTotals]:
         """Under each bound on a person's weights, the distinct values in the cells of all levels, as [1, cell].

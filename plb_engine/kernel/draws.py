@@ -1,6 +1,6 @@
 """Where exact integers meet randomness: add noise, keep what passes a threshold, or choose."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
@@ -27,6 +27,29 @@ class Choices:
     sensitivity: int
     """One unit's changes to a choice's penalties lie in an interval; this bounds the sum of those widths."""
 
+    @property
+    def count(self) -> int:
+        return len(self.starts)
+
+    def pieces(self) -> Iterable[tuple[Ints, "Choices"]]:
+        return [(np.arange(self.count), self)]
+
+
+@dataclass(frozen=True, eq=False)
+class ChoicesInPieces:
+    """Choices that need not fit in memory together. Each is in one piece."""
+
+    count: int
+    runs: Callable[[], Iterable[tuple[Ints, Ints, Ints, Ints]]]
+    """For each piece, its choices' positions among them all, and their penalties, lengths and starts."""
+    sensitivity: int
+
+    def pieces(self) -> Iterable[tuple[Ints, Choices]]:
+        return ((each[0], Choices(*each[1:], self.sensitivity)) for each in self.runs())
+
+
+AnyChoices: TypeAlias = Choices | ChoicesInPieces
+
 
 class Draws:
     """A job samples nowhere else, so these calls are a whole run."""
@@ -49,6 +72,13 @@ class Draws:
 
     def choose(self, choices: Choices, rate: Fraction) -> Ints:
         return self.source.choose(choices.penalties, choices.lengths, choices.starts, rate)
+
+    def choose_all(self, choices: AnyChoices, rate: Fraction) -> Ints:
+        """Each choice has a draw of its own too."""
+        chosen = np.zeros(choices.count, np.int64)
+        for positions, piece in choices.pieces():
+            chosen[positions] = self.choose(piece, rate)
+        return chosen
 
     def _add(self, totals: Ints, noise: Noise) -> np.ndarray:
         """Exact: totals and int64 draws both stay within 2**62, and larger draws are Python integers."""

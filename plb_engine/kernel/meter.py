@@ -9,7 +9,7 @@ from plb_engine.accounting.cost import Cost
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.errors import EngineBug
 from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.draws import NOISY_TOTAL, Candidates, Choices, Draws
+from plb_engine.kernel.draws import NOISY_TOTAL, AnyChoices, Candidates, Draws
 
 
 def require(condition: object, what: str) -> None:
@@ -54,10 +54,10 @@ class Meter:
         noisy = kept.drop_in_place(NOISY_TOTAL).to_numpy()
         return pl.DataFrame(kept.to_dict(as_series=False), schema=kept.schema), noisy
 
-    def choose(self, choices: Choices, spend: Spend) -> Ints:
+    def choose(self, choices: AnyChoices, spend: Spend) -> Ints:
         """The exponential mechanism: for each choice, the position of one candidate."""
         self._use(spend, is_choice=True)
-        return self._draws.choose(choices, spend.choice_epsilon / choices.sensitivity)
+        return self._draws.choose_all(choices, spend.choice_epsilon / choices.sensitivity)
 
     def switch_to_gaussian(self, threshold_share: Fraction) -> None:
         """Turn the rest of a pure allowance into Gaussian noise, keeping this share of its delta for thresholds.

@@ -1,17 +1,17 @@
 """The choices that quantiles are drawn by, each of which sees only the rows in its own window of the grid."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from plb_engine.accounting.spend import Norm
 from plb_engine.execution.grid import ONE, Floats, Ints, run_edges
-from plb_engine.kernel.draws import Choices
+from plb_engine.kernel.draws import ChoicesInPieces
 from plb_engine.kernel.meter import Meter, require
-from plb_engine.kernel.ranks import Ranks
+from plb_engine.kernel.ranks import Ranks, RanksOfCells
 from plb_engine.kernel.sealed import Sealed, SealedChoices, SealedTotals
 
 _SHARE_BITS = 30
@@ -26,6 +26,8 @@ _CAP = 50
 """Penalties stop growing at this many scales or more, so that all far candidates are a few runs."""
 _ROUNDING = 6
 """Rounding to whole weights adds at most this much to what one unit does to a window."""
+_Runs: TypeAlias = tuple[Ints, Ints, Ints]
+"""Each run's penalty, length and window."""
 
 
 def share_of(totals: Ints, share: Ints) -> Ints:
@@ -114,7 +116,10 @@ class SealedWindows(Sealed):
     def __init__(self, meter: Meter, ranks: Ranks, lengths: Mapping[Norm, int], starts: Cuts, stops: Cuts) -> None:
         self._meter, self._ranks, self.starts, self.stops = meter, ranks, starts, stops
         self._lengths = {norm: length + _ROUNDING * starts.point.size for norm, length in lengths.items()}
-        self._low, self._high = self._ranks_at(starts), self._ranks_at(stops)
+        point, share = np.hstack([starts.point, stops.point]), np.hstack([starts.share, stops.share])
+        is_end = np.where(share == 0, point == 0, (share == WHOLE) & (point == ranks.points - 1))
+        below, upto = ranks.around(point, ~is_end)
+        self._low, self._high = np.hsplit(below + share_of(upto - below, share), 2)
         self._rows: Ints = self._high - self._low
 
     def quantiles(self, parts: Floats, scale: float, pull: Floats | float = 0, inside: float = 0) -> SealedChoices:
@@ -141,19 +146,25 @@ class SealedWindows(Sealed):
         the changes to its penalties span at most w. Why: a rank moves by 0 to w, so a distance by at most s * w
         either way, and it is divided by 2 * s. Rows outside the window move a rank and the target alike.
         """
-        first, last, targets, cap = self.starts.point, self.stops.point, targets + self._low, reach(scale)
-        window, point = self._occupied(targets - cap, targets + cap)
-        pull, steps = np.broadcast_to(pull, first.shape), _DOUBLINGS * -(-self._ranks.points // _DOUBLINGS[-1])
-        pulled = np.flatnonzero(pull)[:, None]
-        bends = np.where(pull.take(pulled) > 0, first.take(pulled) + steps, last.take(pulled) + 1 - steps)
-        window, point, stop = _runs(first, last, (window, point), (window, point + 1), (pulled, bends))
-        below, upto = (self._below(window, each) - targets.take(window) for each in (point, point + 1))
-        penalties = self._flattened(np.clip(np.maximum(below, -upto), -cap, cap), slope, window)
-        if pulled.size:
-            pull = pull.take(window)
-            away = np.where(pull > 0, point - first.take(window), last.take(window) - point)
-            penalties += as_weight(np.abs(pull) * (steps.searchsorted(away, side="right") - 1) * math.log(2) * scale)
-        return self._sealed(penalties, stop - point, window)
+        targets, cap = targets + self._low, reach(scale)
+        steps = _DOUBLINGS * -(-self._ranks.points // _DOUBLINGS[-1])
+
+        def runs(own: _Windows) -> _Runs:
+            first, last, aims, pulls = own.first, own.last, own.part_of(targets), own.part_of(pull)
+            window, point = own.occupied(aims - cap, aims + cap)
+            pulled = np.flatnonzero(pulls)[:, None]
+            bends = np.where(pulls.take(pulled) > 0, first.take(pulled) + steps, last.take(pulled) + 1 - steps)
+            window, point, stop = _runs(first, last, (window, point), (window, point + 1), (pulled, bends))
+            below, upto = (own.below(window, each) - aims.take(window) for each in (point, point + 1))
+            penalties = own.flattened(np.clip(np.maximum(below, -upto), -cap, cap), slope, window)
+            if pulled.size:
+                pulls = pulls.take(window)
+                away = np.where(pulls > 0, point - first.take(window), last.take(window) - point)
+                doublings = steps.searchsorted(away, side="right") - 1
+                penalties += as_weight(np.abs(pulls) * doublings * math.log(2) * scale)
+            return penalties, stop - point, window
+
+        return self._sealed(runs, targets - cap, targets + cap)
 
     def radii(self, centres: Ints, aims: Sequence[Aim], scale: float, usual: Ints | None = None) -> SealedChoices:
         """How far either side of a centre to go, to pass both shares of every aim by its margin, or the window's end.
@@ -165,58 +176,81 @@ class SealedWindows(Sealed):
 
         Claim: as for `_points`. Why: the least of several distances moves by no more than they do.
         """
-        first, last, cap = self.starts.point, self.stops.point, reach(scale)
-        low, high, margin = (np.array(np.broadcast_arrays(first, *each)[1:]) for each in zip(*aims, strict=True))
+        cap, points = reach(scale), self._ranks.points
+        low, high, margin = (np.array(np.broadcast_arrays(self._low, *each)[1:]) for each in zip(*aims, strict=True))
         low_share, high_share = np.minimum(as_share(low), as_share(high)), as_share(high)
-        centres = np.clip(centres, first, last)
+        centres = np.clip(centres, self.starts.point, self.stops.point)
         lows = self._low + (share_of(self._rows, low_share) - as_weight(margin)).min(axis=0)
         highs = self._low + (share_of(self._rows, high_share) + as_weight(margin)).max(axis=0)
+        slope = np.maximum(high_share, WHOLE - low_share).max(axis=0)
 
-        def surplus(window: Ints, radius: Ints) -> Ints:
-            centre = centres.take(window)
-            start, end = np.maximum(centre - radius, 0), np.minimum(centre + radius, self._ranks.points - 1)
-            down = np.where(start > first.take(window), lows.take(window) - self._below(window, start), cap)
-            up = np.where(end < last.take(window), self._below(window, end + 1) - highs.take(window), cap)
-            return np.clip(np.minimum(down, up), -cap, cap)
+        def runs(own: _Windows) -> _Runs:
+            first, last, (middle, least, most) = own.first, own.last, map(own.part_of, (centres, lows, highs))
 
-        window, point = self._occupied(lows - cap, highs + cap)
-        window = np.append(window, np.tile(np.arange(first.size), 3))
-        rung = RADII.searchsorted(np.abs(np.append(point, [first, centres, last]) - centres.take(window)))
-        top = np.full_like(first, RADII.searchsorted(self._ranks.points))
-        bend = top if usual is None else RADII.searchsorted(usual) + 1
-        bends = np.arange(top.size)[:, None], bend.reshape(-1, 1) + 2 * np.arange(_HALVINGS)
-        window, rung, stop = _runs(np.zeros_like(top), top, (window, rung), (window, rung + 1), bends)
-        inner = np.where(rung > 0, surplus(window, RADII[np.maximum(rung - 1, 0)]), -cap)
-        distance = np.maximum(inner, -surplus(window, RADII[rung]))
-        penalties = self._flattened(distance, np.maximum(high_share, WHOLE - low_share).max(axis=0), window)
-        if usual is not None:
-            penalties += as_weight(np.clip((rung - bend.take(window)) // 2 + 1, 0, _HALVINGS) * math.log(2) * scale)
-        candidates = np.append(0, RADII + 1)
-        return self._sealed(penalties, candidates[stop] - candidates[rung], window)
+            def surplus(window: Ints, radius: Ints) -> Ints:
+                centre = middle.take(window)
+                start, end = np.maximum(centre - radius, 0), np.minimum(centre + radius, points - 1)
+                down = np.where(start > first.take(window), least.take(window) - own.below(window, start), cap)
+                up = np.where(end < last.take(window), own.below(window, end + 1) - most.take(window), cap)
+                return np.clip(np.minimum(down, up), -cap, cap)
+
+            window, point = own.occupied(least - cap, most + cap)
+            window = np.append(window, np.tile(np.arange(first.size), 3))
+            rung = RADII.searchsorted(np.abs(np.append(point, [first, middle, last]) - middle.take(window)))
+            top = np.full_like(first, RADII.searchsorted(points))
+            bend = top if usual is None else RADII.searchsorted(own.part_of(usual)) + 1
+            bends = np.arange(top.size)[:, None], bend.reshape(-1, 1) + 2 * np.arange(_HALVINGS)
+            window, rung, stop = _runs(np.zeros_like(top), top, (window, rung), (window, rung + 1), bends)
+            inner = np.where(rung > 0, surplus(window, RADII[np.maximum(rung - 1, 0)]), -cap)
+            penalties = own.flattened(np.maximum(inner, -surplus(window, RADII[rung])), slope, window)
+            if usual is not None:
+                halvings = np.clip((rung - bend.take(window)) // 2 + 1, 0, _HALVINGS)
+                penalties += as_weight(halvings * math.log(2) * scale)
+            candidates = np.append(0, RADII + 1)
+            return penalties, candidates[stop] - candidates[rung], window
+
+        return self._sealed(runs, lows - cap, highs + cap)
 
     def parts(self, points: Ints) -> SealedTotals:
         """The weight of each window below a point, at it and above it. Each row's weight is in one, or split."""
         inner = np.clip(self._ranks.around(np.clip(points, self.starts.point, self.stops.point)), self._low, self._high)
         return SealedTotals(self._meter, np.diff([self._low, *inner, self._high], axis=0), self._lengths)
 
-    def _sealed(self, penalties: Ints, lengths: Ints, window: Ints) -> SealedChoices:
-        choices = Choices(penalties, lengths, run_edges(window)[:-1], self._lengths[Norm.L1])
-        return SealedChoices(self._meter, choices, self._rows.shape)
+    def _sealed(self, runs: Callable[["_Windows"], _Runs], lows: Ints, highs: Ints) -> SealedChoices:
+        """`runs` may need the ranks from `lows` to `highs`."""
+        self._ranks.focus(np.maximum(lows, self._low), np.minimum(highs, self._high))
+        shape, sensitivity = self._rows.shape, self._lengths[Norm.L1]
+        positions = np.arange(self._rows.size).reshape(shape)
 
-    def _ranks_at(self, cuts: Cuts) -> Ints:
-        is_last = (cuts.share == WHOLE) & (cuts.point == self._ranks.points - 1)
-        below, upto = self._ranks.around(cuts.point, ~np.where(cuts.share == 0, cuts.point == 0, is_last))
-        return below + share_of(upto - below, cuts.share)
+        def pieces() -> Iterator[tuple[Ints, Ints, Ints, Ints]]:
+            for ranks in self._ranks.pieces():
+                own = _Windows(ranks, self.starts.point, self.stops.point, self._low, self._high)
+                penalties, lengths, window = runs(own)
+                yield own.part_of(positions).ravel(), penalties, lengths, run_edges(window)[:-1]
 
-    def _below(self, window: Ints, point: Ints) -> Ints:
-        ranks = self._ranks.below(window // self._rows.shape[1], point)
+        return SealedChoices(self._meter, ChoicesInPieces(positions.size, pieces, sensitivity), shape)
+
+
+class _Windows:
+    """The windows of one piece's cells. A window's number is its flat index among these."""
+
+    def __init__(self, ranks: RanksOfCells, first: Ints, last: Ints, low: Ints, high: Ints) -> None:
+        self._ranks, self._shape = ranks, first.shape
+        self.first, self.last, self._low, self._high = map(self.part_of, (first, last, low, high))
+
+    def part_of(self, every: np.ndarray | float) -> np.ndarray:
+        own: np.ndarray = np.broadcast_to(every, self._shape)[self._ranks.cells]
+        return own
+
+    def below(self, window: Ints, point: Ints) -> Ints:
+        ranks = self._ranks.below(window // self._shape[1], point)
         return np.clip(ranks, self._low.take(window), self._high.take(window))
 
-    def _occupied(self, lows: Ints, highs: Ints) -> tuple[Ints, Ints]:
+    def occupied(self, lows: Ints, highs: Ints) -> tuple[Ints, Ints]:
         return self._ranks.occupied(np.maximum(lows, self._low), np.minimum(highs, self._high))
 
-    def _flattened(self, distance: Ints, slope: Ints, window: Ints) -> Ints:
-        return share_of(distance, np.broadcast_to(WHOLE**2 // (2 * slope), self._rows.shape).take(window))
+    def flattened(self, distance: Ints, slope: Ints, window: Ints) -> Ints:
+        return share_of(distance, (WHOLE**2 // (2 * self.part_of(slope))).take(window))
 
 
 def _runs(first: Ints, last: Ints, *breaks: tuple[Ints, Ints]) -> tuple[Ints, Ints, Ints]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Protocol
 
@@ -11,8 +11,8 @@ import polars as pl
 
 from plb_engine.accounting.spend import Noise
 from plb_engine.errors import RunFailure
-from plb_engine.execution.grid import Floats, Ints
-from plb_engine.kernel.draws import NOISY_TOTAL, Candidates, Choices, Draws
+from plb_engine.execution.grid import Floats, Ints, run_numbers
+from plb_engine.kernel.draws import NOISY_TOTAL, AnyChoices, Candidates, Draws
 from plb_engine.noise.source import NoiseSource
 
 
@@ -42,14 +42,18 @@ class RecordedDraws(Draws):
             self._fresh.keep_all(candidates, noise, threshold).write_parquet(buffer)
             return buffer.getvalue()
 
-        # Keys come in no fixed order or pieces, and a sum of hashes depends on neither.
-        sums = [pl.Series(totals).hash().to_numpy().view(np.int64).sum() for _, totals in candidates]
-        kept = self._once(("keep", NOISY_TOTAL, noise, threshold), [np.sum(sums, keepdims=True)], draw)
+        inputs = [_in_any_order([totals] for _, totals in candidates)]
+        kept = self._once(("keep", NOISY_TOTAL, noise, threshold), inputs, draw)
         return pl.read_parquet(kept).cast(next(iter(candidates))[0].schema)
 
-    def choose(self, choices: Choices, rate: Fraction) -> Ints:
-        inputs = [choices.penalties, choices.lengths, choices.starts]
-        chosen = self._once(("choose", rate), inputs, lambda: self._fresh.choose(choices, rate).tobytes())
+    def choose_all(self, choices: AnyChoices, rate: Fraction) -> Ints:
+        def runs() -> Iterator[list[Ints]]:
+            for positions, piece in choices.pieces():
+                choice = run_numbers(np.append(piece.starts, len(piece.lengths)))
+                yield [positions[choice], np.arange(len(choice)) - piece.starts[choice], piece.penalties, piece.lengths]
+
+        inputs = [_in_any_order(runs())]
+        chosen = self._once(("choose", rate), inputs, lambda: self._fresh.choose_all(choices, rate).tobytes())
         return np.frombuffer(chosen, np.int64).copy()
 
     def _once(self, parameters: object, inputs: list[Ints], draw: Callable[[], bytes]) -> bytes:
@@ -68,3 +72,9 @@ class RecordedDraws(Draws):
                 code="checkpoint-diverged",
             )
         return recorded[len(call) :]
+
+
+def _in_any_order(pieces: Iterable[list[Ints]]) -> Ints:
+    """A digest of rows that come in no fixed order or pieces: a sum of hashes depends on neither."""
+    sums = [pl.DataFrame(columns, orient="col").hash_rows().to_numpy().view(np.int64).sum() for columns in pieces]
+    return np.array([np.sum(sums, dtype=np.int64)])

@@ -8,7 +8,7 @@ import polars as pl
 
 from plb_engine.accounting.spend import Norm, Spend
 from plb_engine.execution.grid import ONE, Floats, Ints
-from plb_engine.kernel.draws import Candidates, Choices
+from plb_engine.kernel.draws import AnyChoices, Candidates
 from plb_engine.kernel.meter import Meter, require
 from plb_engine.kernel.thresholds import threshold_for
 
@@ -103,7 +103,7 @@ class SealedChoices(Sealed):
 
     __slots__ = ("_choices", "_meter", "_shape")
 
-    def __init__(self, meter: Meter, choices: Choices, shape: tuple[int, ...]) -> None:
+    def __init__(self, meter: Meter, choices: AnyChoices, shape: tuple[int, ...]) -> None:
         self._meter, self._choices, self._shape = meter, choices, shape
 
     def choose(self, spend: Spend) -> Ints:

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plb_engine.accounting.spend import Norm
+from plb_engine.audit.steps import together
 from plb_engine.errors import EngineBug
 from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import ONE
@@ -32,13 +33,19 @@ cut_lists = st.lists(st.tuples(st.integers(0, POINTS - 1), shares), max_size=3).
 scales = st.sampled_from([ONE / 200, ONE / 30, 1e30])
 
 
+class CellByCell(OneTable):
+    def in_pieces(self, by, task, *args):
+        totals = self.total(task, *args)
+        return [totals.clear(), *totals.sort(by, descending=True).partition_by(by)]
+
+
 def windows_of(table, cuts):
-    """Every cell has the same cuts. Blocks are 8 points wide, so most of them start out of focus."""
+    """Every cell has the same cuts. Blocks are 4 or 8 points wide, so most of them start out of focus."""
     frame = pl.DataFrame(list(table.elements()), {"cell": pl.Int64, "point": pl.Int32}, orient="row")
-    data = OneTable(frame)
+    data = OneTable(frame) if len(table) % 2 else CellByCell(frame)
     rows = Rows("rows", {}, lambda frames: frames["rows"], max_rows=1)
     tally = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [CELLS]), points=POINTS)
-    with mock.patch.object(ranks, "_MAX_BLOCKS", 10):
+    with mock.patch.object(ranks, "_MAX_BLOCKS", 20):
         ranked = ranks.Ranks(data, tally, LEVELS, ONE)
     arrays = np.tile(np.array(cuts).T[:, None], (1, CELLS + 1, 1))
     return SealedRanks(None, ranked, {Norm.L1: 2 * ONE}).windows(Cuts(*arrays[..., :-1]), Cuts(*arrays[..., 1:]))
@@ -55,7 +62,8 @@ def slow_windows(table, cuts):
             yield own
 
 
-def each_choice(choices):
+def each_choice(pieces):
+    choices = together(pieces)
     runs = zip(*(np.split(each, choices.starts[1:]) for each in (choices.penalties, choices.lengths)), strict=True)
     return [np.repeat(penalties, lengths) for penalties, lengths in runs]
 
@@ -141,8 +149,8 @@ def test_a_share_of_a_total_never_overflows(total, share):
 
 def test_ranks_hold_when_the_weight_of_all_levels_together_passes_64_bits():
     blocks = np.array([[0, 1 << 60, 0, 0, 1 << 60, 0, 0, 1 << 60, 0]])
-    exact = pl.DataFrame({"cell": [0, 0, 0], "value_0": [1, 4, 7], "weight_0": [1 << 60] * 3})
-    data = SimpleNamespace(total=lambda *_: blocks, in_pieces=lambda *_: [exact])
+    exact = pl.DataFrame({"cell": np.arange(5).repeat(3), "value_0": [1, 4, 7] * 5, "weight_0": [1 << 60] * 15})
+    data = SimpleNamespace(total=lambda *_: [blocks] * 5, in_pieces=lambda *_: [exact])
     ranked = ranks.Ranks(data, SimpleNamespace(cells=GridCells(), points=9), [Level(1)] * 5, ONE)
     ranked.focus(0 * ranked.totals, ranked.totals)
     zeros = np.zeros((5, 1), np.int64)

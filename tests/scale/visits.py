@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine import Dataset
+from plb_engine.audit.steps import together
 from plb_engine.documents import Node
 from plb_engine.execution.loading import load
 from plb_engine.execution.sizing import Sizes
@@ -114,9 +115,10 @@ class ExactDraws(Draws):
         self.seen.append(dict(zip(keys.rows(), totals.tolist(), strict=True)))
         return keys.with_columns(pl.Series(NOISY_TOTAL, totals, pl.Float64)).filter(totals >= threshold)
 
-    def choose(self, choices, rate):
+    def choose_all(self, pieces, rate):
+        choices = together(pieces)
         self.seen.append([choices.penalties.tolist(), choices.lengths.tolist()])
-        return super().choose(choices, rate)
+        return super().choose_all(choices, rate)
 
 
 def plan_of(data, queries, period=None):
