@@ -75,6 +75,14 @@ SECTIONS = {
         "without. Errors and half-widths are shares of the exact answer.",
         ("intervals.py",),
     ),
+    "population": Section(
+        "Intervals for the population",
+        "Fresh samples of people, drawn with replacement from three made-up populations with skewed, correlated "
+        "values and from the RAND panel, whose limit on rows is not declared. There are ten samples for each table, "
+        "size and query, with Laplace noise. Coin tosses split them by person or by row. At epsilon 1000000 the "
+        "intervals are the exact cluster-robust ones.",
+        ("population.py",),
+    ),
     "tables": Section(
         "Many tables",
         "Count tables of one to three columns, drawn from ten columns of UCI Adult (Becker and Kohavi 1996), with "

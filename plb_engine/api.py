@@ -15,6 +15,7 @@ from plb_engine.jobs.periods import given_period
 from plb_engine.ledger.scopes import ledger_of, scope_of
 from plb_engine.output_files import check_table_path
 from plb_engine.queries.batch import POSSIBLE, QueryBatch
+from plb_engine.queries.sampling_plan import TABLE
 from plb_engine.queries.structural_zeros import read_structural_zeros
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
@@ -54,6 +55,7 @@ class Dataset:
         period: str | date | None = None,
         params: Mapping[str, object] | None = None,
         estimates: str = POSSIBLE,
+        interval: str = TABLE,
         structural_zeros: Sequence[str] = (),
         dialect: str = "duckdb",
         **options: Unpack[RunArguments],
@@ -62,7 +64,7 @@ class Dataset:
 
         `out` is a .csv, .parquet or .json file to write, and is checked before anything is spent.
         `period` is the one to read and charge, and `params` has the value of each `$name` in the SQL.
-        `estimates` and `structural_zeros` are as in a job file.
+        `estimates`, `interval` and `structural_zeros` are as in a job file.
         """
         named, values = given_period(period, self.spec), given_parameters(params)
         rules = read_structural_zeros(Node.of(structural_zeros, "the query", "structural_zeros"))
@@ -72,6 +74,7 @@ class Dataset:
             period=named,
             parameters=values,
             estimates=estimates,
+            interval=interval,
             structural_zeros=rules,
             dialect=dialect,
         )
@@ -165,11 +168,15 @@ class Dataset:
         rows: int | None = None,
         params: Mapping[str, object] | None = None,
         dialect: str = "duckdb",
+        interval: str = TABLE,
     ) -> "Rehearsal":
         """Run a query on made-up rows, for free."""
         from plb_engine.guidance.rehearsal import rehearse
 
-        return rehearse(self.spec, sql, epsilon, delta, rows=rows, parameters=given_parameters(params), dialect=dialect)
+        values = given_parameters(params)
+        return rehearse(
+            self.spec, sql, epsilon, delta, rows=rows, parameters=values, dialect=dialect, interval=interval
+        )
 
     def check(self) -> "CheckReport":
         """Exact counts of what would be unreadable, clamped or out of domain. They are not private: keep them local."""

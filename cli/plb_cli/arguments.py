@@ -15,6 +15,9 @@ Period = Annotated[str | None, typer.Option(metavar="DATE", help="The one period
 Estimates = Annotated[
     str | None, typer.Option(metavar="KIND", help="possible (the default: no negative count), or unbiased.")
 ]
+Interval = Annotated[
+    str | None, typer.Option(metavar="KIND", help="table (the default), or population: with sampling error too.")
+]
 Params = Annotated[
     list[str] | None,
     typer.Option("--param", metavar="NAME=VALUE", help="The value of $NAME in SQL. Repeat it for more."),
@@ -24,11 +27,11 @@ Dialect = Annotated[
 ]
 
 
-def require_a_job(
-    period: str | None, params: list[str] | None, dialect: str | None, estimates: str | None = None
-) -> None:
+def require_a_job(params: list[str] | None, *others: str | None) -> None:
     """For an evaluation, which would ignore them."""
-    if period is not None or params or dialect or estimates is not None:
+    if params or any(each is not None for each in others):
         raise InputError(
-            "An evaluation takes no --period, --param, --dialect or --estimates.", fix="Drop them.", code="bad-option"
+            "An evaluation takes no --period, --param, --dialect, --estimates or --interval.",
+            fix="Drop them.",
+            code="bad-option",
         )

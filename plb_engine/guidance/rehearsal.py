@@ -18,6 +18,7 @@ from plb_engine.noise.source import NoiseSource
 from plb_engine.output_files import check_table_path, write_table, write_text
 from plb_engine.plain_text import format_table
 from plb_engine.queries.batch import POSSIBLE, QueryBatch
+from plb_engine.queries.sampling_plan import TABLE
 from plb_engine.runs.plan import JobPlan, plan_job
 from plb_sql.parameters import Parameter
 
@@ -64,10 +65,13 @@ def rehearse(
     rows: int | None = None,
     parameters: Mapping[str, Parameter] = {},
     estimates: str = POSSIBLE,
+    interval: str = TABLE,
     dialect: str = "duckdb",
 ) -> Rehearsal:
     """Opens no private source and no ledger. It refuses the same SQL as a real run."""
-    batch = QueryBatch.compile(spec, {"query": sql}, parameters=parameters, estimates=estimates, dialect=dialect)
+    batch = QueryBatch.compile(
+        spec, {"query": sql}, parameters=parameters, estimates=estimates, interval=interval, dialect=dialect
+    )
     return rehearse_answer(plan_job(spec, [batch], epsilon, delta), "query", rows)
 
 

@@ -80,6 +80,7 @@ def _margins(query: str, tables: Sequence[pl.DataFrame], exact: Answer) -> Itera
             reach = _quantile(np.maximum(highs - noisy, noisy - lows), 0.5)
             # Intervals allow for worse data than this, but vary less from run to run than a few errors do.
             margin = min(reach, _quantile(np.abs(noisy - truth), 0.95) * (1 + _DOUBT / math.sqrt(len(noisy) or 1)))
+            margin = reach if "interval" in exact.details else margin  # One table cannot show sampling error.
             size = _quantile(np.abs(np.where(np.isnan(truth), np.nan_to_num(noisy), truth)), 0.5)
             relative = margin and (margin / size if 0 < size < math.inf else math.inf)
             yield Margin(query, value.name, round(table.height / len(tables)), margin, relative, reach)

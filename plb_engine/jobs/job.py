@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 class Job:
     """Making one checks the job file, and compiles its queries if every parameter has a value.
 
-    Wherever `period`, `params`, `estimates` and `structural_zeros` are given, they override the file's.
+    Wherever `period`, `params`, `estimates`, `interval` and `structural_zeros` are given, they override the file's.
     """
 
     @private_polars
@@ -52,10 +52,11 @@ class Job:
         params: Mapping[str, object] | None = None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
+        interval: str | None = None,
         dialect: str | None = None,
     ) -> None:
         """`settings` are the keys of a job file, where `dataset` may also be a Dataset or that file's keys."""
-        self.file = file = JobFile(settings, period, params, dialect, estimates, structural_zeros)
+        self.file = file = JobFile(settings, period, params, dialect, estimates, structural_zeros, interval)
         self._models, self._synthesis = _models(file), _synthesis(file)
         try:
             _ = self.job_plan
@@ -72,10 +73,17 @@ class Job:
         params: Mapping[str, object] | None = None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
+        interval: str | None = None,
         dialect: str | None = None,
     ) -> Self:
         return cls(
-            path, period=period, params=params, estimates=estimates, structural_zeros=structural_zeros, dialect=dialect
+            path,
+            period=period,
+            params=params,
+            estimates=estimates,
+            structural_zeros=structural_zeros,
+            interval=interval,
+            dialect=dialect,
         )
 
     @cached_property
@@ -86,11 +94,16 @@ class Job:
 
     @private_polars
     def plan(
-        self, rows: int | None = None, *, period: str | date | None = None, params: Mapping[str, object] | None = None
+        self,
+        rows: int | None = None,
+        *,
+        period: str | date | None = None,
+        params: Mapping[str, object] | None = None,
+        interval: str | None = None,
     ) -> PlanSummary:
         """Reads no private row and spends nothing. `rows` is a public guess at the table's size."""
-        if period is not None or params:
-            return self._with(period, params).plan(rows)
+        if period is not None or params or interval is not None:
+            return self._with(period, params, interval=interval).plan(rows)
         if rows is not None and rows < 1:
             raise InputError("--rows must be at least 1.", fix="Give the table's rough size.", code="bad-option")
         plan, history, policy = self.job_plan, self._history(), self.file.policy
@@ -108,14 +121,15 @@ class Job:
         params: Mapping[str, object] | None = None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
+        interval: str | None = None,
         **options: Unpack[RunArguments],
     ) -> JobResult:
         """Write the results into `out`, by default `reports` beside the job file.
 
         Raises ExportBlocked, having spent nothing, if the policy asks for an export that no new draw could get.
         """
-        if params or any(each is not None for each in (period, estimates, structural_zeros)):
-            return self._with(period, params, estimates, structural_zeros).run(out, **options)
+        if params or any(each is not None for each in (period, estimates, structural_zeros, interval)):
+            return self._with(period, params, estimates, structural_zeros, interval).run(out, **options)
         file, settings, history, outline = self.file, RunOptions(**options), self._history(), self._outline()
         folder = file.path.parent / "reports" if out is None else Path(out)
         outputs = JobOutputs(file.spec, outline, folder, file.files, file.policy, is_private=settings.seed is None)
@@ -139,6 +153,7 @@ class Job:
         params: Mapping[str, object] | None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
+        interval: str | None = None,
     ) -> Self:
         file = self.file
         period = file.given_period if period is None else period
@@ -148,6 +163,7 @@ class Job:
             period=period,
             params=file.given_params | given_parameters(params),
             estimates=file.given_estimates if estimates is None else estimates,
+            interval=file.given_interval if interval is None else interval,
             structural_zeros=file.given_zeros if structural_zeros is None else structural_zeros,
         )
 
@@ -201,11 +217,12 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
             counts_units=counts_units,
             parameters=file.params,
             estimates=file.estimates,
+            interval=file.interval,
             structural_zeros=file.structural_zeros,
             dialect=file.dialect,
         )
     except InputError as error:
-        if error.code in ("bad-sql", "missing-parameter"):
+        if error.code in ("bad-sql", "missing-parameter", "bad-interval"):
             error.place = f"{file.path}, in the query\n{error.place}"
         raise
 

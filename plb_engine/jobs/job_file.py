@@ -13,6 +13,7 @@ from plb_engine.documents import Node, read_settings, read_text
 from plb_engine.jobs.parameters import given_parameters, read_parameters
 from plb_engine.jobs.periods import given_period, read_period
 from plb_engine.queries.batch import ESTIMATES, POSSIBLE
+from plb_engine.queries.sampling_plan import INTERVALS, TABLE
 from plb_engine.queries.structural_zeros import read_structural_zeros
 from plb_engine.release.policy import StatedPolicy, read_policy
 from plb_sql.dialects import DIALECTS, OURS
@@ -21,6 +22,7 @@ SYNTH = "synth"
 """The key, and the start of the name of each answer and file that it adds."""
 MAX_QUERIES, MAX_MODELS = 500, 100
 
+_QUERY_SETTINGS = ("period", "params", "dialect", "estimates", "interval", "structural_zeros")
 _FILE_NAME = re.compile(r"[^\W_](?:[\w .+-]{0,58}[\w+-])?")
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _WEIGHT_RANGE = (Fraction(1, 10**6), 10**6)
@@ -42,6 +44,7 @@ class JobFile:
         dialect: str | None = None,
         estimates: str | None = None,
         structural_zeros: Sequence[str] | None = None,
+        interval: str | None = None,
     ) -> None:
         """`given` is the file, or its keys. The other arguments override those."""
         self.given, self.given_dialect = given, dialect
@@ -52,7 +55,7 @@ class JobFile:
         if root.is_mapping and "columns" in root.value:
             raise root.error("This is a dataset file, not a job.", "Name it under `dataset:` in a job file.")
         keys = root.mapping(
-            ("queries", "models", SYNTH, "period", "params", "dialect", "estimates", "structural_zeros", "release"),
+            ("queries", "models", SYNTH, *_QUERY_SETTINGS, "release"),
             required=("dataset", "budget"),
         )
         self.spec: DatasetSpec = dataset_at(keys["dataset"], folder)
@@ -67,6 +70,8 @@ class JobFile:
         self.given_estimates, self.given_zeros = estimates, structural_zeros
         stated = keys["estimates"].choice(ESTIMATES) if "estimates" in keys else POSSIBLE
         self.estimates = stated if estimates is None else estimates
+        stated = keys["interval"].choice(INTERVALS) if "interval" in keys else TABLE
+        self.given_interval, self.interval = interval, stated if interval is None else interval
         zeros = Node.of(structural_zeros, "the job", "structural_zeros")
         self.structural_zeros = read_structural_zeros(keys.get("structural_zeros", zeros) if zeros.is_null else zeros)
         self.policy: StatedPolicy = read_policy(keys.get("release"))

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
-from plb_engine.execution import health, joint_measures, measures, tallies
+from plb_engine.execution import health, influence, joint_measures, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.design import Design
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import Flag
+from plb_engine.execution.influence import LinearForm, Product
 from plb_engine.execution.joint_measures import JointMeasure
 from plb_engine.execution.key_weights import KEY_COLUMNS, Support, count_key_holders, total_support
 from plb_engine.execution.marginals import CodedRows, count_varying_people
@@ -134,6 +135,18 @@ class Context(Sealed):
         require(tally.points > 0, "A tally has no points")
         lengths = self._weight_lengths(tally, levels, bound)
         return SealedRanks(self._meter, Ranks(self._data, tally, levels, bound), lengths)
+
+    def influences(
+        self, forms: Sequence[LinearForm], products: Sequence[Product], most_cells: int
+    ) -> tuple[SealedTotals, SealedTotals]:
+        """Products of people's values of the forms, each scaled to a length of one; and the people in their cells."""
+        for form in forms:
+            _require_known_parts(form.measure)
+            require(len(form.measure.levels) == 1, "A linear form is of one level")
+        norm, most_cells = self._norm, min(whole_bound(most_cells), MAX_LIMITED_ROWS)
+        totals, counts = self._data.total(influence.total_products, forms, products, norm, most_cells)
+        spread = SealedTotals(self._meter, totals, {norm: _in_each(len(products), ONE)[norm]})
+        return spread, SealedTotals(self._meter, counts, _in_each(len(forms), most_cells * ONE))
 
     def key_holders(self, keys: OpenKeys, found: pl.DataFrame | None) -> SealedTotals:
         """How many people have a number of keys not yet `found` in each bin of KEY_COUNT_EDGES."""

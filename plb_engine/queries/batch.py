@@ -23,7 +23,9 @@ from plb_engine.queries.gate_facts import gate_facts, units_clear_of_zero
 from plb_engine.queries.joint_plan import joint_plans
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
-from plb_engine.queries.result_table import SAMPLING_NOTE, result_table
+from plb_engine.queries.result_table import result_table
+from plb_engine.queries.sampling import sampling_errors
+from plb_engine.queries.sampling_plan import INTERVALS, POPULATION, TABLE, SamplingPlan, require_population
 from plb_engine.queries.stages import composite_answer, with_stage_remarks, with_stages
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
@@ -38,6 +40,14 @@ from plb_sql.query import Composite, Query, Rows, measured_queries
 POSSIBLE = "possible"
 ESTIMATES = (POSSIBLE, "unbiased")
 _CHECK = "structural zeros of "
+_INTERVAL_NOTES = {
+    TABLE: "Intervals are for the exact answer on this table. They leave out sampling error.",
+    POPULATION: "Intervals are for the population: they allow for sampling error too, with people as the sample.",
+}
+_TOO_MANY_TO_LINK = (
+    "So many groups were found that their sampling errors could not be linked, so the intervals have empty ends. "
+    "Group into fewer cells."
+)
 _LOSS_WORTH_A_NOTE = 0.0005
 
 
@@ -74,6 +84,7 @@ class QueryBatch:
         *,
         counts_units: bool = False,
         estimates: str = POSSIBLE,
+        interval: str = TABLE,
         checks: Sequence[Asked] = (),
     ) -> None:
         """`checks` count the units in the structural zeros of the tables that they are named after."""
@@ -81,6 +92,8 @@ class QueryBatch:
             raise InputError(
                 f"--estimates cannot be {estimates!r}.", fix="Use possible or unbiased.", code="bad-option"
             )
+        if interval not in INTERVALS:
+            raise InputError(f"--interval cannot be {interval!r}.", fix="Use table or population.", code="bad-option")
         self.asked, self.counts_units, self._checks, self._is_unbiased = (
             asked,
             counts_units,
@@ -89,6 +102,7 @@ class QueryBatch:
         )
         rules = [each.statement.text for each in checks]
         self._options = json.dumps([estimates, rules]) if rules or self._is_unbiased else ""
+        self._options += json.dumps([interval]) * (interval != TABLE)
         """It ends every text that stands for a query, and is empty by default, as it was in the ledgers of 0.1.0."""
         self.queries = [named for each in (*asked, *checks) for named in each.parts.values()]
         """What is measured. A query comes after those whose results it needs, and so do the plans."""
@@ -96,7 +110,10 @@ class QueryBatch:
         for named in self.queries:
             alike[grouping_id(named.query)].append(named)
         self.plans = [TabulationPlan(group, counts_units=counts_units) for group in alike.values()]
-        self._joint = joint_plans(self.plans)
+        self._joint, self._interval = joint_plans(self.plans), interval
+        plans = dict(zip(alike, self.plans, strict=True))
+        planned = {each: SamplingPlan(each.name, each.statement, plans) for each in asked if interval == POPULATION}
+        self._sampling = {each: plan for each, plan in planned.items() if plan.blocks}
 
     @classmethod
     def compile(
@@ -109,6 +126,7 @@ class QueryBatch:
         counts_units: bool = False,
         parameters: Mapping[str, Parameter] = {},
         estimates: str = POSSIBLE,
+        interval: str = TABLE,
         structural_zeros: Sequence[str] = (),
         dialect: str = OURS,
     ) -> "QueryBatch":
@@ -136,7 +154,9 @@ class QueryBatch:
         except SqlError as error:
             code = "missing-parameter" if isinstance(error, MissingParameter) else "bad-sql"
             raise InputError(error.reason, place=error.place, fix=error.fix, code=code) from None
-        return cls(queries, counts_units=counts_units, estimates=estimates, checks=checks)
+        for each in queries if interval == POPULATION else ():
+            require_population(each.name, each.statement, tables)
+        return cls(queries, counts_units=counts_units, estimates=estimates, interval=interval, checks=checks)
 
     @property
     def identity(self) -> str:
@@ -151,13 +171,17 @@ class QueryBatch:
         return {
             each.name: TableAsked(
                 each.statement.text + self._options,
-                (each.statement.text if each.only_part is None else measured_by(each.only_part)) + self._options,
+                (measured_by(kept) if (kept := self._kept(each)) else each.statement.text) + self._options,
                 each.weight,
                 self.reads[each.name],
                 self.counts_units,
             )
             for each in self.asked
         }
+
+    def _kept(self, asked: Asked) -> Query | None:
+        """Sampling errors are measured for one statement's formulas, and can answer no other."""
+        return asked.only_part if self._interval == TABLE else None
 
     def answer_from(self, name: str, earlier: Answer) -> Answer:
         assert earlier.measured is not None
@@ -177,6 +201,11 @@ class QueryBatch:
     def weight(self) -> Fraction:
         return sum((plan.weight for plan in self.plans), Fraction(0))
 
+    @cached_property
+    def _whole(self) -> Fraction:
+        """With the weights of the sampling errors."""
+        return self.weight + sum(each.weight * plan.size for each, plan in self._sampling.items())
+
     @property
     def measured_rows(self) -> list[Rows]:
         return [named.query.rows for named in self.queries]
@@ -195,7 +224,8 @@ class QueryBatch:
         jointly = {sums: foreseen for joint in self._joint for sums, foreseen in joint.foreseen.items()}
         pools = {plan: own for joint in self._joint for plan, own in joint.pools.items()}
         steps = ((plan, step) for plan in self.plans for step in plan.steps(jointly, pools.get(plan, {})))
-        return [replace(step, share=step.share * plan.weight / self.weight) for plan, step in steps]
+        sampling = [plan.step(each.weight * plan.size / self._whole) for each, plan in self._sampling.items()]
+        return [replace(step, share=step.share * plan.weight / self._whole) for plan, step in steps] + sampling
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         done: dict[Hashable, Tabulation] = {}
@@ -205,7 +235,7 @@ class QueryBatch:
             plans = alike.get(first, [first])
             spends = {
                 with_stages(plan, done): spend.share(
-                    plan.weight / self.weight, of_delta=Fraction(plan.has_open_keys, thresholds or 1)
+                    plan.weight / self._whole, of_delta=Fraction(plan.has_open_keys, thresholds or 1)
                 )
                 for plan in plans
             }
@@ -218,18 +248,41 @@ class QueryBatch:
                 done[grouping_id(plan.queries[0].query)] = tabulation
         checked = (zeros.warning(e.name.removeprefix(_CHECK), _answer(e.statement, done, 0, [])) for e in self._checks)
         found = list(filter(None, checked))
-        kept = {cells: keep(done[cells]) for cells in {grouping_id(e.only_part) for e in self.asked if e.only_part}}
+        cells = {each: grouping_id(query) for each in self.asked if (query := self._kept(each))}
+        kept = {own: keep(done[own]) for own in set(cells.values())}
         return {
-            each.name: replace(
-                _answer(each.statement, done, float(each.weight / self.weight), found),
-                measured=kept[grouping_id(each.only_part)] if each.only_part else None,
-            )
+            each.name: replace(self._answer(each, done, found, context, spend), measured=kept.get(cells.get(each)))
             for each in self.asked
         }
 
+    def _answer(
+        self, asked: Asked, done: Mapping[Hashable, Tabulation], warnings: list[str], context: Context, spend: Spend
+    ) -> Answer:
+        statement, share = asked.statement, float(asked.weight / self.weight)
+        if (plan := self._sampling.get(asked)) is None:
+            return _answer(statement, done, share, warnings)
+        errors = sampling_errors(plan, done, context, spend.share(asked.weight * plan.size / self._whole))
+        if errors is None:
+            return _with_empty_ends(_answer(statement, done, share, [*warnings, _TOO_MANY_TO_LINK], POPULATION))
+        sampled = {
+            cells: replace(each, sampling={name: error for (own, name), error in errors.items() if own == cells})
+            for cells, each in done.items()
+        }
+        return _answer(statement, sampled, share, warnings, POPULATION)
+
+
+def _with_empty_ends(answer: Answer) -> Answer:
+    table = answer.table
+    ends = {name + end for name in table.columns for end in ("_low", "_high")} - set(answer.details["keys"])
+    return replace(answer, table=table.with_columns(each.clear(len(each)) for each in table if each.name in ends))
+
 
 def _answer(
-    statement: Query | Composite, done: Mapping[Hashable, Tabulation], share: float, warnings: Sequence[str]
+    statement: Query | Composite,
+    done: Mapping[Hashable, Tabulation],
+    share: float,
+    warnings: Sequence[str],
+    interval: str = TABLE,
 ) -> Answer:
     """`share` is the statement's part of the budget, and `warnings` are of the whole batch."""
     remarks = _together([_remarks(query, done[grouping_id(query)]) for query in measured_queries(statement).values()])
@@ -245,7 +298,8 @@ def _answer(
             facts = gate_facts(statement, rows, remarks.details["bounding"], tabulation.found_bounds, share)
             answer = replace(answer, units=pl.Series("units", units_clear_of_zero(tabulation, rows)), gate=facts)
     has_intervals = len(answer.details["keys"]) < answer.table.width
-    return replace(answer, notes=[*answer.notes, *[SAMPLING_NOTE] * has_intervals])
+    details = answer.details if interval == TABLE else {**answer.details, "interval": interval}
+    return replace(answer, notes=[*answer.notes, *[_INTERVAL_NOTES[interval]] * has_intervals], details=details)
 
 
 def _together(parts: Sequence[Answer]) -> Answer:

@@ -12,7 +12,14 @@ from plb_engine.execution.grid import Floats
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.gate_facts import units_clear_of_zero
 from plb_engine.queries.redraws import NoisyColumn, Versions, redrawn
-from plb_engine.queries.result_table import CELL, floats, interval_columns, noisy_cells, without_noise_digits
+from plb_engine.queries.result_table import (
+    CELL,
+    floats,
+    interval_columns,
+    noisy_cells,
+    sampling_errors_of,
+    without_noise_digits,
+)
 from plb_engine.queries.tabulation import Tabulation
 from plb_sql.errors import SqlError
 from plb_sql.facts import Kind
@@ -31,7 +38,11 @@ class _Part:
         shown = np.flatnonzero(tabulation.shown)  # Parts with one tabulation must list its cells alike.
         self._places = np.searchsorted(shown, self.cells[CELL].to_numpy())
         self._columns = {f"{name} {column}": column for column in estimates}
-        self.noisy = {full: NoisyColumn(estimates[column], shown, tabulation) for full, column in self._columns.items()}
+        errors = sampling_errors_of(query, tabulation)
+        self.noisy = {
+            full: NoisyColumn(estimates[column], shown, tabulation, errors.get(column))
+            for full, column in self._columns.items()
+        }
 
     @cached_property
     def units(self) -> Floats:

@@ -15,6 +15,7 @@ from plb_engine.mechanisms.distinct_counts import release_distinct
 from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.influences import Influence, LevelCells, influence_of_people
 from plb_engine.queries.key_counts import steadied
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
 from plb_engine.queries.uncertain_totals import propagate, stands_clear, uncertain_totals
@@ -85,6 +86,9 @@ class _NoisyCounts(Measured):
 
     def occupied(self, level: int) -> Flags:
         return stands_clear(self.noisy, self.family)[self.layout.span(level)]
+
+    def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
+        return influence_of_people(aggregate, place, self.noisy.bound)
 
     def estimates(self) -> dict[AggregateId, Estimate]:
         (totals,) = uncertain_totals([Group(pl.lit(True), counts_rows=True)], [self.noisy], self.family)

@@ -49,6 +49,45 @@ class Estimate:
         return self.value + np.where(loading == 0, 0, move)
 
 
+@dataclass(frozen=True, eq=False)
+class CommonErrors:
+    """A source of error that ties cells together. All those of one statement mix the same independent errors."""
+
+    mix: Floats
+    """As [cell, error]."""
+
+
+@dataclass(frozen=True, eq=False)
+class SamplingError:
+    """How far below and above an aggregate its interval would reach, in each cell, if there were no noise."""
+
+    down: Floats
+    up: Floats
+    loadings: dict[Hashable, Floats]
+    limits: Floats
+    """Where the aggregate can lie."""
+
+    @classmethod
+    def none(cls, cells: int) -> "SamplingError":
+        return cls(np.zeros(cells), np.zeros(cells), {}, np.array([-np.inf, np.inf]))
+
+    def around(self, value: Floats) -> Estimate:
+        return Estimate(value, value - self.down, value + self.up, self.loadings)
+
+
+def with_sampling(estimate: Estimate, noise: Floats, sampled: Estimate) -> Estimate:
+    """`noise` is the part of the interval's radius that is chance, as sampling is. What may be bias adds in full."""
+    with np.errstate(invalid="ignore"):
+        down, up = (
+            np.nan_to_num(np.hypot(own, more) - own, posinf=np.inf)
+            for own, more in (
+                (np.fmin(noise, estimate.value - estimate.low), sampled.value - sampled.low),
+                (np.fmin(noise, estimate.high - estimate.value), sampled.high - sampled.value),
+            )
+        )
+    return Estimate(estimate.value, estimate.low - down, estimate.high + up)
+
+
 def printing_step(estimate: Estimate) -> float:
     """A power of ten that is well below the narrowest interval: further digits would be noise."""
     if estimate.step is not None:

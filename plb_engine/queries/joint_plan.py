@@ -101,7 +101,7 @@ class JointPlan:
             for identity in plan.unbounded:
                 sharing[identity].add((plan, identity))
         pools: dict[TabulationPlan, dict[Measurement | str, Fraction]] = {plan: {} for plan in self.plans}
-        for names in _connected(sharing):
+        for names in connected(sharing):
             amounts = {(plan, step): plan.weight * plan.share(step) for name in names for plan, step in sharing[name]}
             whole = sum(amounts.values())
             for (plan, step), amount in amounts.items():
@@ -228,10 +228,10 @@ def _linked(strands: Sequence[Strand]) -> Iterator[list[list[Strand]]]:
     for strand in strands:
         bundles[strand.counts or strand].append(strand)
     served = {name: {request.sums for strand in own for request in strand.requests} for name, own in bundles.items()}
-    return ([bundles[name] for name in names] for names in _connected(served))
+    return ([bundles[name] for name in names] for names in connected(served))
 
 
-def _connected(members: Mapping[T, Set[object]]) -> list[list[T]]:
+def connected(members: Mapping[T, Set[object]]) -> list[list[T]]:
     """Names are together if a chain of shared members joins them."""
     found: list[tuple[set[object], list[T]]] = []
     for name, own in members.items():

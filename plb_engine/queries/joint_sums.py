@@ -16,6 +16,7 @@ from plb_engine.execution.grid import Flags, Floats
 from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.controlled_rounding import in_whole_steps
 from plb_engine.queries.estimates import Estimate, printing_step
+from plb_engine.queries.influences import LevelCells
 from plb_engine.queries.joint_plan import BlockRequest, JointPlan, MeasuredBlock, Strand
 from plb_engine.queries.least_squares import FittedNoise, TableFit, Tables, in_cells
 from plb_engine.queries.live_cells import GroupedTable, live_cells
@@ -69,6 +70,9 @@ class JointSums:
             sums: _FittedSums(self, settings[own[0][0].plan], own, family) for sums, own in requests.items()
         }
         self._printed: dict[AggregateId, tuple[Tables, float]] = {}
+
+    def number(self, plan: TabulationPlan, level: int) -> int:
+        return self._joint.numbers[plan][level]
 
     def shown(self, plan: TabulationPlan) -> Flags:
         sizes, layout = self._sizes(plan), self._tables[self._joint.numbers[plan][0]].layout
@@ -205,6 +209,16 @@ def _usual(strand: Strand) -> NoisyGroup:
     return max(strand.noisy.values(), key=lambda noisy: noisy.loss.high)
 
 
+def _bound_in(strand: Strand, table: int, cells: int, family: Family) -> float:
+    """A bound in L2 holds only on average over the measured tables, and cells that are added up make people longer."""
+    bound = _usual(strand).bound
+    if family is Family.LAPLACE or not strand.adapts:
+        return bound
+    whole = np.hypot.reduce([1 / noisy.deviation for noisy in strand.noisy.values()])
+    measured = [strand.noisy[table]] if table in strand.noisy else strand.noisy.values()
+    return float(max(bound * whole * each.deviation * max(each.values.shape[1] / cells, 1) ** 0.5 for each in measured))
+
+
 def _shares(stacked: Floats, sizes: Mapping[int, int]) -> Floats:
     """The most of its table's change that a cell can expect, when a change is spread evenly or by size."""
     tables = np.split(np.abs(stacked), np.cumsum(list(sizes.values()))[:-1])
@@ -229,6 +243,11 @@ class _FittedSums(NoisySums):
 
     def occupied(self, level: int) -> bool:
         return False
+
+    def _bounds(self, place: LevelCells) -> list[float]:
+        at = self._joint.number(self.plan, place.number)
+        strands = (strand for _, block in self._own for strand in block.strands)
+        return [_bound_in(strand, at, place.level.size, self.family) for strand in strands]
 
     def _totals(self) -> Iterator[list[Total]]:
         return (self._joint.totals(block, self.plan) for _, block in self._own)

@@ -9,6 +9,7 @@ from plb_engine.accounting.spend import Family
 from plb_engine.execution.grid import Floats
 from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.influences import Influence, LevelCells, influence_of_people
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured
 from plb_engine.tuning.bound_choice import Loss
 from plb_sql.query import Aggregate, Function
@@ -26,6 +27,9 @@ class LeftToSupport(Measured):
 
     def estimates(self) -> dict[AggregateId, Estimate]:
         return {}
+
+    def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
+        return influence_of_people(aggregate, place, 1)
 
 
 def is_plain_count(aggregate: Aggregate) -> bool:

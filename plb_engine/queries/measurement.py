@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.cells import GridCells
-from plb_engine.execution.grid import Flags
+from plb_engine.execution.grid import Flags, Floats
 from plb_engine.execution.measures import Group
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.key_selection import ChosenKeys
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.influences import Influence, LevelCells
 from plb_engine.queries.layout import Layout
 from plb_engine.tuning.bound_choice import Loss
 from plb_engine.tuning.value_range import FoundBounds
@@ -101,6 +103,23 @@ class Measured(ABC):
 
     @abstractmethod
     def estimates(self) -> dict[AggregateId, Estimate]: ...
+
+    def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
+        """For the aggregates that have an interval for the population."""
+        raise NotImplementedError
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def noise_radius(estimate: Estimate) -> Floats:
+    """The part of an interval's radius that is noise, and not what bounding may have lost."""
+    noise, loss = (
+        np.sqrt(
+            sum(np.square(each) for source, each in estimate.loadings.items() if isinstance(source, Measured) is kind)
+        )
+        for kind in (False, True)
+    )
+    radius: Floats = (estimate.high - estimate.low) / 2 * noise / (noise + loss)
+    return radius
 
 
 class Measurement(ABC):

@@ -31,6 +31,7 @@ POWERS: dict[Function, set[Powers]] = {
 }
 _LEAST_WEIGHT = 1e-4
 """In rows at the largest weight. With less, a cell is taken to be empty."""
+_STEP = 1e-30
 _OF_SAMPLE = (Function.VAR_SAMP, Function.STDDEV_SAMP, Function.COVAR_SAMP)
 _DEVIATIONS = (Function.STDDEV_POP, Function.STDDEV_SAMP)
 NATURAL_RANGES = {Function.CORR: (-1.0, 1.0)} | {f: (0.0, math.inf) for f, p in POWERS.items() if p is _VARIANCE}
@@ -49,6 +50,10 @@ class _Moments:
         weights = self.encoding.sums[tuple(axes.count(axis) for axis in range(self.variables))]
         terms: list[Floats] = [weight * part for weight, part in zip(weights, self.parts, strict=True) if weight]
         return sum(terms[1:], terms[0])
+
+    def count(self, with_absent: bool) -> Floats:
+        absent = self.encoding.absent_part
+        return self.sum() + self.parts[absent] if with_absent and absent is not None else self.sum()
 
     def rows(self, at_least: int = 1) -> Floats:
         count = self.sum()
@@ -95,10 +100,31 @@ class MomentReader:
         self.encoding, self.variables, self.totals, self.measure = encoding, variables, totals, measure
 
     def count(self, *, with_absent: bool) -> Estimate:
-        absent = self.encoding.absent_part
-        if with_absent and absent is not None:
-            return self._estimate(lambda moments: moments.sum() + moments.parts[absent])
-        return self._estimate(_Moments.sum)
+        return self._estimate(lambda moments: moments.count(with_absent))
+
+    @np.errstate(all="ignore")
+    def slopes(self, function: Function, cells: slice, *, with_absent: bool) -> Floats:
+        """An aggregate's slope in each total, as [part, cell]; NaN where it is undefined.
+
+        An imaginary step finds a slope with no difference taken, and so to full precision at any scale.
+        """
+        values, slopes = [total.value[cells] for total in self.totals], []
+        for at, value in enumerate(values):
+            moments = _Moments(self.encoding, [*values[:at], value + 1j * _STEP, *values[at + 1 :]])  # type: ignore[list-item]
+            moved = moments.count(with_absent) if function is Function.COUNT else moments.statistic(function)
+            if function in _DEVIATIONS:
+                moved = np.sqrt(np.where(moved.real > 0, moved, np.nan))
+            slopes.append(np.where(np.isnan(moved), np.nan, moved.imag / _STEP))
+        return np.array(slopes)
+
+    def limits(self, function: Function) -> tuple[float, float]:
+        """Where an aggregate can lie."""
+        if function is Function.COUNT:
+            return 0, math.inf
+        if function is Function.SUM:
+            return -math.inf if self.variables[0].low < 0 else 0, math.inf if self.variables[0].high > 0 else 0
+        low, _, high = _possible(function, self.variables)
+        return (low, math.sqrt(high)) if function in _DEVIATIONS else (low, high)
 
     @np.errstate(invalid="ignore", over="ignore")
     def statistic(self, function: Function) -> Estimate:

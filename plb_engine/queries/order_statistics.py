@@ -1,15 +1,20 @@
 """Measure medians, quantiles, minima and maxima."""
 
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
+import polars as pl
 
 from plb_engine.accounting.spend import Spend
+from plb_engine.execution.grid import ONE
 from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.quantile_grid import QuantileGrid
 from plb_engine.mechanisms.quantiles import Quantile, count_rounds, most_rho, release_quantiles
+from plb_engine.mechanisms.sampling_error import DrawnQuantile
 from plb_engine.queries.encodings import Variable
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.influences import Influence, LevelCells, influence_of_ranks
 from plb_engine.queries.measurement import AggregateId, Clipping, Measured, Measurement, Setting, aggregate_id, both
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Function
@@ -58,7 +63,15 @@ class OrderStatistics(Measurement):
                 estimate = _open_ended(estimate, variable, noisy.rows_trimmed)
             estimates[aggregate_id(aggregate)] = estimate
         clipping = Clipping(noisy.bound, noisy.loss, limits=[(noisy.bound * row, what)])
-        return _MeasuredQuantiles(estimates, clipping, self._notes(noisy.rows_trimmed))
+
+        def influence(aggregate: Aggregate, place: LevelCells) -> Influence:
+            values = np.nan_to_num(estimates[aggregate_id(aggregate)].value[place.span], nan=variable.low)
+            points = pl.select(grid.position(pl.lit(pl.Series(values)))).to_series().to_numpy().astype(np.int64)
+            share, bound = _quantile(aggregate).level, round(noisy.bound * ONE)
+            drawn = DrawnQuantile(tally, place.level, bound, share, points.clip(0, grid.points - 1), noisy.loss.high)
+            return influence_of_ranks(drawn, place, grid, argument.bounds or (-np.inf, np.inf))
+
+        return _MeasuredQuantiles(estimates, clipping, self._notes(noisy.rows_trimmed), influence)
 
     @property
     def _quantiles(self) -> list[Quantile]:
@@ -86,8 +99,17 @@ def _open_ended(estimate: Estimate, variable: Variable, rows_trimmed: float) -> 
 
 
 class _MeasuredQuantiles(Measured):
-    def __init__(self, estimates: dict[AggregateId, Estimate], clipping: Clipping, notes: list[str]) -> None:
-        self._estimates, self.clipping, self.notes = estimates, clipping, notes
+    def __init__(
+        self,
+        estimates: dict[AggregateId, Estimate],
+        clipping: Clipping,
+        notes: list[str],
+        influence: Callable[[Aggregate, LevelCells], Influence],
+    ) -> None:
+        self._estimates, self.clipping, self.notes, self._influence = estimates, clipping, notes, influence
+
+    def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
+        return self._influence(aggregate, place)
 
     def estimates(self) -> dict[AggregateId, Estimate]:
         return self._estimates

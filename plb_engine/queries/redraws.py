@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from plb_engine.execution.grid import Flags, Floats, Ints
-from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.estimates import CommonErrors, Estimate, SamplingError, with_sampling
 from plb_engine.queries.least_squares import FittedNoise, LooseNoise
 from plb_engine.queries.measurement import Measured
 
@@ -43,6 +43,7 @@ class NoisyColumn:
     cells: Ints
     table: Hashable = None
     """Columns of one table have the same cells, and may share errors."""
+    sampling: SamplingError | None = None
 
     @cached_property
     def errors(self) -> "_Errors":
@@ -76,6 +77,19 @@ class _Errors:
 
 def redrawn(columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callable[[Versions], Floats]) -> Estimate:
     """The intervals of `value`. `recompute` gives its versions, as [version, ...], for those of the columns."""
+    found, noise = _redrawn(columns, value, recompute)
+    sampled = {
+        name: NoisyColumn(each.sampling.around(each.estimate.value), each.cells, each.table)
+        for name, each in columns.items()
+        if each.sampling
+    }
+    return with_sampling(found, noise, _redrawn(sampled, value, recompute)[0]) if sampled else found
+
+
+def _redrawn(
+    columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callable[[Versions], Floats]
+) -> tuple[Estimate, Floats]:
+    """Also the part of their radius that is chance."""
     centres = {name: column.errors.centre for name, column in columns.items()}
     (centre,) = recompute({name: each[None] for name, each in centres.items()})
     centre = np.where(np.isnan(centre), value, centre)
@@ -97,7 +111,7 @@ def redrawn(columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callab
         up = up + radius + np.maximum(-push * _PUSH, push)
         is_known = np.maximum(np.abs(centre), 1) * _UNBOUNDED
         low, high = np.where(down < is_known, centre - down, -np.inf), np.where(up < is_known, centre + up, np.inf)
-    return Estimate(value, np.minimum(low, value), np.maximum(high, value))
+    return Estimate(value, np.minimum(low, value), np.maximum(high, value)), radius
 
 
 def _drifts(columns: Mapping[str, NoisyColumn]) -> Iterator[Versions]:
@@ -119,10 +133,7 @@ class _RedrawnNoise:
     def __init__(self, columns: Mapping[str, NoisyColumn]) -> None:
         self._columns = columns
         self._sources = {s: each for each in columns.values() for s in each.errors.weights}
-        sizes = {
-            _origin(table, source): source.fit.measured_size if isinstance(source, FittedNoise) else len(each.cells)
-            for (table, source), each in self._sources.items()
-        }
+        sizes = {_origin(table, source): _size(source, each) for (table, source), each in self._sources.items()}
         self._widest = max([1, *sizes.values(), *(len(each.cells) for each in columns.values())])
         errors = self._widest * len(sizes)
         self.draws = _FEW_DRAWS if errors < _FEW_DRAWS or self._widest > _MANY_CELLS else _MANY_DRAWS
@@ -148,6 +159,8 @@ class _RedrawnNoise:
     def _unit_errors(self, table: Hashable, source: Hashable, basis: Floats) -> Floats:
         (patterns, signs), column = self._patterns[_origin(table, source)], self._sources[table, source]
         drawn: Floats = basis[:, patterns] * signs
+        if isinstance(source, CommonErrors):
+            return drawn @ source.mix[column.cells].T
         if not isinstance(source, FittedNoise):
             return drawn * source.scale[column.cells] if isinstance(source, LooseNoise) else drawn
         return np.array([source.unit_errors(each)[column.cells] for each in drawn])
@@ -155,7 +168,16 @@ class _RedrawnNoise:
 
 def _origin(table: Hashable, source: Hashable) -> Hashable:
     """Tables that were fitted together share their noise."""
+    if isinstance(source, CommonErrors):
+        return CommonErrors
     return (source.fit, source.part) if isinstance(source, FittedNoise) else (table, source)
+
+
+def _size(source: Hashable, column: NoisyColumn) -> int:
+    """How many independent errors a source has."""
+    if isinstance(source, CommonErrors):
+        return int(source.mix.shape[1])
+    return source.fit.measured_size if isinstance(source, FittedNoise) else len(column.cells)
 
 
 @cache

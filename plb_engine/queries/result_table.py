@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Floats
-from plb_engine.queries.estimates import Estimate, combine, printing_step
-from plb_engine.queries.measurement import aggregate_id
+from plb_engine.queries.estimates import Estimate, SamplingError, combine, printing_step, with_sampling
+from plb_engine.queries.measurement import aggregate_id, noise_radius
 from plb_engine.queries.tabulation import Tabulation
 from plb_sql.calls import COUNTS, SELECTIONS, TEMPORAL
 from plb_sql.facts import Kind
@@ -26,7 +27,6 @@ from plb_sql.query import (
     sort_arguments,
 )
 
-SAMPLING_NOTE = "Intervals are for the exact answer on this table. They leave out sampling error."
 CELL = "__cell"
 
 
@@ -48,9 +48,27 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, pl
         min(query.offset, frame.height), None if query.limit is None else min(query.limit, frame.height)
     )
     cells = frame[CELL].to_numpy()
-    estimates = {name: estimate.at(cells) for name, estimate in estimates.items()}
-    columns = [column for output in query.outputs for column in _columns(output, frame, estimates)]
+    errors = sampling_errors_of(query, tabulation)
+    shown = {
+        name: (_for_population(each, errors[name]) if name in errors else each) for name, each in estimates.items()
+    }
+    sampled = {name: error.around(estimates[name].value) for name, error in errors.items()}
+    in_cells = [{name: each.at(cells) for name, each in own.items()} for own in (shown, estimates, sampled)]
+    columns = [column for output in query.outputs for column in _columns(output, frame, *in_cells)]
     return pl.DataFrame(columns), frame
+
+
+def sampling_errors_of(query: Query, tabulation: Tabulation) -> dict[str, SamplingError]:
+    """By the aggregates' columns. There are none unless intervals are for the population."""
+    names = {aggregate_column(position): aggregate_id(each) for position, each in enumerate(query.aggregates)}
+    return {column: tabulation.sampling[name] for column, name in names.items() if name in tabulation.sampling}
+
+
+def _for_population(estimate: Estimate, error: SamplingError) -> Estimate:
+    wide = with_sampling(estimate, noise_radius(estimate), error.around(estimate.value))
+    ends = without_noise_digits(replace(wide, step=min(printing_step(estimate), 1)))
+    low = np.minimum(np.maximum(ends.low, error.limits[0]), estimate.low)
+    return Estimate(estimate.value, low, np.maximum(np.minimum(ends.high, error.limits[1]), estimate.high))
 
 
 def noisy_cells(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, dict[str, Estimate]]:
@@ -102,33 +120,48 @@ def without_noise_digits(estimate: Estimate) -> Estimate:
     return estimate.through(lambda values: np.round(values, digits) + 0.0)
 
 
-def _columns(output: Output, frame: pl.DataFrame, estimates: Mapping[str, Estimate]) -> list[pl.Series]:
+def _columns(output: Output, frame: pl.DataFrame, *estimates: Mapping[str, Estimate]) -> list[pl.Series]:
+    """`estimates` are the aggregates with their whole intervals, with this table's, and with sampling's alone."""
     value = _column(frame, output.expr)
     if not output.aggregates or not value.dtype.is_numeric():
         return [(value.cast(pl.String) if isinstance(value.dtype, pl.Enum) else value).alias(output.name)]
-    used = {name: estimates[name] for name in output.expr.meta.root_names() if name in estimates}
-    estimate = next(iter(used.values())) if output.expr.meta.is_column() else _through_formula(output, frame, used)
+    used = [{name: own[name] for name in output.expr.meta.root_names() if name in own} for own in estimates]
+    estimate = next(iter(used[0].values())) if output.expr.meta.is_column() else _through_formula(output, frame, *used)
     return interval_columns(output.name, estimate, output.kind)
 
 
-def _through_formula(output: Output, frame: pl.DataFrame, used: dict[str, Estimate]) -> Estimate:
+def _through_formula(
+    output: Output,
+    frame: pl.DataFrame,
+    whole: Mapping[str, Estimate],
+    noisy: Mapping[str, Estimate],
+    sampled: Mapping[str, Estimate],
+) -> Estimate:
     """Move the aggregates by each source of error in turn, as they move together."""
 
     def evaluate(values: dict[str, Floats]) -> Floats:
         moved = frame.with_columns(floats(name, each) for name, each in values.items())
         return _column(moved, output.expr).cast(pl.Float64).to_numpy()
 
-    sources = dict.fromkeys(source for estimate in used.values() for source in estimate.loadings)
+    @np.errstate(invalid="ignore")
+    def moved_by(used: Mapping[str, Estimate]) -> Estimate:
+        sources = dict.fromkeys(source for estimate in used.values() for source in estimate.loadings)
+        moves = {s: [evaluate({n: e.moved(s, sign) for n, e in used.items()}) for sign in (-1, 1)] for s in sources}
+        down, up = combine(value, moves.values())
+        return Estimate(value, value - down, value + up, {s: rise - fall for s, (fall, rise) in moves.items()})
+
     value = evaluate({})
-    moves = ([evaluate({n: e.moved(source, sign) for n, e in used.items()}) for sign in (-1, 1)] for source in sources)
-    down, up = combine(value, moves)
+    found = moved_by(noisy)
+    if sampled:
+        found = with_sampling(found, noise_radius(found), moved_by(sampled))
+    low, high = found.low, found.high
     # Where the ends of one aggregate's interval leave the formula undefined, as a zero divisor does, nothing is known.
-    for name, estimate in used.items():
+    for name, estimate in whole.items():
         for end in (estimate.low, estimate.high, np.clip(0, estimate.low, estimate.high)):
             is_undefined = ~np.isfinite(evaluate({name: end})) & np.isfinite(end)
-            down, up = np.where(is_undefined, np.inf, down), np.where(is_undefined, np.inf, up)
+            low, high = np.where(is_undefined, -np.inf, low), np.where(is_undefined, np.inf, high)
     with np.errstate(invalid="ignore"):
-        return without_noise_digits(Estimate(value, value - down, value + up))
+        return without_noise_digits(Estimate(value, low, high))
 
 
 def _column(frame: pl.DataFrame, expr: pl.Expr) -> pl.Series:

@@ -9,7 +9,9 @@ import numpy as np
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.influences import Influence, LevelCells
 from plb_engine.queries.measurement import AggregateId, Measured, Measurement, Setting
+from plb_sql.query import Aggregate
 
 
 def run_apart(measurement: Measurement, setting: Setting, spend: Spend) -> Measured:
@@ -28,6 +30,9 @@ class _MeasuredApart(Measured):
     def estimates(self) -> dict[AggregateId, Estimate]:
         sets = [each.estimates() for each in self._sets]
         return {name: self._stacked(name, [each[name] for each in sets]) for name in sets[0]}
+
+    def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
+        return self._sets[place.number].influence(aggregate, place._replace(number=0, span=slice(None)))
 
     def _stacked(self, name: AggregateId, sets: Sequence[Estimate]) -> Estimate:
         """The sets' noise becomes one source, and what bounding may have lost another."""

@@ -17,6 +17,7 @@ from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fi
 from plb_engine.queries.clipping import amounts
 from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together, encode_weighted
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.influences import Influence, LevelCells, influence_of_totals
 from plb_engine.queries.measurement import (
     AggregateId,
     Clipping,
@@ -235,8 +236,7 @@ class NoisySums(Measured):
     def unadjusted(self) -> dict[AggregateId, tuple[Aggregate, Estimate]]:
         """Counts and sums are still linear in the noisy totals here."""
         estimates = {}
-        for block, encoding, totals in zip(self.blocks, self.encodings, self._totals(), strict=True):
-            reader = MomentReader(encoding, block.variables(self.setting.variable), totals, self)
+        for block, reader in self._readers():
             for aggregate in block.aggregates:
                 if aggregate.function is Function.COUNT:
                     estimate = reader.count(with_absent=block.is_same_rows(aggregate))
@@ -244,6 +244,24 @@ class NoisySums(Measured):
                     estimate = reader.statistic(aggregate.function)
                 estimates[aggregate_id(aggregate)] = aggregate, estimate
         return estimates
+
+    def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
+        bounds, function = iter(self._bounds(place)), aggregate.function
+        for block, reader in self._readers():
+            own = [next(bounds) for _ in reader.encoding.groups]
+            if aggregate_id(aggregate) in map(aggregate_id, block.aggregates):
+                slopes = reader.slopes(function, place.span, with_absent=block.is_same_rows(aggregate))
+                measure, is_total = place.measure(reader.encoding.groups), function in (Function.COUNT, Function.SUM)
+                return influence_of_totals(measure, slopes, own, reader.limits(function), is_total=is_total)
+        raise KeyError(function)
+
+    def _bounds(self, place: LevelCells) -> list[float]:
+        """For each group, the most that one person adds to these cells."""
+        return [group.bound for group in self.noisy]
+
+    def _readers(self) -> Iterator[tuple[SharedTotals, MomentReader]]:
+        for block, encoding, totals in zip(self.blocks, self.encodings, self._totals(), strict=True):
+            yield block, MomentReader(encoding, block.variables(self.setting.variable), totals, self)
 
     def _totals(self) -> Iterator[list[Total]]:
         """Each block's."""

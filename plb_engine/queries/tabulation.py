@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -14,7 +14,7 @@ from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.key_selection import ChosenKeys, select_keys
 from plb_engine.mechanisms.row_limits import overruns
 from plb_engine.mechanisms.value_bounds import find_bounds
-from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.estimates import Estimate, SamplingError
 from plb_engine.queries.joint_plan import JointPlan
 from plb_engine.queries.joint_sums import JointSums
 from plb_engine.queries.key_counts import LeftToSupport, count_of
@@ -40,6 +40,8 @@ class Tabulation:
     found_bounds: dict[str, FoundBounds]
     people_needed: float | None
     """The threshold on open keys."""
+    sampling: Mapping[AggregateId, SamplingError] = field(default_factory=dict)
+    """For one statement whose intervals are for the population."""
 
 
 def tabulate(

@@ -118,6 +118,7 @@ def _table(result: ReceiptTable, blanks: Blanks, names: _Names, policy: Policy, 
     return ExportedTable(
         columns=table.columns,
         keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
+        interval="population" if result.is_of_population else UNSET,
         rare_groups_withheld=result.has_open_keys,
         is_model=result.is_model or UNSET,
         warnings=export_warnings(result.data_warnings, policy, *[_NO_BOUNDS] * ("bounds_not_found" in result.details)),

@@ -57,6 +57,11 @@ def _about(export: Receipt, found: JobExport, sheets: list[tuple[str, str, pl.Da
         *(("Guarantee", text) for text in (stated["attacker_gain"], *stated["notes"])),
         *[("Period", privacy["period"])] * bool(privacy["period"]),
         ("Intervals", "Every figure includes noise. The columns that end in _low and _high give its 95% interval."),
+        *(
+            ("Intervals", f"Those of {name} are for the population: they allow for sampling error too.")
+            for name, table in found.results.items()
+            if table.interval or table.is_model
+        ),
         (
             "Blanks",
             f"A suppressed row has a noisy count under {found.min_cell_size:,} units, or protects one that has.",

@@ -50,6 +50,13 @@ TAIL_SIZE = Fraction(1, 16)
 GROUP_SIZE, ANCHOR, EXTREME = Fraction(1, 20), Fraction(2, 5), Fraction(11, 20)
 ROW_COUNT, KEPT_ROWS = Fraction(1, 5), Fraction(1, 20)
 
+# Of intervals for the population (bench/population.py). Sizes are beside the budget of a statement's estimates.
+SPREAD_SIZE, QUANTILE_ENDS_SIZE = Fraction(1, 4), Fraction(1, 2)
+FEW_PEOPLE = Fraction(1, 10)
+"""Of the spread, where noise is slight enough to show that a cell has few people."""
+SIDES = Fraction(1, 3)
+"""Of a quantile's ends, to count the rows below it, at it and above it."""
+
 # Of a table's synthesis (bench/synthesis.py).
 TABLE_TOTAL = Fraction(1, 200)
 STEADY_COLUMNS = {Family.GAUSSIAN: Fraction(1, 50), Family.LAPLACE: Fraction(1, 20)}

@@ -52,9 +52,9 @@ GIANT = {
 }
 
 
-def asking(sql, epsilon, noise):
+def asking(sql, epsilon, noise, **options):
     delta, accounting = noise
-    return lambda shop: shop.dataset(accounting).query(sql, epsilon, delta)
+    return lambda shop: shop.dataset(accounting).query(sql, epsilon, delta, **options)
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
@@ -75,6 +75,22 @@ def test_a_giant_moves_no_mechanism_past_its_charge(mechanism, unit, epsilon, no
     noise = EITHER if mechanism == "open keys" and noise is LAPLACE else noise
     giant = one_unit(1 if unit == "row" else 2000, **GIANT)
     check_neighbours(asking(MECHANISMS[mechanism], epsilon, noise), shop.plus(giant), shop)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        """SELECT site, SUM(amount) / COUNT(*), STDDEV(score), weighted_median(age, amount)
+        FROM shop GROUP BY ROLLUP (site)""",
+        "SELECT site, SUM(amount) / (SELECT AVG(minutes) FROM visits WHERE minutes > 0) FROM shop GROUP BY site",
+    ],
+    ids=["cells", "across"],
+)
+@pytest.mark.parametrize(("unit", "epsilon", "noise"), [("row", 1e6, LAPLACE), ("person", 300, GAUSSIAN)], ids=str)
+def test_a_giant_moves_no_sampling_error_past_its_charge(sql, unit, epsilon, noise):
+    shop, giant = Shop(orders(200), unit), one_unit(1 if unit == "row" else 2000, **GIANT)
+    with mock.patch("plb_engine.queries.composites.redrawn", lambda _, value, __: Estimate(value, value, value)):
+        check_neighbours(asking(sql, epsilon, noise, interval="population"), shop.plus(giant), shop)
 
 
 @pytest.mark.parametrize("sql", STATEMENTS)

@@ -40,8 +40,8 @@ def giant(rows=2048, **cells):
     return pl.DataFrame({name: np.resize(pool, rows) for name, pool in plain.items()})
 
 
-def query(sql, epsilon=1):
-    return lambda data, delta: data.query(sql, epsilon, delta).table
+def query(sql, epsilon=1, **options):
+    return lambda data, delta: data.query(sql, epsilon, delta, **options).table
 
 
 def tables(aggregates):
@@ -61,6 +61,7 @@ LOW, HIGH, OWN_WORDS = giant(), giant(x=100.0), giant(word=[f"own {number}" for 
 # Three columns agree. A giant in which two of them differ raises the error of one pair, and lowers that of another.
 ALIKE = EVEN.with_columns(k=pl.col("k") % 2, wide=pl.col("k") % 2, x=pl.col("k") % 2 * 1.0)
 PAIRS = {"columns": {name: {"values": [0, 1]} for name in ("k", "wide", "x")}}
+JUST_BELOW = giant(x=EVEN["x"].quantile(0.49))
 SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
 CASES = [
     (query("SELECT MEDIAN(x), COUNT(*) FROM t", 9), EVEN, [LOW], {"contribution": {"max_rows": 2}}),
@@ -80,6 +81,12 @@ CASES = [
     (query("SELECT QUANTILE_CONT(x, [0.1, 0.5, 0.7]) FROM t", 3), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT MIN(x), MAX(x) FROM t", 9), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),
     (query("SELECT MEDIAN(x) FROM t", 10**7), EVEN, [LOW], {"contribution": {"max_rows": 3}}),
+    (
+        query("SELECT MEDIAN(x) FROM t", 99, interval="population"),
+        EVEN,
+        [JUST_BELOW],
+        {"contribution": {"max_rows": 3}},
+    ),
     (synthesis("mst"), EVEN, [giant(k=[0, 1], x=[0.0, 100.0]), LOW], {"columns": {n: COLUMNS[n] for n in "kx"}}),
     (synthesis("mst"), ALIKE, [giant(x=1.0)], PAIRS),
     (synthesis("aim"), ALIKE, [giant(x=1.0)], PAIRS),

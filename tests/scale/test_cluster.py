@@ -23,6 +23,8 @@ from plb_engine.execution import hashing
 from plb_engine.execution.cluster import running, session, tasks
 from plb_engine.execution.loading import Reading, load
 from plb_engine.kernel import charging
+from plb_engine.queries import composites
+from plb_engine.queries.estimates import Estimate
 from plb_engine.runs import releasing
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.source_state import SourceState
@@ -156,6 +158,16 @@ def test_rows_as_units_are_not_shuffled(cluster, tables, monkeypatch, queries, u
     use_small_pieces(monkeypatch, rows=700)
     monkeypatch.delattr(tasks, unused)
     assert totals_of(plan, client=cluster.client) == expected
+
+
+@pytest.mark.parametrize("unit", ["person", "row"])
+def test_sampling_errors_have_the_same_totals_everywhere(cluster, files, monkeypatch, unit):
+    sql = "SELECT MEDIAN(amount) - (SELECT AVG(amount) FROM visits WHERE site = 'north') FROM visits"
+    plan = plan_of(dataset(files, unit), {"gap": sql}, interval="population")
+    monkeypatch.setattr(composites, "redrawn", lambda _, value, __: Estimate(value, value, value))  # It is slow.
+    expected = totals_of(plan)
+    use_small_pieces(monkeypatch, rows=2500, room=0)
+    assert totals_of(plan, client=cluster.client) == totals_of(plan) == expected
 
 
 def test_synthesis_has_the_same_marginals_everywhere(cluster, files, monkeypatch):

@@ -121,8 +121,8 @@ class ExactDraws(Draws):
         return super().choose_all(choices, rate)
 
 
-def plan_of(data, queries, period=None):
-    batch = QueryBatch.compile(data.spec, queries, period=period)
+def plan_of(data, queries, period=None, **options):
+    batch = QueryBatch.compile(data.spec, queries, period=period, **options)
     return plan_job(data.spec, [batch], 5, 1e-5, period)
 
 

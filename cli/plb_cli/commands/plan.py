@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from plb_cli.arguments import AsJson, Dialect, Params, Period, require_a_job
+from plb_cli.arguments import AsJson, Dialect, Interval, Params, Period, require_a_job
 
 
 def register(app: typer.Typer) -> None:
@@ -29,6 +29,7 @@ def plan(
     period: Period = None,
     params: Params = None,
     dialect: Dialect = None,
+    interval: Interval = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a job's cost and expected errors before it runs.
@@ -49,10 +50,11 @@ def plan(
     if is_evaluation(read_document(job)):
         from plb_engine.evaluation.private.planning import evaluation_plan
 
-        require_a_job(period, params, dialect)
+        require_a_job(params, period, dialect, interval)
         summary = evaluation_plan(job, rows)
     else:
-        summary = Job.from_yaml(job, period=period, params=from_options(params or ()), dialect=dialect).plan(rows)
+        values = from_options(params or ())
+        summary = Job.from_yaml(job, period=period, params=values, dialect=dialect, interval=interval).plan(rows)
     means = {name: mean for name, _, mean in (each.partition("=") for each in typical or ())}
     summary = summary.assuming(people=people, target_error=target_error, typical=means)
     print(json.dumps(summary.as_dict(), indent=2) if as_json else harmless(repr(summary)))

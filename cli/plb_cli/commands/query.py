@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plb_cli.arguments import AsJson, DatasetFile, Delta, Dialect, Estimates, Params, Period
+from plb_cli.arguments import AsJson, DatasetFile, Delta, Dialect, Estimates, Interval, Params, Period
 from plb_cli.run_options import with_run_options
 from plb_engine.errors import InputError
 
@@ -35,6 +35,7 @@ def query(
     period: Period = None,
     params: Params = None,
     estimates: Estimates = None,
+    interval: Interval = None,
     dialect: Dialect = None,
     as_json: AsJson = False,
     rehearse: Annotated[
@@ -55,6 +56,7 @@ def query(
     from plb_engine.jobs.parameters import from_options
 
     values, kind = from_options(params or ()), "possible" if estimates is None else estimates
+    interval = "table" if interval is None else interval
     if rehearse and period is not None:
         raise InputError("A rehearsal covers every period.", fix="Drop --period.", code="bad-option")
     if rehearse:
@@ -68,6 +70,7 @@ def query(
             rows=rows,
             parameters=values,
             estimates=kind,
+            interval=interval,
             dialect=dialect or "duckdb",
         )
         if out is not None:
@@ -87,6 +90,7 @@ def query(
             period=period,
             params=values,
             estimates=kind,
+            interval=interval,
             dialect=dialect or "duckdb",
             **options,
         )

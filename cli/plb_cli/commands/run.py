@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plb_cli.arguments import AsJson, Dialect, Estimates, Params, Period, require_a_job
+from plb_cli.arguments import AsJson, Dialect, Estimates, Interval, Params, Period, require_a_job
 from plb_cli.json_outcome import print_outcome
 from plb_cli.run_options import with_run_options
 
@@ -25,6 +25,7 @@ def run(
     period: Period = None,
     params: Params = None,
     estimates: Estimates = None,
+    interval: Interval = None,
     dialect: Dialect = None,
     as_json: AsJson = False,
     **options: Any,
@@ -44,7 +45,7 @@ def run(
         from plb_engine.evaluation.running import run_evaluation
         from plb_engine.plain_text import harmless
 
-        require_a_job(period, params, dialect, estimates)
+        require_a_job(params, period, dialect, estimates, interval)
         evaluation = run_evaluation(job, out=out, **options)
         if not as_json:
             print(harmless(evaluation.summary))
@@ -57,7 +58,12 @@ def run(
         from plb_engine.jobs.parameters import from_options
 
         loaded = Job.from_yaml(
-            job, period=period, params=from_options(params or ()), dialect=dialect, estimates=estimates
+            job,
+            period=period,
+            params=from_options(params or ()),
+            dialect=dialect,
+            estimates=estimates,
+            interval=interval,
         )
         result = loaded.run(out, **options)
         _show(result, has_tables=not as_json)

@@ -1,6 +1,6 @@
 """`job-receipt/v1`: a local receipt's `shareable` and `local` parts, and an export's `shareable` part."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -42,6 +42,10 @@ class ReceiptTable(Remarks, kw_only=True):
     @property
     def is_model(self) -> bool:
         return "model" in self.details
+
+    @property
+    def is_of_population(self) -> bool:
+        return self.details.get("interval") == "population"
 
 
 class JobPrivacy(Struct):
@@ -100,6 +104,8 @@ class ExportedTable(Struct, kw_only=True):
     columns: list[str]
     keys: list[str]
     interval_level: float = 0.95
+    interval: Literal["population"] | UnsetType = UNSET
+    """Set if a query's intervals allow for sampling too."""
     rare_groups_withheld: bool
     is_model: bool | UnsetType = UNSET
     """Its rows are a regression's terms, and its intervals allow for sampling too."""

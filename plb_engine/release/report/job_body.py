@@ -21,11 +21,13 @@ from plb_engine.release.suppression import SUPPRESSED, TOO_NOISY, find_blanks, s
 
 _MOST_CHARTED = 100
 _MOST_MARGINALS = 12
-_READING = "Every figure includes random noise. Its 95% interval allows for that, but not for sampling error."
+_READING = "Every figure includes random noise. Its 95% interval allows for that, {} for sampling error."
 _INTERVALS = (
-    "An interval is for the answer on the cleaned table. It also allows for limiting each unit's contribution, but not "
-    "for values clamped to their bounds."
+    "An interval is for the answer {}. It also allows for limiting each unit's contribution, but not for values "
+    "clamped to their bounds."
 )
+_ON_TABLE = _READING.format("but not"), _INTERVALS.format("on the cleaned table")
+_IN_POPULATION = _READING.format("and"), _INTERVALS.format("in the population, with the table's units as its sample")
 _SYNTHETIC = "The rows come from a model of noisy counts. None is copied, though one may match a real row by chance."
 _FIT = (
     "Distance is the share of rows that would have to change for the model to match a noisy measurement. The tick "
@@ -61,7 +63,7 @@ def local_job(receipt: Receipt) -> Body:
         figures.append(("method", Cell(details["mechanism"].upper())))
         section = _synthesis(convert(details["quality"], list[MarginalFit]))
         sections.append(replace(section, figures=figures, notes=synthesis.notes, warnings=synthesis.warnings))
-    return _body(sections, queries)
+    return _body(sections, queries, any(each.is_of_population for each in found.results.values()))
 
 
 def exported_job(export: Receipt) -> Body:
@@ -80,10 +82,10 @@ def exported_job(export: Receipt) -> Body:
     sections = _sections(queries)
     if found.covers_synthetic_rows:
         sections.append(replace(_synthesis(found.synthesis_quality), warnings=found.synthesis_warnings or ()))
-    return _body(sections, queries)
+    return _body(sections, queries, any(each.interval for each in found.results.values()))
 
 
-def _body(sections: Sequence[Section], queries: Sequence[_ReportedQuery]) -> Body:
+def _body(sections: Sequence[Section], queries: Sequence[_ReportedQuery], is_of_population: bool) -> Body:
     models = sum(isinstance(each.table, CoefficientTable) for each in queries)
     kinds = ["queries"] * (len(queries) > models) + ["models"] * bool(models)
     kinds += ["synthetic data"] * (len(sections) > len(queries))
@@ -91,7 +93,8 @@ def _body(sections: Sequence[Section], queries: Sequence[_ReportedQuery]) -> Bod
     shared = [note for note in tables[0].notes if all(note in each.notes for each in tables)] if len(tables) > 1 else []
     sections = [replace(each, notes=[note for note in each.notes if note not in shared]) for each in sections]
     has_queries = "queries" in kinds
-    return Body(" and ".join(kinds).capitalize(), _READING * has_queries, sections, [_INTERVALS] * has_queries + shared)
+    reading, intervals = _IN_POPULATION if is_of_population else _ON_TABLE
+    return Body(" and ".join(kinds).capitalize(), reading * has_queries, sections, [intervals] * has_queries + shared)
 
 
 def _sections(queries: Sequence[_ReportedQuery]) -> list[Section]:
