@@ -11,6 +11,11 @@ def quoted(name: str, mark: str = '"') -> str:
     return mark + name.replace(mark, mark * 2) + mark
 
 
+def field_name(table: str, name: str | None) -> str:
+    """What joined rows call a table's column, or with None, a number of rows in that table."""
+    return repr((table, name))
+
+
 def sql_table(table: TableSpec) -> Table:
     """A table as SQL sees it, without any rows."""
     columns = {name: column.facts for name, column in table.columns.items()}

@@ -9,16 +9,17 @@ from fractions import Fraction
 from pathlib import Path
 
 from plb_engine.dataset.column_settings import column_spec
+from plb_engine.dataset.constraints import over_one_row
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.formats.frames import as_polars
 from plb_engine.dataset.headers import header_key
 from plb_engine.dataset.periods import period_form
 from plb_engine.dataset.spec import CsvOptions, DatabaseTable, DatasetSpec, LifetimeBudget, Origin, TableSpec
 from plb_engine.dataset.via import read_via, with_keys
-from plb_engine.documents import Node, read_document
+from plb_engine.documents import Node, read_document, suggestion
 from plb_sql.facts import Kind
 
-_TABLE_KEYS = ("source", "unit", "columns", "slices", "contribution", "csv", "sheet")
+_TABLE_KEYS = ("source", "unit", "columns", "slices", "contribution", "csv", "sheet", "order_by")
 _DATASET_KEYS = ("name", "budget", "scope", "ledger", "tables", "constraints", *_TABLE_KEYS)
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "pipe": "|", "space": " "}
 
@@ -62,8 +63,10 @@ def _dataset(root: Node, folder: Path) -> DatasetSpec:
         name: replace(each, source=_source(nodes[name].mapping()["source"], each)) for name, each in tables.items()
     }
     constraints = keys["constraints"].one_or_more() if "constraints" in keys else []
+    private = [sql_table(table) for table in tables.values() if not table.public]
     for constraint in constraints:
-        if compile_setting(constraint.text(), sql_table(main), constraint.place).facts.kind is not Kind.BOOL:
+        sql, row = over_one_row(constraint.text(), private[0], private, constraint.place)
+        if compile_setting(sql, row, constraint.place).facts.kind is not Kind.BOOL:
             raise constraint.must_be("conditions", "Write each as you would after WHERE.")
     return DatasetSpec(
         name=main.name,
@@ -148,7 +151,18 @@ def _table(name: str, node: Node, folder: Path) -> TableSpec:
         compile_setting(sql.text(), sql_table(table), sql.place)
     deciding = compile_setting(per.text(), sql_table(table), per.place).columns if per else ()
     specs = {name: replace(spec, decides_period=name in deciding) for name, spec in table.columns.items()}
-    return replace(table, columns=specs)
+    return replace(table, columns=specs, order_by=_order_by(keys["order_by"], table) if "order_by" in keys else None)
+
+
+def _order_by(node: Node, table: TableSpec) -> str:
+    if not table.has_people:
+        raise node.error("`order_by` orders a person's rows, and this table names no person.", "Remove it.")
+    name = next((name for name in table.columns if header_key(name) == header_key(node.text())), None)
+    if name is None:
+        raise node.error(f"`{node.text()}` is not a declared column.", suggestion(node.text(), list(table.columns)))
+    if name == table.unit or table.columns[name].facts.kind in (Kind.TEXT, Kind.BOOL):
+        raise node.must_be("a date, a timestamp, a number or a column with `values`, and not the unit")
+    return name
 
 
 def _source(node: Node, table: TableSpec) -> Origin:

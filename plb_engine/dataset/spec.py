@@ -124,6 +124,8 @@ class TableSpec:
     paired_from: PairedFiles | None = None
     """A request chooses which rows are paired, so checks and fingerprints are of these files, never of the pairs."""
     via: Via | None = None
+    order_by: str | None = None
+    """The column in whose order a person's rows are a sequence. Only synthesis reads it."""
 
     @property
     def has_people(self) -> bool:

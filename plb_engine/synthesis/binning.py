@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -32,12 +33,34 @@ class Column:
         return int(self.bins.max()) + 1
 
     @property
-    def mean(self) -> float:
+    def ranges(self) -> Ranges:
         assert isinstance(self.cells, Ranges)
-        return float(self.cells.middles @ self.counts[:-1] / self.counts.sum())
+        return self.cells
+
+    @property
+    def mean(self) -> float:
+        return float(self.ranges.middles @ self.counts[:-1] / self.counts.sum())
+
+    @property
+    def null_share(self) -> float:
+        return float(self.counts[-1] / self.counts.sum())
+
+    @cached_property
+    def densities(self) -> Floats:
+        """For each cell, the share of the rows at each of its values; 0 for NULL."""
+        return np.append(self.counts[:-1] / self.counts.sum() / self.ranges.widths, 0)
+
+    def cell_at(self, share: float) -> int:
+        """The cell that holds this quantile of the values."""
+        running = np.cumsum(self.counts[:-1])
+        return int(np.searchsorted(running, share * running[-1]))
 
     def locate(self, value: pl.Expr) -> pl.Expr:
         return self.cells.locate(value).replace_strict(range(len(self.bins)), self.bins, default=0)
+
+    def bins_of(self, numbers: np.ndarray) -> np.ndarray:
+        """As `locate`, for numbers in which NaN stands for NULL."""
+        return self.bins.take(self.ranges.cell_of(numbers))
 
     def measurement(self, position: int, deviations: Floats) -> NoisyMarginal:
         """The histogram over bins, where the fine cells had this noise."""
@@ -46,14 +69,42 @@ class Column:
 
     def draw(self, bins: np.ndarray, rng: np.random.Generator) -> pl.Series:
         """A value from within each bin."""
+        return self.cells.draw(self._cells_in(bins, rng), rng)
+
+    def numbers(self, bins: np.ndarray, rng: np.random.Generator) -> Floats:
+        """The same as floats, with NaN for NULL."""
+        cells = self._cells_in(bins, rng)
+        return np.where(cells == self.cells.size - 1, np.nan, self.ranges.numbers(cells, rng))
+
+    def any_bins(self, rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Of values other than NULL, if there are any."""
+        weights = self.counts[:-1] if self.counts[:-1].any() else self.counts
+        return self.bins.take(draw(weights[None], np.zeros(rows, np.intp), rng))
+
+    def _cells_in(self, bins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         used, weights = self._weights
-        choice = weights.argmax(axis=1)[bins] if len(used) == len(weights) else draw(weights, bins, rng)
-        return self.cells.draw(used[choice], rng)
+        cells: np.ndarray = used[
+            weights.argmax(axis=1)[bins] if len(used) == len(weights) else draw(weights, bins, rng)
+        ]
+        return cells
 
     @cached_property
     def _weights(self) -> tuple[np.ndarray, Floats]:
         used = np.flatnonzero(self.counts)
         return used, np.where(self.bins[used] == np.arange(self.size)[:, None], self.counts[used], 0)
+
+
+class Variable(NamedTuple):
+    """A column of a graphical model."""
+
+    label: str
+    value: pl.Expr
+    """Over joined rows."""
+    column: Column
+
+    @property
+    def code(self) -> pl.Expr:
+        return self.column.locate(self.value)
 
 
 def most_bins(facts: Facts) -> int:

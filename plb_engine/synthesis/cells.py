@@ -1,5 +1,6 @@
 """A column's fine cells: how values fall into them, and how values are drawn back. The last cell is NULL."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +8,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import Floats, bin_among
+from plb_engine.execution.grid import Flags, Floats, bin_among
 from plb_engine.synthesis.grids import Number, just_below
 from plb_sql.facts import OOD, Facts, Kind
 
 _MICROSECONDS = 1_000_000
 _LARGEST = 1e301
 """Scaling to whole steps must not overflow."""
+_LARGEST_WHOLE = math.nextafter(2.0**63, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +67,50 @@ class Ranges:
     def middles(self) -> Floats:
         return np.array(self.starts, np.float64) / 2 + np.array(self.lasts, np.float64) / 2
 
+    @cached_property
+    def widths(self) -> Floats:
+        """How many values each run holds; for floats, its length."""
+        first, last = (ends[:-1].astype(np.float64) for ends in self._ends)
+        return np.maximum(last - first + (self.facts.kind is not Kind.FLOAT), 1 / _LARGEST_WHOLE)
+
+    def number(self, value: pl.Expr) -> pl.Expr:
+        """As a float within the range, so that differences neither wrap nor overflow."""
+        return as_number(value, self.facts.kind).cast(pl.Float64).clip(float(self.starts[0]), float(self.high))
+
     def locate(self, value: pl.Expr) -> pl.Expr:
         cuts = pl.Series(self.starts[1:], dtype=pl.Float64 if self.facts.kind is Kind.FLOAT else pl.Int64)
         return bin_among(as_number(value, self.facts.kind), cuts, right_closed=False).fill_null(self.size - 1)
 
+    def cell_of(self, numbers: Floats) -> np.ndarray:
+        """As `locate`, for numbers in which NaN stands for NULL."""
+        return np.where(np.isnan(numbers), self.size - 1, np.searchsorted(self._ends[0][1:-1], numbers, side="right"))
+
     def draw(self, cells: np.ndarray, rng: np.random.Generator) -> pl.Series:
-        first, last = (np.array([*ends, self.high])[cells] for ends in (self.starts, self.lasts))
+        return self._series(self.numbers(cells, rng), cells == self.size - 1)
+
+    def numbers(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A number from within each cell; for NULL, the highest."""
+        first, last = (ends.take(cells) for ends in self._ends)
         if self.facts.kind is Kind.FLOAT:
-            numbers = self._floats(first, last, rng)
-        else:
-            numbers = first if self.starts == self.lasts else rng.integers(first, last, endpoint=True)
+            return self._floats(first, last, rng)
+        return first if self.starts == self.lasts else rng.integers(first, last, endpoint=True)
+
+    def values(self, numbers: Floats) -> pl.Series:
+        """The nearest values that the column can hold, with NULL for NaN."""
+        known = np.nan_to_num(numbers)
+        if self.facts.kind is not Kind.FLOAT:
+            known = np.rint(known).clip(-_LARGEST_WHOLE, _LARGEST_WHOLE).astype(np.int64)
+        elif self.decimals is not None:
+            known = np.round(known.clip(-_LARGEST, _LARGEST), self.decimals)
+        return self._series(known.clip(self.starts[0], self.high), np.isnan(numbers))
+
+    @cached_property
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array([*self.starts, self.high]), np.array([*self.lasts, self.high])
+
+    def _series(self, numbers: np.ndarray, is_null: Flags) -> pl.Series:
         values = pl.Series(numbers * _MICROSECONDS if self.facts.kind is Kind.TIMESTAMP else numbers)
-        values = values.cast(self.facts.dtype).scatter(np.flatnonzero(cells == self.size - 1), None)
+        values = values.cast(self.facts.dtype).scatter(np.flatnonzero(is_null), None)
         is_rounded = self.facts.kind is Kind.TIMESTAMP and self.facts.bounds
         return values.clip(*self.facts.bounds or ()) if is_rounded else values
 
@@ -98,6 +132,22 @@ Cells = Labels | Ranges
 
 def has_ranges(facts: Facts) -> bool:
     return facts.kind in (Kind.INT, Kind.FLOAT, Kind.DATE, Kind.TIMESTAMP)
+
+
+def is_moment(facts: Facts) -> bool:
+    return facts.kind in (Kind.DATE, Kind.TIMESTAMP)
+
+
+def whole_numbers_below(count: int) -> Ranges:
+    """A cell for each."""
+    return Ranges(Facts(Kind.INT), list(range(count)), count - 1)
+
+
+def steps_within(low: float, high: float, kind: Kind) -> Ranges:
+    """One cell for the differences between values of this kind."""
+    if kind is Kind.FLOAT:
+        return Ranges(Facts(kind), [max(low, -_LARGEST)], min(high, _LARGEST))
+    return Ranges(Facts(Kind.INT), [int(max(low, -_LARGEST_WHOLE))], int(min(high, _LARGEST_WHOLE)))
 
 
 def as_number(value: pl.Expr, kind: Kind) -> pl.Expr:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -12,7 +12,8 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 
-from plb_engine.dataset.expressions import compile_setting
+from plb_engine.dataset.constraints import over_one_row
+from plb_engine.dataset.expressions import compile_setting, field_name
 from plb_engine.errors import InputError
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.marginals import Clique, cell_count
@@ -20,7 +21,7 @@ from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_numbers, has_ranges
 from plb_engine.synthesis.grids import Number, first_grid, just_above, just_below
 from plb_engine.synthesis.junction_tree import model_cells
-from plb_sql.facts import OOD, UNIT, Facts, Kind, Table, Value
+from plb_sql.facts import OOD, Facts, Kind, Table, Value
 
 _PLACE = "constraints"
 _PROBES = 50_000
@@ -45,18 +46,31 @@ class Rule:
 class Constraints:
     table: Table
     sqls: Sequence[str]
+    ancestors: Sequence[Table] = ()
+    """From the first table down. Rows that are checked hold these tables' columns under their `field_name`."""
 
     @cached_property
     def rules(self) -> list[Rule]:
-        conditions = [compile_setting(sql, self.table, _PLACE) for sql in self.sqls]
-        return [
-            Rule(sql, condition, _mending(sql, condition, self.table))
-            for sql, condition in zip(self.sqls, conditions, strict=True)
-        ]
+        return [self._rule(sql) for sql in self.sqls]
+
+    def _rule(self, written: str) -> Rule:
+        sql, row = over_one_row(written, self.table, [*self.ancestors, self.table], _PLACE)
+        condition = compile_setting(sql, row, _PLACE)
+        return Rule(written, condition, _mending(sql, condition, row, self.table.columns))
+
+    @cached_property
+    def _facts(self) -> dict[str, Facts]:
+        above = {field_name(each.name, name): facts for each in self.ancestors for name, facts in each.columns.items()}
+        return {**self.table.columns, **above}
 
     @cached_property
     def columns(self) -> list[str]:
-        return [name for name in self.table.columns if any(name in rule.condition.columns for rule in self.rules)]
+        return [name for name in self._facts if any(name in rule.condition.columns for rule in self.rules)]
+
+    @cached_property
+    def spanning(self) -> list[Rule]:
+        """The rules that name another table."""
+        return [rule for rule in self.rules if not rule.condition.columns <= self.table.columns.keys()]
 
     def mended(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Twice over, so that one equation may depend on a later one."""
@@ -67,15 +81,15 @@ class Constraints:
     def broken(self, rows: pl.DataFrame) -> Flags:
         return _holds(rows, pl.any_horizontal(rule.is_broken for rule in self.rules))
 
-    def check(self) -> None:
-        """Refuse constraints that rows could not be made for."""
+    def check(self, modelled: Collection[str]) -> None:
+        """Refuse constraints that rows could not be made for. `modelled` leaves out ids and keys."""
         for rule in self.rules:
-            if {self.table.unit, UNIT} & set(rule.condition.columns) or not rule.condition.columns:
-                fix = "Constrain other columns: synthetic people get fresh ids."
-                raise InputError(f"`{rule.sql}` must use a column, and not the unit.", place=_PLACE, fix=fix)
+            if not rule.condition.columns or not rule.condition.columns <= set(modelled):
+                fix = "Constrain other columns: synthetic rows get fresh ids."
+                raise InputError(f"`{rule.sql}` must use a column, and not the unit or a key.", place=_PLACE, fix=fix)
         fix = "Check it against the columns' values and bounds."
         for rule in self.rules:
-            is_closed = all(_is_closed(self.table.columns[name]) for name in rule.condition.columns)
+            is_closed = all(_is_closed(self._facts[name]) for name in rule.condition.columns)
             if is_closed and not _holds(self._probes, rule.condition.expr).any():
                 raise InputError(f"No row was found that makes `{rule.sql}` true.", place=_PLACE, fix=fix)
         if self.rules and self.witnesses.is_empty():
@@ -103,12 +117,12 @@ class Constraints:
         turning = (cut for cut in cuts if not broken_at(cut).equals(broken_at(just_below(cut))))
         return Ranges(cells.facts, [cells.starts[0], *itertools.islice(turning, _MOST_CUTS)], cells.high)
 
-    def allowed_cells(self, columns: Mapping[str, Column]) -> dict[Clique, Flags]:
-        """For each rule over few enough bins, the combinations in which some drawn row obeys it."""
+    def allowed_cells(self, columns: Mapping[str, Column], offsets: Collection[str] = ()) -> dict[Clique, Flags]:
+        """For each rule over few enough of these columns' bins, the combinations in which some drawn row obeys it."""
         names, sizes = list(columns), [each.size for each in columns.values()]
         allowed: dict[Clique, Flags] = {}
         rng = np.random.default_rng(0)
-        for rule in self.rules:
+        for rule in (rule for rule in self.rules if rule.condition.columns <= columns.keys() - set(offsets)):
             clique = tuple(sorted(map(names.index, rule.condition.columns)))
             if rule.mending is None and model_cells(sizes, [*allowed, clique]) <= _MASK_CELLS + sum(sizes):
                 cells = np.arange(cell_count(sizes, clique)).repeat(_DRAWS_A_CELL)
@@ -120,13 +134,13 @@ class Constraints:
 
     @property
     def _text(self) -> str:
-        return " ".join([*self.sqls, *self.table.slices.values()])
+        return " ".join([*self.sqls, *(sql for each in (*self.ancestors, self.table) for sql in each.slices.values())])
 
     @cached_property
     def _probes(self) -> pl.DataFrame:
         """Rows from all over the declared domain, and from around the values that the rules mention."""
         rng = np.random.default_rng(0)
-        cells = {name: _probe_cells(self.table.columns[name], self._text) for name in self.columns}
+        cells = {name: _probe_cells(self._facts[name], self._text) for name in self.columns}
         rows = {name: each.draw(rng.integers(each.size, size=_PROBES), rng) for name, each in cells.items()}
         return self.mended(pl.DataFrame(rows))
 
@@ -157,11 +171,11 @@ def _mentioned(sql: str, facts: Facts, low: Number, high: Number) -> list[Number
     return sorted({cut for value in values for cut in (value, just_above(value)) if low < cut <= high})
 
 
-def _mending(sql: str, condition: Value, table: Table) -> pl.Expr | None:
+def _mending(sql: str, condition: Value, table: Table, own: Collection[str]) -> pl.Expr | None:
     equation = sqlglot.parse_one(sql, dialect="duckdb").unnest()
     if not isinstance(equation, exp.EQ):
         return None
-    names = {name.casefold(): name for name in table.columns}
+    names = {name.casefold(): name for name in own}
     for side, other in ((equation.left, equation.right), (equation.right, equation.left)):
         if isinstance(side, exp.Column) and (name := names.get(side.name.casefold())):
             value, facts = compile_setting(other.sql(dialect="duckdb"), table, _PLACE), table.columns[name]

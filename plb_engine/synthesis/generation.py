@@ -2,31 +2,45 @@
 
 import itertools
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import astuple, replace
 
 import numpy as np
 import polars as pl
 
+from plb_engine.dataset.expressions import field_name
+from plb_engine.synthesis.chains import with_later_rows
+from plb_engine.synthesis.drawing import Drawing, DrawnRows, taken
 from plb_engine.synthesis.model import TableModel
-from plb_engine.synthesis.sampling import sample
 from plb_sql.facts import OOD, Kind
 
 FIRST_ID = 900_000_000_001
 """Far from the ids that real tables tend to use, so that the two are not joined by mistake."""
 _BATCH_ROWS = 1 << 17
+_BATCHES_FOR_CHAINS = 8
+"""Sequences take a step for each row of the longest, however many are drawn together."""
 _MOST_THREADS = 8
-_ATTEMPTS, _TRIES_WITHIN_BINS, _TRIES_FOR_PERIOD = 48, 4, 8
+_PARENT_ROW = "__parent_row"
 
 Batch = dict[str, pl.DataFrame]
+Made = dict[TableModel, DrawnRows]
+"""A row's owner is its parent's position, or in the first model, its person's number."""
 
 
 def generate(models: Sequence[TableModel], rows: int | None, seed: int = 0) -> Iterator[Batch]:
     """At least one frame for each table. `rows` is for the first table, and the others keep their proportion to it."""
-    rngs = (np.random.default_rng([seed, batch]) for batch in itertools.count())
-    written = [model for model in models if model.is_written]
-    rows = written[0].rows if rows is None else rows
+    tables, written = {model.table.name: model for model in models if model.is_written}, Counter[str]()
+    for batch in _all_batches(models, rows, (np.random.default_rng([seed, batch]) for batch in itertools.count())):
+        yield {name: _with_keys(tables[name], frame, written) for name, frame in batch.items()}
+        written.update({name: frame.height for name, frame in batch.items()})
+
+
+def _all_batches(
+    models: Sequence[TableModel], rows: int | None, rngs: Iterator[np.random.Generator]
+) -> Iterator[Batch]:
+    rows = next(model for model in models if model.is_written).rows if rows is None else rows
     if not models[0].is_written:
         yield from _people_until(rows, models, rngs)
     elif models[0].counts:
@@ -41,7 +55,8 @@ def generate(models: Sequence[TableModel], rows: int | None, seed: int = 0) -> I
 
 def _batches(models: Sequence[TableModel], people: range, rngs: Iterator[np.random.Generator]) -> Iterator[Batch]:
     """A few are drawn ahead in threads. Each has its own generator, so rows do not depend on the number of threads."""
-    size, threads = math.ceil(_BATCH_ROWS / _rows_a_person(models[0])), min(pl.thread_pool_size(), _MOST_THREADS)
+    rows = _BATCH_ROWS * (_BATCHES_FOR_CHAINS if any(model.chain for model in models) else 1)
+    size, threads = math.ceil(rows / max(_rows_under(models[0], models), 1)), min(pl.thread_pool_size(), _MOST_THREADS)
     coming: deque[Future[Batch]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, max(len(people), 1), size):
@@ -55,116 +70,130 @@ def _people_until(rows: int, models: Sequence[TableModel], rngs: Iterator[np.ran
     """As many people as should have these rows, and then more while they fall short."""
     name, people = models[1].table.name, range(0)
     while rows or not people:
-        people = range(people.stop, people.stop + math.ceil((rows + 1) / _rows_a_person(models[0])))
+        people = range(people.stop, people.stop + math.ceil((rows + 1) / max(models[0].counts[name].mean, 1)))
         for batch in _batches(models, people, rngs):
-            frame = batch[name].head(rows)
-            rows -= frame.height
-            yield {name: frame}
+            if batch[name].height > rows:
+                batch = _cut(batch, models[1:], rows)
+            rows -= batch[name].height
+            yield batch
 
 
-def _rows_a_person(parent: TableModel) -> float:
-    """On average, in all counted tables together."""
-    counts = parent.counts.values()
-    return max(sum(each.mean for each in counts), 1)
+def _cut(batch: Batch, models: Sequence[TableModel], rows: int) -> Batch:
+    """So many rows of the first table, and the rows that belong with them."""
+    first = models[0].table
+    cut = {first.name: batch[first.name].head(rows)}
+    for model in models[1:]:
+        column, table, key = astuple(model.via) if model.via else (model.table.unit, first.name, first.unit)
+        cut[model.table.name] = batch[model.table.name].filter(pl.col(column).is_in(cut[table][key].implode()))
+    return cut
+
+
+def _rows_under(parent: TableModel, models: Sequence[TableModel]) -> float:
+    """For one of its rows, on average, in all tables below it."""
+    children = (model for model in models if model.parent is parent)
+    return sum(parent.counts[each.table.name].mean * (1 + _rows_under(each, models)) for each in children)
 
 
 def _families(models: Sequence[TableModel], people: range, rng: np.random.Generator) -> Batch:
-    """A row of the first model for each person, and their children."""
-    parent, *children = models
-    ids = np.arange(people.start, people.stop) + FIRST_ID
-    codes, frame = _valid_rows(parent, len(people), {}, rng)
-    batch = {parent.table.name: _finished(parent, frame, ids)} if parent.is_written else {}
-    for child in children:
-        position = len(parent.columns) + list(parent.counts).index(child.table.name)
-        counts = parent.counts[child.table.name].draw(codes[position], rng).fill_null(0).to_numpy()
-        frame = _children(child, codes[:, counts > 0], counts[counts > 0], rng)
-        batch[child.table.name] = _finished(child, frame, ids.repeat(counts))
-    return batch
-
-
-def _children(model: TableModel, parents: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> pl.DataFrame:
-    """So many rows for each parent. Steady columns are drawn once a person, and the other columns given them."""
-    given, owner = dict(enumerate(parents, len(model.columns))), np.arange(len(counts)).repeat(counts)
-    patterns = None
-    if shared := {*model.steady, *(model.period.columns if model.period else ())}:
-        codes, frame = _valid_rows(model, len(counts), given, rng)
-        given |= {at: codes[at] for at, name in enumerate(model.columns) if name in shared}
-        patterns = frame[owner]
-    return _valid_rows(model, len(owner), {at: each[owner] for at, each in given.items()}, rng, patterns)[1]
-
-
-def _valid_rows(
-    model: TableModel,
-    rows: int,
-    given: Mapping[int, np.ndarray],
-    rng: np.random.Generator,
-    patterns: pl.DataFrame | None = None,
-) -> tuple[np.ndarray, pl.DataFrame]:
-    """Codes and values that break no constraint. `patterns` has a valid row for each, which is of the same person.
-
-    A broken row gets new values within its bins, which keeps the fitted marginals; then new bins; and in the end
-    values that are known to obey every rule: its pattern's, or ones that were found before the charge.
-    """
-    codes, constraints = sample(model.graph, rows, rng, given), model.constraints
-
-    def drawn(at: np.ndarray | slice) -> pl.DataFrame:
-        frame = _values(model, codes[:, at], rng)
-        return frame if patterns is None else _like(patterns[at], frame, model, codes[:, at], rng)
-
-    if not constraints.rules:
-        return codes, drawn(slice(None))
-    pending, frames, places = np.arange(rows), [], []
-    for attempt in itertools.count(1):
-        frame = constraints.mended(drawn(pending))
-        if attempt == _ATTEMPTS:
-            valid = constraints.witnesses[rng.integers(constraints.witnesses.height, size=len(pending))]
-            frame = frame.with_columns(valid if patterns is None else patterns[pending])
-        broken = constraints.broken(frame)
-        frames.append(frame.filter(~broken))
-        places.append(pending[~broken])
-        if not len(pending := pending[broken]):
-            break
-        if attempt % _TRIES_WITHIN_BINS == 0:
-            codes[:, pending] = sample(
-                model.graph, len(pending), rng, {at: each[pending] for at, each in given.items()}
+    """A row of the first model for each person, and all below it. Keys are still numbered within the batch."""
+    first, *children = models
+    made = {first: Drawing(first, first.graph, {}, {}, pl.DataFrame()).rows(len(people), rng)}
+    made[first] = made[first]._replace(owners=np.arange(people.start, people.stop))
+    for model in children:
+        made[model] = _children(model, made, rng)
+        if model.counts and model.offsets:
+            # Its own children are given its dates, not their offsets.
+            codes = _fields(model, made).select(
+                each.code.alias(each.label) for each in model.inherited[: len(model.columns)]
             )
-    return codes, pl.concat(frames)[np.argsort(np.concatenate(places))]
+            made[model].codes[: len(model.columns)] = codes.to_numpy().T
+    return {model.table.name: _finished(model, made) for model in models if model.is_written}
 
 
-def _like(
-    patterns: pl.DataFrame, frame: pl.DataFrame, model: TableModel, codes: np.ndarray, rng: np.random.Generator
-) -> pl.DataFrame:
-    """With each pattern's steady columns and period. A row in another period is drawn again, or takes its date."""
-    frame = frame.with_columns(patterns[name] for name in model.steady)
-    if model.period is None:
-        return frame
-    dates = {name: at for at, name in enumerate(model.columns) if name in model.period.columns}
-    wanted = patterns.select(model.period.expr).to_series()
-    for tries_left in reversed(range(_TRIES_FOR_PERIOD)):
-        other = {
-            name: model.columns[name].draw(codes[at], rng) if tries_left else patterns[name]
-            for name, at in dates.items()
-        }
-        is_stray = frame.select(model.period.expr).to_series().ne_missing(wanted)
-        frame = frame.with_columns(other[name].zip_with(is_stray, frame[name]).alias(name) for name in dates)
+def _children(model: TableModel, made: Made, rng: np.random.Generator) -> DrawnRows:
+    """So many rows for each parent row as it says. Steady columns are drawn once, and the other columns given them."""
+    assert model.parent
+    parent, name = model.parent, model.table.name
+    codes = made[parent].codes[: len(parent.inherited)]
+    bins = codes[len(parent.columns) + list(parent.counts).index(name)]
+    counts = parent.counts[name].draw(bins, rng).fill_null(0).to_numpy()
+    parents = np.flatnonzero(counts)
+    known = taken(_known(model, made), parents)
+    summaries = [known.select(each.code).to_series().to_numpy() for each in model.variables[len(model.inherited) :]]
+    given = dict(enumerate([*codes[:, parents], *summaries], len(model.columns) + len(model.counts)))
+    drawing, owners = Drawing(model, model.graph, model.offsets, given, known), np.arange(len(parents))
+    if model.chain or model.shared:
+        first = drawing.rows(len(parents), rng)
+        owners = first.owners
+        if model.chain:
+            first = first._replace(owners=parents[owners])
+            return with_later_rows(model, model.chain, first, taken(known, owners), counts[first.owners], rng)
+    each_one = np.arange(len(owners)).repeat(counts[parents[owners]])
+    owners = owners[each_one]
+    drawing = replace(drawing, given={at: each[owners] for at, each in given.items()}, known=taken(known, owners))
+    if model.shared:
+        shared = {at: first.codes[at, each_one] for at in map(model.position, model.shared)}
+        drawing = replace(drawing, given={**drawing.given, **shared}, patterns=first.frame[each_one])
+    rows = drawing.rows(len(owners), rng)
+    return rows._replace(owners=parents[owners[rows.owners]])
+
+
+def _fields(model: TableModel, made: Made) -> pl.DataFrame:
+    return made[model].frame.rename(lambda name: field_name(model.table.name, name))
+
+
+def _known(model: TableModel, made: Made) -> pl.DataFrame:
+    """For each parent row, the fields of it, of the rows above it and of its other children that a table needs."""
+    wanted = {*model.constraints.columns, *(each.anchor for each in model.offsets.values())}
+    wanted |= {field_name(table, name) for table, name, _ in model.summaries}
+    assert model.parent
+    rows = np.arange(len(made[model.parent].owners))
+    known, above = [], model.parent
+    for sibling in (each for each in made if each.parent is model.parent):
+        if aggregates := [each for each in sibling.summarised if each.meta.output_name() in wanted]:
+            grouped = _fields(sibling, made).group_by(pl.Series(_PARENT_ROW, made[sibling].owners)).agg(aggregates)
+            aligned = pl.DataFrame({_PARENT_ROW: rows}).join(grouped, on=_PARENT_ROW, how="left", maintain_order="left")
+            known += aligned.drop(_PARENT_ROW).get_columns()
+    while True:
+        known += [each.gather(rows) for each in _fields(above, made) if each.name in wanted]
+        if above.parent is None:
+            return pl.DataFrame(known)
+        rows, above = made[above].owners[rows], above.parent
+
+
+def _numbers(model: TableModel, name: str | None, made: Made) -> np.ndarray:
+    """For each row, the number of its person, or of the row that this key stands for."""
+    owners = made[model].owners
+    if model.parent and model.via and name == model.via.column:
+        return _numbers(model.parent, model.via.key, made).take(owners)
+    if name not in (None, model.table.unit):
+        return np.arange(len(owners))
+    return _numbers(model.parent, None, made).take(owners) if model.parent else owners
+
+
+def _numbered_table(model: TableModel, name: str) -> str | None:
+    """The table whose rows a key numbers, or None if it numbers people."""
+    if model.parent and model.via and name == model.via.column:
+        return _numbered_table(model.parent, model.via.key)
+    return None if name == model.table.unit else model.table.name
+
+
+def _finished(model: TableModel, made: Made) -> pl.DataFrame:
+    """In the declared order, and with whole-numbered categories as integers."""
+    table, frame = model.table, made[model].frame
+    values = {name: pl.Series(_numbers(model, name, made) + FIRST_ID) for name in model.ids}
+    values |= {name: frame[name] for name in model.columns}
+    values |= {name: frame[name].cast(pl.String).cast(pl.Int64) for name in model.columns if _is_whole(model, name)}
+    return pl.DataFrame(values).select(*(name for name in values if name not in table.columns), *table.columns)
+
+
+def _with_keys(model: TableModel, frame: pl.DataFrame, written: Mapping[str, int]) -> pl.DataFrame:
+    """Keys go on from the rows of earlier batches, and are text if they were declared so."""
+    for name in model.ids:
+        numbered, facts = _numbered_table(model, name), model.table.columns.get(name)
+        ids = frame[name] + (written[numbered] if numbered else 0)
+        frame = frame.with_columns(ids.cast(pl.String) if facts and facts.kind in (Kind.TEXT, Kind.CATEGORY) else ids)
     return frame
-
-
-def _values(model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> pl.DataFrame:
-    columns = zip(model.columns.items(), codes, strict=False)
-    return pl.DataFrame({name: each.draw(bins, rng) for (name, each), bins in columns})
-
-
-def _finished(model: TableModel, frame: pl.DataFrame, ids: np.ndarray) -> pl.DataFrame:
-    """With fresh ids, in the declared order, and with whole-numbered categories as integers."""
-    table = model.table
-    values = {name: frame[name] for name in model.columns}
-    values |= {name: frame[name].cast(pl.String).cast(pl.Int64) for name in values if _is_whole(model, name)}
-    if table.unit is None:
-        return pl.DataFrame(values)
-    is_text = table.unit in table.columns and table.columns[table.unit].kind in (Kind.TEXT, Kind.CATEGORY)
-    values = {table.unit: pl.Series(ids).cast(pl.String if is_text else pl.Int64), **values}
-    return pl.DataFrame(values).select(list(table.columns if table.unit in table.columns else values))
 
 
 def _is_whole(model: TableModel, name: str) -> bool:

@@ -2,44 +2,121 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from plb_engine.dataset.expressions import compile_setting
-from plb_engine.synthesis.binning import Column
-from plb_engine.synthesis.cells import Labels, Ranges
+from plb_engine.dataset.expressions import compile_setting, field_name
+from plb_engine.dataset.spec import Via
+from plb_engine.synthesis.binning import Column, Variable
+from plb_engine.synthesis.cells import Labels, Ranges, is_moment
 from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
+from plb_engine.synthesis.history import Chain, Recall, Summary, Timeline, Timing, recalled, trace_of
+from plb_engine.synthesis.offsets import Offset, offset_value
 from plb_sql.facts import Facts, Kind, Table, Value
 
 Json = dict[str, Any]
 _RANGE_KEYS = ("starts", "high", "decimals")
+_WHOLE = Facts(Kind.INT)
+_ADDED_LATER: Json = {"via": None, "keys": [], "order": None, "offsets": {}, "summaries": [], "chain": None}
+"""What a model from version 0.1.0 does not state."""
 
 
 @dataclass(frozen=True, eq=False)
 class TableModel:
-    """The graph's columns are `columns`, then `counts`, then all of the first model's if `has_parent`."""
+    """The graph is over `variables`. With a `chain`, it is of each sequence's first row alone."""
 
     constraints: Constraints
     columns: Mapping[str, Column]
     counts: Mapping[str, Column]
-    """For each table, how many of its rows a person has."""
-    graph: GraphicalModel
-    measurements: Sequence[NoisyMarginal]
+    """For each table, how many of its rows belong to one row of this."""
     steady: Sequence[str]
     """The columns that have one value in all of a person's rows."""
     rows: int
     """The noisy number of real rows."""
-    has_parent: bool
+    parent: "TableModel | None"
     is_written: bool
+    via: Via | None = None
+    keys: Sequence[str] = ()
+    """The columns that other tables refer to."""
+    order: str | None = None
+    offsets: Mapping[str, Offset] = field(default_factory=dict)
+    summaries: Sequence[Summary] = ()
+    graph: GraphicalModel = field(default_factory=lambda: GraphicalModel([], {}))
+    measurements: Sequence[NoisyMarginal] = ()
+    chain: Chain | None = None
+
+    @cached_property
+    def inherited(self) -> list[Variable]:
+        """What its children are given: its columns as they are, its counts, and what it was given by its parent."""
+        name = self.table.name
+        own = [Variable(each, pl.col(field_name(name, each)), column) for each, column in self.columns.items()]
+        own += [Variable(f"rows in {t}", pl.col(field_name(t, None)), column) for t, column in self.counts.items()]
+        if self.parent is None:
+            return own
+        named = len(self.parent.columns) + len(self.parent.counts)
+        return own + [
+            each._replace(label=f"{self.parent.table.name}.{each.label}") if at < named else each
+            for at, each in enumerate(self.parent.inherited)
+        ]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """`inherited`, with offsets in place of their columns, and then the summaries."""
+        variables = list(self.inherited)
+        for name, offset in self.offsets.items():
+            label, value, own = variables[at := self.position(name)]
+            value = value if offset.anchor is None else offset_value(value, offset.anchor, own)
+            variables[at] = Variable(label, value, offset.column)
+        return variables + [
+            Variable(f"usual {table}.{name}", pl.col(field_name(table, name)), column)
+            for table, name, column in self.summaries
+        ]
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        if self.order is None or not isinstance(self.columns[self.order].cells, Ranges):
+            return None
+        return Timeline(field_name(self.table.name, self.order), self.columns[self.order])
+
+    def later_variables(self, timing: Timing | None, recalls: Sequence[Recall] = ()) -> list[Variable]:
+        variables = list(self.variables)
+        if self.order and self.timeline and timing:
+            variables[self.position(self.order)] = self.inherited[self.position(self.order)]
+            variables += [
+                Variable("gap", self.timeline.gap, timing.gap),
+                Variable("pace", self.timeline.pace, timing.pace),
+            ]
+        return variables + recalled(recalls, variables)
 
     @property
-    def modelled(self) -> list[Column]:
-        return [*self.columns.values(), *self.counts.values()]
+    def summarised(self) -> list[pl.Expr]:
+        """For its siblings, aggregates under its columns' field names: the first of a date, or a summary."""
+        return [
+            (each.value.min() if is_moment(each.column.cells.facts) else trace_of(each).overall).alias(
+                field_name(self.table.name, each.label)
+            )
+            for each in self.inherited[: len(self.columns)]
+        ]
+
+    @property
+    def shared(self) -> list[str]:
+        """The columns whose bins a person's other rows take from one of them."""
+        names = {*self.steady, *(self.period.columns if self.period else ())}
+        return [name for name in self.columns if name in names and not (self.timeline and name == self.order)]
+
+    @property
+    def ids(self) -> list[str]:
+        """The columns that get fresh numbers."""
+        return list(dict.fromkeys(filter(None, [self.table.unit, *self.keys, self.via.column if self.via else None])))
+
+    def position(self, name: str) -> int:
+        return list(self.columns).index(name)
 
     @property
     def table(self) -> Table:
@@ -57,7 +134,10 @@ def to_json(models: Sequence[TableModel]) -> str:
 
 
 def from_json(text: str) -> list[TableModel]:
-    return list(map(_model, json.loads(text)))
+    models: list[TableModel] = []
+    for saved in json.loads(text):
+        models.append(_model(saved, models))
+    return models
 
 
 def _model_json(model: TableModel) -> Json:
@@ -71,29 +151,81 @@ def _model_json(model: TableModel) -> Json:
         "constraints": model.constraints.sqls,
         "columns": {name: _column_json(column) for name, column in model.columns.items()},
         "counts": {name: _column_json(column) for name, column in model.counts.items()},
-        "sizes": model.graph.sizes,
-        "potentials": [[clique, values.tolist()] for clique, values in model.graph.potentials.items()],
-        "measurements": [[m.clique, m.counts.tolist(), m.deviations.tolist()] for m in model.measurements],
+        **_fit_json(model.graph, model.measurements),
         "steady": model.steady,
         "rows": model.rows,
-        "has_parent": model.has_parent,
+        "has_parent": model.parent is not None,
         "is_written": model.is_written,
+        "via": model.via and astuple(model.via),
+        "keys": model.keys,
+        "order": model.order,
+        "offsets": {name: [each.anchor, _column_json(each.column)] for name, each in model.offsets.items()},
+        "summaries": [[table, name, _column_json(column)] for table, name, column in model.summaries],
+        "chain": model.chain and _chain_json(model.chain),
     }
 
 
-def _model(saved: Json) -> TableModel:
+def _model(saved: Json, earlier: Sequence[TableModel]) -> TableModel:
+    saved = _ADDED_LATER | saved
     declared = {name: _facts(facts) for name, facts in saved["declared"].items()}
     table = Table(saved["name"], declared, saved["slices"], saved["unit"], per=saved["per"])
+    via, parent, order = (
+        saved["via"] and Via(*saved["via"]),
+        earlier[0] if saved["has_parent"] else None,
+        saved["order"],
+    )
+    if via:
+        parent = next(each for each in earlier if each.is_written and each.table.name == via.table)
+    ancestors = [*parent.constraints.ancestors, parent.table] if parent and parent.is_written else []
     return TableModel(
-        Constraints(table, saved["constraints"]),
+        Constraints(table, saved["constraints"], ancestors),
         {name: _column(column, declared[name]) for name, column in saved["columns"].items()},
-        {name: _column(column, Facts(Kind.INT)) for name, column in saved["counts"].items()},
-        GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]}),
-        [NoisyMarginal(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]],
+        {name: _column(column) for name, column in saved["counts"].items()},
         saved["steady"],
         saved["rows"],
-        saved["has_parent"],
+        parent,
         saved["is_written"],
+        via,
+        saved["keys"],
+        order,
+        {
+            name: Offset(anchor, _column(column, _WHOLE if anchor else declared[name]))
+            for name, (anchor, column) in saved["offsets"].items()
+        },
+        [Summary(table, name, _column(column)) for table, name, column in saved["summaries"]],
+        *_fit(saved),
+        saved["chain"] and _chain(saved["chain"], order and declared[order]),
+    )
+
+
+def _chain_json(chain: Chain) -> Json:
+    return {
+        "timing": chain.timing and list(map(_column_json, chain.timing)),
+        "recalls": [[at, is_usual, _column_json(column)] for at, is_usual, column in chain.recalls],
+        **_fit_json(chain.graph, chain.measurements),
+    }
+
+
+def _chain(saved: Json, order: Facts) -> Chain:
+    timing = None
+    if saved["timing"]:
+        gap, pace = saved["timing"]
+        timing = Timing(_column(gap, Facts(Kind.FLOAT) if order.kind is Kind.FLOAT else _WHOLE), _column(pace))
+    return Chain(timing, [Recall(at, usual, _column(column)) for at, usual, column in saved["recalls"]], *_fit(saved))
+
+
+def _fit_json(graph: GraphicalModel, measurements: Sequence[NoisyMarginal]) -> Json:
+    return {
+        "sizes": graph.sizes,
+        "potentials": [[clique, values.tolist()] for clique, values in graph.potentials.items()],
+        "measurements": [[m.clique, m.counts.tolist(), m.deviations.tolist()] for m in measurements],
+    }
+
+
+def _fit(saved: Json) -> tuple[GraphicalModel, list[NoisyMarginal]]:
+    return (
+        GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]}),
+        [NoisyMarginal(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]],
     )
 
 
@@ -103,7 +235,7 @@ def _column_json(column: Column) -> Json:
     return {**where, "bins": column.bins.tolist(), "counts": column.counts.tolist()}
 
 
-def _column(saved: Json, facts: Facts) -> Column:
+def _column(saved: Json, facts: Facts = _WHOLE) -> Column:
     cells = Labels(facts, saved["keys"]) if "keys" in saved else Ranges(facts, *(saved[key] for key in _RANGE_KEYS))
     return Column(cells, np.array(saved["bins"]), np.array(saved["counts"]))
 

@@ -49,6 +49,7 @@ class SynthesisPart:
     rows: int | None
     suffix: str
     notes: Sequence[str]
+    stated_orders: Mapping[str, str]
 
     @classmethod
     def from_settings(cls, spec: DatasetSpec, node: Node, *, one_period: bool) -> Self:
@@ -61,11 +62,14 @@ class SynthesisPart:
         suffix = keys["format"].choice(("csv", "parquet")) if "format" in keys else "csv"
         rows = row_count(keys["rows"]) if "rows" in keys else None
         notes = ["Each synthetic id stands for one person in one period."] * bool(spec.main.per and not one_period)
-        return cls(_stages(spec, mechanism, node, keys.get("workload")), mechanism, weight, rows, f".{suffix}", notes)
+        stages = _stages(spec, mechanism, node, keys.get("workload"))
+        orders = {name: table.order_by for name, table in spec.tables.items() if table.order_by}
+        return cls(stages, mechanism, weight, rows, f".{suffix}", notes, orders)
 
     @property
     def identity(self) -> str:
-        return json.dumps([ANSWER, self.mechanism, [stage.workload for stage in self.stages]])
+        orders = [self.stated_orders] * bool(self.stated_orders)
+        return json.dumps([ANSWER, self.mechanism, [stage.workload for stage in self.stages], *orders])
 
     @property
     def measured_rows(self) -> list[Rows]:
@@ -93,7 +97,7 @@ class SynthesisPart:
         models: list[TableModel] = []
         warnings: list[str] = []
         for (tabular, _), bound in zip(tabulars, bounds, strict=True):
-            model, own = tabular.run(context, bound, counts, models[0] if tabular.stage.parent else None)
+            model, own = tabular.run(context, bound, counts, models)
             models.append(model)
             warnings += own
         quality = quality_table(models).to_dicts()
@@ -112,8 +116,11 @@ class SynthesisPart:
         return [(Tabular(stage, SYNTHESIZERS[self.mechanism]), stage.weight / total) for stage in self.stages]
 
     def _counts(self, stage: Stage, bound: WeightBound) -> Ranges:
-        """The range of a person's rows in this table. Everyone has a row in the first."""
+        """The range of a parent row's rows in this table. Everyone has a row in the first."""
         most = min(stage.table.max_rows or bound.length * _BOUNDS_PAST // ONE, _MOST_COUNTED)
+        member = stage.family.member
+        if (member.via.column if member.via else stage.table.unit) in member.keys:
+            most = 1  # The link to the parent is also a key, which no two rows share.
         return Ranges(Facts(Kind.INT), [int(stage.table.name == self.tables[0])], most)
 
 

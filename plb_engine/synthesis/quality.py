@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from plb_engine.synthesis.binning import Variable
+from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_engine.synthesis.model import TableModel
 from plb_sql.facts import OOD, Kind
 
@@ -15,15 +17,11 @@ _WORTH_A_WARNING = 0.05
 
 def quality_table(models: Sequence[TableModel]) -> pl.DataFrame:
     """For each measurement: its total variation distance from the model, and what its noise alone would give."""
-    rows = []
+    rows: list[tuple[str, str, int, float, float]] = []
     for model in models:
-        names = _names(model) + [f"{models[0].table.name}.{name}" for name in _names(models[0])] * model.has_parent
-        total = max(float(model.measurements[0].counts.sum()), 1)
-        for each in model.measurements:
-            distance = np.abs(model.graph.marginals[each.clique] - each.counts / total).sum() / 2
-            noise = each.deviations.sum() / math.sqrt(2 * math.pi) / total
-            columns = ", ".join(names[at] for at in each.clique)
-            rows.append((model.table.name, columns, len(each.counts), round(distance, 4), round(noise, 4)))
+        rows += _fits(model, model.variables, model.graph, model.measurements, " (first rows)" * bool(model.chain))
+        if chain := model.chain:
+            rows += _fits(model, model.later_variables(chain.timing, chain.recalls), chain.graph, chain.measurements)
     return pl.DataFrame(rows, _SCHEMA, orient="row")
 
 
@@ -37,9 +35,20 @@ def model_warnings(models: Sequence[TableModel]) -> Iterator[str]:
         if model.is_written and table in model.counts and model.counts[table].mean > 1 + _WORTH_A_WARNING:
             yield (
                 f"People have several rows in {table}, but a parent table gets one synthetic row for each person. "
-                "Make the table with one row for each person the first."
+                "Make the table with one row for each person the first, or give this one an `order_by`."
             )
 
 
-def _names(model: TableModel) -> list[str]:
-    return [*model.columns, *(f"rows in {table}" for table in model.counts)]
+def _fits(
+    model: TableModel,
+    variables: Sequence[Variable],
+    graph: GraphicalModel,
+    measurements: Sequence[NoisyMarginal],
+    remark: str = "",
+) -> Iterator[tuple[str, str, int, float, float]]:
+    total = max(float(measurements[0].counts.sum()), 1)
+    for each in measurements:
+        distance = np.abs(graph.marginals[each.clique] - each.counts / total).sum() / 2
+        noise = each.deviations.sum() / math.sqrt(2 * math.pi) / total
+        columns = ", ".join(variables[at].label for at in each.clique) + remark
+        yield model.table.name, columns, len(each.counts), round(distance, 4), round(noise, 4)

@@ -64,6 +64,14 @@ KEYS_WEIGHT, RANGES_WEIGHT = Fraction(3, 5), Fraction(3, 10)
 """What finding every column's keys, or bounds, would get, if all the rest got 1."""
 SURVEY, DECIMALS = Fraction(1, 5), Fraction(1, 20)
 AIM_CHOICE = {Family.GAUSSIAN: Fraction(1, 5), Family.LAPLACE: Fraction(1, 3)}
+COLUMNS_OF_SEQUENCES = Fraction(1, 2)
+"""Of what columns get in other tables, since first and later rows measure their bins again."""
+FIRST_ROWS = (Fraction(1, 5), Fraction(4, 5))
+"""The least and the most of a sequence's relations for its first rows, which get about their share of the rows."""
+TIMING, RECALL_BINS = Fraction(3, 20), Fraction(1, 25)
+"""Of the later rows, for the histograms of gaps and paces, and of levels."""
+FIRST_COLUMNS, CHAIN_COLUMNS = Fraction(2, 5), Fraction(1, 5)
+MOST_FOR_LINKS, OVERLAPS = Fraction(1, 2), Fraction(1, 6)
 MST_CHOICE = Fraction(1, 4)
 
 # Of a private evaluation (bench/evaluation.py).

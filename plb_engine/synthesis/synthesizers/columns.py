@@ -1,5 +1,6 @@
 """Initialise columns: find each one's cells, and measure its histogram."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +16,10 @@ from plb_engine.execution.marginals import ROW, CodedRows
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.key_selection import select_keys
 from plb_engine.mechanisms.value_bounds import find_bounds
+from plb_engine.synthesis.binning import Column, binned
 from plb_engine.synthesis.cells import Cells, Labels, Ranges, as_number, as_numbers, has_ranges
 from plb_engine.synthesis.denoising import plausible_histogram, with_surveys
-from plb_engine.synthesis.estimation import NoisyMarginal
+from plb_engine.synthesis.estimation import NoisyMarginal, estimate_total
 from plb_engine.synthesis.grids import finer_grid, first_grid
 from plb_engine.synthesis.synthesizers.marginals import Marginals
 from plb_engine.tuning import shares
@@ -73,6 +75,11 @@ class Histograms:
     context: Context
     rows: Rows
     bound: int
+    derived: Mapping[str, pl.Expr] = dataclasses.field(default_factory=dict)
+    """Fields that the rows do not hold as they are."""
+
+    def of(self, derived: Mapping[str, pl.Expr]) -> "Histograms":
+        return replace(self, derived=derived)
 
     def total(self, spend: Spend) -> NoisyMarginal:
         coded = CodedRows(self.rows, self.bound, [pl.lit(0)], [1])
@@ -119,16 +126,28 @@ class Histograms:
         last = self._measure(cells, {field: spend.share(share) for field, share in left.items()})
         return cells, {field: with_surveys(cells[field], last[field], surveyed[field]) for field in cells}
 
+    def columns(self, domains: Mapping[str, Cells], spend: Spend, total: float, deviation: float) -> dict[str, Column]:
+        """Refined, and binned for marginals with this deviation. Claim: each field costs `spend`."""
+        if not domains:
+            return {}
+        cells, noisy = self.refined(domains, spend, total)
+        total = estimate_total(list(noisy.values()))[0]
+        rows_in = {field: plausible_histogram(cells[field], noisy[field], spend.family, total) for field in domains}
+        return {field: binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()}
+
+    def _value(self, field: str) -> pl.Expr:
+        return self.derived.get(field, pl.col(field))
+
     def _decimals(self, fields: Sequence[str], spend: Spend) -> dict[str, int | None]:
         """The decimal places of each float, as in prices and whole numbers. Claim: each field costs `spend`."""
-        codes = [_decimal_places(pl.col(field)) for field in fields]
+        codes = [_decimal_places(self._value(field)) for field in fields]
         coded = CodedRows(self.rows, self.bound, codes, [_MOST_DECIMALS + 3] * len(fields))
         cliques = [(position,) for position in range(len(fields))]
         measured = Marginals(self.context, coded).measure(cliques, [spend] * len(fields))
         return {field: _enough_decimals(each) for field, each in zip(fields, measured, strict=True)}
 
     def _measure(self, cells: Mapping[str, Cells], spends: Mapping[str, Spend]) -> dict[str, NoisyMarginal]:
-        codes = [each.locate(pl.col(field)) for field, each in cells.items()]
+        codes = [each.locate(self._value(field)) for field, each in cells.items()]
         coded = CodedRows(self.rows, self.bound, codes, [each.size for each in cells.values()])
         cliques = [(position,) for position in range(len(cells))]
         measured = Marginals(self.context, coded).measure(cliques, [spends[field] for field in cells])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -11,28 +11,32 @@ import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Spend
+from plb_engine.dataset.expressions import field_name
 from plb_engine.execution.cells import GridCells
-from plb_engine.execution.families import field_name
 from plb_engine.execution.grid import MAX_ROWS, ONE
-from plb_engine.execution.marginals import ROW, CodedRows
+from plb_engine.execution.marginals import ROW
+from plb_engine.execution.sequences import Sequences
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.contribution_bound import WeightBound, bound_weights
 from plb_engine.synthesis.binning import Column, binned
 from plb_engine.synthesis.cells import Cells, Ranges, has_ranges
 from plb_engine.synthesis.denoising import plausible_histogram, stands_clear
-from plb_engine.synthesis.estimation import Estimator, estimate_total
+from plb_engine.synthesis.estimation import NoisyMarginal, estimate_total
 from plb_engine.synthesis.layout import Stage
 from plb_engine.synthesis.model import TableModel
+from plb_engine.synthesis.synthesizers.anchors import Scale
 from plb_engine.synthesis.synthesizers.columns import Histograms, choose_bounds, choose_keys, declared_cells
-from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals, Synthesizer
+from plb_engine.synthesis.synthesizers.graphs import GraphFitter
+from plb_engine.synthesis.synthesizers.kin import Kin
+from plb_engine.synthesis.synthesizers.marginals import Goal, Synthesizer
+from plb_engine.synthesis.synthesizers.sequences import fit_chain
 from plb_engine.synthesis.synthesizers.steady_columns import find_steady
 from plb_engine.synthesis.weighting import lighter_weight
 from plb_engine.tuning import shares
 from plb_sql.facts import Kind
 
 _TYPICAL_CELLS = 100
-_ITERATIONS = 1000
 _ROWS_OF_NOISE = 1000
 """The most rows to make by default when noise hides the real number."""
 
@@ -43,8 +47,10 @@ class Split:
 
     histogram: Spend
     """For each of the table's own columns and counts."""
+    derived: Spend
+    """For each offset that is tried, and each summary of a sibling."""
     given: Spend
-    """For all of the parent's columns together."""
+    """For all of the parent's columns and the derived ones together."""
     marginals: Spend
     steady: Spend
     """For finding the columns that do not vary within a person."""
@@ -91,19 +97,22 @@ class Tabular:
         return replace(found, left=replace(spend, amount=half.amount + found.left.amount))
 
     def run(
-        self, context: Context, bound: WeightBound, counts: Mapping[str, Ranges], parent: TableModel | None
+        self, context: Context, bound: WeightBound, counts: Mapping[str, Ranges], earlier: Sequence[TableModel]
     ) -> tuple[TableModel, list[str]]:
-        """The model, and warnings. `counts` has the range of a person's rows in each counted table."""
+        """The model, and warnings. `counts` has the range of a parent row's rows in each counted table."""
         stage, spend, weight, regained = self.stage, bound.left, bound.length * ROW // ONE, 1.0
-        if parent is not None:
+        parent = next((model for model in earlier if stage.is_child_of(model.table.name, model.is_written)), None)
+        if parent is not None and parent.parent is None:
             noise = self.typical(spend).multiplier / max(parent.rows, 1)
             weight, regained = lighter_weight(parent.counts[stage.table.name], weight, noise)
+        relates = bool(stage.columns) and self.synthesizer.column_share(self.goal) < 1
+        kin = Kin(stage, parent if relates else None, earlier)
         domains, warnings = self._domains(context, spend)
         domains |= {field_name(name, None): counts[name] for name in stage.counted}
 
-        histograms = Histograms(context, stage.rows, weight)
+        histograms = Histograms(context, kin.rows, weight)
         rough = histograms.total(spend.share(shares.TABLE_TOTAL))
-        split = self._split(spend, float(rough.counts[0]) * ROW / weight)
+        split = self._split(spend, float(rough.counts[0]) * ROW / weight, kin)
         cells, noisy = histograms.refined(domains, split.histogram, float(rough.counts[0]))
         total, uncertainty = estimate_total([rough, *noisy.values()])
         deviation = self.typical(spend).noise(weight).deviation / ROW
@@ -111,23 +120,61 @@ class Tabular:
         own = [binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()]
         one_way = [own[at].measurement(at, noisy[field].deviations) for at, field in enumerate(domains)]
 
-        marginals = Marginals(context, self._coded([*own, *(parent.modelled if parent else ())], weight))
-        one_way += marginals.measure_equally([(at,) for at in sorted(stage.given)], split.given)
-        columns, constraints = dict(zip(stage.columns, own, strict=False)), stage.constraints
-        estimator = Estimator(one_way, total, constraints.allowed_cells(columns))
-        if split.marginals.amount:
-            self.synthesizer.run(marginals, estimator, self.goal, split.marginals)
-        estimator.fit(_ITERATIONS)
-
         rows = int(np.clip(total * regained / context.sampling_rate * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
         if not stands_clear(total / 2, uncertainty, spend.family):
             rows = min(rows, _ROWS_OF_NOISE)
             warnings += [f"{stage.table.name} has too few rows for this budget: its synthetic rows are only noise."]
+        columns = dict(zip(stage.columns, own, strict=False))
         counted = dict(zip(stage.counted, own[len(columns) :], strict=True))
-        fitted = estimator.model, estimator.measurements, self._steady(context, columns, split.steady)
-        return TableModel(constraints, columns, counted, *fitted, rows, bool(parent), stage.is_written), warnings
+        steady, member = self._steady(histograms, columns, split.steady), stage.family.member
+        model = TableModel(
+            stage.constraints, columns, counted, steady, rows, parent, stage.is_written, member.via, member.keys
+        )
+        return self._related(model, kin, histograms, one_way, split, Scale(total, deviation)), warnings
 
-    def _split(self, spend: Spend, units: float) -> Split:
+    def _related(
+        self, model: TableModel, kin: Kin, source: Histograms, one_way: list[NoisyMarginal], split: Split, scale: Scale
+    ) -> TableModel:
+        """With its graph. Where rows come in sequences, that is of the first ones, and a chain follows."""
+        columns, relations, total = split.given, split.marginals, scale.total
+        model = replace(model, summaries=kin.summaries(source, split.derived, scale))
+        if not kin.has_sequences or len(model.steady) == len(model.columns):
+            model = replace(model, offsets=kin.offsets(model, source, split.derived, scale))
+            known = [
+                each
+                for each, name in zip(one_way, [*model.columns, *model.counts], strict=True)
+                if name not in model.offsets
+            ]
+            fitted = self._fitter(model, source).fit(columns, relations, known, total)
+            return replace(model, graph=fitted.model, measurements=fitted.measurements)
+        order = None if self.stage.order in model.steady else self.stage.order
+        sequences = Sequences(source.rows, self.stage.family.member, order and field_name(model.table.name, order))
+        first = replace(source, rows=sequences.first_rows, bound=kin.first_weight(source.bound))
+        later = replace(source, bound=max(source.bound - first.bound, first.bound))
+        model, of_first = replace(model, order=order), kin.first_share
+        share = min(max(Fraction(of_first).limit_denominator(100), shares.FIRST_ROWS[0]), shares.FIRST_ROWS[1])
+        both = replace(relations, amount=columns.amount + relations.amount)
+        first_scale = Scale(kin.first_total(total, source.bound), scale.deviation * first.bound / source.bound * 2)
+        model = replace(model, offsets=kin.offsets(model, source, split.derived, scale, (first, first_scale)))
+        for_columns = shares.FIRST_COLUMNS if len(model.variables) > 1 else Fraction(1)
+        fitted = self._fitter(model, first).fit(both.share(share * for_columns), both.share(share * (1 - for_columns)))
+        later_total = total * (1 - of_first)
+        chain = fit_chain(later, sequences, model, self.synthesizer, self.goal, both.share(1 - share), later_total)
+        return replace(model, graph=fitted.model, measurements=fitted.measurements, chain=chain)
+
+    def _fitter(self, model: TableModel, source: Histograms) -> GraphFitter:
+        """An offset is linked to its anchor, which bounds it near the ends of the range."""
+        fields = {field_name(*field): at for at, field in enumerate(self.stage.fields)}
+        anchored = {name: each.anchor for name, each in model.offsets.items() if each.anchor}
+        links = [
+            tuple(sorted((model.position(name), fields[each]))) for name, each in anchored.items() if each in fields
+        ]
+        given = self.goal.given | frozenset(range(len(fields), len(model.variables)))
+        allowed = model.constraints.allowed_cells(model.columns, model.offsets)
+        goal = replace(self.goal, given=given)
+        return GraphFitter(source, model.variables, self.synthesizer, goal, allowed, links, bool(model.summaries))
+
+    def _split(self, spend: Spend, units: float, kin: Kin) -> Split:
         """The fewer the units, the more the columns get: no relation survives if they are wrong."""
         steady = shares.STEADY_COLUMNS[spend.family] * self.stage.has_several_rows
         left = spend.share(1 - shares.TABLE_TOTAL - steady - sum(self.domain_shares.values()))
@@ -135,14 +182,17 @@ class Tabular:
         signal = max(units / left.share(Fraction(1, fields)).multiplier, 1)
         wanted = Fraction(min(8 / math.sqrt(signal), 2 / 3)).limit_denominator(100)
         share = max(self.synthesizer.column_share(self.goal), wanted) if fields > max(given, 1) else Fraction(1)
-        each = share / (fields - Fraction(given, 2))
-        return Split(left.share(each), left.share(each * given / 2), left.share(1 - share), spend.share(steady))
+        share *= shares.COLUMNS_OF_SEQUENCES if kin.has_sequences else 1
+        # Beside its own histogram, each derived column is measured again with the given ones.
+        each = share / (fields - Fraction(given, 2) + kin.histograms)
+        of_given = left.share(each * (given + kin.histograms) / 2)
+        return Split(left.share(each), left.share(each / 2), of_given, left.share(1 - share), spend.share(steady))
 
-    def _steady(self, context: Context, columns: Mapping[str, Column], spend: Spend) -> list[str]:
+    def _steady(self, source: Histograms, columns: Mapping[str, Column], spend: Spend) -> list[str]:
         if not spend.amount:
             return []
         fields = {field_name(self.stage.table.name, name): column for name, column in columns.items()}
-        return list(itertools.compress(columns, find_steady(context, self.stage.rows, fields, spend)))
+        return list(itertools.compress(columns, find_steady(source.context, source.rows, fields, spend)))
 
     def _domains(self, context: Context, spend: Spend) -> tuple[dict[str, Cells], list[str]]:
         table, rows, warnings = self.stage.table.name, self.stage.rows, []
@@ -160,8 +210,3 @@ class Tabular:
                 warnings += [f"Noise hid the range of {table}.{name}. Declare its `bounds`."] * (found is None)
             domains[field] = self.stage.constraints.with_turning_points(name, domains[field])
         return domains, warnings
-
-    def _coded(self, columns: list[Column], weight: int) -> CodedRows:
-        fields = [pl.col(field_name(*field)) for field in self.stage.fields]
-        codes = [column.locate(field) for column, field in zip(columns, fields, strict=True)]
-        return CodedRows(self.stage.rows, weight, codes, [column.size for column in columns])

@@ -1,0 +1,127 @@
+"""What a row is drawn given, beside its parent row: its siblings' summaries, and the rows before it.
+
+Each is worked out alike from real rows and from the synthetic rows drawn so far, so nothing is drawn that later rows
+could contradict. This sees noisy values only.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from plb_engine.execution.grid import Floats
+from plb_engine.execution.sequences import BEFORE, LEVELS, ROWS_LEFT, TOP_SCORE, Trace, previous_field, usual_field
+from plb_engine.synthesis.binning import Column, Variable
+from plb_engine.synthesis.cells import Ranges, steps_within, whole_numbers_below
+from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
+from plb_sql.facts import Facts, Kind
+
+_NEARLY_ALL = 0.999
+_PACE_STEPS, _SLOWEST_PACE = 2, 63
+"""A pace is on a scale of logarithms, with so many steps to a doubling, down from the whole range in one gap."""
+_LEAST_SHARE = 2.0 ** (-_SLOWEST_PACE / _PACE_STEPS)
+LEVEL_RANGE = Ranges(Facts(Kind.INT), [0], LEVELS - 1)
+PACES = Ranges(Facts(Kind.INT), [0], _SLOWEST_PACE)
+
+
+def scores_of(column: Column) -> list[int] | None:
+    """For bins with an order, their centred ranks, and 0 for NULL. Two labels always have an order."""
+    shares = np.bincount(column.bins[:-1], column.counts[:-1], column.size)
+    if not isinstance(column.cells, Ranges) and np.count_nonzero(shares) > 2:
+        return None
+    ranks = (np.cumsum(shares) - shares / 2) / (shares.sum() or 1)
+    return [int(score) for score in (2 * ranks - 1) * (shares > 0) * (TOP_SCORE - 1)]
+
+
+def trace_of(variable: Variable) -> Trace:
+    return Trace(variable.code, scores_of(variable.column))
+
+
+def same_bins(column: Column, *, has_null: bool) -> Column:
+    """For the codes of a column, as they are."""
+    bins = np.append(np.arange(column.size), column.size if has_null else 0)
+    return Column(whole_numbers_below(column.size), bins, np.append(np.ones(column.size), has_null))
+
+
+class Summary(NamedTuple):
+    """The level or the commonest code of a column, in the rows that a sibling table has under the same parent row."""
+
+    table: str
+    name: str
+    column: Column
+
+
+class Recall(NamedTuple):
+    """The previous code of the variable at this position, or its usual one."""
+
+    at: int
+    is_usual: bool
+    column: Column
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The ordering column, along which a sequence moves by gaps."""
+
+    field: str
+    column: Column
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """From the lowest value to about the highest that rows have."""
+        ranges = self.column.ranges
+        return float(ranges.starts[0]), float(ranges.lasts[self.column.cell_at(_NEARLY_ALL)])
+
+    @property
+    def gaps(self) -> Ranges:
+        ranges = self.column.ranges
+        return steps_within(0.0, float(ranges.high) - float(ranges.starts[0]), ranges.facts.kind)
+
+    @property
+    def gap(self) -> pl.Expr:
+        now, before = (self.column.ranges.number(pl.col(name)) for name in (self.field, BEFORE))
+        return (now - before).clip(0.0, float(self.gaps.high)).cast(self.gaps.facts.dtype)
+
+    @property
+    def pace(self) -> pl.Expr:
+        """The time that is left for each row to come. Given it, sequences that fill a window end with it."""
+        share = (self.span[1] - self.column.ranges.number(pl.col(BEFORE))) / pl.col(ROWS_LEFT) / self._length
+        return (share.clip(_LEAST_SHARE, 1).log(2) * _PACE_STEPS).floor().cast(pl.Int64, strict=False) + _SLOWEST_PACE
+
+    def paces(self, before: Floats, rows_left: np.ndarray) -> Floats:
+        """The same for numbers."""
+        share = (self.span[1] - before) / rows_left / self._length
+        paces: Floats = np.floor(np.log2(share.clip(_LEAST_SHARE, 1)) * _PACE_STEPS) + _SLOWEST_PACE
+        return paces
+
+    @property
+    def _length(self) -> float:
+        return self.span[1] - self.span[0] or 1
+
+
+class Timing(NamedTuple):
+    gap: Column
+    pace: Column
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """A model of the rows after the first. Its variables are the table's, then any gap and pace, then the recalls."""
+
+    timing: Timing | None
+    recalls: Sequence[Recall]
+    graph: GraphicalModel
+    measurements: Sequence[NoisyMarginal]
+
+
+def recalled(recalls: Sequence[Recall], variables: Sequence[Variable]) -> list[Variable]:
+    """Each recall's trace is numbered by the position of its variable."""
+    return [
+        Variable(f"usual {variables[at].label}", pl.col(usual_field(at)), column)
+        if is_usual
+        else Variable(f"previous {variables[at].label}", pl.col(previous_field(at)), column)
+        for at, is_usual, column in recalls
+    ]
