@@ -2,6 +2,7 @@
 
 A case is promised 90% if its tail is smooth and it has 3,000 people or more, or if 50 / epsilon people are at least
 half as heavy as the heaviest. In the others, the result's sentence on people beyond the bound must be true.
+Where heavy people gather in cells of their own, those cells are the ones judged.
 """
 
 import argparse
@@ -50,7 +51,8 @@ class Case:
         parts = [QueryBatch.compile(spec, {"q": sql}, counts_units=self.is_gated)]
         parts += [unit_total(spec, parts, period=None)] * self.is_gated
         plan = plan_job(spec, parts, self.epsilon, 1e-6)
-        exact = f"SELECT cell, {AGGREGATES[self.aggregate]} FROM t GROUP BY cell ORDER BY COUNT(*) DESC LIMIT 3"
+        size = "COUNT(*) / COUNT(DISTINCT id)" if self.table == panels.GATHERED else "COUNT(*)"
+        exact = f"SELECT cell, {AGGREGATES[self.aggregate]} FROM t GROUP BY cell ORDER BY {size} DESC LIMIT 3"
         largest, truth = np.array(duckdb.connect().register("t", self.rows).sql(exact).fetchall(), float).T
         with load(plan.reading({"t": open_source(spec.main)}), lambda *_: None) as data:
             answers = [plan.run(uncharged_context(data, plan.cost, Draws(NoiseSource())))["q"] for _ in range(runs)]
@@ -90,6 +92,8 @@ def cases(arguments: argparse.Namespace) -> Iterator[Case]:
         for people in arguments.people:
             (cells, stay), is_gated = GROUPINGS[rng.integers(len(GROUPINGS))], bool(rng.integers(2))
             few = min(math.ceil(50 / epsilon), people // 2)
+            if name == panels.GATHERED:
+                few, cells = min(10 * few, people // 2), max(people // 25, 12)
             yield Case(name, panels.generated(name, people, few, cells, stay=stay), epsilon, aggregate, is_gated)
 
 

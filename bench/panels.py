@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+GATHERED = "gathered group"
+"""Its heavy people keep to cells of their own, ten to each."""
 SHAPES: dict[str, Callable[[np.random.Generator, int, int], np.ndarray]] = {
     "one row each": lambda rng, n, few: np.ones(n, int),
     "up to five": lambda rng, n, few: rng.choice([1, 2, 3, 4, 5], n, p=[0.05, 0.05, 0.6, 0.05, 0.25]),
@@ -20,6 +22,7 @@ SHAPES: dict[str, Callable[[np.random.Generator, int, int], np.ndarray]] = {
     "tail behind a spike": lambda rng, n, few: np.append(np.full(n - few, 2), rng.integers(5, 11, few)),
     "heavy group": lambda rng, n, few: np.append(rng.integers(1, 4, n - few), rng.integers(30, 61, few)),
     "far group": lambda rng, n, few: np.append(rng.geometric(0.5, n - few), rng.integers(150, 301, few)),
+    GATHERED: lambda rng, n, few: np.append(rng.integers(1, 4, n - few), rng.integers(30, 61, few)),
 }
 """Each person's rows, given the number of people and how many of them make a group that must be seen."""
 SMOOTH = ("geometric", "lognormal", "pareto")
@@ -45,7 +48,11 @@ def generated(shape: str, people: int, few: int, cells: int, *, stay: bool) -> p
     weights = np.arange(1, cells + 1) ** -0.7
     cell = rng.choice(cells, people if stay else len(person), p=weights / weights.sum())
     x = rng.gamma(3, 5 + 3 * np.log(counts)[person]).clip(0, 100)
-    cell = np.unique(cell[person] if stay else cell, return_inverse=True)[1]
+    cell = cell[person] if stay else cell
+    if shape == GATHERED:
+        own = (people - 1 - person) // 10 % max(cells // 10, 1)
+        cell = np.where(person < people - few, cell, cells - 1 - own)
+    cell = np.unique(cell, return_inverse=True)[1]
     return pl.DataFrame({"id": person, "cell": cell, "x": x})
 
 

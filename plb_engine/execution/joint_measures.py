@@ -1,12 +1,13 @@
 """Totals in many tables, where each person is scaled by one factor in all of them, so that the tables can agree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from plb_engine.accounting.spend import Norm
 from plb_engine.execution.cells import new_token
+from plb_engine.execution.gathering import Surplus, in_layers
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats, Ints, add_up, run_numbers
 from plb_engine.execution.measures import Measure, capped_losses, length_histogram, part_totals
 from plb_engine.execution.partition import Partition
@@ -76,6 +77,17 @@ def total_joint(
         totals.append(np.concatenate(cells))
     masses = (np.minimum(mass, LENGTH_EDGES[-1] * 2.0**8).astype(np.int64) for _, mass in found)
     return *totals, np.array(list(map(capped_losses, masses, factors)))
+
+
+def total_joint_surpluses(partition: Partition, joint: JointMeasure, norm: Norm, asked: Mapping[int, Surplus]) -> Ints:
+    """`in_layers` for each entry of these bundles, end to end."""
+    layers = []
+    for at, own in asked.items():
+        surplus, bundle = own.of(_lengths(partition, joint, norm)[at][0]), joint.bundles[at]
+        for entry, (pairs, people, parts) in zip(bundle, _vectors(partition, bundle), strict=True):
+            mass, size = lengths(parts, pairs.person_edges, Norm.L1), entry.measure.size
+            layers.append(in_layers(surplus.take(people), mass, parts, pairs.cell, pairs.person_edges, size))
+    return np.hstack(layers)
 
 
 def _lengths(partition: Partition, joint: JointMeasure, norm: Norm) -> list[tuple[Floats, Floats]]:

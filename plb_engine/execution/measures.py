@@ -78,7 +78,7 @@ class _Vectors:
 
 def count_lengths(partition: Partition, measure: Measure, norm: Norm) -> Ints:
     """For each group, how many people have a length in each bin of LENGTH_EDGES."""
-    vectors = _vectors(partition, measure)
+    vectors = vectors_of(partition, measure)
     counts = np.array([length_histogram(vectors.lengths(group, norm)) for group in range(len(measure.groups))])
     partition.shelve("vectors")
     return counts
@@ -111,7 +111,7 @@ def total_bounded(
     LENGTH_EDGES[i] by no more than that cap. Why: both are sums over people of values that depend on that person's
     rows alone; the vector is scaled by the least of its factors (in any group, if `together`), and the loss is cut.
     """
-    vectors = _vectors(partition, measure)
+    vectors = vectors_of(partition, measure)
     factors = [
         np.min([scale_factors(vectors.lengths(group, norm), length) for norm, length in own.items()], axis=0)
         for group, own in enumerate(limits)
@@ -197,7 +197,7 @@ def _pairs(partition: Partition, rows: Rows, cells: Cells) -> Pairs:
     return Pairs.of(people.of_rows(), cells.locate(people), cells.size)
 
 
-def _vectors(partition: Partition, measure: Measure) -> _Vectors:
+def vectors_of(partition: Partition, measure: Measure) -> _Vectors:
     def build() -> _Vectors:
         token = measure.rows.identity, measure.cells.token
         pairs = partition.remember("pairs", token, lambda: _pairs(partition, measure.rows, measure.cells))

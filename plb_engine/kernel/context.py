@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Norm, Spend, ceil_sqrt
-from plb_engine.execution import health, influence, joint_measures, measures, tallies
+from plb_engine.execution import gathering, health, influence, joint_measures, measures, tallies
 from plb_engine.execution.cells import Cells, Level, OpenKeys
 from plb_engine.execution.design import Design
+from plb_engine.execution.gathering import Surplus
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Ints
 from plb_engine.execution.health import Flag
 from plb_engine.execution.influence import LinearForm, Product
@@ -95,6 +96,16 @@ class Context(Sealed):
         limits = [{self._norm: int(LENGTH_EDGES[edge])} for edge in edges]
         totals, losses = self._data.total(measures.total_bounded, measure, limits, together=together)
         return [self._bounded(*each) for each in zip(measure.by_group(totals), losses, limits, strict=True)]
+
+    def surpluses(self, measure: Measure, asked: Mapping[int, Surplus]) -> SealedTotals:
+        """What people lose beyond their share in these groups, as [layer, cell of each]. A person is one in all."""
+        return self._shared_among(self._data.total(gathering.total_surpluses, measure, self._norm, asked), len(asked))
+
+    def joint_surpluses(self, joint: JointMeasure, asked: Mapping[int, Surplus]) -> SealedTotals:
+        """The same for the entries of these bundles."""
+        _require_one_population(joint)
+        totals = self._data.total(joint_measures.total_joint_surpluses, joint, self._norm, asked)
+        return self._shared_among(totals, sum(len(joint.bundles[at]) for at in asked))
 
     def joint_histograms(self, joint: JointMeasure) -> SealedHistograms:
         """For each bundle, how many people have a length in each bin of LENGTH_EDGES."""
@@ -207,6 +218,9 @@ class Context(Sealed):
 
     def _within(self, totals: Ints, length: int) -> SealedTotals:
         return SealedTotals(self._meter, totals, {Norm.L1: whole_bound(length)})
+
+    def _shared_among(self, totals: Ints, vectors: int) -> SealedTotals:
+        return SealedTotals(self._meter, totals, {Norm.L1: vectors * ONE}, row=vectors * ONE)
 
     @staticmethod
     def _weight_lengths(tally: Tally, levels: Sequence[Level], bound: int) -> dict[Norm, int]:

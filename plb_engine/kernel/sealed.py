@@ -47,6 +47,11 @@ class SealedTotals(Sealed):
         totals = self._totals.sum(axis).reshape(-1)
         return SealedTotals(self._meter, totals, {Norm.L1: self._length(Norm.L1)}, self._row)
 
+    def beyond(self, levels: Ints) -> "SealedTotals":
+        """One total of how far the cells pass public levels. Each cell's part moves by no more than the cell does."""
+        levels = np.broadcast_to(levels.astype(np.int64).clip(0), self._totals.shape)
+        return SealedTotals(self._meter, np.maximum(self._totals, levels) - levels, self._lengths, self._row).summed()
+
     def add_noise(self, spend: Spend) -> Noisy:
         values, deviation = self._meter.add_noise(self._totals, self._length(spend.family.norm), spend)
         return Noisy(values / self._row, deviation / self._row)

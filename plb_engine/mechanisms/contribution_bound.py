@@ -12,6 +12,8 @@ from plb_engine.kernel.sealed import Noisy, SealedHistograms
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import ONE_ROW, Lengths, Loss, Survey
 
+_PLAIN = 8  # deviations
+
 
 @dataclass(frozen=True)
 class WeightBound:
@@ -38,7 +40,7 @@ def learn_lengths(
         (people,), deviation = histograms.above(ends).add_noise(Spend(spends[0].family, amount))
         for inquiry, end in zip(inquiries, ends.values(), strict=True):
             inquiry.survey.add_check(end, people, deviation)
-        if not any(inquiry.survey.is_alarmed for inquiry in inquiries):
+        if people > _PLAIN * deviation or not any(inquiry.survey.is_alarmed for inquiry in inquiries):
             break
     for inquiry in inquiries:
         inquiry.settle_doubts()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -84,15 +85,24 @@ def release_jointly(context: Context, bundles: Sequence[Bundle], *, together: bo
         BoundPlan.of(lengths, each.cells, spend, is_signed=own.is_signed, is_alone=not together, dilution=each.dilution)
         for each, own, (lengths, _), spend in zip(bundles, groups, learnt, spends, strict=True)
     ]
-    sealed = context.joint_totals(joint, [plan.edge for plan in plans], together=together)
-    noisy = map(release_planned, sealed, plans, (lengths for lengths, _ in learnt), spends)
+    noisy = release_planned(
+        partial(context.joint_totals, joint),
+        partial(context.joint_surpluses, joint),
+        [(lengths, spend) for (lengths, _), spend in zip(learnt, spends, strict=True)],
+        plans,
+        [[measure.size for measure in bundle.measures] for bundle in bundles],
+        together=together,
+    )
     return list(map(_by_table, noisy, joint.bundles))
 
 
 def _by_table(noisy: NoisyGroup, entries: Sequence[JointEntry]) -> list[NoisyGroup]:
     shapes = [(entry.measure.groups[0].width, entry.measure.size) for entry in entries]
     pieces = np.split(noisy.values[0], np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+    looser = _by_table(noisy.loose, entries) if noisy.loose else [None] * len(entries)
     return [
-        replace(noisy, values=piece.reshape(shape) / entry.amplitude, deviation=noisy.deviation / entry.amplitude)
-        for piece, shape, entry in zip(pieces, shapes, entries, strict=True)
+        replace(
+            noisy, values=piece.reshape(shape) / own.amplitude, deviation=noisy.deviation / own.amplitude, loose=loose
+        )
+        for piece, shape, own, loose in zip(pieces, shapes, entries, looser, strict=True)
     ]

@@ -41,7 +41,7 @@ class Counter:
         measure = Measure(self.rows, cells, (Level(cells.size),), (group,))
         limit = max_rows or self.rows.max_rows
         if limit is None:
-            return release_bounded(self.context, measure, [spend])[0]
+            return release_bounded(self.context, measure, [spend], by_cell=False)[0]
         return release_fixed(self.context, measure, [spend], limit)[0]
 
 

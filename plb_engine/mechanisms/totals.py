@@ -1,15 +1,19 @@
 """Noisy counts and sums over cells."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from plb_engine.accounting.spend import Spend
+from plb_engine.execution.gathering import Surplus
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats
 from plb_engine.execution.measures import Measure
 from plb_engine.kernel.context import BoundedTotals, Context
+from plb_engine.kernel.sealed import SealedTotals
 from plb_engine.mechanisms.contribution_bound import learn_lengths
+from plb_engine.mechanisms.gathered_loss import find_gathering
 from plb_engine.mechanisms.row_limits import loss_of_group, totals_past_limit
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import BoundPlan, Lengths, Loss
@@ -27,6 +31,8 @@ class NoisyGroup:
     scatter: float = 0.0
     restored: float = 0.0
     """The share of the loss, for each unit kept, that every cell gets back."""
+    loose: "NoisyGroup | None" = None
+    """Where heavy people gather in some cells, the same totals under a bound that few of them pass."""
 
 
 def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_rows: int) -> list[NoisyGroup]:
@@ -41,9 +47,12 @@ def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_r
 
 
 def release_bounded(
-    context: Context, measure: Measure, spends: list[Spend], *, together: bool = False
+    context: Context, measure: Measure, spends: list[Spend], *, together: bool = False, by_cell: bool = True
 ) -> list[NoisyGroup]:
-    """Totals under bounds that are chosen privately. Group i's bound, totals and loss share spends[i]."""
+    """Totals under bounds that are chosen privately. Group i's bound, totals and loss share spends[i].
+
+    Without `by_cell`, the caller allows for the whole loss to lie anywhere, so nothing is spent on finding it.
+    """
     if (max_rows := measure.rows.max_rows) and len({group.counts_rows for group in measure.groups}) > 1:
         # A count of rows has its public limit, and needs no other.
         counts, sums = ([i for i, g in enumerate(measure.groups) if g.counts_rows is kind] for kind in (True, False))
@@ -51,26 +60,58 @@ def release_bounded(
             (replace(measure, groups=tuple(measure.groups[i] for i in some)), [spends[i] for i in some])
             for some in (counts, sums)
         )
-        noisy = release_fixed(context, *fixed, max_rows) + release_bounded(context, *free, together=together)
+        noisy = release_fixed(context, *fixed, max_rows)
+        noisy += release_bounded(context, *free, together=together, by_cell=by_cell)
         return [noisy[position] for position in np.argsort(counts + sums)]
     learnt = learn_lengths(context.length_histograms(measure), spends, [each.counts_rows for each in measure.groups])
     plans = [
         BoundPlan.of(lengths, measure.size, left, is_signed=group.is_signed, is_alone=not together)
         for (lengths, left), group in zip(learnt, measure.groups, strict=True)
     ]
-    bounded = context.bounded_totals(measure, [plan.edge for plan in plans], together=together)
-    return [release_planned(sealed, plan, *each) for sealed, plan, each in zip(bounded, plans, learnt, strict=True)]
+    bounded, sizes = partial(context.bounded_totals, measure), [[measure.size if by_cell else 1]] * len(plans)
+    return release_planned(bounded, partial(context.surpluses, measure), learnt, plans, sizes, together=together)
 
 
-def release_planned(group: BoundedTotals, plan: BoundPlan, lengths: Lengths, spend: Spend) -> NoisyGroup:
-    values, deviation = group.totals.add_noise(spend.share(1 - shares.LOSS if plan.measures_loss else Fraction(1)))
+def release_planned(
+    bounded: Callable[..., list[BoundedTotals]],
+    surpluses: Callable[[Mapping[int, Surplus]], SealedTotals],
+    learnt: Sequence[tuple[Lengths, Spend]],
+    plans: Sequence[BoundPlan],
+    sizes: Sequence[Sequence[int]],
+    *,
+    together: bool,
+) -> list[NoisyGroup]:
+    """Each group under its plan; and if heavy people gather in some cells, again under a loose bound."""
+    spends, unseen, is_found = find_gathering(surpluses, learnt, plans, sizes)
+    loose: dict[int, NoisyGroup] = {}
+    if is_found:
+        again = [spend.share(shares.GATHERED) for spend in spends]
+        # The whole of what this bound loses may be in one cell.
+        edges = [
+            max(lengths.best_edge(1, plan.multiplier * spend.multiplier / whole.multiplier), plan.edge)
+            for (lengths, whole), plan, spend in zip(learnt, plans, again, strict=True)
+        ]
+        for at, group in enumerate(bounded(edges, together=together)):
+            if together or edges[at] > plans[at].edge:
+                loose[at] = _release(group, replace(plans[at], edge=edges[at], cap=0.0), learnt[at][0], again[at])
+                spends[at] = spends[at].share(1 - shares.GATHERED)
+    noisy = []
+    for at, group in enumerate(bounded([plan.edge for plan in plans], together=together)):
+        own = _release(group, replace(plans[at], cap=0.0) if at in loose else plans[at], learnt[at][0], spends[at])
+        noisy.append(replace(own, loss=replace(own.loss, unseen=0.0 if loose else unseen[at]), loose=loose.get(at)))
+    return noisy
+
+
+def _release(group: BoundedTotals, plan: BoundPlan, lengths: Lengths, spend: Spend) -> NoisyGroup:
+    for_loss = shares.LOSS[spend.family] * plan.measures_loss
+    values, deviation = group.totals.add_noise(spend.share(1 - for_loss))
     totals = values.sum(axis=0)
     loss, restored = lengths.loss(plan.edge, totals), 0.0
     if plan.measures_loss:
         # Losses are L1 lengths; what was kept says how much longer those are than the lengths in the histogram.
         kept = max(float(totals.sum()), lengths.kept(plan.edge))
         cap = int(np.searchsorted(LENGTH_EDGES[:-1], plan.cap * ONE * kept / lengths.kept(plan.edge)))
-        (lost,), noise = group.losses[cap].add_noise(spend.share(shares.LOSS))
+        (lost,), noise = group.losses[cap].add_noise(spend.share(for_loss))
         loss = lengths.measured_loss(plan.edge, plan.cap, max(lost, 0) / kept, noise / kept)
         restored = plan.restored(loss)
     return NoisyGroup(values, deviation, group.totals.sensitivity, loss, lengths.scatter(plan.edge), restored)

@@ -8,6 +8,7 @@ that is generalised least squares.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from plb_engine.queries.measurement import AggregateId, Measurement, Setting, ag
 from plb_engine.queries.possible_tables import not_negative
 from plb_engine.queries.sums import NoisySums
 from plb_engine.queries.tabulation_plan import TabulationPlan
-from plb_engine.queries.uncertain_totals import Total, beyond_noise, rounding_error, uncertain_total
+from plb_engine.queries.uncertain_totals import Total, beyond_noise, reaching, rounding_error, uncertain_total
 from plb_sql.facts import Kind
 from plb_sql.query import Aggregate, Function
 
@@ -101,11 +102,17 @@ class JointSums:
                 totals += [Total(none, none, none, none, none) for _ in range(strand.group.width)]
                 continue
             noisy, left_out = _usual(strand), np.broadcast_to(self._left_out[strand], strand.group.width)
+            parts = []
             for part, moves, hidden in zip(values[strand], self._moves(strand, plan), left_out, strict=True):
                 error = (0 if strand.group.counts_rows else rounding) + (hidden and hidden * _shares(part, sizes))
                 total = uncertain_total(part, error, noisy, strand.group.is_signed)
                 # What is restored must be linear in the values, or the tables would no longer agree.
-                totals.append(replace(total, value=part * (1 + noisy.restored), moves=moves))
+                parts.append(replace(total, value=part * (1 + noisy.restored), moves=moves))
+            if noisy.loose:
+                parts = list(
+                    map(partial(reaching, is_signed=strand.group.is_signed), parts, self._loose(strand, sizes))
+                )
+            totals += parts
         return totals
 
     def printed(self, aggregate: Aggregate, plan: TabulationPlan, sign: int) -> tuple[Floats, float]:
@@ -190,6 +197,17 @@ class JointSums:
         shared, others, itself = reach * count.deviations / width, -radius / width, radius * (1 - 1 / width)
         for part in range(width):
             yield {count: shared} | {source: itself if at == part else others for at, source in enumerate(own)}
+
+    def _loose(self, strand: Strand, sizes: Mapping[int, int]) -> Iterator[Total]:
+        """The strand's parts under its loose bound. Their noise is larger by one factor, so the same fit serves."""
+        fit, usual = self._fits[strand], _usual(strand)
+        assert usual.loose
+        reach = self._family.deviations_for_95 * usual.loose.deviation / usual.deviation
+        radius = reach * FittedNoise(fit, sizes).deviations
+        for part in range(strand.group.width):
+            noisy = {at: n.loose.values[part][self._overlaps.cells[at]] for at, n in strand.noisy.items() if n.loose}
+            fitted = in_cells(self._overlaps, fit.fit(noisy, sizes), sizes)
+            yield uncertain_total(fitted, radius, usual.loose, strand.group.is_signed)
 
     def _noisy(self, strand: Strand, parts: slice) -> Tables:
         return {at: noisy.values[parts].sum(axis=0)[self._overlaps.cells[at]] for at, noisy in strand.noisy.items()}

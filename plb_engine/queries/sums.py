@@ -215,6 +215,7 @@ class NoisySums(Measured):
         self.setting, self.blocks, self.encodings, self.noisy, self.family = setting, blocks, encodings, noisy, family
         loss = max((group.loss for group in used), key=lambda loss: loss.estimate)
         people = max((group.loss.people for group in used if group.loss.people is not None), default=None)
+        unseen = max((group.loss.unseen for group in used), key=lambda each: np.inf if each is None else each)
         is_corrected = any(group.restored for group in used)
         bounds = iter(group.bound for group in noisy)
         limits = [
@@ -223,7 +224,7 @@ class NoisySums(Measured):
             for limit in amounts(encoding, block.arguments, [next(bounds) for _ in encoding.groups])
         ]
         most = max(group.bound for group in used)
-        self.clipping = Clipping(most, replace(loss, people=people), is_corrected, limits)
+        self.clipping = Clipping(most, replace(loss, people=people, unseen=unseen), is_corrected, limits)
 
     def occupied(self, level: int) -> Flags | bool:
         is_clear: Flags = np.any([stands_clear(group, self.family) for group in self.noisy], axis=0)

@@ -11,12 +11,11 @@ from plb_engine.execution.grid import ONE, Flags, Floats
 from plb_engine.execution.measures import Group
 from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.estimates import Estimate, combine, distances
+from plb_engine.tuning.bound_choice import UNEVEN_LOSS
 
-_UNEVEN_LOSS = 2.25
-"""Heavy people may favour some cells, so intervals allow a cell this many times the overall loss."""
 _OWN_LOSS, _OWN_SCATTER = 0.5, 0.5
 """The same people make all totals lose, so ratios move less. Each total is allowed this much of its loss apart."""
-_FALSE_PRESENCE = 1e-6
+_FALSE_PRESENCE, _FALSE_CORRECTION = 1e-6, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +30,8 @@ class Total:
     """How much more or less chance may have made it lose, together with the other totals."""
     moves: Mapping[Hashable, Floats] = field(default_factory=dict)
     """Noise beyond `radius`: how far each source moves it, as that moves other totals too."""
+    gathered: tuple[Floats, Floats] | None = None
+    """How far down and up heavy people in the cell may take it, whatever they do to the other totals."""
 
     @property
     def reach(self) -> Floats:
@@ -44,8 +45,24 @@ def uncertain_totals(groups: Sequence[Group], noisy: Sequence[NoisyGroup], famil
     totals = []
     for group, each in zip(groups, noisy, strict=True):
         noise = family.deviations_for_95 * each.deviation + (0 if group.counts_rows else rounding)
-        totals.append([uncertain_total(part, noise, each, group.is_signed) for part in each.values])
+        parts = [uncertain_total(part, noise, each, group.is_signed) for part in each.values]
+        if loose := each.loose:
+            (again,) = uncertain_totals([group], [loose], family)
+            clear = beyond_noise(loose.values.size, 1, family, _FALSE_CORRECTION) * loose.deviation
+            parts = [reaching(*own, group.is_signed, clear) for own in zip(parts, again, strict=True)]
+        totals.append(parts)
     return totals
+
+
+def reaching(total: Total, loose: Total, is_signed: bool, clear: float = math.inf) -> Total:
+    """Reach as far as the same total under a loose bound, and take that one where they differ by more than `clear`."""
+    gap, reach = loose.value - total.value, np.hypot(loose.reach, loose.scatter)
+    low, high = gap - reach + np.minimum(loose.lost, 0), gap + reach + np.maximum(loose.lost, 0)
+    if not is_signed:  # The tighter bound can only have taken away.
+        low, gap, high = np.maximum([low, gap, high], 0)
+    shift = np.where(np.abs(gap) > clear, gap, 0)
+    gathered = np.minimum(low - shift, 0), np.maximum(high - shift, 0)
+    return replace(total, value=total.value + shift, lost=np.zeros(1), gathered=gathered)
 
 
 def rounding_error(groups: Sequence[Floats]) -> Floats:
@@ -61,7 +78,7 @@ def uncertain_total(value: Floats, noise: Floats | float, noisy: NoisyGroup, is_
     size = np.abs(value) if is_signed else np.maximum(value, 0)
     is_alone = len(value) == 1
     restored = size * noisy.restored
-    lost = size * noisy.loss.high * (1 if is_alone else _UNEVEN_LOSS) - restored
+    lost = size * noisy.loss.high * (1 if is_alone else UNEVEN_LOSS) - restored
     scatter = 2 * noisy.scatter * np.sqrt(size / (size.sum() or 1)) * (is_signed or not is_alone)
     own = 1.0 if is_signed else _OWN_SCATTER
     radius = np.sqrt(noise**2 + (own * scatter) ** 2 + (_OWN_LOSS * (size * noisy.loss.high - restored)) ** 2)
@@ -84,9 +101,9 @@ def stands_clear(noisy: NoisyGroup, family: Family) -> Flags:
     return is_clear
 
 
-def beyond_noise(values: int, parts: int, family: Family) -> float:
+def beyond_noise(values: int, parts: int, family: Family, chance: float = _FALSE_PRESENCE) -> float:
     """What noise all but never brings a sum of so many parts to, in any of so many values; in one part's deviations."""
-    surprise = math.log(max(values, 1) / _FALSE_PRESENCE)
+    surprise = math.log(max(values, 1) / chance)
     return surprise / math.sqrt(2) + 2 * (parts - 1) if family is Family.LAPLACE else math.sqrt(2 * surprise * parts)
 
 
@@ -104,6 +121,14 @@ def propagate(formula: Callable[[Sequence[Floats]], Floats], totals: Sequence[To
     if any(total.scatter.any() for total in totals):
         noise[measure, "scatter"] = [formula([t.value + sign * t.scatter for t in totals]) for sign in (-1, 1)]
     bias = [formula([t.value - t.restored for t in totals]), formula([t.value + t.lost for t in totals])]
+    if any(total.gathered for total in totals):
+        ends = [
+            [formula([*values[:i], total.value + move, *values[i + 1 :]]) for move in total.gathered]
+            for i, total in enumerate(totals)
+            if total.gathered
+        ]
+        below, above = np.add(distances(value, bias), combine(value, ends))
+        bias = [value - below, value + above]
     down, up = np.add(combine(value, noise.values()), distances(value, bias))
     with np.errstate(invalid="ignore"):
         swings = {source: np.nan_to_num(high - low) for source, (low, high) in {**noise, measure: bias}.items()}

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +13,21 @@ from plb_engine.accounting.spend import Family, Norm, Spend
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats
 from plb_engine.tuning import shares
 from plb_engine.tuning.faint_model import plausible_faint_counts
-from plb_engine.tuning.hidden_groups import CountAbove, Overruled, with_hidden_groups
+from plb_engine.tuning.hidden_groups import CountAbove, HiddenGroups, Overruled
 from plb_engine.tuning.tail_model import RESTART, plausible_counts
 
 _EDGES = LENGTH_EDGES / ONE
 _TYPICAL = _EDGES * 0.92  # A bin spans the 21% below its edge, and whole numbers sit on edges.
 _KEPT = np.minimum(_TYPICAL[:, None], _EDGES)
 _EXCESS = _TYPICAL[:, None] - _KEPT
+_EXCESS_SQUARED = _EXCESS**2
 _ALIGNMENT = {Norm.L1: 1.6, Norm.L2: 5.0}
 _UNEVEN = 1.4
+UNEVEN_LOSS = 2.25
+"""Heavy people may favour some cells, so intervals allow a cell this many times the overall loss."""
+_WARINESS, _FEW_CELLS = 2, 64
+"""A group apart may keep to one cell. With few cells, too few of them pass the bound for a count to show that."""
+_CROWD_SHARE = 0.7
 _HIGH = 0.93
 """The quantile of the plausible losses that intervals allow for."""
 _MOST_RESTORED, _FEWEST_ROWS_RESTORED = 0.02, 2
@@ -41,6 +49,8 @@ class Loss:
     """What intervals allow for."""
     people: float | None = None
     """About how many people lie beyond the bound, at most. None if they were not counted."""
+    unseen: float | None = None
+    """About how many of them could gather in some cells unnoticed. None if that was not checked; 0 if they do."""
 
     @property
     def share(self) -> float:
@@ -54,10 +64,25 @@ class Loss:
         limit = f"In {subject}, one person counts for at most {amounts} in a group."
         if self.people < 0.5:
             return f"{limit} Nobody was found to have more."
-        return (
-            f"{limit} Up to about {math.ceil(_rounded_up(self.people, 2)):,} people may have more. "
-            "If a few of them have far more, or they keep to a few groups, that cannot be seen and is not allowed for."
-        )
+        limit += f" Up to about {_about(self.people)} people may have more."
+        if self.unseen == 0:
+            return (
+                f"{limit} They gather in some groups, so every interval reaches as far as a second measurement with a "
+                "far higher limit does. A few people past that one too cannot be seen, and are not allowed for."
+            )
+        gathering = "they keep to a few groups"
+        if self.unseen and self.unseen < self.people:
+            gathering = f"they keep to a few groups but are under about {_about(self.unseen)} in all or 5 in a group"
+        return f"{limit} If a few of them have far more, or {gathering}, that cannot be seen and is not allowed for."
+
+
+class Crowd(NamedTuple):
+    """The people past a bound. Each counts for the share of `excess`, in rows, by which they pass it, up to one."""
+
+    people: float
+    excess: float
+    loss: float
+    """What they lose within that excess, for each unit kept."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +94,26 @@ class Lengths:
     check: CountAbove
     is_seen: bool
     """Whether the noisy counts show anyone at all."""
+    has_group_apart: bool = False
+    """Whether a check found people whom the histogram hid."""
 
     def best_edge(self, cells: int, multiplier: float, *, unevenness: float = _UNEVEN) -> int:
-        """The position in LENGTH_EDGES of the bound with the least expected log error, from noise and clipping.
+        """The position in LENGTH_EDGES of the bound with the least expected log error."""
+        # Where noise swamps most cells, the least error comes from erasing the data; that answers nothing.
+        lowest = self._median_edge
+        return lowest + int(np.argmin(self.log_errors(cells, multiplier, unevenness)[lowest:]))
+
+    def log_errors(self, cells: int, multiplier: float, unevenness: float = _UNEVEN) -> Floats:
+        """At each edge, the expected log of the cells' squared errors, from noise and clipping.
 
         `unevenness` scales the loss that a cell must expect: more as heavy people favour some cells, less if restored.
         """
         cells = max(cells, 1)
         # People's rows fall in many cells, so their lost vectors add up to less than the sum of their lengths.
         alignment = min(1.0, _ALIGNMENT[self.norm] * unevenness / math.sqrt(cells))
-        systematic = (self.counts @ _EXCESS * alignment) ** 2
-        scattered = self.counts @ _EXCESS**2 * (1 - alignment**2)
-        error = np.log(cells * (multiplier * _EDGES) ** 2 + systematic + scattered).mean(axis=0)
-        # Where noise swamps most cells, the least error comes from erasing the data; that answers nothing.
-        lowest = int(np.median(self._edge_above(0.5)))
-        return lowest + int(np.argmin(error[lowest:]))
+        systematic, scattered = self._squared_losses[0] * alignment**2, self._squared_losses[1] * (1 - alignment**2)
+        errors: Floats = np.log(cells * (multiplier * _EDGES) ** 2 + systematic + scattered + 1e-300).mean(axis=0)
+        return errors
 
     def loss(self, edge: int, totals: Floats | None = None) -> Loss:
         """With the noisy totals of the cells, it allows for heavy people being in more cells than others."""
@@ -110,9 +140,20 @@ class Lengths:
         above = np.cumsum(self.counts.mean(axis=0)[::-1])[::-1]
         return float(_EXCESS[max(int(np.sum(above > people)) - 1, 0), edge])
 
+    def crowd(self, edge: int) -> Crowd:
+        """With the least excess that takes in most of the loss."""
+        excesses = _EXCESS[edge + 1 :, edge]
+        capped = np.median(self.counts[:, edge + 1 :] @ np.minimum(excesses[:, None], excesses), axis=0)
+        if not (self.is_seen and capped.any()):
+            return Crowd(0.0, 1.0, 0.0)
+        at = int(np.argmax(capped >= _CROWD_SHARE * capped[-1]))
+        return Crowd(
+            float(capped[at] / excesses[at]), float(excesses[at]), capped[at] / max(self.kept(edge), _EDGES[edge])
+        )
+
     def scatter(self, edge: int) -> float:
         """The root of the sum of the squared lengths that clipping removes, in rows."""
-        return math.sqrt(np.quantile(self.counts @ _EXCESS[:, edge] ** 2, 0.75))
+        return math.sqrt(np.quantile(self.counts @ _EXCESS_SQUARED[:, edge], 0.75))
 
     def _broadening(self, edge: int, totals: Floats) -> float:
         """How many times more rows lie in a length at the bound than in the usual length."""
@@ -125,9 +166,15 @@ class Lengths:
         most = min(1 + (usual - 1) * _EDGES[edge] * kept / (counts @ _KEPT[:, edge] ** 2), widest)
         return math.sqrt(most / usual)  # Halfway between people who keep to their own cells, and people who roam.
 
-    def _edge_above(self, share: float) -> np.ndarray:
+    @cached_property
+    def _squared_losses(self) -> tuple[Floats, Floats]:
+        """As [sample, edge], if all people's losses lie one way, and if no two do."""
+        return (self.counts @ _EXCESS) ** 2, self.counts @ _EXCESS_SQUARED
+
+    @cached_property
+    def _median_edge(self) -> int:
         running = np.cumsum(self.counts, axis=1)
-        return np.where(running[:, -1] > 0, np.argmax(running >= share * running[:, -1:], axis=1), ONE_ROW)
+        return int(np.median(np.where(running[:, -1] > 0, np.argmax(running >= running[:, -1:] / 2, axis=1), ONE_ROW)))
 
 
 @dataclass(frozen=True)
@@ -135,6 +182,9 @@ class BoundPlan:
     """A group's bound, and whether to measure what it loses and give that back."""
 
     edge: int
+    cells: int
+    multiplier: float
+    """The noise in a cell, for each row of the bound."""
     cap: float = 0.0
     """The most that a person's loss counts for, in rows, if it is measured."""
     may_restore: bool = False
@@ -147,14 +197,17 @@ class BoundPlan:
 
         `dilution` is how many times more noise a cell has than if its table had the whole spend.
         """
-        multiplier, noise = spend.share(shares.LOSS).multiplier, spend.multiplier * dilution
-        cautious, bold = (lengths.best_edge(cells, noise, unevenness=each) for each in (_UNEVEN, 0.75))
+        multiplier, noise = spend.share(shares.LOSS[spend.family]).multiplier, spend.multiplier * dilution
+        wariness = _WARINESS if lengths.has_group_apart and cells <= _FEW_CELLS else 1
+        cautious, bold = (lengths.best_edge(cells, noise, unevenness=each * wariness) for each in (_UNEVEN, 0.75))
         # People within a few rows are heavy for their values, and values differ from cell to cell.
         may_restore = _EDGES[bold] >= _FEWEST_ROWS_RESTORED and lengths.loss(bold).estimate <= _MOST_RESTORED / 2
         edge = bold if may_restore else cautious
         cap = lengths.excess_of_top(edge, people=multiplier)
         is_clear = lengths.loss(edge).estimate * lengths.kept(edge) > 3 * multiplier * cap > 0
-        return cls(edge, cap, may_restore) if is_clear and is_alone and not is_signed else cls(cautious)
+        if is_clear and is_alone and not is_signed:
+            return cls(edge, cells, noise, cap, may_restore)
+        return cls(cautious, cells, noise)
 
     @property
     def measures_loss(self) -> bool:
@@ -173,11 +226,12 @@ class Survey:
         self._checks: list[CountAbove] = []
         self.is_clear = _is_clear(noisy, deviation, family, _EDGES[first:])
         self._modelled: Floats | None = None
+        self._hidden: HiddenGroups | None = None
         self._overruled: Overruled | None = None
 
     def add_look(self, noisy: Floats, deviation: float) -> None:
         self._looks.append((noisy, deviation))
-        self._modelled = self._overruled = None
+        self._modelled = self._hidden = self._overruled = None
         self.is_clear = self.is_clear or _is_clear(*_pooled(self._looks), self._family, _EDGES[self.first :])
 
     def add_check(self, edge: int, people: float, deviation: float) -> None:
@@ -204,9 +258,10 @@ class Survey:
 
     def lengths(self) -> Lengths:
         edge, people, deviation = self._checks[-1]
-        is_seen = self.is_clear or any(each.people > _SEEN * each.deviation for each in self._checks)
+        is_found = any(each.people > _SEEN * each.deviation for each in self._checks)
         counts = np.pad(self._posterior().counts, ((0, 0), (self.first, 0)))
-        return Lengths(counts, self._family.norm, CountAbove(edge + self.first, people, deviation), is_seen)
+        check = CountAbove(edge + self.first, people, deviation)
+        return Lengths(counts, self._family.norm, check, self.is_clear or is_found, is_found)
 
     def _model(self) -> Floats:
         if self._modelled is None and self.is_clear:
@@ -216,12 +271,18 @@ class Survey:
         return self._modelled
 
     def _posterior(self) -> Overruled:
+        if len(self._model()) == 1:  # The noise is too slight to hide anyone.
+            return Overruled(self._model(), 0.0)
+        if self._hidden is None:
+            end, deviation = self.end - self.first, self._checks[0].deviation
+            self._hidden = HiddenGroups(self._model(), end, self._looks, deviation, self._family)
         if self._overruled is None:
-            modelled, end = self._model(), self.end - self.first
-            if len(modelled) == 1:  # The noise is too slight to hide anyone.
-                return Overruled(modelled, 0.0)
-            self._overruled = with_hidden_groups(modelled, end, self._looks, self._checks, self._family)
+            self._overruled = self._hidden.weighed(self._checks)
         return self._overruled
+
+
+def _about(people: float) -> str:
+    return f"{math.ceil(_rounded_up(people, 2)):,}"
 
 
 def _amount(number: float, what: str) -> str:

@@ -6,6 +6,7 @@ lengths of any centre and width. Where they say nothing, what remains is the pub
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -23,17 +24,7 @@ _NEGLIGIBLE = 1e-3
 
 def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family, edges: Floats) -> Floats:
     """Histograms drawn from the posterior, as [sample, bin], given some noisy histograms and their deviations."""
-    logs = np.log(edges)
-    shapes = np.exp(-(((logs - logs[:, None]) / _WIDTHS[:, None, None]) ** 2) / 2).reshape(-1, len(edges))
-    counts_rows = edges[0] == 1
-    if counts_rows and family is Family.LAPLACE:
-        shapes *= np.diff(np.floor(edges), prepend=0) / edges + 1e-9  # These lengths are whole numbers.
-    shapes /= shapes.sum(axis=1, keepdims=True)
-    # Heavy tails on the default, so that clear evidence overrules it.
-    centre = (1 + ((logs - math.log(_USUAL_ROWS if counts_rows else _USUAL_SUM)) / _DOUBT) ** 2 / 6) ** -3.5
-    prior = np.tile(centre, len(_WIDTHS))
-    prior[: len(edges)] /= 4
-    prior[0] += counts_rows * _ONE_ROW_EACH * prior.sum()
+    shapes, prior = _shapes(tuple(edges.tolist()), family)
     people = _PEOPLE * max(looks[-1][1] / 15, 1)
     # A shape is weighed against emptiness, and only in the bins that it reaches.
     shape, reached = np.nonzero(shapes > _NEGLIGIBLE)
@@ -51,3 +42,19 @@ def plausible_faint_counts(looks: Sequence[tuple[Floats, float]], family: Family
     drawn = people[size, None] * shapes[shape]
     counts: Floats = np.where(drawn > 1e6, drawn, rng.poisson(np.minimum(drawn, 1e6)))
     return counts
+
+
+@cache
+def _shapes(edges: tuple[float, ...], family: Family) -> tuple[Floats, Floats]:
+    """As [shape, bin], and each one's prior chance."""
+    logs = np.log(edges)
+    shapes = np.exp(-(((logs - logs[:, None]) / _WIDTHS[:, None, None]) ** 2) / 2).reshape(-1, len(edges))
+    counts_rows = edges[0] == 1
+    if counts_rows and family is Family.LAPLACE:
+        shapes *= np.diff(np.floor(edges), prepend=0) / edges + 1e-9  # These lengths are whole numbers.
+    # Heavy tails on the default, so that clear evidence overrules it.
+    centre = (1 + ((logs - math.log(_USUAL_ROWS if counts_rows else _USUAL_SUM)) / _DOUBT) ** 2 / 6) ** -3.5
+    prior = np.tile(centre, len(_WIDTHS))
+    prior[: len(edges)] /= 4
+    prior[0] += counts_rows * _ONE_ROW_EACH * prior.sum()
+    return shapes / shapes.sum(axis=1, keepdims=True), prior

@@ -32,8 +32,12 @@ FIRST_LOOK, SECOND_LOOK = Fraction(1, 10), Fraction(1, 5)
 """At the histogram of lengths. The second is taken only if the first is faint, or a check overrules it."""
 CHECK, LATER_CHECK = Fraction(7, 50), Fraction(1, 10)
 """Counts of the people above a length. At most three later ones follow, while there is doubt."""
-LOSS = Fraction(1, 25)
+LOSS = {Family.GAUSSIAN: Fraction(1, 50), Family.LAPLACE: Fraction(1, 25)}
 """For what the bound loses, if that is large enough to see."""
+LEAST_GATHERING, MOST_GATHERING = Fraction(1, 50), Fraction(3, 10)
+"""For each of up to two counts of the people past the bound who gather in some cells, if enough are past it."""
+GATHERED = Fraction(1, 2)
+"""If they do, to measure each cell again under a bound that few people pass."""
 PAST_LIMIT = Fraction(1, 4)
 """Only under a `max_rows` that was found false."""
 BALANCE = Fraction(1, 25)

@@ -6,8 +6,6 @@ chain over the bins. They start somewhere and roam; then they either stop dead, 
 quicken; and they may start again. The visible bins thereby set the pace of the hidden ones.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from plb_engine.accounting.spend import Family
@@ -41,28 +39,16 @@ def plausible_counts(
     evidence = log_likelihood(noisy[:, None] - rates, np.sqrt(variance + deviation**2), family)
     likelihood = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -200))
     is_visible = np.exp(log_rates) > _VISIBLE * deviation
-    chance, roaming = _transitions(log_rates, is_visible), slice(_EMPTY_STATES, _EMPTY_STATES + len(log_rates))
-
-    def into(position: int) -> Floats:
-        restart = np.broadcast_to(restart_chance, noisy.shape)[position]
-        starts = (
-            (_NOT_STARTED, start_chance[position], np.ones(len(log_rates))),
-            (_PAUSED, _RESUME, is_visible),
-            (_STOPPED, restart, is_visible),
-        )
-        for state, start, levels in starts:
-            chance[state, state], chance[state, roaming] = 1 - start, start * levels / levels.sum()
-        return chance
-
+    starts = np.column_stack(np.broadcast_arrays(start_chance, _RESUME, restart_chance))
     rng = np.random.default_rng(0)  # Only for integrating the posterior; it protects nothing.
-    states = _sample_paths(likelihood, into, rng)
+    states = _sample_paths(likelihood, _transitions(log_rates, is_visible), starts, rng)
     trust = variance[states] / (variance[states] + deviation**2)
     expected = np.maximum(rates[states] + trust * (noisy - rates[states]), 0)
     is_seen = (trust > 0.5) | (expected > 1e6)
     return np.where(is_seen, np.round(expected), rng.poisson(np.where(is_seen, 0, expected)))
 
 
-def log_likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
+def log_likelihood(gap: Floats, deviation: Floats | float, family: Family) -> Floats:
     """Up to a constant."""
     z = np.abs(gap) / deviation
     return (-(2**0.5) * z if family is Family.LAPLACE else -z * z / 2) - np.log(deviation)
@@ -71,6 +57,7 @@ def log_likelihood(gap: Floats, deviation: Floats, family: Family) -> Floats:
 def _transitions(log_rates: Floats, is_visible: Flags) -> Floats:
     """The chance of each next state, as [state, next]: the empty states, then each level of roaming and of each pace.
 
+    An empty state's row is where it goes if it starts.
     Counts that noise would hide neither roam nor start again: without evidence, the chain must not invent people.
     """
     levels, phases = len(log_rates), 1 + len(_PACES)
@@ -88,23 +75,41 @@ def _transitions(log_rates: Floats, is_visible: Flags) -> Floats:
             chance[blocks[phase - 1], blocks[phase]] = _QUICKEN * thinning
     chance[_EMPTY_STATES:, _PAUSED] = _PAUSE
     chance[_EMPTY_STATES:, _STOPPED] = np.maximum(1 - chance[_EMPTY_STATES:].sum(axis=1), 1e-9)
+    chance[_NOT_STARTED, blocks[0]] = 1 / levels
+    chance[_PAUSED, blocks[0]] = chance[_STOPPED, blocks[0]] = is_visible / is_visible.sum()
     return chance
 
 
-def _sample_paths(likelihood: Floats, into: Callable[[int], Floats], rng: np.random.Generator) -> np.ndarray:
-    """Forward filtering, then backward sampling. `into` gives the transitions into a bin."""
+def _sample_paths(likelihood: Floats, chance: Floats, starts: Floats, rng: np.random.Generator) -> np.ndarray:
+    """Forward filtering, then backward sampling. `starts` is the chance to leave each empty state, as [bin, state]."""
     bins, size = likelihood.shape
-    beliefs, belief = np.empty((bins, size)), np.eye(size)[_NOT_STARTED]
+    # What goes on to each bin by `chance`, and what stays in an empty state.
+    moving, staying, belief = np.empty((bins, size)), np.zeros((bins, size)), np.eye(1, size, _NOT_STARTED)[0]
+    moves = np.pad(starts, ((0, 0), (0, size - _EMPTY_STATES)), constant_values=1)
     for position in range(bins):
-        belief = belief @ into(position) * likelihood[position]
-        beliefs[position] = belief = belief / belief.sum()
-    paths = np.empty((SAMPLES, bins), np.intp)
-    for position in reversed(range(bins)):
-        # Most samples share their next state, so each distinct one is worked out once.
-        nexts, which = np.unique(
-            paths[:, position + 1] if position + 1 < bins else np.zeros(SAMPLES, np.intp), return_inverse=True
-        )
-        onward = into(position + 1).T[nexts] if position + 1 < bins else np.ones((1, 1))
-        running = np.cumsum(beliefs[position] * onward, axis=1)[which]
-        paths[:, position] = np.argmax(running > rng.random((SAMPLES, 1)) * running[:, -1:], axis=1)
-    return paths
+        moving[position] = moved = belief * moves[position]
+        staying[position] = stayed = belief - moved
+        belief = (moved @ chance + stayed) * likelihood[position]
+        belief /= belief.sum()
+    paths, draws, into = np.full((bins, SAMPLES), _NOT_STARTED), rng.random((bins, SAMPLES))[::-1], chance.T.copy()
+    paths[-1] = np.cumsum(belief).searchsorted(draws[-1] * belief.sum(), side="right")
+    # Most bins lie past the end. There only a large draw leads back from the stopped state to any other.
+    stay = staying[1:, _STOPPED]
+    is_idle = np.append(False, draws[:-1].max(axis=1) * (stay + moving[1:] @ into[_STOPPED]) < stay)
+    for position in range(bins - 1, 0, -1):
+        # Most samples share their state, so each distinct one is worked out once.
+        states = np.bincount(paths[position]).nonzero()[0]
+        if states[-1] == _NOT_STARTED:
+            break
+        if states[0] == states[-1] == _STOPPED and is_idle[position]:
+            paths[position - 1] = _STOPPED
+            continue
+        weights = into[states] * moving[position]
+        rows = np.arange(len(states))
+        weights[rows, states] += staying[position].take(states)
+        running = weights.cumsum(axis=1)
+        running /= running[:, -1:]
+        running += rows[:, None]  # End to end, so that one search serves all.
+        which = states.searchsorted(paths[position])
+        paths[position - 1] = running.ravel().searchsorted(which + draws[position - 1], side="right") - which * size
+    return paths.T

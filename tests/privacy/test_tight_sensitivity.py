@@ -63,7 +63,10 @@ ALIKE = EVEN.with_columns(k=pl.col("k") % 2, wide=pl.col("k") % 2, x=pl.col("k")
 PAIRS = {"columns": {name: {"values": [0, 1]} for name in ("k", "wide", "x")}}
 JUST_BELOW = giant(x=EVEN["x"].quantile(0.49))
 SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
+GATHERED = crowd([2] * 3000 + [40] * 200).with_columns(wide=pl.col("wide") * (pl.col("id") <= 3000))
 CASES = [
+    (query("SELECT COUNT(*) FROM t GROUP BY GROUPING SETS ((wide), (wide, k))", 3), GATHERED, [LOW], {}),
+    (query("SELECT wide, COUNT(*) FROM t GROUP BY wide"), GATHERED, [LOW], {}),
     (query("SELECT MEDIAN(x), COUNT(*) FROM t", 9), EVEN, [LOW], {"contribution": {"max_rows": 2}}),
     (query("SELECT SUM(x), SUM(k) FROM t", 9), SOME_CLAMPED, [giant(x=999.0), giant(x=999.0, k=9)], {}),
     (query("SELECT k, SUM(x), AVG(free) FROM t GROUP BY k"), EVEN, [HIGH], {}),
