@@ -3,23 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import permutations
 
 import polars as pl
 from sqlglot import exp
-from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
-from plb_sql.calls import refuse_aggregates
 from plb_sql.errors import SqlError, allow_only, blaming
-from plb_sql.expressions.categories import is_numeric
-from plb_sql.expressions.conversions import alike
-from plb_sql.expressions.term import as_term
-from plb_sql.facts import OOD, PERIOD, UNIT, Kind, LateRows, Value
+from plb_sql.facts import LateRows
 from plb_sql.fan_out import FanOut
+from plb_sql.join_conditions import Pair, bound_over, conditions, is_of, pairs_and_tests
+from plb_sql.join_keys import are_one_key, comparable, without_unit
 from plb_sql.limits import MAX_SOURCES
-from plb_sql.relations import Name, Relation, find, known, lookup, matching
+from plb_sql.relations import Name, Relation, find, known, matching
 from plb_sql.row_facts import Match, RowFacts
-from plb_sql.row_windows import PERIOD_FIX
 from plb_sql.steps import Join, MarkRows, Stack, has_one_row_each, private_scans
 from plb_sql.trees import (
     Binder,
@@ -34,13 +29,8 @@ from plb_sql.trees import (
     leaf_of,
     marker,
     not_null,
-    referent,
-    unit_conditions,
-    unwrapped,
 )
 from plb_sql.unmatched import is_always_null, refusal
-
-_Pair = tuple[exp.Expr, exp.Expr]
 
 
 def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder) -> Relation:
@@ -59,15 +49,15 @@ def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None
     if other.private_tables and not kept.private_tables:
         return _supplying_keys(kept, other, node, binder, swapped=swapped)
     other.require_matched(node)
-    pairs, tests = _conditions(kept, other, node, where, binder)
+    pairs, tests = conditions(kept, other, node, where, binder)
     relation, matched = _joined(kept, other, pairs, tests, node, keep_unmatched=bool(node.side))
     if kept.unmatched is not None:  # They stay unmatched only if this join needs a private value too.
         if not any(is_always_null(kept.unmatched, ours) for ours, _ in pairs):
             raise refusal(node)
         relation = replace(relation, unmatched=kept.unmatched if node.side else None)
     if node.side:
-        own = [test for test in conjuncts(on) if _is_of(test, other, kept)] if (on := node.args.get("on")) else []
-        facts = other.facts.passing(_bound(test, binder, other) for test in own)
+        own = [test for test in conjuncts(on) if is_of(test, other, kept)] if (on := node.args.get("on")) else []
+        facts = other.facts.passing(bound_over(test, binder, other) for test in own)
         relation = replace(relation, facts=kept.facts & facts.or_absent())
     using = {column.name.lower() for column in node.args.get("using") or ()}
     added = [_joined_name(name, using, matched) for name in other.names]
@@ -81,7 +71,7 @@ def _keeping_both(left: Relation, right: Relation, node: exp.Join, binder: Binde
         raise SqlError(reason, fix="Use LEFT JOIN, or aggregate the private table first and join that.", node=node)
     if 2 * len([*private_scans(left.build), *private_scans(right.build)]) > MAX_SOURCES:
         raise SqlError("There are too many FULL JOINs.", fix="Stack the tables with UNION ALL, and group.", node=node)
-    pairs, tests = _conditions(left, right, node, None, binder)
+    pairs, tests = conditions(left, right, node, None, binder)
     alone, is_found = _marked(right, left, [(theirs, ours) for ours, theirs in pairs], tests, node)
     alone = alone.where([exp.Not(this=is_found)])
     column, in_left = marker(f"left({alone.identity})")
@@ -120,7 +110,7 @@ def _supplying_keys(public: Relation, private: Relation, node: exp.Join, binder:
         raise refusal(node)
     column, matched = marker(f"matched({private.identity})")
     marked = replace(private, build=MarkRows(private.build, column))
-    relation, _ = _joined(marked, public, *_conditions(marked, public, node, None, binder), node, keep_unmatched=False)
+    relation, _ = _joined(marked, public, *conditions(marked, public, node, None, binder), node, keep_unmatched=False)
     using = {column.name.lower() for column in node.args.get("using") or ()}
     added = [_joined_name(name, using, matched) for name in private.names]
     return replace(
@@ -135,7 +125,7 @@ def _supplying_keys(public: Relation, private: Relation, node: exp.Join, binder:
 def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
     """`x IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
     member = members.names[0].tree()
-    is_within_unit = (is_unit(tested) and is_unit(member)) or _are_one_key(tested, member)
+    is_within_unit = (is_unit(tested) and is_unit(member)) or are_one_key(tested, member)
     if len(members.names) != 1 or (members.private_tables and not is_within_unit):
         raise SqlError(
             "A subquery after IN could mix people, unless it compares the unit, or a key of `via`, with its like.",
@@ -168,12 +158,12 @@ def exists(outer: Relation, inner: Relation, select: exp.Expr, binder: Binder) -
             if name:  # The inner tables' names hide the outer ones.
                 column.set("table", exp.to_identifier(name.table))
         (own if all(name for _, name in found) else shared).append(test)
-    inner = inner.where([_bound(test, binder, inner) for test in own])
-    return _marked(outer, inner, *_split(outer, inner, shared, binder), select)
+    inner = inner.where([bound_over(test, binder, inner) for test in own])
+    return _marked(outer, inner, *pairs_and_tests(outer, inner, shared, binder), select)
 
 
 def _marked(
-    kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Expr
+    kept: Relation, other: Relation, pairs: list[Pair], tests: list[exp.Expr], node: exp.Expr
 ) -> tuple[Relation, exp.Expr]:
     kept.require_matched(node)
     other.require_matched(node)
@@ -194,72 +184,8 @@ def _require_own_names(left: Relation, right: Relation, node: exp.Expr) -> None:
         raise SqlError("Two tables here have the same name.", fix="Give one an alias with AS.", node=node)
 
 
-def _bound(written: exp.Expr, binder: Binder, *sides: Relation) -> exp.Expr:
-    tree = binder.bind(written, partial(lookup, [name for side in sides for name in side.names]))
-    refuse_aggregates(tree, "a join's condition")
-    return tree
-
-
-def _conditions(
-    kept: Relation, other: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder
-) -> tuple[list[_Pair], list[exp.Expr]]:
-    columns = [
-        name if isinstance(name, exp.Column) else exp.Column(this=name.copy()) for name in node.args.get("using") or ()
-    ]
-    if columns:
-        return [(_bound(column, binder, kept), _bound(column, binder, other)) for column in columns], []
-    on = node.args.get("on")
-    written = conjuncts(on) if on else []
-    # An inner join may have its equalities in WHERE, which is applied in full later, as is an OR that implies one.
-    sources = [*written, *([where] if where and not node.side else [])]
-    stated = [test for test in written if _equated(test, kept, other)]
-    implied = [] if stated else [test for each in sources for test in _implied_equalities(each, kept, other)]
-    return _split(kept, other, [*implied, *written], binder)
-
-
-def _implied_equalities(written: exp.Expr, kept: Relation, other: Relation) -> list[exp.Expr]:
-    """The equalities between the sides that hold whenever this does: those in any arm of AND, or in all arms of OR."""
-
-    def spelling(equality: exp.Expr) -> frozenset[str]:
-        return frozenset(normalize_identifiers(side.copy(), "duckdb").sql() for side in equality.iter_expressions())
-
-    node = unwrapped(written)
-    if not isinstance(node, exp.And | exp.Or):
-        return [node] if _equated(node, kept, other) else []
-    arms = [{spelling(each): each for each in _implied_equalities(arm, kept, other)} for arm in node.flatten()]
-    found = {spelt: equality for arm in arms for spelt, equality in arm.items()}
-    return [each for spelt, each in found.items() if isinstance(node, exp.And) or all(spelt in arm for arm in arms)]
-
-
-def _split(
-    kept: Relation, other: Relation, conditions: Sequence[exp.Expr], binder: Binder
-) -> tuple[list[_Pair], list[exp.Expr]]:
-    """The equalities between one side and the other, and the remaining tests."""
-    pairs, tests = [], []
-    for written in conditions:
-        if pair := _equated(written, kept, other):
-            pairs.append((_bound(pair[0], binder, kept), _bound(pair[1], binder, other)))
-        else:
-            tests.append(_bound(written, binder, kept, other))
-    return pairs, tests
-
-
-def _equated(written: exp.Expr, kept: Relation, other: Relation) -> _Pair | None:
-    """For `a = b` where each operand names columns of one side only: the kept side's operand, then the other's."""
-    if isinstance(written, exp.EQ):
-        for first, second in permutations((written.this, written.expression)):
-            if _is_of(first, kept, other) and _is_of(second, other, kept):
-                return first, second
-    return None
-
-
-def _is_of(written: exp.Expr, side: Relation, opposite: Relation) -> bool:
-    columns = list(written.find_all(exp.Column))
-    return bool(columns) and all(matching(side.names, c) and not matching(opposite.names, c) for c in columns)
-
-
 def _joined(
-    kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
+    kept: Relation, other: Relation, pairs: list[Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
 ) -> tuple[Relation, exp.Expr | None]:
     joined, step = _paired(kept, other, pairs, tests, node, "left" if keep_unmatched else "inner")
     step, matches = _most_matches(other, step, pairs, node)
@@ -269,7 +195,7 @@ def _joined(
             fix="Join with = on columns whose values are unique in the lookup table.",
             node=node,
         )
-    keys = [pair for pair in pairs if _are_one_key(*pair)]
+    keys = [pair for pair in pairs if are_one_key(*pair)]
     matches = matches or (1 if any(identity(right) in other.unique for _, right in keys) else None)
     unique = kept.unique if matches == 1 else frozenset()
     if matches is None and any(identity(left) in kept.unique for left, _ in keys):  # A parent and its children.
@@ -291,13 +217,13 @@ def _joined(
 
 
 def _paired(
-    kept: Relation, other: Relation, pairs: list[_Pair], tests: list[exp.Expr], node: exp.Expr, how: str
+    kept: Relation, other: Relation, pairs: list[Pair], tests: list[exp.Expr], node: exp.Expr, how: str
 ) -> tuple[Relation, Join]:
     """The joined relation, still with the kept side's names and limit on rows, and its step."""
     if other.private_tables:
-        pairs, present = _without_unit(kept, other, pairs, node)
+        pairs, present = without_unit(kept, other, pairs, node)
         tests = [*tests, *present]
-    keys, test = tuple(_comparable(*pair) for pair in pairs), all_hold(tests) if tests else None
+    keys, test = tuple(comparable(*pair) for pair in pairs), all_hold(tests) if tests else None
     step = Join(kept.build, other.build, other.carried, keys, how != "inner", test, frame_columns(tests))
     return replace(
         kept,
@@ -311,49 +237,7 @@ def _paired(
     ), step
 
 
-def _without_unit(
-    kept: Relation, other: Relation, pairs: Sequence[_Pair], node: exp.Expr
-) -> tuple[list[_Pair], list[exp.Expr]]:
-    """Require the equalities that UNIT and PERIOD stand for. Return the others, and the tests that ids are not NULL."""
-    rest, present, found = [], [], set[str]()
-    for left, right in pairs:
-        first, second = unit_conditions(left), unit_conditions(right)
-        if _are_one_key(left, right):
-            found.update(kept.carried)
-        if first is not None and second is not None:
-            found.add(UNIT)
-            present += [*first, *second]
-        elif identity(left) in kept.periods and identity(right) in other.periods:
-            found.add(PERIOD)
-        else:
-            rest.append((left, right))
-    if UNIT not in found:
-        raise SqlError(
-            "Private tables can be joined only on their unit or a key of `via`; this join would pair different people.",
-            fix="Match them with a.unit = b.unit, or declare the foreign key with `via` in the dataset file."
-            if kept.carried
-            else "With `unit: row`, join only public lookup tables, or declare the person's column as `unit`.",
-            node=node,
-        )
-    if found != {*kept.carried} or found != {*other.carried}:
-        raise _across_periods(node)
-    return rest, present
-
-
-def _are_one_key(left: exp.Expr, right: exp.Expr) -> bool:
-    """Then equal values have one unit, and to require that as well changes no answer."""
-    return referent(left) is not None and referent(left) == referent(right)
-
-
-def _across_periods(node: exp.Expr) -> SqlError:
-    return SqlError(
-        "Each period of a person is protected apart, and this would join across periods.",
-        fix=f"Join on the unit and on each table's `unit.per` expression, {PERIOD_FIX}",
-        node=node,
-    )
-
-
-def _most_matches(other: Relation, step: Join, pairs: Sequence[_Pair], node: exp.Expr) -> tuple[Join, int | None]:
+def _most_matches(other: Relation, step: Join, pairs: Sequence[Pair], node: exp.Expr) -> tuple[Join, int | None]:
     """For a lookup table, the most rows that one row can match, counted on the very keys that the join uses."""
     if other.private_tables:
         return step, None
@@ -380,35 +264,6 @@ def _limited(step: Join, kept: Relation, other: Relation, matches: int | None, n
     is_limited = matches is None or fan_out.needs_cap
     step = replace(step, multiplies=bool(kept.carried) and not has_one_row_each(step.left, kept.carried))
     return replace(step, limited=kept.carried if is_limited else (), caps_fan_out=fan_out.needs_cap), fan_out.capped()
-
-
-def _comparable(left: exp.Expr, right: exp.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """Two join keys in one dtype. Categories match by label, and a value outside its category matches nothing."""
-    first, second = evaluate(left), evaluate(right)
-    kinds = {first.facts.kind, second.facts.kind}
-    if _is_textual(first) and _is_textual(second):
-        fold = all(_ignores_case(value) for value in (first, second)) and Kind.CATEGORY in kinds
-        return _label(first, fold), _label(second, fold)
-    with blaming(right):
-        first, second = alike([as_term(first), as_term(second)])
-    return first.expr, second.expr
-
-
-def _is_textual(value: Value) -> bool:
-    kind = value.facts.kind
-    return kind is Kind.TEXT or (kind is Kind.CATEGORY and not is_numeric(value.facts))
-
-
-def _ignores_case(value: Value) -> bool:
-    labels = value.facts.labels if value.facts.kind is Kind.CATEGORY else []
-    return len({label.strip().lower() for label in labels}) == len(labels)
-
-
-def _label(value: Value, fold: bool) -> pl.Expr:
-    text = value.expr.cast(pl.String)
-    if value.facts.kind is Kind.CATEGORY:
-        text = pl.when(text != OOD).then(text)
-    return text.str.strip_chars().str.to_lowercase() if fold else text
 
 
 def _joined_name(name: Name, using: set[str], matched: exp.Expr | None) -> Name:
