@@ -1,23 +1,28 @@
 """TPC-H on its raw tables, protecting customers: time beside DuckDB, and the error at epsilon 1e6 and 1.
 
-Write the tables first, with `tpchgen-cli parquet -s 1 --output-dir FOLDER`.
+Write the tables with `tpchgen-cli parquet -s 1 --output-dir TABLES`. The queries belong to the Transaction Processing
+Performance Council and are not shipped: put each in a file named by its number, as `1.sql` or `q01.sql`.
 """
 
 import argparse
+import json
 import os
 import re
+import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import polars as pl
+from environments import WORK_FOLDER
+from sweep import FLOOR, best_seconds, query_command
 
 import plb_engine as plb
 
-QUERIES = dict(re.findall(r"-- Q(\d+)\n([^;]+);", Path(__file__).with_name("tpch_queries.sql").read_text()))
+NUMBERS = (1, 4, 5, 6, 7, 8, 9, 12, 13, 14, 17, 19, 21, 22)
+"""The others name customers or orders, read public tables alone, or are decided by single rows."""
 INT, TEXT, FLOAT = {"type": "int"}, {"type": "text"}, {"type": "float"}
 DAY = {"type": "date", "bounds": ["1992-01-01", "1998-12-31"]}
 
@@ -59,62 +64,66 @@ LOOKUPS = {
 }
 
 
-def dataset(folder: Path) -> plb.Dataset:
+def dataset_file(folder: Path) -> str:
     via = {"column": "l_orderkey", "table": "orders", "key": "o_orderkey"}
     tables = {"orders": {"unit": "o_custkey", "columns": ORDERS}, "lineitem": {"via": via, "columns": LINES}}
     tables |= {name: {"public": True, "columns": columns} for name, columns in LOOKUPS.items()}
-    return plb.Dataset(
-        str(folder / "customer.parquet"),
-        name="customer",
-        unit="c_custkey",
-        contribution={"max_rows": 1},
-        budget={"epsilon": 1e9, "delta": 1e-2},
-        columns=CUSTOMER,
-        tables={name: {"source": str(folder / f"{name}.parquet"), **table} for name, table in tables.items()},
-    )
+    settings = {
+        "name": "customer",
+        "source": str(folder / "customer.parquet"),
+        "unit": "c_custkey",
+        "contribution": {"max_rows": 1},
+        "budget": {"epsilon": 1e9, "delta": 1e-2},
+        "columns": CUSTOMER,
+        "tables": {name: {"source": str(folder / f"{name}.parquet"), **table} for name, table in tables.items()},
+    }
+    path = WORK_FOLDER / "tpch.yaml"
+    path.write_text(json.dumps(settings))
+    return str(path)
 
 
 def errors(result: plb.Result, truth: pl.DataFrame) -> np.ndarray:
-    """Relative errors in DuckDB's rows that the result has too."""
+    """Relative errors in DuckDB's rows that the result has too. A missing value is wholly wrong."""
     table = result.table.select(pl.exclude("^.*_(low|high)$"))
     truth = truth.rename(dict(zip(truth.columns, table.columns, strict=True)))
     keys = result.details["keys"]
     exact = truth.cast({key: table[key].dtype for key in keys})
     both = exact.join(table, on=keys) if keys else exact.join(table, how="cross")
     ratios = (pl.col(f"{name}_right") / pl.col(name).cast(pl.Float64) for name in table.columns if name not in keys)
-    return np.abs(both.select(ratios).to_numpy() - 1)
+    return np.abs(both.select(ratios).fill_null(0).to_numpy() - 1)
 
 
-def timed(work):
-    start = time.process_time()
-    return work(), time.process_time() - start
+def accuracy(data: plb.Dataset, sql: str, views: str) -> str:
+    truth = duckdb.connect().execute(views).sql(sql).pl()
+    sharp, noisy = (errors(data.query(sql, epsilon, 1e-6), truth) for epsilon in (1e6, 1))
+    usual = f"{np.median(noisy):.2%}" if noisy.size else "no row in common"
+    return f"{len(sharp)} of {truth.height} | {sharp.max(initial=0):.3%} | {usual}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("queries", nargs="*", default=list(QUERIES))
+    parser.add_argument("tables", type=Path)
+    parser.add_argument("queries", type=Path)
+    parser.add_argument("--only", type=int, nargs="+", default=NUMBERS)
+    parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    data, slowdowns = dataset(arguments.folder), []
-    for path in arguments.folder.glob("*.parquet"):
-        duckdb.read_parquet(str(path)).create_view(path.stem)
-    print("| Query | DuckDB, CPU s | Ours | Ratio | Rows matched | Worst error at 1e6 | Median error at 1 |")
+    WORK_FOLDER.mkdir(exist_ok=True)
+    folder, ratios = arguments.tables.resolve(), []
+    dataset = dataset_file(folder)
+    files = {int(re.sub(r"\D", "", path.stem) or 0): path for path in arguments.queries.glob("*.sql")}
+    print("| Query | `plb query`, s | DuckDB, s | Ratio | Rows in common | Worst error at 1e6 | Median error at 1 |")
     print("|---" * 7 + "|")
-    for name in arguments.queries:
-        sql = QUERIES[name]
-        truth, theirs = timed(lambda sql=sql: duckdb.sql(sql).pl())
-        try:
-            sharp = errors(data.query(sql, 1e6, 1e-6), truth)
-        except plb.InputError as refusal:
-            print(f"| Q{name} | {theirs:.2f} | refused: {refusal.reason} |")
-            continue
-        result, ours = timed(lambda sql=sql: data.query(sql, 1, 1e-6))
-        slowdowns.append(ours / theirs)
-        worst, usual = np.nanmax(sharp, initial=0), np.nanmedian(errors(result, truth))
-        figures = f"{len(sharp)} of {truth.height} | {worst:.3%} | {usual:.2%}"
-        print(f"| Q{name} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.1f} | {figures} |", flush=True)
-    print(f"\nThe median ratio is {np.median(slowdowns):.1f}.")
+    for number in arguments.only:
+        sql = files[number].read_text()
+        used = (path for path in folder.glob("*.parquet") if re.search(rf"\b{path.stem}\b", sql, re.IGNORECASE))
+        views = "; ".join(f"CREATE VIEW {path.stem} AS FROM '{path}'" for path in used)
+        commands = [query_command(dataset, sql), [sys.executable, "-c", FLOOR, views, sql]]
+        ours, theirs = best_seconds(commands, arguments.repeats)
+        ratios.append(ours / theirs)
+        figures = accuracy(plb.Dataset.from_yaml(dataset), sql, views)
+        print(f"| Q{number} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.1f} | {figures} |", flush=True)
+    print(f"\nThe median ratio is {np.median(ratios):.1f}.")
 
 
 if __name__ == "__main__":
