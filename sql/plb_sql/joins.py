@@ -13,6 +13,7 @@ from plb_sql.fan_out import FanOut
 from plb_sql.join_conditions import Pair, bound_over, conditions, is_of, pairs_and_tests
 from plb_sql.join_keys import are_one_key, comparable, without_unit
 from plb_sql.limits import MAX_SOURCES
+from plb_sql.pushdown import scanned_by
 from plb_sql.relations import Name, Relation, find, known, matching
 from plb_sql.row_facts import Match, RowFacts
 from plb_sql.steps import Join, MarkRows, Stack, has_one_row_each, private_scans
@@ -224,7 +225,8 @@ def _paired(
         pairs, present = without_unit(kept, other, pairs, node)
         tests = [*tests, *present]
     keys, test = tuple(comparable(*pair) for pair in pairs), all_hold(tests) if tests else None
-    step = Join(kept.build, other.build, other.carried, keys, how != "inner", test, frame_columns(tests))
+    origins = tuple(scanned_by(ours) for ours, _ in pairs)
+    step = Join(kept.build, other.build, other.carried, keys, how != "inner", test, frame_columns(tests), origins)
     return replace(
         kept,
         build=step,

@@ -22,6 +22,7 @@ from plb_sql.keys import make_key, most_values, sortable
 from plb_sql.limits import MAX_ID_BUCKETS
 from plb_sql.periods import periods_kept_to
 from plb_sql.possible_keys import possible_keys
+from plb_sql.pushdown import through_lookups
 from plb_sql.query import (
     Aggregate,
     Argument,
@@ -75,6 +76,7 @@ def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
     evaluated = [*relation.evaluated, *grouping.keys, *cells.measured]
     require_room(evaluated, relation.fan_out)
     relation, notes = within_unit_limit(relation, evaluated)
+    relation = replace(relation, build=through_lookups(relation.build))
     periods = periods_kept_to(relation.pers, relation.facts)
     needed = sources(evaluated)
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}

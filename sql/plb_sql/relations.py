@@ -14,10 +14,11 @@ from plb_sql.facts import PERIOD, Facts, Kind, LateRows, Table, Value
 from plb_sql.fan_out import FanOut
 from plb_sql.limits import MAX_LATE_TEXT_BYTES, MAX_NESTING
 from plb_sql.parsing import parse
-from plb_sql.query import Composite, RowTest
+from plb_sql.pushdown import filtered
+from plb_sql.query import Composite
 from plb_sql.row_facts import RowFacts
-from plb_sql.steps import Filter, RowSource, Scan, filtered_at_scan
-from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, all_hold, frame_columns, identity, referent, sources
+from plb_sql.steps import RowSource, Scan
+from plb_sql.trees import UNIT_LEAF, Binder, Leaf, Role, identity, referent
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,28 +68,14 @@ class Relation:
     def where(self, tests: Sequence[exp.Expr]) -> "Relation":
         if not tests:
             return self
-        build, late = self.build, []
-        for test in tests:
-            if (on_scan := _on_one_scan(test)) and (filtered := filtered_at_scan(build, on_scan)):
-                build = filtered
-            else:
-                late.append(test)
         return replace(
             self,
-            build=Filter(build, all_hold(late)) if late else build,
+            build=filtered(self.build, tests),
             identity=f"filter({self.identity},{sorted(map(identity, tests))})",
             evaluated=(*self.evaluated, *tests),
             facts=self.facts.passing(tests),
             unmatched=unmatched.passing(self.unmatched, tests),
         )
-
-
-def _on_one_scan(test: exp.Expr) -> RowTest | None:
-    declared, names = frozenset(column for _, column in sources([test])), frame_columns([test])
-    prefix = min(names).removesuffix(min(declared)) if names and declared else None
-    if prefix is None or names != {prefix + column for column in declared}:
-        return None
-    return RowTest(all_hold([test]), declared, prefix)
 
 
 def known(table: str, column: str, tree: exp.Expr) -> Name:
@@ -221,7 +208,7 @@ def _observed(facts: Facts, cells: pl.Series) -> Facts:
     """A lookup table is public, so its own values may serve as keys and bounds."""
     if facts.kind in (Kind.CATEGORY, Kind.BOOL):
         return facts
-    values = cells.drop_nulls().unique().sort()
+    values = every = cells.drop_nulls().unique().sort()
     if facts.bounds:
         values = values.filter(values.is_between(*facts.bounds))
     elif facts.kind is Kind.FLOAT:
@@ -229,5 +216,4 @@ def _observed(facts: Facts, cells: pl.Series) -> Facts:
     if values.is_empty():
         return facts
     bounds = None if facts.kind is Kind.TEXT else facts.bounds or (values[0], values[-1])
-    complete = len(values) == cells.drop_nulls().n_unique()
-    return Facts(facts.kind, bounds, tuple(values) if complete else None)
+    return Facts(facts.kind, bounds, tuple(values.to_list()) if len(values) == len(every) else None)

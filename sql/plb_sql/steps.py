@@ -8,6 +8,7 @@ UNIT and PERIOD among their keys whenever they bring two private rows together. 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -17,6 +18,13 @@ from plb_sql.query import Ordering, RowTest, sort_arguments
 
 Frames = Mapping[str, pl.LazyFrame]
 RowSource = Callable[[Frames], pl.LazyFrame]
+
+
+class Origin(NamedTuple):
+    """Some columns of one scan, by their declared names."""
+
+    columns: frozenset[str]
+    prefix: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +149,8 @@ class Join:
     keep_unmatched: bool
     test: pl.Expr | None = None
     tested_columns: frozenset[str] = frozenset()
+    origins: tuple[Origin | None, ...] = ()
+    """What each left key is made of."""
     mark: str | None = None
     """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
     most_matches: int | None = None
@@ -167,7 +177,8 @@ class Join:
             found = right.select(on).unique().with_columns(pl.lit(True).alias(self.mark))
             return left.join(found, on=on, how="left").drop(*keys)
         if self.limited:
-            left, right = _held(left), _held(right)
+            left = _held(left)
+            right = _held(right.join(left, on=on, how="semi") if self.shared else right)
             left = left.join(self._explosive_units(left, right, on, frames), on=self.limited, how="anti")
         if self.test is None:
             return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
@@ -206,19 +217,14 @@ def _counted(rows: pl.LazyFrame, keys: Sequence[str], name: str) -> pl.LazyFrame
     return rows.group_by(keys).agg(pl.len().cast(pl.Int64).alias(name))
 
 
-def filtered_at_scan(step: RowSource, test: RowTest) -> RowSource | None:
-    """The step with the test made by its table's scan, if that leaves the same rows as making it afterwards."""
-    match step:
-        case Scan(public_rows=None) if step.prefix == test.prefix:
-            return replace(step, tests=(*step.tests, test))
-        case Filter() | MarkRows() if source := filtered_at_scan(step.source, test):
-            return replace(step, source=source)
-        case Join() if left := filtered_at_scan(step.left, test):
-            return replace(step, left=left)
-        # Without a right row that fails, a kept left row would be unmatched, and might then pass.
-        case Join(keep_unmatched=False) if right := filtered_at_scan(step.right, test):
-            return replace(step, right=right)
-    return None
+def inputs_of(step: RowSource) -> dict[str, RowSource]:
+    names = ("left", "right") if isinstance(step, Join) else ("first", "second") if isinstance(step, Stack) else ()
+    return {name: getattr(step, name) for name in names or (() if isinstance(step, Scan) else ("source",))}
+
+
+def rebuilt(step: Any, changes: Mapping[str, object]) -> RowSource:
+    changed: RowSource = replace(step, **changes)
+    return changed
 
 
 def private_scans(step: RowSource) -> list[Scan]:

@@ -11,7 +11,6 @@ Checked by: tests/sql/test_unit_growth.py.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from sqlglot import exp
 
@@ -26,7 +25,7 @@ from plb_sql.limits import (
 )
 from plb_sql.relations import Relation
 from plb_sql.row_width import row_size
-from plb_sql.steps import Join, RowSource, Scan, Stack, private_scans
+from plb_sql.steps import Join, RowSource, inputs_of, private_scans, rebuilt
 
 _NOTE = (
     "This query can multiply a unit's rows or text many times over. To bound memory, it leaves out any unit {}. "
@@ -61,18 +60,12 @@ def within_unit_limit(relation: Relation, trees: Sequence[exp.Expr]) -> tuple[Re
     return replace(relation, build=build, identity=identity), (_NOTE.format(", or ".join(reasons)),)
 
 
-def _inputs(step: RowSource) -> dict[str, RowSource]:
-    names = ("left", "right") if isinstance(step, Join) else ("first", "second") if isinstance(step, Stack) else ()
-    return {name: getattr(step, name) for name in names or (() if isinstance(step, Scan) else ("source",))}
-
-
 def _multiplying_joins(step: RowSource) -> list[Join]:
-    inner = [join for each in _inputs(step).values() for join in _multiplying_joins(each)]
+    inner = [join for each in inputs_of(step).values() for join in _multiplying_joins(each)]
     return [*inner, step] if isinstance(step, Join) and step.multiplies else inner
 
 
-def _limited(step: Any, capped: Sequence[RowSource], unit: tuple[str, ...], most: int) -> RowSource:
-    inputs = {name: _limited(each, capped, unit, most) for name, each in _inputs(step).items()}
+def _limited(step: RowSource, capped: Sequence[RowSource], unit: tuple[str, ...], most: int) -> RowSource:
+    inputs = {name: _limited(each, capped, unit, most) for name, each in inputs_of(step).items()}
     limits = {"limited": unit, "max_unit_rows": most} if step in capped else {}
-    rebuilt: RowSource = replace(step, **inputs, **limits)
-    return rebuilt
+    return rebuilt(step, {**inputs, **limits})
