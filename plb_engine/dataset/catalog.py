@@ -29,7 +29,8 @@ def sql_tables(spec: DatasetSpec, *, period: date | None = None) -> dict[str, Ta
 def _with_keys(spec: DatasetSpec, table: TableSpec, period: date | None) -> Table:
     via, unique, root = table.via, parent_keys(spec.tables, table.name), ancestry(spec.tables, table.name)[0]
     keys = {name: key_family(spec.tables, table.name, name) for name in unique.union([via.column] if via else ())}
-    keyed = replace(sql_table(table), keys=keys, unique=unique)
+    own = {name: name.lower() for name, column in table.columns.items() if column.within_unit and table.has_people}
+    keyed = replace(sql_table(table), keys={**own, **keys}, unique=unique)
     if via is None:
         return keyed
     unit = via.column if keys[via.column] == (root.name, root.unit) else UNIT

@@ -13,16 +13,17 @@ MAX_CODE_LIST_BYTES = 16 * 1024 * 1024
 _INT64 = range(-(2**63), 2**63)
 _TYPES = [kind.value for kind in Kind]
 _NUMBERS = (Kind.INT, Kind.FLOAT)
+_IDS = (Kind.INT, Kind.TEXT)
 _TIMES = (Kind.DATE, Kind.TIMESTAMP)
 
 
 def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
     if not node.is_mapping:
         raise node.must_be("a mapping", f"Write, for example, `{name}: {{type: int}}` or `{name}: {{values: [a, b]}}`.")
-    keys = node.mapping(("type", "values", "bounds", "missing", "format", "from", "clip"))
+    keys = node.mapping(("type", "values", "bounds", "missing", "format", "from", "clip", "within_unit"))
     stored_as = _stored_names(keys["from"]) if "from" in keys else ()
     kind = _kind(node, keys)
-    for key, kinds in (("bounds", (*_NUMBERS, *_TIMES)), ("format", _TIMES), ("clip", _NUMBERS)):
+    for key, kinds in (("bounds", (*_NUMBERS, *_TIMES)), ("format", _TIMES), ("clip", _NUMBERS), ("within_unit", _IDS)):
         if key in keys and kind not in kinds:
             raise keys[key].error(f"`{name}` is of type {kind}, which takes no `{key}`.", f"Remove `{key}`.")
     missing = _missing(keys["missing"]) if "missing" in keys else ()
@@ -38,7 +39,10 @@ def column_spec(name: str, node: Node, folder: Path) -> ColumnSpec:
     clips_itself = "clip" in keys and keys["clip"].choice(("auto",)) == "auto"
     if clips_itself and bounds is None:
         raise keys["clip"].error(f"`{name}` has `clip` but no `bounds`.", "Give its outer limits, however loose.")
-    return ColumnSpec(name, Facts(kind, bounds), missing, pattern, stored_as=stored_as, clips_itself=clips_itself)
+    is_own = "within_unit" in keys and keys["within_unit"].boolean()
+    return ColumnSpec(
+        name, Facts(kind, bounds), missing, pattern, stored_as=stored_as, clips_itself=clips_itself, within_unit=is_own
+    )
 
 
 def _stored_names(node: Node) -> tuple[str, ...]:

@@ -62,6 +62,8 @@ class ColumnSpec:
     """What `from` says: the column's names or nested paths in the source."""
     clips_itself: bool = False
     """With `clip: auto`, its bounds are outer limits, and a tighter clip is chosen privately."""
+    within_unit: bool = False
+    """Each value is one unit's, as an order's id is. SQL adds the unit to it, so privacy does not rest on this."""
     decides_period: bool = False
     """Such a date is the day in UTC, in the usual century, since a row that changed period would be spent twice."""
     takes_either_mark: bool = False
@@ -70,8 +72,9 @@ class ColumnSpec:
     def identity(self) -> dict[str, object]:
         stated = {"missing": self.missing, "format": self.format, "numbers": self.numbers, "code_list": None}
         clip = {"clip": "auto"} if self.clips_itself else {}
+        own = {"within_unit": True} if self.within_unit else {}
         renamed = {"from": self.stored_as} if self.stored_as not in ((), (self.name,)) else {}
-        return {"name": self.name, "facts": asdict(self.facts), **stated, **renamed, **clip}
+        return {"name": self.name, "facts": asdict(self.facts), **stated, **renamed, **clip, **own}
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Floats
+from plb_engine.queries.empty_groups import likely_groups
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.gate_facts import units_clear_of_zero
+from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.redraws import NoisyColumn, Versions, redrawn
 from plb_engine.queries.result_table import (
     CELL,
@@ -43,6 +45,18 @@ class _Part:
             full: NoisyColumn(estimates[column], shown, tabulation, errors.get(column))
             for full, column in self._columns.items()
         }
+        self._kept = self._otherwise = np.ones(self.cells.height, np.bool_)
+        if query.row_count is not None:
+            counts = tabulation.estimates[aggregate_id(query.aggregates[query.row_count])]
+            self._kept, self._otherwise = likely_groups(counts.at(self.cells[CELL].to_numpy()))
+        self.is_in_doubt = bool(np.any(self._kept != self._otherwise))
+
+    def table(self, cells: pl.DataFrame) -> pl.DataFrame:
+        return self.query.noisy_table(cells).filter(self._kept)
+
+    def read_otherwise(self) -> pl.DataFrame:
+        """With the groups that were taken as empty, or without those that may be."""
+        return self.query.noisy_table(self.cells).filter(self._otherwise)
 
     @cached_property
     def units(self) -> Floats:
@@ -50,17 +64,17 @@ class _Part:
 
     def version(self, values: Mapping[str, Floats]) -> pl.DataFrame:
         moved = (floats(column, values[full][self._places]) for full, column in self._columns.items())
-        return self.query.noisy_table(self.cells.with_columns(moved))
+        return self.table(self.cells.with_columns(moved))
 
     def without(self, size: float) -> pl.DataFrame:
         """Less the cells of fewer units than this."""
-        return self.query.noisy_table(self.cells).filter(self.units >= size)
+        return self.query.noisy_table(self.cells).filter(self._kept & (self.units >= size))
 
     def nudged(self, size: float) -> pl.DataFrame:
         """With those cells moved a little, and unevenly, so that no two moves cancel."""
         steps = pl.Series(np.where(self.units < size, 1 + np.arange(self.cells.height) % 2, 0))
         moved = (pl.col(each) + steps * (pl.col(each).abs() * 1e-3).clip(1) for each in self._columns.values())
-        return self.query.noisy_table(self.cells.with_columns(moved))
+        return self.table(self.cells.with_columns(moved))
 
 
 class NoisyResult:
@@ -68,7 +82,7 @@ class NoisyResult:
 
     def __init__(self, composite: Composite, parts: Mapping[str, _Part], box: Sandbox) -> None:
         self._composite, self._parts, self._box = composite, parts, box
-        box.hold({name: part.query.noisy_table(part.cells) for name, part in parts.items()})
+        box.hold({name: part.table(part.cells) for name, part in parts.items()})
         rows = box.rows(composite.sql)
         self.keys = [name for name in rows.columns if name in composite.exact]
         is_sorted = composite.needs_sorting and self.keys
@@ -128,6 +142,9 @@ class NoisyResult:
             return np.array(list(map(self._rerun, tables)))
 
         found = redrawn(columns, value, recompute) if columns and value.size else Estimate(value, value, value)
+        if any(part.is_in_doubt for part in self._parts.values()):
+            shift = self._rerun({name: part.read_otherwise() for name, part in self._parts.items()}) - value
+            found = Estimate(value, found.low + np.fmin(shift, 0), found.high + np.fmax(shift, 0))
         is_positive = not (self._composite.may_be_negative or any(np.any(c.estimate.low < 0) for c in columns.values()))
         for name, *ends in zip(self._noisy, found.value, found.low, found.high, strict=True):
             estimate = Estimate(*ends)

@@ -104,8 +104,6 @@ def composite_answer(composite: Composite, done: Tabulations, remarks: Answer, s
             "This aggregates only the groups that were not withheld, and the intervals leave the rare ones out. "
             "If each group is one person's, as an order is, add the unit to its GROUP BY."
         )
-    elif composite.counts_groups and any(plan.keys for plan in plans):
-        notes.append("Each public key counts as a group, even one with no rows. WHERE on the key rules such keys out.")
     try:
         with _result(composite, done) as result:
             keys = [result.names[key] for key in result.keys]

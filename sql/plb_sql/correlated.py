@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from plb_sql.calls import first_aggregate
-from plb_sql.derived import nested_queries
+from plb_sql.derived import from_sources, nested_queries
 from plb_sql.errors import SqlError, allow_only
 from plb_sql.relations import Name, matching
-from plb_sql.trees import conjuncts
+from plb_sql.trees import conjuncts, leaf_of
 
 VALUE = "value"
 
@@ -44,6 +44,44 @@ def as_grouping(select: exp.Select, inner: Sequence[Name], outer: Sequence[Name]
     for clause in ("from_", "joins"):
         grouped.set(clause, select.copy().args.get(clause))
     return grouped, [side for _, side in pairs]
+
+
+def for_wanted_keys(
+    grouped: exp.Select, outside: Sequence[exp.Expr], outer: exp.Select, names: Sequence[Name]
+) -> exp.Select:
+    """A key that is matched with a lookup table's column takes its values from there, after the outer WHERE.
+
+    It is then public, so that no group is withheld, and no budget goes to groups that no outer row asks for.
+    """
+    tests = conjuncts(outer.args["where"].this) if outer.args.get("where") else []
+    sources = {source.alias_or_name: source for source in from_sources(outer)}
+    for place, side in enumerate(outside):
+        if (alias := _lookup_of(side, names)) is None or alias not in sources or not isinstance(side, exp.Column):
+            continue
+        own = [test for test in tests if _lookup_of(test, names) == alias]
+        wanted = (
+            exp.select(exp.alias_(side.copy(), f"__key_{place}")).distinct().from_(alone(sources[alias])).where(*own)
+        )
+        key, item = exp.column(f"__key_{place}"), grouped.expressions[place]
+        grouped = grouped.join(wanted.subquery(f"__wanted_{place}"), on=item.this.eq(key))
+        grouped.expressions[place].set("this", key.copy())
+        grouped.args["group"].expressions[place].replace(key.copy())
+    return grouped
+
+
+def _lookup_of(written: exp.Expr, names: Sequence[Name]) -> str | None:
+    """The alias of the one lookup table whose columns it is made of."""
+    found = [matching(names, column) for column in written.find_all(exp.Column)]
+    if written.find(exp.Query) or not all(len(each) == 1 for each in found):
+        return None
+    aliases = {name.table if (leaf := leaf_of(name.tree())) and leaf.lookup else None for (name,) in found}
+    return aliases.pop() if len(aliases) == 1 else None
+
+
+def alone(source: exp.Expr) -> exp.Expr:
+    source = source.copy()
+    source.set("joins", None)
+    return source
 
 
 def when_empty(select: exp.Select) -> exp.Expr | None:

@@ -12,7 +12,8 @@ from typing import Self
 import polars as pl
 from sqlglot import exp
 
-from plb_sql.calls import is_aggregate
+from plb_sql.absent_groups import ids_refusal, minds_empty_groups, with_row_count
+from plb_sql.calls import is_aggregate, is_windowed
 from plb_sql.errors import SqlError, blaming
 from plb_sql.expressions.trial import made_up_frames
 from plb_sql.facts import Facts, Kind, LateRows, Table
@@ -39,6 +40,8 @@ class Derived:
     has_noisy_rows: bool = False
     counts_groups: bool = False
     """Whether it aggregates the groups of a noisy table."""
+    open_ids: Mapping[str, str] = field(default_factory=dict)
+    """The ids that its rows are groups of, if most may have been withheld; each with its name here, if it has one."""
     traced: tuple[str, exp.Select] | None = None
     """If each row shows one cell of a part, that part's name and the query with the cell's PLACE as a last column."""
 
@@ -67,8 +70,10 @@ class Derived:
         if not uncut.args.get("offset"):
             uncut.set("limit", None)
         is_shuffled = isinstance(uncut, exp.Pivot) or any(map(uncut.args.get, ("group", "joins", "distinct")))
+        minds = minds_empty_groups(self.tree)
+        parts = {name: with_row_count(query) if minds else query for name, query in self.parts.items()}
         return Composite(
-            parts=self.parts,
+            parts=parts,
             lookups=self.lookups,
             sql=total_sql(tree),
             traced=part,
@@ -99,7 +104,10 @@ class Derived:
         new = dict(zip(old, [*map(str.lower, names), *old[len(names) :]], strict=False))
         exact = frozenset(new[name] for name in self.exact if name in new)
         known = {new[name]: facts for name, facts in self.known.items() if name in new}
-        return replace(self, tree=tree, exact=exact, known=known, traced=None, rows=self.rows.renamed(new))
+        ids = {column: new.get(name, "") for column, name in self.open_ids.items()}
+        return replace(
+            self, tree=tree, exact=exact, known=known, traced=None, rows=self.rows.renamed(new), open_ids=ids
+        )
 
 
 def name_for(tree: exp.Expr) -> str:
@@ -242,6 +250,7 @@ class _VisibleColumns:
                 self._results[alias] = query.meta[_READ].renamed(source.alias_column_names)
         self._noisy_aliases: set[str] = set()
         self._has_noisy_rows = derived.has_noisy_rows
+        self._may_lose_rows = any(query.may_have_empty_groups for query in derived.parts.values())
 
     def described(self) -> Derived:
         tree, derived = self._tree, self._derived
@@ -271,9 +280,23 @@ class _VisibleColumns:
             exact=frozenset(exact - self._noisy_aliases),
             known={new: facts[old] for old, new in passed.items() if old in facts and len(self._sources) == 1},
             rows=self._rows(passed, is_aggregated=is_aggregated),
+            open_ids=self._open_ids(passed, is_aggregated=is_aggregated),
             has_noisy_rows=self._has_noisy_rows or is_chosen,
             traced=None if is_aggregated or tree.args.get("distinct") or tree.find(exp.Explode) else self._traced(),
         )
+
+    def _open_ids(self, passed: Mapping[str, str], *, is_aggregated: bool) -> dict[str, str]:
+        """Only a plain total may be taken over them: it is said to cover the groups that are shown."""
+        tree = self._tree
+        ids = {
+            column: passed.get(name, "") for each in self._results.values() for column, name in each.open_ids.items()
+        }
+        items = [item.unalias() for item in tree.expressions]
+        is_total = all(isinstance(item, exp.Sum) and isinstance(item.this, exp.Column) for item in items)
+        lost = sorted(column for column, name in ids.items() if not name)
+        if is_aggregated and lost and not is_total:
+            raise ids_refusal(lost[0], tree)
+        return {} if tree.args.get("limit") or (is_aggregated and lost) else ids
 
     def _traced(self) -> tuple[str, exp.Select] | None:
         inner = next(iter(self._results.values())).traced if len(self._sources) == len(self._results) == 1 else None
@@ -330,7 +353,8 @@ class _VisibleColumns:
                     self._is_exact_name(name, part.table) or self._is_alias(name)
                 )
             return isinstance(part, exp.Columns) or (
-                self._has_noisy_rows and isinstance(part, exp.AggFunc | exp.Window)
+                (self._has_noisy_rows and isinstance(part, exp.AggFunc | exp.Window))
+                or (self._may_lose_rows and isinstance(part, exp.AggFunc) and not is_windowed(part))
             )
 
         return self._has(node, is_noisy)

@@ -61,10 +61,16 @@ class Pick:
     order: list[Sort]
     needed: list[exp.Expr]
     """A row in which one of these is NULL is passed over."""
+    is_commonest: bool = False
 
 
 def read_pick(node: exp.Expr) -> Pick | None:
-    """ARG_MIN, ARG_MAX, ANY_VALUE, and FIRST or LAST with ORDER BY."""
+    """ARG_MIN, ARG_MAX, ANY_VALUE, MODE, and FIRST or LAST with ORDER BY."""
+    if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.Mode) and len(node.expression.expressions) == 1:
+        node = exp.Mode(this=node.expression.expressions[0].this.copy())
+    if isinstance(node, exp.Mode) and node.this:
+        allow_only(node, "this")
+        return Pick(node.this, [], [node.this], is_commonest=True)
     if isinstance(node, exp.ArgMin | exp.ArgMax) and node.this and node.expression:
         allow_only(node, "this", "expression")
         return Pick(
@@ -87,6 +93,8 @@ def picked(pick: Pick, inputs: GroupInputs) -> Value:
     counts = all_hold(map(not_null, pick.needed)) if pick.needed else pl.lit(True)
     cells = inputs.of_rows(pl.when(counts).then(canonical(value)))
     order = [Ordering(inputs.of_rows(counts), True, True), *(ordering(sort, inputs) for sort in pick.order)]
+    if pick.is_commonest:
+        order.append(Ordering(inputs.of_rows(pl.len().over(*inputs.keys, cells)), True, True))
     by, descending, nulls_last = sort_arguments([*order, Ordering(cells, False, True)])
     return Value(cells.sort_by(by, descending=descending, nulls_last=nulls_last).first(), value.facts)
 

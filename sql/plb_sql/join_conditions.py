@@ -8,7 +8,9 @@ from sqlglot import exp
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from plb_sql.calls import refuse_aggregates
-from plb_sql.relations import Relation, lookup, matching
+from plb_sql.errors import SqlError
+from plb_sql.facts import UNIT
+from plb_sql.relations import Relation, in_table, lookup, matching
 from plb_sql.trees import (
     Binder,
     conjuncts,
@@ -22,6 +24,19 @@ def bound_over(written: exp.Expr, binder: Binder, *sides: Relation) -> exp.Expr:
     tree = binder.bind(written, partial(lookup, [name for side in sides for name in side.names]))
     refuse_aggregates(tree, "a join's condition")
     return tree
+
+
+def without_natural(node: exp.Join, left: Relation, right: Relation) -> exp.Join:
+    """NATURAL is USING all the declared columns that both sides have."""
+    if node.method != "NATURAL":
+        return node
+    ours, theirs = ({name.column.lower() for name in in_table(side.names, "")} - {UNIT} for side in (left, right))
+    if not ours & theirs:
+        raise SqlError("These tables have no column in common.", fix="Write JOIN ... ON.", node=node)
+    node = node.copy()
+    node.set("method", None)
+    node.set("using", [exp.to_identifier(name, quoted=True) for name in sorted(ours & theirs)])
+    return node
 
 
 def conditions(

@@ -11,6 +11,7 @@ from plb_sql.expressions.conversions import alike
 from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
 from plb_sql.join_conditions import Pair
+from plb_sql.keys import make_key
 from plb_sql.relations import Relation
 from plb_sql.row_windows import PERIOD_FIX
 from plb_sql.trees import (
@@ -40,7 +41,7 @@ def without_unit(
     if UNIT not in found:
         raise SqlError(
             "Private tables can be joined only on their unit or a key of `via`; this join would pair different people.",
-            fix="Match them with a.unit = b.unit, or declare the foreign key with `via` in the dataset file."
+            fix="Match them with a.unit = b.unit, or declare the key with `via` or `within_unit` in the dataset file."
             if kept.carried
             else "With `unit: row`, join only public lookup tables, or declare the person's column as `unit`.",
             node=node,
@@ -73,6 +74,14 @@ def comparable(left: exp.Expr, right: exp.Expr) -> tuple[pl.Expr, pl.Expr]:
     with blaming(right):
         first, second = alike([as_term(first), as_term(second)])
     return first.expr, second.expr
+
+
+def as_groups(ours: exp.Expr, theirs: exp.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """A key on rows and in its noisy table, where OOD is a group too, and NULL takes what is beyond the bounds."""
+    first, second = evaluate(ours), evaluate(theirs)
+    if first.facts.dtype == second.facts.dtype:
+        return make_key(first, "").value, second.expr
+    return comparable(ours, theirs)
 
 
 def _is_textual(value: Value) -> bool:

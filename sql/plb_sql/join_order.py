@@ -13,7 +13,7 @@ Joining = tuple[Relation, exp.Join]
 
 def is_listed(node: exp.Join) -> bool:
     """After a comma or CROSS JOIN, a table has its conditions in WHERE."""
-    return not (node.side or node.args.get("on") or node.args.get("using"))
+    return not (node.side or node.args.get("on") or node.args.get("using") or node.method)
 
 
 def joined_in_best_order(

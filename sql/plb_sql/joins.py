@@ -10,8 +10,8 @@ from sqlglot import exp
 from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.facts import LateRows
 from plb_sql.fan_out import FanOut
-from plb_sql.join_conditions import Pair, bound_over, conditions, is_of, pairs_and_tests
-from plb_sql.join_keys import are_one_key, comparable, without_unit
+from plb_sql.join_conditions import Pair, bound_over, conditions, is_of, pairs_and_tests, without_natural
+from plb_sql.join_keys import are_one_key, as_groups, comparable, without_unit
 from plb_sql.limits import MAX_SOURCES
 from plb_sql.pushdown import scanned_by
 from plb_sql.relations import Name, Relation, find, known, matching
@@ -35,14 +35,15 @@ from plb_sql.unmatched import is_always_null, refusal
 
 
 def join(left: Relation, right: Relation, node: exp.Join, where: exp.Expr | None, binder: Binder) -> Relation:
+    node = without_natural(node, left, right)
     allow_only(node, "this", "on", "using", "side", "kind")
-    if node.kind not in ("", "INNER", "OUTER", "CROSS"):
-        raise SqlError(
-            f"{node.kind} JOIN is not supported.",
-            fix="Use JOIN or LEFT JOIN, or WHERE unit [NOT] IN (SELECT unit ...).",
-            node=node,
-        )
     _require_own_names(left, right, node.this)
+    if node.kind in ("SEMI", "ANTI") and left.private_tables and not node.side:
+        marked, is_found = _marked(left, right, *conditions(left, right, node, None, binder), node)
+        return marked.where([is_found if node.kind == "SEMI" else exp.Not(this=is_found)])
+    if node.kind not in ("", "INNER", "OUTER", "CROSS"):
+        fix = "Start from the private table, and use JOIN, LEFT JOIN or WHERE [NOT] EXISTS."
+        raise SqlError(f"This {node.kind} JOIN is not supported.", fix=fix, node=node)
     if node.side == "FULL":
         return _keeping_both(left, right, node, binder)
     swapped = node.side == "RIGHT" or (not node.side and not left.private_tables)
@@ -89,7 +90,7 @@ def _keeping_both(left: Relation, right: Relation, node: exp.Join, binder: Binde
         fan_out = both.fan_out.stacked(alone.fan_out)
     return replace(
         both,
-        build=Stack(both.build, MarkRows(alone.build, *frame_columns([in_right]))),
+        build=Stack(both.build, MarkRows(alone.build, min(frame_columns([in_right])))),
         identity=f"full({both.identity})",
         names=(*merged, *sides),
         max_rows=both.max_rows + right.max_rows if both.max_rows and right.max_rows else None,
@@ -123,6 +124,15 @@ def _supplying_keys(public: Relation, private: Relation, node: exp.Join, binder:
     )
 
 
+def beside_result(rows: Relation, result: Relation, pairs: list[Pair], node: exp.Expr) -> Relation:
+    """Each row with its own group's row of a noisy table."""
+    rows.require_matched(node)
+    joined, _ = _joined(rows, result, pairs, [], node, keep_unmatched=True)
+    assert isinstance(joined.build, Join)
+    step = replace(joined.build, keys=tuple(as_groups(*pair) for pair in pairs), nulls_equal=True)
+    return replace(joined, build=step, facts=rows.facts)
+
+
 def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
     """`x IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
     member = members.names[0].tree()
@@ -130,7 +140,8 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
     if len(members.names) != 1 or (members.private_tables and not is_within_unit):
         raise SqlError(
             "A subquery after IN could mix people, unless it compares the unit, or a key of `via`, with its like.",
-            fix="Select the unit, one column of a public table, or keys chosen by GROUP BY x HAVING COUNT(*) > n.",
+            fix="Select the unit, a column with `within_unit: true`, one column of a public table, or keys chosen by "
+            "GROUP BY x HAVING COUNT(DISTINCT unit) > n.",
             node=node,
         )
     marked, is_found = _marked(relation, members, [(tested, member)], [], node)
@@ -186,7 +197,7 @@ def _require_own_names(left: Relation, right: Relation, node: exp.Expr) -> None:
 
 
 def _joined(
-    kept: Relation, other: Relation, pairs: list[Pair], tests: list[exp.Expr], node: exp.Join, *, keep_unmatched: bool
+    kept: Relation, other: Relation, pairs: list[Pair], tests: list[exp.Expr], node: exp.Expr, *, keep_unmatched: bool
 ) -> tuple[Relation, exp.Expr | None]:
     joined, step = _paired(kept, other, pairs, tests, node, "left" if keep_unmatched else "inner")
     step, matches = _most_matches(other, step, pairs, node)

@@ -32,7 +32,8 @@ class Reader(Protocol):
 
 
 class Lifter:
-    def __init__(self, reader: Reader, relation: Relation) -> None:
+    def __init__(self, reader: Reader, relation: Relation, select: exp.Select) -> None:
+        self._select = select
         self.relation, self._reader, self._names = relation, reader, relation.names
         self._lifted: dict[str, exp.Expr] = {}
 
@@ -73,10 +74,11 @@ class Lifter:
         outside: list[exp.Expr] = []
         default = None
         if isinstance(query, exp.Select) and query.args.get("from_") and _may_refer_to(query, self._names):
-            inner = [name for source in from_sources(query) for name in reader.source(_alone(source)).names]
+            inner = [name for source in from_sources(query) for name in reader.source(correlated.alone(source)).names]
             if correlated.outer_columns(query, inner, self._names):
                 default = correlated.when_empty(query)
                 query, outside = correlated.as_grouping(query, inner, self._names)
+                query = correlated.for_wanted_keys(query, outside, self._select, self._names)
         other = reader.rows(query, alias)
         if len(other.names) != len(outside) + 1 or not (outside or _has_one_row(other)):
             fix = "Select one aggregate, or add LIMIT 1. For a value of the same person, equate the unit in its WHERE."
@@ -93,12 +95,6 @@ class Lifter:
 def _may_refer_to(query: exp.Expr, names: Sequence[Name]) -> bool:
     known = {name.column.lower() for name in names}
     return bool(query.args.get("where")) and any(each.name.lower() in known for each in query.find_all(exp.Column))
-
-
-def _alone(source: exp.Expr) -> exp.Expr:
-    source = source.copy()
-    source.set("joins", None)
-    return source
 
 
 def _has_one_row(relation: Relation) -> bool:

@@ -12,8 +12,8 @@ from plb_sql.derived import Derived, name_for
 from plb_sql.errors import SqlError
 from plb_sql.expressions.categories import is_numeric
 from plb_sql.facts import Facts, Kind, LateRows
-from plb_sql.query import PLACE, Output, Query, key_column, output_column
-from plb_sql.trees import evaluate, identity, leaves, unwrapped
+from plb_sql.query import PLACE, Function, Output, Query, key_column, output_column
+from plb_sql.trees import evaluate, identity, leaf_of, leaves, unwrapped
 
 _RESULT = "result"
 
@@ -75,8 +75,18 @@ def taken_apart(block: QueryBlock, to_query: Callable[[QueryBlock], Query]) -> D
         rows=_rows(block, query),
         traced=None if block.distinct else (name, tree.select(PLACE)),
         has_noisy_rows=block.is_cut or any(map(is_noisy, [*having, *qualify])),
+        open_ids=_open_ids(block, query),
         counts_groups=any(each.counts_groups for each in inner),
     )
+
+
+def _open_ids(block: QueryBlock, query: Query) -> dict[str, str]:
+    """A query that counts each group's people, or keeps the first few groups, expects people to share them."""
+    if block.is_cut or any(each.function is Function.COUNT_UNITS for each in query.aggregates):
+        return {}
+    items = ((block.relation.facts.written_out(item.tree), item.name.lower()) for item in block.items)
+    shown = {leaf.source[1]: name for tree, name in items if (leaf := leaf_of(unwrapped(tree))) and leaf.source}
+    return {column: shown.get(column, "") for column in query.open_ids}
 
 
 class _Pieces:

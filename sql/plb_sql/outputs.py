@@ -8,6 +8,7 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql import unmatched
+from plb_sql.absent_groups import is_id
 from plb_sql.blocks import QueryBlock, SelectItem
 from plb_sql.calls import TEMPORAL, WEIGHTED, Call, first_aggregate, is_aggregate, is_grouping, read_call
 from plb_sql.distinct_sums import as_distinct_counts
@@ -81,6 +82,9 @@ def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
     needed = sources(evaluated)
     reads = {name: frozenset(c for table, c in needed if table == name) for name in sorted(relation.private_tables)}
     scans = [(scan.table, () if scan.limited else scan.tests) for scan in private_scans(relation.build)]
+    is_public = all(key.public is not None for key in cells.keys)
+    shared = {name.lower() for each in tables.values() if each.public_rows is not None for name in each.columns}
+    ids = [tree for key in grouping.keys if is_id(tree := relation.facts.written_out(key), shared)]
     return Query(
         text="",
         rows=Rows(
@@ -97,6 +101,8 @@ def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
         offset=block.offset,
         notes=(*notes, *_zone_notes(evaluated)),
         stages=relation.stages,
+        may_have_empty_groups=is_public and bool(cells.keys and cells.aggregates) and relation.unmatched is None,
+        open_ids=frozenset(column for _, column in sources(ids)),
         zeros=partial(zero_cells, cells.keys, grouping.keys, relation.facts) if relation.facts.zeros else None,
         trusts_max_rows=any(each.unit and each.max_rows for each in tables.values() if each.name in reads),
     )
@@ -246,8 +252,8 @@ def _may_be_huge(node: exp.Expr) -> bool:
 def _key(tree: exp.Expr) -> Key:
     with blaming(tree):
         key = make_key(evaluate(tree), identity(tree))
-    is_id = referent(tree) or unit_conditions(tree) is not None
-    if is_id or (names_people(tree) and (key.public is None or len(key.public) > MAX_ID_BUCKETS)):
+    is_owned = referent(tree) or unit_conditions(tree) is not None
+    if is_owned or (names_people(tree) and (key.public is None or len(key.public) > MAX_ID_BUCKETS)):
         raise SqlError(
             "Grouping the result by the unit, by a key of its rows or by too fine a bucket would single out people.",
             fix="Use buckets such as hash(unit) % 10, or group by the unit in a subquery and aggregate its rows: "

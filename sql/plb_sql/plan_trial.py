@@ -45,6 +45,8 @@ def try_query(query: Query, tables: Mapping[str, Table]) -> None:
                 return tried(scan, *(test.holds for test in step.tests)) if step.tests else scan
             case Filter():
                 return tried(unfiltered(step.source), step.test)
+            case MarkRows() if step.value.meta.root_names():
+                return replace(step, source=tried(unfiltered(step.source), step.value))
             case MarkRows() | GroupRows() | Extend():
                 return replace(step, source=unfiltered(step.source))
             case Stack(first, second):

@@ -22,7 +22,7 @@ from plb_sql.keys import canonical, make_key, restricted
 from plb_sql.query import Key, Lineage
 from plb_sql.row_facts import RowFacts, may_hold
 from plb_sql.steps import Scan
-from plb_sql.trees import Leaf, Role, evaluate, identity, leaf_of, leaf_value, leaves, names_people, unwrapped
+from plb_sql.trees import Leaf, Role, evaluate, identity, leaf_of, leaf_value, leaves, names_people, sources, unwrapped
 
 _MAX_BRANCHES = 32
 _MAX_COMBINATIONS = 2_000_000
@@ -81,7 +81,7 @@ class _Reasoner:
         self._candidates: dict[Hashable, Candidates | None] = {}
 
     def narrowed(self, key: Key, tree: exp.Expr) -> Key:
-        if not self._tests and not self._matches and not names_people(tree):
+        if not self._tests and not self._matches and not names_people(tree) and not _is_time_since(tree):
             return key
         assert key.public is not None
         is_kept = self._passing(key.public.to_frame(key.identity), {key.identity: tree})
@@ -93,6 +93,8 @@ class _Reasoner:
         key = restricted(key, is_kept & _is_among(key.public, possible))
         assert key.public is not None
         is_usual = _is_among(key.public, usual)
+        if key.public.dtype.is_numeric() and _is_time_since(tree):
+            is_usual &= (key.public >= 0).fill_null(True)
         return key if is_usual.all() else replace(key, links={key.identity: is_usual.arg_true()})
 
     def shared_rows(self, keys: Sequence[tuple[Key, exp.Expr]]) -> Iterator[tuple[Hashable, pl.DataFrame]]:
@@ -191,6 +193,14 @@ class _Reasoner:
                     kept = ours.where(own_key.is_in(theirs.values(other_key).drop_nulls().implode()))
                     is_shrinking |= kept.rows.height < ours.rows.height
                     self._candidates[origin_of(own)] = kept
+
+
+def _is_time_since(tree: exp.Expr) -> bool:
+    """Whether it counts from a person's least value of the same column, as a cohort's age does, and so from 0."""
+    return any(
+        (later := sources([gap.this])) and {leaf.least_of for leaf in leaves(gap.expression)} == {later}
+        for gap in tree.find_all(exp.Sub, exp.DateDiff)
+    )
 
 
 def _of_usual_ids(tree: exp.Expr) -> pl.Series | None:

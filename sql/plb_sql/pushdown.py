@@ -35,7 +35,7 @@ def filtered(step: RowSource, tests: Sequence[exp.Expr]) -> RowSource:
 
 def scanned_by(tree: exp.Expr) -> Origin | None:
     """The one scan whose columns the tree is made of, if there is one."""
-    prefixes, columns = set(), set()
+    prefixes, columns = set[str](), set[str]()
     for leaf in leaves(tree):
         if leaf.source:
             prefixes.add(min(leaf.value.columns).removesuffix(leaf.source[1]))

@@ -197,6 +197,12 @@ class Query:
     """The noisy results that its rows are joined to, by their names as tables. They must be worked out first."""
     is_part: bool = False
     """Whether more SQL follows, which may add up its cells."""
+    may_have_empty_groups: bool = False
+    """Whether its public keys can give groups that the exact answer lacks."""
+    row_count: int | None = None
+    """If later SQL must not see such groups, the position of the count that tells them from the others."""
+    open_ids: frozenset[str] = frozenset()
+    """The columns among its open keys whose values may each be one person's."""
     zeros: Callable[[Sequence[int]], NDArray[np.bool_]] | None = None
     """If some cells cannot occur: those among the cells of the public keys at these positions."""
 
@@ -240,7 +246,7 @@ def measured_queries(statement: Query | Composite) -> dict[str, Query]:
     for name, query in statement.parts.items() if isinstance(statement, Composite) else [("", statement)]:
         for stage in query.stages.values():
             found |= measured_queries(stage)
-        found[name] = query
+        found[name if query.row_count is None else f"{name}, counted"] = query
     return found
 
 

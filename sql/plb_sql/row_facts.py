@@ -7,7 +7,7 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.expressions.translate import Resolver, condition
-from plb_sql.trees import Role, conjuncts, identity, leaf_of, leaves, unwrapped
+from plb_sql.trees import Role, conjuncts, identity, leaf_of, leaves, sources, unwrapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,10 @@ class RowFacts:
 
         is_defined = any(leaf.identity in self.definitions for leaf in leaves(tree))
         return tree.transform(defined) if is_defined else tree
+
+
+def least_of(call: exp.Expr, facts: RowFacts) -> frozenset[tuple[str, str]]:
+    return sources([facts.written_out(call.this)]) if isinstance(call, exp.Min) else frozenset()
 
 
 def may_hold(tests: Sequence[exp.Expr], is_known: Callable[[exp.Expr], bool], resolve: Resolver) -> pl.Expr:

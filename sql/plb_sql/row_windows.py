@@ -22,6 +22,7 @@ from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical
 from plb_sql.query import Function, Ordering
 from plb_sql.relations import Relation
+from plb_sql.row_facts import least_of
 from plb_sql.row_frames import Frame, Framed, FrameEnd, Reduction
 from plb_sql.row_width import width
 from plb_sql.steps import Extend
@@ -88,7 +89,7 @@ def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) 
     order = [ordering(sort, inputs) for sort in sorts]
     function = window.this.copy()
     column: pl.Expr | Framed
-    if _needs_frame(window):
+    if needs_frame(window):
         frame = _frame(window.args.get("spec"), sorts, order, inputs)
         column, facts, arguments = _framed(function, frame, relation.max_rows, inputs)
         order = [*(Ordering(pl.col(key), False, True) for key in inputs.keys), *order]
@@ -98,6 +99,7 @@ def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) 
     identified = f"window({relation.identity},{identity(window)})"
     role = Role.FROM_UNIT if any(map(names_people, arguments)) else Role.DATA
     name, leaf = computed(identified, Value(pl.lit(None), facts), role, width(window.this))
+    leaf = replace(leaf, least_of=least_of(function, relation.facts))
     build = Extend(relation.build, inputs.columns, tuple(order), name, column, siblings)
     extended = replace(relation, build=build, identity=identified, evaluated=(*relation.evaluated, window))
     return extended, leaf.tree(window.sql("duckdb"))
@@ -107,7 +109,8 @@ def _require_one_unit(relation: Relation, partition: list[exp.Expr]) -> None:
     if not any(map(is_owned, partition)):
         raise SqlError(
             "This window function lets one person's rows change other people's values.",
-            fix="Start it with PARTITION BY the unit, or apply it to aggregates, as in SUM(COUNT(*)) OVER ().",
+            fix="Start it with PARTITION BY the unit, or apply it to aggregates, as in SUM(COUNT(*)) OVER (). "
+            "Across people, NTILE, PERCENT_RANK and CUME_DIST work, and aggregates with no ORDER BY.",
         )
     if not relation.keeps_to_a_period(partition):
         raise SqlError(
@@ -116,7 +119,7 @@ def _require_one_unit(relation: Relation, partition: list[exp.Expr]) -> None:
         )
 
 
-def _needs_frame(window: exp.Window) -> bool:
+def needs_frame(window: exp.Window) -> bool:
     function = window.this.this if isinstance(window.this, exp.IgnoreNulls | exp.RespectNulls) else window.this
     if isinstance(function, (*_RANKS, exp.Lag, exp.Lead)):
         return False

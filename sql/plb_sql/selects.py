@@ -9,8 +9,10 @@ from typing import Self
 import polars as pl
 from sqlglot import exp
 
+from plb_sql.absent_groups import ids_refusal
 from plb_sql.blocks import Clauses, QueryBlock, SelectItem, distinct_as_grouping, inside_aggregate
 from plb_sql.calls import is_aggregate, refuse_aggregates
+from plb_sql.chosen_keys import with_chosen_keys
 from plb_sql.derived import (
     Derived,
     from_sources,
@@ -36,7 +38,8 @@ from plb_sql.relations import Relation, TableScope, lookup
 from plb_sql.rewrites import as_distinct_count, grouped_for_pivot, simplified
 from plb_sql.row_windows import with_row_windows
 from plb_sql.subqueries import combined, rows_of
-from plb_sql.trees import Binder, conjuncts, evaluate
+from plb_sql.trees import Binder, conjuncts, evaluate, identity
+from plb_sql.window_stages import with_window_stages
 
 _CLAUSES = (
     "expressions",
@@ -70,6 +73,7 @@ class StatementReader:
         self.binder = Binder()
         self._scans, self._unnamed = 0, count(1)
         self._results: dict[str, Derived] = {}
+        self._chosen: dict[str, tuple[Derived, str]] = {}
 
     def read(self) -> Query | Composite:
         tree = simplified(self._parsed.tree, self._tables)
@@ -156,16 +160,17 @@ class StatementReader:
     def result(self, node: exp.Expr) -> Derived:
         """A query as a noisy or public table. One that is written twice is measured once."""
         meaning = self._query(node)
-        if isinstance(meaning, Derived):
-            return meaning
+        return meaning if isinstance(meaning, Derived) else self._taken_apart(meaning, node)
+
+    def _taken_apart(self, block: QueryBlock, node: exp.Expr) -> Derived:
         if (name := name_for(node)) not in self._results:
-            self._results[name] = taken_apart(meaning, self._measured)
+            self._results[name] = taken_apart(block, self._measured)
         return self._results[name]
 
     def _select(self, select: exp.Select) -> QueryBlock:
         relation = self.joined(select.args["from_"].this, select)
         written, select = select, select.copy()
-        lifter = Lifter(self, relation)
+        lifter = Lifter(self, relation, written)
         is_grouped = bool(select.args.get("group")) or any(map(_own_aggregates, select.expressions))
         for query in list(nested_queries(select)):
             clause = _clause_of(query, select)
@@ -185,7 +190,9 @@ class StatementReader:
             refuse_aggregates(tree, "WHERE")
             lifter.relation = lifter.relation.where(conjuncts(tree))
         block = replace(clauses.block(lifter.relation), node=written)
-        return distinct_as_grouping(block if block.grouping else with_row_windows(block))
+        block = with_window_stages(block, lambda each: self._staged(self._taken_apart(each, each.node), "", each.node))
+        block = distinct_as_grouping(block if block.grouping else with_row_windows(block))
+        return with_chosen_keys(block, self._chosen)
 
     def _bound(self, node: exp.Expr, names: Relation) -> exp.Expr:
         return self.binder.bind(node, partial(lookup, names.names))
@@ -237,21 +244,25 @@ class StatementReader:
     def rows(self, query: exp.Expr, alias: str, naming: exp.Expr | None = None) -> Relation:
         names, meaning = naming.alias_column_names if naming else [], self._query(query)
         if isinstance(meaning, Derived) or meaning.mixes_people:
-            return self._staged(self.result(query).renamed(names), alias)
+            return self._staged(self.result(query).renamed(names), alias, query)
         if len(names) > len(meaning.items):
             raise SqlError("There are more names than columns.", fix="Give each column one name.", node=naming)
         items = [SelectItem(name, item.tree) for name, item in zip(names, meaning.items, strict=False)]
         return rows_of(replace(meaning, items=(*items, *meaning.items[len(names) :])), alias)
 
-    def _staged(self, derived: Derived, alias: str) -> Relation:
+    def _staged(self, derived: Derived, alias: str, node: exp.Expr) -> Relation:
+        if derived.open_ids:
+            raise ids_refusal(min(derived.open_ids), node)
         table = derived.table()
         relation = self._scan(table, alias)
+        if derived.has_noisy_rows:
+            self._chosen |= {identity(name.tree()): (derived, name.column) for name in relation.names}
         # The SQL chose these cells, and a sort or a grouping may copy them all for each row, so they count as made.
         relation = replace(relation, evaluated=tuple(exp.Coalesce(this=name.tree()) for name in relation.names))
         return replace(relation, stages={table.name: derived.composite()}) if table.late else relation
 
     def _as_block(self, derived: Derived) -> QueryBlock:
-        relation = self._staged(derived, "")
+        relation = self._staged(derived, "", derived.tree)
         return QueryBlock(
             derived.tree, relation, tuple(SelectItem(each.column, each.tree()) for each in relation.names)
         )

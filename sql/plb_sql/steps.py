@@ -6,7 +6,7 @@ UNIT and PERIOD among their keys whenever they bring two private rows together. 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,9 +77,10 @@ class Filter:
 class MarkRows:
     source: RowSource
     name: str
+    value: pl.Expr = field(default_factory=lambda: pl.lit(True))
 
     def __call__(self, frames: Frames) -> pl.LazyFrame:
-        return self.source(frames).with_columns(pl.lit(True).alias(self.name))
+        return self.source(frames).with_columns(self.value.alias(self.name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +156,8 @@ class Join:
     """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
     most_matches: int | None = None
     """For a noisy result, the rows that may match one key. Limits rest on it, so further ones are dropped."""
+    nulls_equal: bool = False
+    """For a window's noisy result, in which NULL is a partition like any other."""
     multiplies: bool = False
     """Whether the rows that it adds for a unit can grow with the unit's own."""
     limited: tuple[str, ...] = ()
@@ -181,7 +184,8 @@ class Join:
             right = _held(right.join(left, on=on, how="semi") if self.shared else right)
             left = left.join(self._explosive_units(left, right, on, frames), on=self.limited, how="anti")
         if self.test is None:
-            return left.join(right, on=on, how="left" if self.keep_unmatched else "inner").drop(*keys)
+            rows = left.join(right, on=on, how="left" if self.keep_unmatched else "inner", nulls_equal=self.nulls_equal)
+            return rows.drop(*keys)
         if self.keep_unmatched:
             left, right = _held(left), _held(right)
         rows = left.join(right, on=on).filter(self.test)

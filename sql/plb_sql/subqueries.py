@@ -14,7 +14,7 @@ from plb_sql.facts import UNIT
 from plb_sql.grouping import GroupingSets, plain_grouping, ungrouped_refusal
 from plb_sql.keys import canonical
 from plb_sql.relations import Relation, known
-from plb_sql.row_facts import RowFacts
+from plb_sql.row_facts import RowFacts, least_of
 from plb_sql.row_width import width
 from plb_sql.row_windows import PERIOD_FIX, with_row_windows
 from plb_sql.steps import GroupRows, MarkRows, Stack
@@ -49,7 +49,7 @@ def rows_of(block: QueryBlock, alias: str) -> Relation:
             node=block.node.args.get("limit") or block.node.args.get("offset") or block.node,
         )
     if block.grouping:
-        block = with_row_windows(_Grouper(block, block.grouping).rows())
+        block = with_row_windows(grouped_within_unit(block))
     for item in block.items:
         # Even if unused, it must be on the allow-list: UNNEST would change the rows. A duration has no value alone.
         tree = unwrapped(item.tree)
@@ -57,6 +57,11 @@ def rows_of(block: QueryBlock, alias: str) -> Relation:
         for part in tree.iter_expressions() if is_duration else () if leaf_of(tree) else [tree]:
             evaluate(part)
     return replace(block.relation, names=tuple(known(alias, item.name, item.tree) for item in block.items))
+
+
+def grouped_within_unit(block: QueryBlock) -> QueryBlock:
+    assert block.grouping is not None
+    return _Grouper(block, block.grouping).rows()
 
 
 class _Grouper:
@@ -143,7 +148,7 @@ class _Grouper:
             spelling, of_ids = call.identity, call.function not in COUNTS and all(map(names_people, call.arguments))
         name, leaf = computed(self._name + spelling, total, Role.FROM_UNIT if of_ids else Role.DATA, width(node))
         self._totals[name] = total.expr
-        return leaf.tree(node.sql("duckdb"))
+        return replace(leaf, least_of=least_of(node, self._source.facts)).tree(node.sql("duckdb"))
 
     def _rewritten(self, tree: exp.Expr) -> exp.Expr:
         def rewrite(node: exp.Expr) -> exp.Expr:

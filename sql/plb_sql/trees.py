@@ -40,6 +40,8 @@ class Leaf:
     """For a computed column, the bytes of its value at most."""
     refers_to: Hashable = None
     """For a key whose every value belongs to one unit and period, as in `Table.keys`."""
+    least_of: frozenset[tuple[str, str]] = frozenset()
+    """For a MIN within a unit, the sources of its argument."""
 
     @cached_property
     def value(self) -> Value:

@@ -74,7 +74,7 @@ INNER = [
     *("stddev({float})", "corr({int}, {float})", "regr_intercept({float}, {int})", "bool_or({bool})"),
     "SUM(DISTINCT clamp({int}, 0, 3))",
 ]
-PICKS = ["arg_max({any}, {any})", "any_value({any})", "first({any} ORDER BY {any} DESC)"]
+PICKS = ["arg_max({any}, {any})", "any_value({any})", "mode({any})", "first({any} ORDER BY {any} DESC)"]
 ORDERED = ["row_number()", "rank()", "dense_rank()", "lag({any})", "lead({any}, {digits})", "first_value({any})"]
 RUNNING = ["COUNT({any})", "SUM({int})", "SUM({float})", "AVG({float})", "MAX({any})", "last_value({any} IGNORE NULLS)"]
 FRAMES = [
@@ -98,6 +98,8 @@ SOURCES = [
     "SELECT v FROM t {side} JOIN " + OTHER + " ON id = who AND k < ({int}) JOIN tags ON k >= least",
     "SELECT {any} AS v FROM t WHERE NOT EXISTS (SELECT 1 FROM " + OTHER + " WHERE who = id AND k <> ({int}))",
     "SELECT {any} AS v FROM t WHERE id IN (SELECT id FROM t WHERE {bool}) OR ({text}) IN (SELECT tag FROM tags)",
+    "SELECT {any} AS v FROM t ANTI JOIN " + OTHER + " ON id = who AND k < ({int})",
+    "SELECT {any} AS v FROM t, tags WHERE least = ({int}) AND (tag = 'a' AND ({bool}) OR least > 40 AND ({bool}))",
     "SELECT concat(tag, {any}) AS v FROM t LEFT JOIN tags ON tag = ({text}) AND least < ({int})",
 ]
 QUERIES = [
@@ -231,6 +233,8 @@ def outcome(sql, rows):
 STAGED = [
     "SELECT COUNT(*) FROM t WHERE ({float}) > (SELECT AVG(clamp({float}, 0, 9)) FROM t WHERE {bool})",
     "SELECT SUM(clamp(n, 0, 9)) FROM t JOIN (SELECT change, COUNT({any}) AS n FROM t GROUP BY 1) USING (change)",
+    "SELECT COUNT_IF(v > m) FROM (SELECT clamp({float}, 0, 9) AS v, AVG(v) OVER (PARTITION BY {bool}) AS m FROM t)",
+    "SELECT k, COUNT(*) FROM (SELECT NTILE(3) OVER (ORDER BY clamp({int}, 0, 9)) AS k FROM t) GROUP BY k",
     "SELECT k, COUNT(id) FROM range(3) r(k) LEFT JOIN t ON k = ({int}) GROUP BY k",
 ]
 

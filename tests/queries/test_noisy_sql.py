@@ -154,3 +154,51 @@ def test_the_sandbox_opens_no_file_and_keeps_its_settings(tmp_path):
         for sql in (f"FROM '{tmp_path}/a.csv'", "FROM frame", "SET enable_external_access = true"):
             with pytest.raises(SqlError):
                 box.rows(sql)
+
+
+def test_ties_are_spread_over_tiles():
+    sql = (
+        "SELECT tile, COUNT(*) AS n FROM (SELECT NTILE(5) OVER (ORDER BY COUNT(*)) AS tile FROM shop GROUP BY user_id)"
+    )
+    assert private(SHOP, sql + " GROUP BY tile")["n"].to_list() == pytest.approx([140] * 5, abs=5)
+
+
+def test_empty_groups_are_told_from_small_ones_or_the_interval_holds_both():
+    columns = {"day": {"type": "int", "bounds": [0, 19]}}
+    sql = "SELECT AVG(n) AS mean, COUNT(*) AS days FROM (SELECT day, COUNT(*) AS n FROM t GROUP BY day)"
+    for sizes in ([500] * 10, [500] * 10 + [1] * 10, [30] * 10, [500] * 10 + [6] * 10):
+        rows = pl.DataFrame({"day": np.repeat(np.arange(len(sizes)), sizes)})
+        data = Dataset(rows, name="t", unit="row", budget={"epsilon": 9}, columns=columns)
+        row = data.query(sql, 0.5, seed=0).table.row(0, named=True)
+        assert row["mean_low"] <= np.mean(sizes) <= row["mean_high"]
+        assert row["days_low"] <= len(sizes) <= row["days_high"]
+        assert sizes[-1] in (1, 30) or row["days"] == len(sizes)
+
+
+BASKETS = pl.DataFrame({"person": np.arange(600) // 6, "basket": np.arange(600) // 3, "item": np.arange(600) % 4})
+BY_BASKET = [
+    "SELECT AVG(n) FROM (SELECT basket, SUM(item) AS n FROM t GROUP BY basket)",
+    "SELECT COUNT(*) FROM (SELECT 1 FROM t GROUP BY basket HAVING SUM(item) > 4)",
+    "SELECT COUNT(*) FROM t a JOIN t b ON a.basket = b.basket AND a.item < b.item",
+    "SELECT COUNT(*) FROM t WHERE basket IN (SELECT basket FROM t WHERE item = 0)",
+    "SELECT COUNT(*) FROM t a WHERE item > (SELECT AVG(item) FROM t WHERE basket = a.basket)",
+    "SELECT AVG(n) FROM (SELECT MAX(item) OVER (PARTITION BY basket) AS n FROM t)",
+]
+
+
+def baskets(rows=BASKETS, **settings):
+    columns = {"basket": {"type": "int", **settings}, "item": {"type": "int", "bounds": [0, 3]}}
+    return Dataset(rows, name="t", unit="person", budget={"epsilon": 1e9, "delta": 1e-3}, columns=columns)
+
+
+@pytest.mark.parametrize("sql", BY_BASKET)
+def test_an_id_within_a_unit_must_be_declared_and_then_stands_for_it(sql):
+    with pytest.raises(InputError, match="within_unit"):
+        baskets().query(sql, 1e6, 1e-6)
+    with sandbox({"t": BASKETS}) as box:
+        assert baskets(within_unit=True).query(sql, 1e6, seed=0).table.item(0, 0) == alike(box.rows(sql).item())
+
+
+def test_an_id_that_people_share_after_all_pairs_none_of_them():
+    shared = baskets(BASKETS.with_columns(basket=0), within_unit=True)
+    assert shared.query("SELECT COUNT(*) FROM t a JOIN t b USING (basket)", 1e6, seed=0).table.item(0, 0) == 100 * 36

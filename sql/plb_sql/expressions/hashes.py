@@ -1,6 +1,8 @@
 """Hashes, for putting people in buckets. DuckDB works them out, cell by cell, so that they are its own."""
 
-from functools import partial
+import os
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 from sqlglot import exp
@@ -12,14 +14,23 @@ from plb_sql.expressions.rules import Form, Rules, ScalarFunction, Visit, consta
 from plb_sql.expressions.term import Term, derive
 from plb_sql.facts import Kind
 
+if TYPE_CHECKING:
+    import duckdb
+
 _BY_SPELLING = "CASE WHEN TRY_CAST(x AS BIGINT)::VARCHAR = x THEN hash(TRY_CAST(x AS BIGINT)) ELSE hash(x) END"
 """An id that is a whole number is hashed as one, however the other ids are stored."""
 
 
-def _in_duckdb(sql: str, cells: pl.Series) -> pl.Series:
+@cache
+def _database(process: int) -> "duckdb.DuckDBPyConnection":
+    """One for each process, as opening it takes far longer than hashing a batch. It keeps no cell."""
     import duckdb
 
-    with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as database:
+    return duckdb.connect(config={"threads": 1, "enable_external_access": False})
+
+
+def _in_duckdb(sql: str, cells: pl.Series) -> pl.Series:
+    with _database(os.getpid()).cursor() as database:
         database.register("cells", cells.to_frame("x").to_arrow())
         return pl.DataFrame(database.sql(f"SELECT {sql} FROM cells")).to_series()
 

@@ -1,0 +1,146 @@
+"""Windows across people, such as `AVG(x) OVER (PARTITION BY site)` and `NTILE(4) OVER (ORDER BY x)`, as stages.
+
+Each becomes a noisy table with a row for each partition, which is joined back to the rows. So a row's value depends on
+its own unit's rows and on noisy results, as with a scalar subquery.
+Checked by: tests/queries/test_noisy_sql.py and tests/privacy/test_neighbours.py.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+import polars as pl
+from sqlglot import exp
+
+from plb_sql.blocks import QueryBlock, SelectItem
+from plb_sql.calls import is_aggregate
+from plb_sql.errors import SqlError, allow_only, blaming
+from plb_sql.expressions.rules import constant_int
+from plb_sql.expressions.term import as_term
+from plb_sql.facts import Facts, Kind, Value
+from plb_sql.grouping import plain_grouping
+from plb_sql.joins import beside_result
+from plb_sql.relations import Relation
+from plb_sql.row_windows import needs_frame
+from plb_sql.steps import MarkRows
+from plb_sql.subqueries import grouped_within_unit
+from plb_sql.trees import (
+    UNIT_LEAF,
+    Role,
+    computed,
+    evaluate,
+    identity,
+    is_owned,
+    is_unit,
+    leaves,
+    placed_at,
+    read_sorts,
+)
+
+MAX_TILES = 100
+
+
+def with_window_stages(block: QueryBlock, staged: Callable[[QueryBlock], Relation]) -> QueryBlock:
+    """`staged` gives a grouping across people as a table."""
+    if block.mixes_people or not _across_people(block):
+        return block
+    if block.grouping:
+        block = replace(grouped_within_unit(block), limit=block.limit, offset=block.offset)
+    alike = defaultdict(list)
+    for window in _across_people(block):
+        alike[identity(_partition(window))].append(window)
+    relation, columns = block.relation, {}
+    for place, windows in enumerate(alike.values()):
+        keys = _partition(windows[0])
+        wanted = {identity(tree): tree for each in windows for tree in _aggregates(each, relation)}
+        trees = [*keys, *wanted.values()]
+        items = tuple(SelectItem(f"{tree.sql('duckdb')[:60]} ({at})", tree) for at, tree in enumerate(trees, 1))
+        # Its text names the stage, so that two uses of one WITH query share it.
+        node = exp.Tuple(expressions=[windows[0].copy(), block.node.copy(), exp.Literal.number(place)])
+        result = staged(QueryBlock(node, block.relation, items, plain_grouping(keys)))
+        found = [name.tree() for name in result.names]
+        relation = beside_result(relation, result, list(zip(keys, found, strict=False)), node)
+        noisy = dict(zip(wanted, found[len(keys) :], strict=True))
+        for window in windows:
+            values = [noisy[identity(tree)] for tree in _aggregates(window, relation)]
+            relation, column = _with_tiles(relation, window, values) if _is_tiling(window) else (relation, values[0])
+            columns[identity(window)] = column
+
+    def as_column(node: exp.Expr) -> exp.Expr:
+        column = columns.get(identity(node)) if isinstance(node, exp.Window) else None
+        return node if column is None else placed_at(node, column)
+
+    items = tuple(SelectItem(item.name, item.tree.transform(as_column)) for item in block.items)
+    return replace(block, relation=relation, items=items, qualify=tuple(t.transform(as_column) for t in block.qualify))
+
+
+def _across_people(block: QueryBlock) -> list[exp.Window]:
+    """Those that a noisy table can answer. `row_windows.py` refuses the rest."""
+    trees = (*(item.tree for item in block.items), *block.qualify)
+    return [
+        window
+        for tree in trees
+        for window in tree.find_all(exp.Window)
+        if not any(map(is_owned, _partition(window)))
+        and (_is_tiling(window) or (not needs_frame(window) and _is_total(window.this.copy())))
+    ]
+
+
+def _is_total(function: exp.Expr) -> bool:
+    is_ranking = isinstance(function, exp.Rank | exp.DenseRank | exp.Lag | exp.Lead)
+    return is_aggregate(function) and not is_ranking
+
+
+def _partition(window: exp.Window) -> list[exp.Expr]:
+    written = window.args.get("partition_by") or ()
+    return list({identity(tree): tree.copy() for tree in written if any(leaves(tree))}.values())
+
+
+def _is_tiling(window: exp.Window) -> bool:
+    return isinstance(window.this, exp.Ntile | exp.PercentRank | exp.CumeDist)
+
+
+def _aggregates(window: exp.Window, relation: Relation) -> list[exp.Expr]:
+    """What the noisy table holds for it. For tiles, the quantiles between them."""
+    allow_only(window, "this", "partition_by", "order", "over")
+    if not _is_tiling(window):
+        return [window.this.copy()]
+    tiles = MAX_TILES
+    if isinstance(window.this, exp.Ntile):
+        with blaming(window):
+            tiles = constant_int(as_term(evaluate(window.this.this or exp.Null())), "number of tiles")
+    if not 2 <= tiles <= MAX_TILES:
+        raise SqlError(f"Across people, NTILE makes 2 to {MAX_TILES} tiles.", fix="Ask for fewer.", node=window)
+    measure = _sorted_by(window, relation)
+    levels = (exp.Literal.number(round(cut / tiles, 12)) for cut in range(1, tiles))
+    return [exp.PercentileCont(this=measure.copy(), expression=level) for level in levels]
+
+
+def _sorted_by(window: exp.Window, relation: Relation) -> exp.Expr:
+    """Whole numbers and dates often tie, so for NTILE a hash of the unit spreads a tie over the tiles that it spans."""
+    sorts = read_sorts(window.args.get("order"))
+    if not sorts or not all(is_unit(sort.tree) for sort in sorts[1:]):
+        fix = "Order by one number or date."
+        raise SqlError("Across people, this cuts one value at its noisy quantiles.", fix=fix, node=window)
+    tree: exp.Expr = exp.paren(sorts[0].tree)
+    kind = evaluate(tree).facts.kind
+    if not (isinstance(window.this, exp.Ntile) and relation.carried and kind in (Kind.INT, Kind.DATE)):
+        return tree
+    whole = tree - exp.cast(exp.Literal.string("1970-01-01"), "date") if kind is Kind.DATE else tree
+    return whole + exp.paren(exp.Anonymous(this="hash", expressions=[UNIT_LEAF.tree("unit")]) % 1009) / 1009
+
+
+def _with_tiles(relation: Relation, window: exp.Window, cuts: list[exp.Expr]) -> tuple[Relation, exp.Expr]:
+    """A row's tile counts the cuts that it is past. It is NULL in a partition that was withheld."""
+    sort, measure = read_sorts(window.args["order"])[0], _sorted_by(window, relation)
+    name, leaf = computed(f"sorted({relation.identity},{identity(window)})", evaluate(measure), Role.DATA)
+    own, limits = pl.col(name), [evaluate(cut).expr for cut in cuts]
+    counts_ties = isinstance(window.this, exp.CumeDist)
+    is_past = (own.le if counts_ties else own.lt) if sort.descending else (own.ge if counts_ties else own.gt)
+    passed = pl.sum_horizontal(is_past(limit).fill_null(sort.nulls_last).cast(pl.Int64) for limit in limits)
+    tile = Value(pl.when(limits[0].is_not_null()).then(passed + 1), Facts(Kind.INT, (1, len(cuts) + 1)))
+    column, tiles = computed(f"tile({leaf.identity})", tile, Role.DATA)
+    build = MarkRows(MarkRows(relation.build, name, evaluate(measure).expr), column, tile.expr)
+    relation = replace(relation, build=build, identity=column, evaluated=(*relation.evaluated, measure, *cuts))
+    tree = tiles.tree(window.sql("duckdb"))
+    return relation, tree if isinstance(window.this, exp.Ntile) else exp.paren(exp.paren(tree - 0.5) / MAX_TILES)
