@@ -21,6 +21,7 @@ _SAY_POINT = '`csv: {decimal: "."}`'
 
 def filled_cells(rows: pl.DataFrame, spec: ColumnSpec, decimal: str | None) -> pl.DataFrame:
     """The `text` of each cell that says something, its `value`, and whether it is `readable`."""
+    rows = rows[spec.name].to_frame()
     dtype, text = rows.schema[spec.name], pl.col("text")
     rows = rows.select(without_codes(spec, dtype, decimal)) if spec.missing else rows
     cells = rows.select(

@@ -33,8 +33,7 @@ def was_misread(table: TableSpec, parts: list[SourcePart]) -> bool:
     ]
     has_text = any(spec.facts.kind is Kind.TEXT for spec in table.columns.values())
     return (bool(ids) and _ids_differ(ids)) or any(
-        (isinstance(part.reader, JsonReader) and part.reader.was_misread(has_text))
-        or any(_cells_differ(spec, part, table.csv.decimal) for spec in table.columns.values())
+        (isinstance(part.reader, JsonReader) and part.reader.was_misread(has_text)) or _cells_differ(table, part)
         for part in parts
     )
 
@@ -52,16 +51,22 @@ def _ids_differ(samples: list[pl.Series]) -> bool:
     return bool(texts["text"].str.contains(NO_ID).any() or spellings > 1 or has_both_cases)
 
 
-def _cells_differ(spec: ColumnSpec, part: SourcePart, decimal: str | None) -> bool:
+def _cells_differ(table: TableSpec, part: SourcePart) -> bool:
+    every = {name: _differs(spec, part, table.csv.decimal) for name, spec in table.columns.items()}
+    tests = {name: test.any().alias(name) for name, test in every.items() if test is not None}
+    return bool(tests) and any(part.sample(list(tests)).select(tests.values()).row(0))
+
+
+def _differs(spec: ColumnSpec, part: SourcePart, decimal: str | None) -> pl.Expr | None:
     dtype, cells, kind = part.dtype(spec.name), column(spec.name), spec.facts.kind
     labels = {label.lower() for label in spec.facts.labels}
     if kind in (Kind.DATE, Kind.TIMESTAMP):
         if re.search(r"(?<!\.)%f", spec.format or ""):
-            return True
+            return pl.lit(True)
         if isinstance(part.reader, ParquetReader) and part.reader.schema and isinstance(dtype, pl.Datetime):
             differs = ~parsed(spec, dtype, decimal).cast(pl.Datetime("us")).is_between(*_NANOSECOND_YEARS)
         elif dtype in (pl.Date, pl.Null) or (kind is Kind.TIMESTAMP and not spec.format):
-            return False
+            return None
         else:
             differs = parsed(spec, dtype, decimal) != parsed(replace(spec, decides_period=True), dtype, decimal)
     elif dtype == pl.Binary:
@@ -72,5 +77,5 @@ def _cells_differ(spec: ColumnSpec, part: SourcePart, decimal: str | None) -> bo
         }
         differs = spelt(cells, dtype).str.to_lowercase().is_in(twins - labels)
     else:
-        return False
-    return bool(part.sample([spec.name]).select(differs.any()).item())
+        return None
+    return differs

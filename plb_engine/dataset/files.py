@@ -1,10 +1,10 @@
 """From what `source` says to files."""
 
 import glob
-import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -18,6 +18,7 @@ from plb_engine.errors import InputError
 
 __all__ = ["file_digest", "file_identity", "find_files", "is_url", "partition_values"]
 
+_BLOCK_BYTES = 1 << 20
 _HIDDEN = (".", "_", "~$")
 _OFTEN_NOTES = (".json", ".xls", ".xlsb", ".ods", ".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
 """Beside tables of another format, these are more often a schema or a codebook."""
@@ -48,9 +49,15 @@ def file_identity(path: str | Path) -> object:
     return os.path.realpath(path)
 
 
-def file_digest(path: str) -> str:
+def file_digest(path: str, is_wanted: Callable[[], bool] = lambda: True) -> str:
+    """It is given up once it is no longer wanted."""
+    digest, block = xxhash.xxh3_128(), memoryview(bytearray(_BLOCK_BYTES))
     with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        while length := file.readinto(block):
+            if not is_wanted():
+                raise CancelledError
+            digest.update(block[:length])
+    return digest.hexdigest()
 
 
 def _local_files(location: str, folder: Path, place: str, others: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from hashlib import sha256
 
 import numpy as np
@@ -43,29 +43,37 @@ class GridCells:
     def locate(self, people: People) -> Ints:
         if not self.indexes:
             return np.zeros(people.frame.height, np.int64)
-        first, *others = map(partial(_codes, people), self._names, self.indexes, self.shape)
+        first, *others = self._codes(people)
         cell = first.astype(np.min_scalar_type(self.size))  # Narrow arithmetic is several times as fast.
         for index, size in zip(others, self.shape[1:], strict=True):
             cell *= size
             cell += index
         return cell.astype(np.int64)
 
+    def _codes(self, people: People) -> list[np.ndarray]:
+        """Each row's position among each key's values. A job's tables share keys, so the latest stay with the rows."""
+        codes = {name: people.codes.get(name) for name in self._names}
+        if missing := {
+            name: index for name, index in zip(self._names, self.indexes, strict=True) if codes[name] is None
+        }:
+            if sum(each.itemsize for each in people.codes.values()) >= _CODE_BYTES:
+                people.codes.clear()
+            for (text, size), column in zip(missing, people.evaluate(*missing.values()), strict=True):
+                codes[text, size] = people.codes[text, size] = _within(whole_numbers(column), size)
+        return [own for name in self._names if (own := codes[name]) is not None]
+
     @cached_property
-    def _names(self) -> list[bytes]:
-        return [sha256(index.meta.serialize()).digest() for index in self.indexes]
+    def _names(self) -> list[tuple[bytes, int]]:
+        return [
+            (sha256(index.meta.serialize()).digest(), size)
+            for index, size in zip(self.indexes, self.shape, strict=True)
+        ]
 
 
-def _codes(people: People, name: bytes, index: pl.Expr, size: int) -> np.ndarray:
-    """Each row's position among a key's values. A job's tables share keys, so the latest are kept with the rows."""
-    if (codes := people.codes.get((name, size))) is None:
-        positions = whole_numbers(people.evaluate(index).to_series())
-        if positions.min(initial=0) < 0 or int(positions.max(initial=0)) >= size:
-            positions = positions.astype(np.int64).clip(0, size - 1)
-        codes = positions.astype(np.min_scalar_type(size))
-        if sum(each.itemsize for each in people.codes.values()) >= _CODE_BYTES:
-            people.codes.clear()
-        people.codes[name, size] = codes
-    return codes
+def _within(positions: np.ndarray, size: int) -> np.ndarray:
+    if positions.min(initial=0) < 0 or int(positions.max(initial=0)) >= size:
+        positions = positions.astype(np.int64).clip(0, size - 1)
+    return positions.astype(np.min_scalar_type(size))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Norm
-from plb_engine.execution.grid import ONE, Ints
+from plb_engine.execution.grid import ONE, Ints, run_edges
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.people import PERSON, People
 
@@ -16,8 +16,12 @@ Flag: TypeAlias = pl.Expr | int
 """A test of a row; or a number of rows, which marks all those of a person who has more."""
 
 
-def count_flagged_people(partition: Partition, table: str, flags: Sequence[Flag], norm: Norm) -> Ints:
+def count_flagged_people(
+    partition: Partition, table: str, flags: Sequence[Flag], norm: Norm, copies: Ints | None = None
+) -> Ints:
     """For each flag, the people who have it in some row. Those who have several count for less in each.
+
+    With `copies`, each row is a unit, and stands for so many that are alike.
 
     Claim: a unit adds a vector of length at most ONE. Why: each of its k flags gets ONE / k, or in L2 ONE / sqrt(k).
     """
@@ -27,10 +31,10 @@ def count_flagged_people(partition: Partition, table: str, flags: Sequence[Flag]
     for own in holders:
         held[own] += 1
     weights = np.array([ONE // k if norm is Norm.L1 else math.isqrt(ONE**2 // k) for k in range(1, len(flags) + 1)])
-    return np.array([weights[held[own] - 1].sum() for own in holders], np.int64)
+    return np.array([_total(weights[held[own] - 1], own, copies) for own in holders], np.int64)
 
 
-def total_flag_shares(partition: Partition, table: str, flags: Sequence[Flag]) -> Ints:
+def total_flag_shares(partition: Partition, table: str, flags: Sequence[Flag], copies: Ints | None = None) -> Ints:
     """For each flag, the sum over people of the share of their rows that have it; and last, what is left of them all.
 
     Claim: a unit adds a vector with no negative entry, whose entries add up to ONE for each flag. Why: a share is at
@@ -38,10 +42,15 @@ def total_flag_shares(partition: Partition, table: str, flags: Sequence[Flag]) -
     """
     people = partition.tables[table]
     totals = [
-        int((rows * ONE // (1 if people.are_rows else people.row_counts[holders])).sum())
+        _total(rows * ONE // (1 if people.are_rows else people.row_counts[holders]), holders, copies)
         for holders, rows in _holders(people, flags)
     ]
-    return np.array([*totals, people.count * len(flags) * ONE - sum(totals)], np.int64)
+    units = people.count if copies is None else int(copies.sum())
+    return np.array([*totals, units * len(flags) * ONE - sum(totals)], np.int64)
+
+
+def _total(values: Ints, holders: Ints, copies: Ints | None) -> int:
+    return int(values.sum() if copies is None else values @ copies[holders])
 
 
 def count_people_by_rows(partition: Partition, table: str, edges: Ints) -> Ints:
@@ -65,4 +74,5 @@ def _holders(people: People, flags: Sequence[Flag]) -> Iterator[tuple[Ints, Ints
         else:
             rows = next(tests).arg_true().to_numpy()
             owners = rows if people.are_rows else people.frame[PERSON].gather(rows).to_numpy()
-            yield np.unique(owners.astype(np.int64), return_counts=True)
+            edges = run_edges(owners := np.sort(owners).astype(np.int64))
+            yield owners[edges[:-1]], np.diff(edges)

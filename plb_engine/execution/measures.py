@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -170,15 +171,19 @@ def at_levels(measure: Measure, base: Ints) -> Ints:
 
 
 def part_totals(partition: Partition, measure: Measure, total: bernstein.Total) -> list[list[Ints]]:
-    exprs = [expr for g in measure.groups for expr in (*g.ratios, g.addend, g.otherwise) if expr is not None]
-    columns = partition.people(measure.rows).evaluate(*exprs).iter_columns()
+    def exprs(group: Group) -> Iterator[pl.Expr]:
+        yield from (ratio.cast(pl.Float64) for ratio in group.ratios)
+        yield (addend := group.addend.fill_null(strategy="zero"))
+        if group.otherwise is not None:
+            yield (group.otherwise & ~addend.cast(pl.Boolean)).fill_null(False)
+
+    columns = partition.people(measure.rows).evaluate(*chain(*map(exprs, measure.groups))).iter_columns()
     values = []
     for group in measure.groups:
-        ratios = [on_grid(next(columns).cast(pl.Float64).to_numpy(), 0) for _ in group.ratios]
-        addend = next(columns).fill_null(strategy="zero")
+        ratios, addend = [on_grid(next(columns).to_numpy(), 0) for _ in group.ratios], next(columns)
         parts = bernstein.split(_integers(addend, 0 if ratios else -ONE), ratios, group.degrees, total)
         if group.otherwise is not None:
-            parts.append(total(_integers((next(columns) & ~addend.cast(pl.Boolean)).fill_null(False), 0)))
+            parts.append(total(_integers(next(columns), 0)))
         values.append(parts)
     return values
 
@@ -187,8 +192,8 @@ def _integers(column: pl.Series, least: int) -> Ints:
     """Most flags are the same in every row, and then take no memory."""
     if column.dtype != pl.Boolean:
         return on_grid(column.to_numpy(), least)
-    if column.all() or not column.any():
-        return np.broadcast_to(np.int64(ONE * column.any()), len(column))
+    if (is_any := column.any()) == column.all() or column.is_empty():
+        return np.broadcast_to(np.int64(ONE * is_any), len(column))
     return column.to_numpy().astype(np.int64) * ONE
 
 

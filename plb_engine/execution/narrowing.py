@@ -11,4 +11,5 @@ def narrowed(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def widened(frame: pl.DataFrame) -> pl.LazyFrame:
-    return frame.lazy().cast({pl.Int8: pl.Int64, pl.Int16: pl.Int64, pl.Int32: pl.Int64})
+    narrow = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Int8 | pl.Int16 | pl.Int32)]
+    return frame.lazy().cast(dict.fromkeys(narrow, pl.Int64)) if narrow else frame.lazy()

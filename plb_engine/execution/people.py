@@ -14,7 +14,7 @@ from plb_engine.execution.numbering import equal_rows
 from plb_sql.facts import PERIOD, UNIT
 
 PERSON = "__unit_number"
-_SHORTEST_CHUNKS = 10_000
+_SHORTEST_CHUNKS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class People:
 
     def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
         """One column for each expression, row for row; constants are repeated. None may look at another row."""
-        rows = widened(self.frame.drop(PERSON, strict=False))  # A unit's number depends on who else is there.
+        rows = widened(self.frame).drop(PERSON, strict=False)  # A unit's number depends on who else is there.
         schema = rows.collect_schema()
         if not all(expr.meta.is_row_separable(schema=schema) for expr in exprs):
             raise EngineBug("A row's value would depend on other rows.", fix="Please report this as a bug.")

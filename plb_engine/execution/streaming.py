@@ -63,8 +63,12 @@ def total_batches(
 def _count_patterns(partition: Partition, table: str, flags: Sequence[pl.Expr]) -> Ints:
     """The rows that have exactly the flags whose bits are set in each position."""
     flagged = partition.tables[table].evaluate(*flags)
-    dirty = flagged.filter(pl.any_horizontal(pl.all())).fill_null(False).to_numpy()
-    counts = np.bincount(dirty @ (1 << np.arange(len(flags))), minlength=1 << len(flags))
+    held = {bit: rows.arg_true().to_numpy() for bit, rows in enumerate(flagged) if rows.any()}
+    patterns = np.zeros(flagged.height, np.min_scalar_type(1 << len(flags)))
+    for bit, rows in held.items():
+        patterns[rows] |= 1 << bit
+    dirty = patterns[patterns > 0]
+    counts = np.bincount(dirty, minlength=1 << len(flags))
     counts[0] = flagged.height - len(dirty)
     return counts
 
@@ -85,16 +89,10 @@ class Streamed(Data):
             bits = {id(flag): bit for bit, flag in enumerate(self._foreseen.flags.get(table, ()))}
             if all(id(flag) in bits for flag in flags):
                 asked = [(pl.col("pattern") & (1 << bits[id(flag)])) > 0 for flag in flags]
-                return self._over_patterns(table, lambda rows: task(rows, table, asked, *rest, **kwargs))
+                patterns = np.flatnonzero(counts := self._patterns[table])
+                rows = Partition({table: pl.DataFrame({"pattern": patterns})})
+                return task(rows, table, asked, *rest, copies=counts[patterns], **kwargs)
         raise EngineBug("A step asked for totals that it had not foreseen.", fix="Please report this as a bug.")
-
-    def _over_patterns(self, table: str, task: Callable[[Partition], Ints]) -> Ints:
-        """A pattern's count is a sum of powers of two, and one row stands for each of them."""
-        counts = self._patterns[table]
-        return merge(
-            task(Partition({table: pl.DataFrame({"pattern": np.flatnonzero(counts >> power & 1)})})) << power
-            for power in range(max(int(counts.max()).bit_length(), 1))
-        )
 
 
 def _subject(measure: Measure) -> object:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from plb_engine.dataset.batches import gathered
 from plb_engine.dataset.cells.numbers import clean_float
 from plb_engine.dataset.cells.text import spelt
-from plb_engine.dataset.cleaning import Cleaner, column
+from plb_engine.dataset.cleaning import Cleaner, column, unreadable_column
 from plb_engine.dataset.failures import reading
 from plb_engine.dataset.formats.delimited import DelimitedReader
 from plb_engine.dataset.parts import SourcePart, open_parts
@@ -98,7 +98,12 @@ def _counted(table: TableSpec) -> tuple[TableCheck, Source]:
             if table.per:
                 found.rows_without_period += rows.height - with_period(stored.lazy()).collect().height
             for name, spec in table.columns.items():
-                _add_column(found.columns[name], spec, rows, table.csv.decimal)
+                # Each call on the whole frame would take as long as it is wide.
+                own = (
+                    rows.get_column(each, default=None) for each in (name, _as_stored(name), unreadable_column(name))
+                )
+                cells = pl.DataFrame([each for each in own if each is not None])
+                _add_column(found.columns[name], spec, cells, table.csv.decimal)
     distinct = {problem.reason: problem for problem in reversed(problems)}
     found.refusals = [_described(each) for each in reversed(distinct.values())]
     return found, Source(table, parts)

@@ -71,7 +71,7 @@ class Ranks:
         for number, exact in enumerate(self._exact):
             # Rows may weigh nothing, which would leave their cell both idle and here.
             exact = exact.filter(pl.col(weight_column()) > 0)
-            cells = np.union1d(exact[CELL].unique().to_numpy(), idle[:0] if number else idle)
+            cells = np.sort(np.append(exact[CELL].unique().to_numpy(), idle[:0] if number else idle))
             if len(cells) or not len(self.totals):
                 piece = self._arranged(cells, exact)
                 self._only_piece = piece if len(cells) == len(self.totals) else None

@@ -33,7 +33,7 @@ from plb_engine.ledger.files import LedgerFiles
 from plb_engine.ledger.permissions import Permissions
 from plb_engine.ledger.recovery import recover
 from plb_engine.ledger.releases import ReleaseRecord, add_release, all_records
-from plb_engine.ledger.repeats import Likeness, Repeat, find_repeat
+from plb_engine.ledger.repeats import Likeness, Repeat, find_repeat, may_repeat
 from plb_engine.ledger.shared_sources import new_sources, require_first_scope, warn_of_new_budget
 
 __all__ = ["Approval", "Balance", "Charge", "Ledger", "Periods", "Scope"]
@@ -160,6 +160,12 @@ class Ledger:
             if stored is None:
                 require_room(chain, account, cost, "", period, audit=True)
             return stored
+
+    def is_new(self, scope: Scope, cost: Cost, request: str, period: Periods, likeness: Likeness | None) -> bool:
+        """Whether the cost fits now, and no stored release of any source has this `likeness`, if one is given."""
+        with reading(self._files) as chain:
+            is_known = chain is not None and likeness is not None and may_repeat(chain, scope.name, request, likeness)
+            return not is_known and account_for(chain, scope, period)[0].fits(cost)
 
     @contextmanager
     def taking_turns(self, request: str) -> Iterator[None]:

@@ -78,6 +78,13 @@ def find_repeat(
     return _repeat(chain, entry)._replace(offered=offered, matched=matched)
 
 
+def may_repeat(chain: Chain, scope: str, request: str, likeness: Likeness) -> bool:
+    """False if `find_repeat` would find nothing, whatever the source."""
+    names = [likeness.wording, *(name for ask in likeness.asks[:1] for name in (ask.text, ask.measure))]
+    sought = [{"key": json.dumps(request)}, *({"body": name} for name in names)]
+    return any(chain.latest(_KINDS, holding, scope=scope) for holding in sought)
+
+
 def _matched(wanted: Sequence[Ask], offered: Sequence[Ask]) -> dict[str, Ask] | None:
     """The weights must be in the same proportions: whoever changes one wants the budget divided anew."""
     first = wanted[0]

@@ -34,11 +34,14 @@ def likeness_of(plan: JobPlan, state: SourceState) -> Likeness:
     marks = [_digest(terms, plan.spec.identity(), state.fingerprint)]
     if state.period_fingerprint is not None:
         marks.append(_digest(terms, _without_date_bounds(plan.spec).identity(), plan.periods, state.period_fingerprint))
+    return replace(asked_of(plan), marks=tuple(marks))
+
+
+def asked_of(plan: JobPlan) -> Likeness:
+    """Without the marks, which need the source."""
     total = sum(part.weight for part in plan.asked)
     parts = [(part.identity, part.weight / total) for part in plan.asked]
-    return Likeness(
-        tuple(marks), _digest(parts, _date_bounds(plan, plan.reads)), plan.period is None, tuple(_asks(plan))
-    )
+    return Likeness((), _digest(parts, _date_bounds(plan, plan.reads)), plan.period is None, tuple(_asks(plan)))
 
 
 def turn_of(plan: JobPlan) -> str:

@@ -28,7 +28,7 @@ from plb_engine.ledger.shared_sources import warn_of_new_budget
 from plb_engine.noise.source import NoiseSource, noise_source
 from plb_engine.runs.data_warnings import DataWarning
 from plb_engine.runs.health import HEALTH
-from plb_engine.runs.likeness import likeness_of, turn_of
+from plb_engine.runs.likeness import asked_of, likeness_of, turn_of
 from plb_engine.runs.options import RunOptions
 from plb_engine.runs.parts import Answer
 from plb_engine.runs.period_rows import require_arrived
@@ -75,22 +75,28 @@ def release(
     attempt = _Attempt(plan, options, about)
     with attempt.telling_what_was_spent(), unwinding_on_sigterm(), private_polars, ExitStack() as held:
         remove_abandoned()
-        state = SourceState(plan.spec, plan.periods, options.placement)
+        state = SourceState(plan.spec, plan.periods, options.placement, held)
         if options.checkpoint is not None:
             job = f"{plan.request} {plan.spec.scope} {plan.cost!r}"
             attempt.checkpoint = Checkpoint(Path(options.checkpoint), plan.spec, job, state.fingerprint, held)
         if attempt.may_repeat:
             held.enter_context(ledger_of(plan.spec).taking_turns(turn_of(plan)))
+
+        def read() -> UnpaidRows:
+            if state.has_empty_periods and (period := plan.period) is not None:
+                without_cells(lambda: require_arrived(state.sources, period))
+            if before_charge is not None and attempt.charge is None:
+                before_charge()
+            wanted, periods = plan.reading(state.sources), plan.period or plan.kept_to
+            reading = read_rows(plan.spec, wanted, periods, options.progress, options.placement)
+            return without_cells(lambda: held.enter_context(reading))
+
+        # Rows that are read while their files are hashed come from the disk once.
+        early = read() if state.is_being_hashed and attempt.will_pay() else None
         if (repeat := attempt.repeat(state)) is not None:
             return repeat
-        if state.has_empty_periods and (period := plan.period) is not None:
-            without_cells(lambda: require_arrived(state.sources, period))
-        if before_charge is not None and attempt.charge is None:
-            before_charge()
-        reading = read_rows(
-            plan.spec, plan.reading(state.sources), plan.period or plan.kept_to, options.progress, options.placement
-        )
-        made = without_cells(lambda: attempt.run(held.enter_context(reading), state))
+        rows = early or read()
+        made = without_cells(lambda: attempt.run(rows, state))
     if made.scope_created:
         warn_of_new_budget(plan.spec.scope, is_new_ledger=attempt.is_new_ledger)
     return made
@@ -109,6 +115,13 @@ class _Attempt:
         self.checkpoint: Checkpoint | None = None
         self.charge: Charge | None = None
         _require_drawable(plan, self._noise)
+
+    def will_pay(self) -> bool:
+        """Whether the job can be paid for, and has no stored answer, whatever its source's fingerprint."""
+        plan, asked = self._plan, asked_of(self._plan) if self.may_repeat else None
+        return self.checkpoint is None and self._ledger.is_new(
+            self._scope, plan.cost, plan.request, self._period, asked
+        )
 
     def repeat(self, state: SourceState) -> Release | None:
         """The stored release, or None if the job is paid for or can be. Otherwise it refuses."""

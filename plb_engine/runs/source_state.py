@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from datetime import date
 
 import polars as pl
@@ -13,41 +14,73 @@ from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.dataset.via import linked_tables
 from plb_engine.execution.failures import without_cells
-from plb_engine.execution.hashing import file_digests
+from plb_engine.execution.hashing import FileDigests
 from plb_engine.execution.placement import HERE, Placement
 from plb_engine.runs.period_rows import period_rows
 
 
 class SourceState:
-    def __init__(self, spec: DatasetSpec, periods: Sequence[date] | None = None, placement: Placement = HERE) -> None:
+    def __init__(
+        self,
+        spec: DatasetSpec,
+        periods: Sequence[date] | None = None,
+        placement: Placement = HERE,
+        held: ExitStack | None = None,
+    ) -> None:
+        """Any hashing that is still under way ends with `held`."""
         self._stamps = {name: _stamps(table) for name, table in spec.tables.items()}
         self.sources = {name: open_source(table) for name, table in spec.tables.items()}
         paths = {path for source in self.sources.values() for path in hashed_files(source.table, source.parts)}
-        digests = file_digests(sorted(paths), placement)
-        self._fingerprints = {name: source.fingerprint(digests) for name, source in self.sources.items()}
-        self.fingerprint = "+".join(self._fingerprints.values())
-        self.private_fingerprints = [each for name, each in self._fingerprints.items() if not spec.tables[name].public]
-        self.former_fingerprint: str | None = None
+        self._spec, self._periods, self._known = spec, None, dict[str, str]()
+        with reading(spec.main.place):
+            self._digests = FileDigests(sorted(paths), placement)
+        (held or ExitStack()).callback(self._digests.close)
+        # Without times, only a fingerprint from before the rows are read can show that they changed.
+        self.is_being_hashed = self._digests.are_under_way and not any(map(self._is_opaque, self.sources))
+        if not self.is_being_hashed:
+            self._fingerprints()
+        if periods and not spec.main.paired_from:
+            self._periods = without_cells(lambda: period_rows(self.sources, periods))
+        self.has_empty_periods = self._periods is not None and self._periods.is_empty
+
+    def _fingerprints(self) -> dict[str, str]:
+        if not self._known:
+            digests = self._digests.finished()
+            self._known = {name: source.fingerprint(digests) for name, source in self.sources.items()}
+        return self._known
+
+    @property
+    def fingerprint(self) -> str:
+        files = self._spec.main.paired_from
+        return f"{'+'.join(files.fingerprints)} by {files.row_id}" if files else "+".join(self._fingerprints().values())
+
+    @property
+    def former_fingerprint(self) -> str | None:
         """What version 0.1.0 stored a comparison under. It is only ever looked up, as it shows who was paired."""
-        if files := spec.main.paired_from:
-            self.former_fingerprint = self.fingerprint
-            self.fingerprint = f"{'+'.join(files.fingerprints)} by {files.row_id}"
-            self.private_fingerprints = list(files.fingerprints)
-        self.period_fingerprint: str | None = None
+        return "+".join(self._fingerprints().values()) if self._spec.main.paired_from else None
+
+    @property
+    def private_fingerprints(self) -> list[str]:
+        files = self._spec.main.paired_from
+        return list(files.fingerprints) if files else self._of_tables(public=False)
+
+    @property
+    def period_fingerprint(self) -> str | None:
         """Of the rows in `periods`, and of the public tables."""
-        self.has_empty_periods = False
-        if periods and not files:
-            rows = without_cells(lambda: period_rows(self.sources, periods))
-            public = [each for name, each in self._fingerprints.items() if spec.tables[name].public]
-            self.period_fingerprint, self.has_empty_periods = "+".join([rows.fingerprint, *public]), rows.is_empty
+        return "+".join([self._periods.fingerprint, *self._of_tables(public=True)]) if self._periods else None
+
+    def _of_tables(self, *, public: bool) -> list[str]:
+        return [each for name, each in self._fingerprints().items() if self._spec.tables[name].public == public]
+
+    def _is_opaque(self, name: str) -> bool:
+        return isinstance(self.sources[name].table.source, pl.LazyFrame) or any(map(is_url, self._stamps[name]))
 
     def require_unchanged(self, tables: Collection[str]) -> None:
         """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""
         for name in {*tables, *linked_tables({name: source.table for name, source in self.sources.items()})}:
             source, stamps = self.sources[name], self._stamps[name]
-            is_opaque = isinstance(source.table.source, pl.LazyFrame) or any(map(is_url, stamps))
             if any(_stamp(path) != stamp for path, stamp in stamps.items()) or (
-                is_opaque and open_source(source.table).fingerprint() != self._fingerprints[name]
+                self._is_opaque(name) and open_source(source.table).fingerprint() != self._fingerprints()[name]
             ):
                 raise source_changed(source.table.place)
 

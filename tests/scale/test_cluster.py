@@ -1,6 +1,5 @@
 """Real schedulers and workers, all on loopback."""
 
-import hashlib
 import json
 import os
 import signal
@@ -237,7 +236,7 @@ def test_workers_hash_a_large_source_to_the_same_fingerprint(cluster, files, mon
     data = dataset(files)
     first = data.query(COUNT, 1)
     monkeypatch.setattr(hashing, "_WORTH_A_CLUSTER", 0)
-    monkeypatch.delattr(hashlib, "file_digest")
+    monkeypatch.setattr("plb_engine.dataset.files.xxhash", None)
     again = data.query(COUNT, 1, client=cluster.client)
     assert again.is_repeat
     assert again.table.equals(first.table)
