@@ -145,7 +145,7 @@ class Job:
 
     @cached_property
     def _batch(self) -> QueryBatch | None:
-        return _queries(self.file, counts_units=self.file.policy is not None)
+        return _queries(self.file)
 
     def _with(
         self,
@@ -181,7 +181,7 @@ class Job:
         """Only a job with a policy pays for the gate's counts. Removing the policy still repeats its release."""
         if self.file.policy is not None or options.fresh:
             return self.job_plan
-        gated = self._planned(_queries(self.file, counts_units=True), counts_units=True)
+        gated = self._planned(self._batch and self._batch.counting_units(), counts_units=True)
         ledger, scope = ledger_of(gated.spec), scope_of(gated.spec)
         is_latest = ledger.latest_request(scope, (self.job_plan.request, gated.request)) == gated.request
         return gated if is_latest else self.job_plan
@@ -203,7 +203,7 @@ class Job:
         )
 
 
-def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
+def _queries(file: JobFile) -> QueryBatch | None:
     if not file.queries:
         return None
     sql = {name: query.sql for name, query in file.queries.items()}
@@ -214,7 +214,7 @@ def _queries(file: JobFile, *, counts_units: bool) -> QueryBatch | None:
             sql,
             weights,
             period=file.period,
-            counts_units=counts_units,
+            counts_units=file.policy is not None,
             parameters=file.params,
             estimates=file.estimates,
             interval=file.interval,

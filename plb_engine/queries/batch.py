@@ -37,8 +37,8 @@ from plb_sql.errors import SqlError
 from plb_sql.parameters import MissingParameter, Parameter
 from plb_sql.query import Composite, Query, Rows, measured_queries
 
-POSSIBLE = "possible"
-ESTIMATES = (POSSIBLE, "unbiased")
+POSSIBLE, UNBIASED = "possible", "unbiased"
+ESTIMATES = (POSSIBLE, UNBIASED)
 _CHECK = "structural zeros of "
 _INTERVAL_NOTES = {
     TABLE: "Intervals are for the exact answer on this table. They leave out sampling error.",
@@ -157,6 +157,12 @@ class QueryBatch:
         for each in queries if interval == POPULATION else ():
             require_population(each.name, each.statement, tables)
         return cls(queries, counts_units=counts_units, estimates=estimates, interval=interval, checks=checks)
+
+    def counting_units(self) -> "QueryBatch":
+        estimates = UNBIASED if self._is_unbiased else POSSIBLE
+        return QueryBatch(
+            self.asked, counts_units=True, estimates=estimates, interval=self._interval, checks=self._checks
+        )
 
     @property
     def identity(self) -> str:
