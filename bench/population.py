@@ -128,7 +128,7 @@ def show(found: pl.DataFrame, rows: str, columns: str, figure: pl.Expr) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=10, help="samples for each table, size and query")
+    parser.add_argument("--runs", type=int, default=5, help="samples for each table, size and query")
     parser.add_argument("--people", type=int, nargs="+", default=[300, 3_000, 50_000])
     parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 10])
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))

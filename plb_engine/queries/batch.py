@@ -248,9 +248,8 @@ class QueryBatch:
             # A stream answers only the very measures that were foreseen, so a plan is made anew only for a stage.
             joints = self._joint if first in spends else joint_plans(list(spends))
             joint = next((each for each in joints if each.plans[0] in spends), None)
-            for plan, tabulation in zip(
-                plans, tabulate(spends, joint, context, is_unbiased=self._is_unbiased), strict=True
-            ):
+            made = tabulate(spends, joint, context, is_unbiased=self._is_unbiased, shares_bounds=bool(self._sampling))
+            for plan, tabulation in zip(plans, made, strict=True):
                 done[grouping_id(plan.queries[0].query)] = tabulation
         checked = (zeros.warning(e.name.removeprefix(_CHECK), _answer(e.statement, done, 0, [])) for e in self._checks)
         found = list(filter(None, checked))

@@ -265,7 +265,7 @@ class _FittedSums(NoisySums):
     def _bounds(self, place: LevelCells) -> list[float]:
         at = self._joint.number(self.plan, place.number)
         strands = (strand for _, block in self._own for strand in block.strands)
-        return [_bound_in(strand, at, place.level.size, self.family) for strand in strands]
+        return [_bound_in(strand, at, max(place.level.size, 1), self.family) for strand in strands]
 
     def _totals(self) -> Iterator[list[Total]]:
         return (self._joint.totals(block, self.plan) for _, block in self._own)

@@ -75,6 +75,8 @@ class Setting:
     """Set where the noisy support that chose the keys may steady a count of people."""
     is_unbiased: bool = False
     """Whether counts and sums may take impossible values."""
+    shares_bounds: bool = False
+    """Whether like totals that meet in a formula, as under two filters, get one automatic bound."""
 
     def variable(self, argument: Argument) -> Variable:
         return Variable.of(argument, *(argument.bounds or self.found_bounds[argument.identity].bounds))

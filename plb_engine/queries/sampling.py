@@ -82,7 +82,7 @@ def sampling_errors(
         own = [(members[key], people[key]) for key in block.members]
         factors = _factors(block, own, [next(noisy) for _ in block.pairs], deviation)
         for (column, _), (member, count), factor in zip(block.members, own, factors, strict=True):
-            _fill(errors[column], member, block, factor, count, context, for_ends)
+            _fill(errors[column], column, member, block, factor, count, context, for_ends)
     return errors
 
 
@@ -127,6 +127,7 @@ def _root(matrices: Floats) -> Floats:
 @np.errstate(all="ignore")
 def _fill(
     error: SamplingError,
+    column: ColumnId,
     member: _AtLevel,
     block: Covariances,
     factor: Floats,
@@ -144,7 +145,7 @@ def _fill(
     error.down[span], error.up[span] = np.minimum(down, most), np.minimum(up, most)
     unit = np.nan_to_num(factor / deviation[:, None])
     together = np.sqrt(1 - np.square(apart))
-    loadings: dict[Hashable, Floats | float] = {id(error): apart} if np.any(apart) else {}
+    loadings: dict[Hashable, Floats | float] = {column: apart} if np.any(apart) else {}
     if block.across:
         mix = np.zeros((size, unit.shape[1]))
         mix[span] = unit

@@ -1,6 +1,6 @@
 """Measure counts, sums and everything that follows from them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -13,6 +13,7 @@ from plb_engine.execution.grid import Flags, Floats
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
+from plb_engine.mechanisms.shared_bounds import release_side_by_side
 from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
 from plb_engine.queries.clipping import amounts
 from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together, encode_weighted
@@ -189,11 +190,22 @@ class Sums(Measurement):
         ]
         levels = tuple(setting.layout.levels)
         measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
-        if max_rows is None or self.adapts:
+        kinds = [kind for encoding in encodings for kind in _kinds(encoding)]
+        if setting.shares_bounds and max_rows is None and len(set(kinds)) < len(kinds):
+            noisy = release_side_by_side(setting.context, measure, spends, kinds, together=self.is_ratio)
+        elif max_rows is None or self.adapts:
             noisy = release_bounded(setting.context, measure, spends, together=self.is_ratio)
         else:
             noisy = release_fixed(setting.context, measure, spends, max_rows)
         return NoisySums(setting, self.blocks, encodings, noisy, spend.family)
+
+
+def _kinds(encoding: Encoding) -> Iterator[Hashable]:
+    """For each group, what its totals are amounts of. Those of two arms of an experiment are alike."""
+    is_apart = len(encoding.sums) == len(encoding.groups)
+    for at, group in enumerate(encoding.groups):
+        scales = (list(encoding.sums)[at] if is_apart else group.degrees), *encoding.origins, *encoding.spans
+        yield "rows" if group.counts_rows else (group.is_signed, is_apart, *scales)
 
 
 def _has_many_sums(block: SharedTotals) -> bool:

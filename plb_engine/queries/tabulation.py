@@ -45,7 +45,12 @@ class Tabulation:
 
 
 def tabulate(
-    spends: Mapping[TabulationPlan, Spend], joint: JointPlan | None, context: Context, *, is_unbiased: bool = False
+    spends: Mapping[TabulationPlan, Spend],
+    joint: JointPlan | None,
+    context: Context,
+    *,
+    is_unbiased: bool = False,
+    shares_bounds: bool = False,
 ) -> Iterator[Tabulation]:
     """For one plan by itself, or for all those of `joint`."""
     runs = [_Tabulating(plan, context, spend) for plan, spend in spends.items()]
@@ -53,7 +58,8 @@ def tabulate(
     for run in runs:
         lent = run.selection if run.plan.people_count else None
         run.measure(
-            Setting(context, run.plan.shape, run.layout, found, lent, is_unbiased), but=run.plan.sums if joint else ()
+            Setting(context, run.plan.shape, run.layout, found, lent, is_unbiased, shares_bounds),
+            but=run.plan.sums if joint else (),
         )
     fitted = joint and _fit_together(joint, runs)
     results = {each: result for run in runs for each, result in run.measured.items()}

@@ -82,7 +82,8 @@ def test_a_giant_moves_no_mechanism_past_its_charge(mechanism, unit, epsilon, no
     [
         """SELECT site, SUM(amount) / COUNT(*), STDDEV(score), weighted_median(age, amount)
         FROM shop GROUP BY ROLLUP (site)""",
-        "SELECT site, SUM(amount) / (SELECT AVG(minutes) FROM visits WHERE minutes > 0) FROM shop GROUP BY site",
+        """SELECT site, AVG(amount) FILTER (age > 30) - AVG(amount) FILTER (age > 20),
+        SUM(amount) / (SELECT AVG(minutes) FROM visits WHERE minutes > 0) FROM shop GROUP BY site""",
     ],
     ids=["cells", "across"],
 )

@@ -101,6 +101,13 @@ class TestWithNoNoise:
         sql = "SELECT (SELECT AVG(x) FROM t WHERE w > 0) - (SELECT AVG(x * 0.9 + w) FROM t WHERE x >= 0)"
         assert_alike(*ask(rows, sql, unit="row"), clustered(rows, y="gap", by="index"))
 
+    def test_two_arms_in_one_formula_share_their_bound(self):
+        rows = panel().filter((pl.col("arm") == 1) | pl.col("id").is_first_distinct())
+        sql = "SELECT COUNT_IF(arm = 1) - COUNT_IF(arm = 0) AS gap FROM t"
+        table, population = (dataset(rows).query(sql, 1e6, interval=kind) for kind in ("table", "population"))
+        assert population.table["gap"].item() == table.table["gap"].item()
+        assert [" 1 row " in each.notes[0] for each in (table, population)] == [True, False]
+
     def test_a_total_allows_for_the_number_of_people_too(self):
         totals = panel().group_by("id").agg(pl.col("x").sum())["x"].to_numpy()
         reach = 1.96 * np.linalg.norm(totals)
