@@ -88,7 +88,7 @@ class _NoisyCounts(Measured):
         return stands_clear(self.noisy, self.family)[self.layout.span(level)]
 
     def influence(self, aggregate: Aggregate, place: LevelCells) -> Influence:
-        return influence_of_people(aggregate, place, self.noisy.bound)
+        return influence_of_people(aggregate, place, (self.noisy.loose or self.noisy).bound)
 
     def estimates(self) -> dict[AggregateId, Estimate]:
         (totals,) = uncertain_totals([Group(pl.lit(True), counts_rows=True)], [self.noisy], self.family)

@@ -229,7 +229,8 @@ def _usual(strand: Strand) -> NoisyGroup:
 
 def _bound_in(strand: Strand, table: int, cells: int, family: Family) -> float:
     """A bound in L2 holds only on average over the measured tables, and cells that are added up make people longer."""
-    bound = _usual(strand).bound
+    usual = _usual(strand)
+    bound = (usual.loose or usual).bound
     if family is Family.LAPLACE or not strand.adapts:
         return bound
     whole = np.hypot.reduce([1 / noisy.deviation for noisy in strand.noisy.values()])

@@ -49,6 +49,11 @@ class NoisyColumn:
     def errors(self) -> "_Errors":
         return _Errors(self.estimate.at(self.cells), self.table)
 
+    def sampled(self) -> "NoisyColumn":
+        """With its sampling error alone. A count that no output shows has none."""
+        error = self.sampling or SamplingError.none(len(self.estimate.value))
+        return NoisyColumn(error.around(self.estimate.value), self.cells, self.table)
+
 
 class _Errors:
     """An interval, taken apart: the truth is within `radius` of some point from `least` to `most`."""
@@ -78,12 +83,10 @@ class _Errors:
 def redrawn(columns: Mapping[str, NoisyColumn], value: Floats, recompute: Callable[[Versions], Floats]) -> Estimate:
     """The intervals of `value`. `recompute` gives its versions, as [version, ...], for those of the columns."""
     found, noise = _redrawn(columns, value, recompute)
-    sampled = {
-        name: NoisyColumn(each.sampling.around(each.estimate.value), each.cells, each.table)
-        for name, each in columns.items()
-        if each.sampling
-    }
-    return with_sampling(found, noise, _redrawn(sampled, value, recompute)[0]) if sampled else found
+    if not any(each.sampling for each in columns.values()):
+        return found
+    sampled = {name: each.sampled() for name, each in columns.items()}
+    return with_sampling(found, noise, _redrawn(sampled, value, recompute)[0])
 
 
 def _redrawn(

@@ -7,7 +7,6 @@ Checked by: tests/queries/test_population.py.
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -73,10 +72,8 @@ def sampling_errors(
     (totals, deviation), counted = release_spread(context, forms, products, spend.share(spreading))
     people = dict(zip(members, _pieces(counted, list(sizes.values())), strict=True))
     lengths = [forms[p.first].measure.size * (forms[p.second].measure.size if p.across else 1) for p in products]
-    noisy, for_ends = (
-        iter(_pieces(totals, lengths)),
-        spend.share((1 - spreading) * Fraction(1, len(plan.quantiles) or 1)),
-    )
+    noisy = iter(_pieces(totals, lengths))
+    for_ends = spend.share((1 - spreading) / (len(plan.quantiles) or 1))
     errors = {column: SamplingError.none(done[column[0]].layout.size) for column in plan.aggregates}
     for block in plan.blocks:
         own = [(members[key], people[key]) for key in block.members]

@@ -270,7 +270,7 @@ class NoisySums(Measured):
 
     def _bounds(self, place: LevelCells) -> list[float]:
         """For each group, the most that one person adds to these cells."""
-        return [group.bound for group in self.noisy]
+        return [(group.loose or group).bound for group in self.noisy]
 
     def _readers(self) -> Iterator[tuple[SharedTotals, MomentReader]]:
         for block, encoding, totals in zip(self.blocks, self.encodings, self._totals(), strict=True):
