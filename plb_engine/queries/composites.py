@@ -51,20 +51,17 @@ class _Part:
             self._kept, self._otherwise = likely_groups(counts.at(self.cells[CELL].to_numpy()))
         self.is_in_doubt = bool(np.any(self._kept != self._otherwise))
 
-    def table(self, cells: pl.DataFrame) -> pl.DataFrame:
-        return self.query.noisy_table(cells).filter(self._kept)
-
-    def read_otherwise(self) -> pl.DataFrame:
-        """With the groups that were taken as empty, or without those that may be."""
-        return self.query.noisy_table(self.cells).filter(self._otherwise)
+    def table(self, cells: pl.DataFrame, *, otherwise: bool = False) -> pl.DataFrame:
+        """`otherwise` keeps the groups that were taken as empty, or leaves out those that may be."""
+        return self.query.noisy_table(cells).filter(self._otherwise if otherwise else self._kept)
 
     @cached_property
     def units(self) -> Floats:
         return units_clear_of_zero(self.tabulation, self.cells)
 
-    def version(self, values: Mapping[str, Floats]) -> pl.DataFrame:
+    def version(self, values: Mapping[str, Floats], otherwise: bool) -> pl.DataFrame:
         moved = (floats(column, values[full][self._places]) for full, column in self._columns.items())
-        return self.table(self.cells.with_columns(moved))
+        return self.table(self.cells.with_columns(moved), otherwise=otherwise)
 
     def without(self, size: float) -> pl.DataFrame:
         """Less the cells of fewer units than this."""
@@ -136,15 +133,21 @@ class NoisyResult:
         value = self._numbers(self.rows)
         columns = {name: column for part in self._parts.values() for name, column in part.noisy.items()}
 
-        def recompute(versions: Versions) -> Floats:
-            each_version = (dict(zip(versions, values, strict=True)) for values in zip(*versions.values(), strict=True))
-            tables = ({name: part.version(values) for name, part in self._parts.items()} for values in each_version)
-            return np.array(list(map(self._rerun, tables)))
+        def around(centre: Floats, otherwise: bool) -> Estimate:
+            def recompute(versions: Versions) -> Floats:
+                drawn = (dict(zip(versions, values, strict=True)) for values in zip(*versions.values(), strict=True))
+                tables = ({name: part.version(each, otherwise) for name, part in self._parts.items()} for each in drawn)
+                return np.array(list(map(self._rerun, tables)))
 
-        found = redrawn(columns, value, recompute) if columns and value.size else Estimate(value, value, value)
+            return redrawn(columns, centre, recompute) if columns and value.size else Estimate(centre, centre, centre)
+
+        found = around(value, False)
         if any(part.is_in_doubt for part in self._parts.values()):
-            shift = self._rerun({name: part.read_otherwise() for name, part in self._parts.items()}) - value
-            found = Estimate(value, found.low + np.fmin(shift, 0), found.high + np.fmax(shift, 0))
+            tables = {name: part.table(part.cells, otherwise=True) for name, part in self._parts.items()}
+            other = around(self._rerun(tables), True)
+            is_moved = ~np.isnan(other.value) & (other.value != value)
+            low, high = np.minimum(found.low, other.low), np.maximum(found.high, other.high)
+            found = Estimate(value, np.where(is_moved, low, found.low), np.where(is_moved, high, found.high))
         is_positive = not (self._composite.may_be_negative or any(np.any(c.estimate.low < 0) for c in columns.values()))
         for name, *ends in zip(self._noisy, found.value, found.low, found.high, strict=True):
             estimate = Estimate(*ends)

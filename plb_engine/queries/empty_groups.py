@@ -1,14 +1,14 @@
 """Which of a noisy table's public keys have no rows. It is told from noisy counts, so it is post-processing."""
 
+import math
+
 import numpy as np
 
 from plb_engine.execution.grid import Flags
 from plb_engine.queries.estimates import Estimate
 
-_RADII = 2.5
-"""A count within so many of its interval's radii from zero may be that of an empty group."""
-_GAP = 3
-"""How many times that the usual group must be, for those near zero to be of another kind."""
+_LIKELY, _SURE = 1.5, 2.5
+"""How far from zero a count must be for its group to have rows, in radii of its interval."""
 
 
 def likely_groups(counts: Estimate) -> tuple[Flags, Flags]:
@@ -17,13 +17,16 @@ def likely_groups(counts: Estimate) -> tuple[Flags, Flags]:
     Groups near zero are taken as empty only if the rest stand far off, and they hold nothing even when added up.
     """
     raw = counts.unadjusted or counts
-    radius = raw.high - raw.value
-    near = np.maximum(_RADII * radius, 0.5)
-    is_clear, every = raw.value > near, np.ones(len(near), np.bool_)
-    if is_clear.all() or not is_clear.any():
-        return every, every
-    noise = np.sqrt(np.sum(radius[~is_clear] ** 2))
-    if _RADII * radius[~is_clear].max() < 0.5:
-        return is_clear, is_clear
-    is_apart = np.median(raw.value[is_clear]) > _GAP * np.median(near[~is_clear])
-    return (is_clear, every) if is_apart and raw.value[~is_clear].sum() < 1.5 * noise else (every, is_clear)
+    value, radius = raw.value, raw.high - raw.value
+    is_sure, every = value > np.maximum(_SURE * radius, 0.5), np.ones(len(value), np.bool_)
+    if np.all(_SURE * radius[~is_sure] < 0.5):
+        return is_sure, is_sure
+    is_likely = value > _LIKELY * radius
+    usual = np.median(value[is_likely]) if is_likely.any() else 0
+    is_low = ~is_sure & (value < usual / 2)
+    is_nothing = value[is_low].sum() < _LIKELY * np.sqrt(np.sum(radius[is_low] ** 2))
+    if is_nothing and usual > _SURE * np.median(radius[is_low]):
+        return ~is_low, every
+    empty = 2 * np.count_nonzero(value <= 0)  # Half of the empty groups come out below zero.
+    most_empty = min(empty + 3 * math.sqrt(empty + 1), len(value) - 1)
+    return every, is_sure | (value.argsort().argsort() >= most_empty)

@@ -23,8 +23,12 @@ def outer_columns(node: exp.Expr, inner: Sequence[Name], outer: Sequence[Name]) 
 
 def as_grouping(select: exp.Select, inner: Sequence[Name], outer: Sequence[Name]) -> tuple[exp.Select, list[exp.Expr]]:
     """The subquery grouped by its sides of the equalities, as key_0, key_1... and VALUE; and the outer sides."""
-    allow_only(select, "expressions", "from_", "joins", "where")
     item, own, pairs = select.expressions[0].unalias(), [], []
+    order, limit = select.args.get("order"), select.args.get("limit")
+    is_first = order and limit and limit.text("expression") == "1" and not first_aggregate(item)
+    allow_only(select, "expressions", "from_", "joins", "where", *["order", "limit"] * bool(is_first))
+    if order:
+        item = exp.First(this=exp.Order(this=item.copy(), expressions=order.copy().expressions))
     for test in conjuncts(select.args["where"].this) if select.args.get("where") else ():
         sides = list(test.iter_expressions()) if isinstance(test, exp.EQ) else []
         outside = [len(outer_columns(side, inner, outer)) for side in sides]
@@ -54,7 +58,7 @@ def for_wanted_keys(
     It is then public, so that no group is withheld, and no budget goes to groups that no outer row asks for.
     """
     tests = conjuncts(outer.args["where"].this) if outer.args.get("where") else []
-    sources = {source.alias_or_name: source for source in from_sources(outer)}
+    sources = {source.alias_or_name: source for source in from_sources(outer) if isinstance(source, exp.Table)}
     for place, side in enumerate(outside):
         if (alias := _lookup_of(side, names)) is None or alias not in sources or not isinstance(side, exp.Column):
             continue

@@ -56,6 +56,13 @@ def _in_our_terms(node: exp.Expr, dialect: str) -> exp.Expr | None:
         return exp.DPipe(this=node.this, expression=node.expression)
     if isinstance(node, exp.ToChar) and re.search("YY|MM|MON|DD|HH", node.text("format"), re.IGNORECASE):
         return exp.TimeToStr(this=node.this, format=Dialect.get_or_raise(dialect).format_time(node.args["format"]))
+    if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileCont | exp.PercentileDisc | exp.Mode):
+        name = node.this.sql_name()  # As it stands, it would be written with its argument twice, or not at all.
+        node.set("this", exp.Anonymous(this=name, expressions=list(node.this.iter_expressions())))
+    if isinstance(node, exp.Window) and node.this.name.lower() == "ratio_to_report":
+        (part,), whole = node.this.expressions, node.copy()
+        whole.set("this", exp.Sum(this=part.copy()))
+        return exp.paren(exp.paren(part) / exp.func("nullif", whole, exp.Literal.number(0)))
     if isinstance(node, exp.DateTrunc) and (unit := _SHORT_UNITS.get(node.text("unit").lower())):
         return exp.TimestampTrunc(this=node.this, unit=exp.var(unit))
     if isinstance(node, exp.Bracket) and isinstance(listed := node.this, exp.ApproxQuantiles):

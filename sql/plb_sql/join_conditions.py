@@ -14,6 +14,7 @@ from plb_sql.relations import Relation, in_table, lookup, matching
 from plb_sql.trees import (
     Binder,
     conjuncts,
+    leaf_of,
     unwrapped,
 )
 
@@ -94,4 +95,6 @@ def _equated(written: exp.Expr, kept: Relation, other: Relation) -> Pair | None:
 
 def is_of(written: exp.Expr, side: Relation, opposite: Relation) -> bool:
     columns = list(written.find_all(exp.Column))
-    return bool(columns) and all(matching(side.names, c) and not matching(opposite.names, c) for c in columns)
+    return bool(columns) and all(
+        not leaf_of(c) and matching(side.names, c) and not matching(opposite.names, c) for c in columns
+    )

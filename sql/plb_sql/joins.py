@@ -133,18 +133,25 @@ def beside_result(rows: Relation, result: Relation, pairs: list[Pair], node: exp
     return replace(joined, build=step, facts=rows.facts)
 
 
-def membership(relation: Relation, tested: exp.Expr, members: Relation, node: exp.Expr) -> tuple[Relation, exp.Expr]:
-    """`x IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
-    member = members.names[0].tree()
-    is_within_unit = (is_unit(tested) and is_unit(member)) or are_one_key(tested, member)
-    if len(members.names) != 1 or (members.private_tables and not is_within_unit):
+def membership(
+    relation: Relation, values: list[exp.Expr], members: Relation, node: exp.Expr
+) -> tuple[Relation, exp.Expr]:
+    """`x IN (SELECT ...)` or `(x, y) IN (SELECT ...)`: the relation with each row marked, and the test of that mark."""
+    pairs = list(zip(values, (name.tree() for name in members.names), strict=False))
+    is_within_unit = any(all(map(is_unit, pair)) or are_one_key(*pair) for pair in pairs)
+    if len(members.names) != len(values) or (members.private_tables and not is_within_unit):
         raise SqlError(
             "A subquery after IN could mix people, unless it compares the unit, or a key of `via`, with its like.",
             fix="Select the unit, a column with `within_unit: true`, one column of a public table, or keys chosen by "
             "GROUP BY x HAVING COUNT(DISTINCT unit) > n.",
             node=node,
         )
-    marked, is_found = _marked(relation, members, [(tested, member)], [], node)
+    marked, is_found = _marked(relation, members, pairs, [], node)
+    if len(pairs) > 1:
+        if not _only_filters(node):
+            raise SqlError("IN takes several columns only as a test in WHERE.", fix="Use [NOT] EXISTS.", node=node)
+        return marked, is_found
+    ((tested, member),) = pairs
     if is_unit(tested) and members.private_tables:
         return marked, is_found
     # As in SQL, where there is no match a NULL on either side leaves the answer unknown. Other people's do not count.
@@ -156,6 +163,12 @@ def membership(relation: Relation, tested: exp.Expr, members: Relation, node: ex
     return replace(marked, facts=marked.facts.implying(test, marked.facts.implied[identity(is_found)])), test
 
 
+def _only_filters(test: exp.Expr) -> bool:
+    """Then it makes no difference whether the test is NULL or false."""
+    above = test.parent
+    return isinstance(above, exp.Where) or (isinstance(above, exp.And | exp.Or | exp.Paren) and _only_filters(above))
+
+
 def exists(outer: Relation, inner: Relation, select: exp.Expr, binder: Binder) -> tuple[Relation, exp.Expr]:
     """`EXISTS (SELECT ...)`: the outer relation with each row marked, and the test of that mark."""
     _require_own_names(outer, inner, select.args["from_"])
@@ -165,6 +178,7 @@ def exists(outer: Relation, inner: Relation, select: exp.Expr, binder: Binder) -
         found = [
             (column, find(inner.names, column) if matching(inner.names, column) else None)
             for column in test.find_all(exp.Column)
+            if not leaf_of(column)
         ]
         for column, name in found:
             if name:  # The inner tables' names hide the outer ones.

@@ -12,8 +12,10 @@ from plb_sql.derived import (
     Derived,
     from_sources,
     keys_alone_refusal,
+    nested_queries,
 )
 from plb_sql.errors import SqlError, allow_only
+from plb_sql.join_conditions import bound_over
 from plb_sql.joins import exists, join, membership
 from plb_sql.relations import Name, Relation
 from plb_sql.trees import Binder, choice, not_null, placed_at
@@ -56,7 +58,8 @@ class Lifter:
         members = self._reader.rows(query, "")
         if members.late and self._reader.result(query).has_keys_alone:
             raise keys_alone_refusal(query)
-        self.relation, test = membership(self.relation, bind(node.this), members, node)
+        tested = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
+        self.relation, test = membership(self.relation, list(map(bind, tested)), members, node)
         return test
 
     def _exists(self, select: exp.Expr) -> exp.Expr:
@@ -66,7 +69,10 @@ class Lifter:
         for item in select.expressions:
             refuse_aggregates(item, "the items of EXISTS")
         inner = self._reader.joined(select.args["from_"].this, select)
-        self.relation, test = exists(self.relation, inner, select, self._reader.binder)
+        select, own = select.copy(), Lifter(self._reader, inner, select)
+        for nested in list(nested_queries(select.args["where"])) if select.args.get("where") else ():
+            own.lift(nested, lambda node: bound_over(node, self._reader.binder, inner))
+        self.relation, test = exists(self.relation, own.relation, select, self._reader.binder)
         return test
 
     def _scalar(self, query: exp.Expr) -> exp.Expr:

@@ -115,7 +115,7 @@ def _released_grouping(block: QueryBlock) -> GroupingSets:
         raise SqlError(
             "This query would return individual rows; only aggregates can be released.",
             fix="Select aggregates such as COUNT(*) or AVG(x), with GROUP BY for the other columns.",
-            node=block.items[0].tree,
+            node=block.items[0].tree if block.items else block.node,
         )
     return block.grouping
 

@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from plb_sql.errors import SPAN, SqlError, allow_only
 from plb_sql.limits import MAX_SOURCES
+from plb_sql.trees import conjuncts
 
 
 def simplified(statement: exp.Expr, tables: Collection[str]) -> exp.Expr:
@@ -13,6 +14,7 @@ def simplified(statement: exp.Expr, tables: Collection[str]) -> exp.Expr:
     for node in reversed(list(holder.bfs())):
         if isinstance(node, exp.Select):
             _write_out_windows(node)
+            _move_subqueries_to_where(node)
         elif isinstance(node, exp.Table | exp.Column) and node.args.get("db"):
             _drop_schema(node, tables)
         elif isinstance(node, exp.Binary) and _quantifier(node.expression):
@@ -97,6 +99,17 @@ def _quantified(test: exp.Binary, options: exp.Expr) -> exp.Expr:
         raise SqlError("Over a subquery, only = ANY and <> ALL are supported.", fix=fix, node=test)
     tests = [type(test)(**{**test.args, "this": test.this.copy(), "expression": each}) for each in listed.expressions]
     return exp.or_(*tests) if is_any else exp.and_(*tests)
+
+
+def _move_subqueries_to_where(select: exp.Select) -> None:
+    """An inner join's tests mean the same there, unless a later join brings unmatched rows back."""
+    joins = select.args.get("joins") or ()
+    if any(each.side in ("RIGHT", "FULL") for each in joins):
+        return
+    for each in (each for each in joins if not each.side and each.kind in ("", "INNER") and each.args.get("on")):
+        for test in (test for test in conjuncts(each.args["on"]) if test.find(exp.Query)):
+            select.where(test.copy(), copy=False)
+            test.replace(exp.true())
 
 
 def _write_out_windows(select: exp.Select) -> None:

@@ -118,7 +118,7 @@ def _require_scalar(node: exp.Expr) -> None:
         raise SqlError("* cannot be used here.", fix="Name a column.", node=node)
     if isinstance(node, exp.Query):
         raise SqlError(
-            "A subquery cannot stand in a join's condition, inside EXISTS or in a dataset file.",
+            "A subquery cannot stand in an outer join's condition or in a dataset file.",
             fix="Move it to the query's own WHERE, or join it in FROM.",
             node=node,
         )

@@ -100,6 +100,8 @@ SOURCES = [
     "SELECT {any} AS v FROM t WHERE id IN (SELECT id FROM t WHERE {bool}) OR ({text}) IN (SELECT tag FROM tags)",
     "SELECT {any} AS v FROM t ANTI JOIN " + OTHER + " ON id = who AND k < ({int})",
     "SELECT {any} AS v FROM t, tags WHERE least = ({int}) AND (tag = 'a' AND ({bool}) OR least > 40 AND ({bool}))",
+    "SELECT {any} AS v FROM t WHERE (id, {int}) IN (SELECT id, {int} FROM t WHERE {bool})",
+    "SELECT (SELECT v FROM " + OTHER + " WHERE who = id ORDER BY k LIMIT 1) AS v FROM t",
     "SELECT concat(tag, {any}) AS v FROM t LEFT JOIN tags ON tag = ({text}) AND least < ({int})",
 ]
 QUERIES = [

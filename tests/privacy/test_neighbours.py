@@ -15,7 +15,7 @@ from plb_engine.runs.options import RunOptions
 from plb_engine.runs.plan import plan_job
 from plb_engine.runs.releasing import release
 from queries.generated import selects, within_people
-from queries.shop import RARE, UNITS, Shop, hostile_units, one_unit, orders
+from queries.shop import COLUMNS, RARE, UNITS, Shop, hostile_units, one_unit, orders
 from queries.test_noisy_sql import STATEMENTS
 from replay import check_neighbours
 
@@ -111,6 +111,14 @@ def test_windows_picks_and_exists_keep_a_giant_to_itself(unit, source):
     giant = one_unit(300, -1 if unit == "month" else 0, day=[date(2024, 6, 1)], **GIANT)
     sql = f"SELECT site, COUNT(*), SUM(amount), AVG(score), COUNT(DISTINCT product) FROM {source} GROUP BY site"
     check_neighbours(asking(sql, 1e6, LAPLACE), shop.plus(giant), shop)
+
+
+def test_a_false_claim_that_ids_are_one_person_s_lets_no_giant_out():
+    sql = """SELECT COUNT(*), AVG(clamp(n, 0, 9)) FROM shop JOIN (SELECT product, COUNT(*) AS n FROM shop GROUP BY 1)
+        USING (product) WHERE product IN (SELECT product FROM shop WHERE age > 30)"""
+    shop = Shop(orders(100))
+    with mock.patch.dict(COLUMNS, product={"type": "text", "within_unit": True}):
+        check_neighbours(asking(sql, 1e6, LAPLACE), shop.plus(one_unit(300, product=["ab", "b7"])), shop)
 
 
 @st.composite

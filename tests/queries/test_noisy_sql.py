@@ -166,13 +166,13 @@ def test_ties_are_spread_over_tiles():
 def test_empty_groups_are_told_from_small_ones_or_the_interval_holds_both():
     columns = {"day": {"type": "int", "bounds": [0, 19]}}
     sql = "SELECT AVG(n) AS mean, COUNT(*) AS days FROM (SELECT day, COUNT(*) AS n FROM t GROUP BY day)"
-    for sizes in ([500] * 10, [500] * 10 + [1] * 10, [30] * 10, [500] * 10 + [6] * 10):
+    for sizes in ([500] * 10, [500] * 10 + [1] * 10, [30] * 10, [12] * 4, [500] * 10 + [6] * 10):
         rows = pl.DataFrame({"day": np.repeat(np.arange(len(sizes)), sizes)})
         data = Dataset(rows, name="t", unit="row", budget={"epsilon": 9}, columns=columns)
         row = data.query(sql, 0.5, seed=0).table.row(0, named=True)
         assert row["mean_low"] <= np.mean(sizes) <= row["mean_high"]
         assert row["days_low"] <= len(sizes) <= row["days_high"]
-        assert sizes[-1] in (1, 30) or row["days"] == len(sizes)
+        assert sizes[-1] in (1, 12, 30) or row["days"] == len(sizes)
 
 
 BASKETS = pl.DataFrame({"person": np.arange(600) // 6, "basket": np.arange(600) // 3, "item": np.arange(600) % 4})

@@ -69,6 +69,16 @@ KEYS = {
 }
 STATEMENTS = [
     (
+        "postgres",
+        "SELECT percentile_cont(0.2) WITHIN GROUP (ORDER BY age DESC) FROM shop",
+        "SELECT quantile_cont(age, 0.8) FROM shop",
+    ),
+    (
+        "snowflake",
+        "SELECT RATIO_TO_REPORT(COUNT(*)) OVER () FROM shop GROUP BY member",
+        "SELECT COUNT(*) / 300 FROM shop GROUP BY member",
+    ),
+    (
         "bigquery",
         "SELECT SAFE_DIVIDE(COUNTIF(amount > 50), COUNT(*)) FROM `p.d.shop`",
         "SELECT AVG(coalesce(amount > 50, 0)::INT) FROM shop",
