@@ -1,6 +1,7 @@
 """The map step: a shard becomes batches of cleaned rows."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -123,3 +124,8 @@ class Reading:
 
 def rows_in(shard: Shard) -> int:
     return sum(part.reader.rows for part in shard.parts)
+
+
+def file_sizes(shards: Sequence[Shard]) -> dict[str, int]:
+    places = (part.reader.place for shard in shards for part in shard.parts if part.reader.place != shard.table.place)
+    return {place: os.path.getsize(place) for place in places if os.path.isfile(place)}

@@ -40,7 +40,7 @@ class SourceState:
         if not self.is_being_hashed:
             self._fingerprints()
         if periods and not spec.main.paired_from:
-            self._periods = without_cells(lambda: period_rows(self.sources, periods))
+            self._periods = without_cells(lambda: period_rows(self.sources, periods, placement))
         self.has_empty_periods = self._periods is not None and self._periods.is_empty
 
     def _fingerprints(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from datetime import date
 
 import polars as pl
 import psutil
@@ -21,6 +22,7 @@ from plb_engine import InputError, RunFailure
 from plb_engine.execution import hashing
 from plb_engine.execution.cluster import running, session, tasks
 from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.placement import Placement
 from plb_engine.kernel import charging
 from plb_engine.queries import composites
 from plb_engine.queries.estimates import Estimate
@@ -240,6 +242,16 @@ def test_workers_hash_a_large_source_to_the_same_fingerprint(cluster, files, mon
     again = data.query(COUNT, 1, client=cluster.client)
     assert again.is_repeat
     assert again.table.equals(first.table)
+
+
+def test_workers_hash_a_period_s_rows_to_the_same_fingerprint(cluster, files, monkeypatch):
+    spec = dataset({"visits": files["visits"]}, {"column": "person", "per": "date_trunc('month', day)"}).spec
+    here = SourceState(spec, [date(2026, 2, 1)])
+    monkeypatch.setattr(hashing, "_WORTH_A_CLUSTER", 0)
+    monkeypatch.setattr(hashing, "hash_shard", None)
+    there = SourceState(spec, [date(2026, 2, 1)], Placement(client=cluster.client))
+    assert there.period_fingerprint == here.period_fingerprint
+    assert not there.has_empty_periods
 
 
 def test_a_slow_task_is_not_taken_for_a_stall(cluster, files, monkeypatch):

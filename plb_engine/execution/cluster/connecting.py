@@ -59,7 +59,8 @@ def _local_cluster(workers: int, memory: int) -> Iterator[Client]:
     with private_spill() as spill, _quiet_dask():
         key = spill.folder / "key.pem"
         security = _write_certificate(key)
-        with dask.config.set({"distributed.scheduler.http.routes": [], "temporary-directory": str(spill.folder)}):
+        bare = {"distributed.scheduler.http.routes": [], "distributed.worker.profile.enabled": False}
+        with dask.config.set({**bare, "temporary-directory": str(spill.folder)}):
             scheduler = LocalCluster(
                 n_workers=0,
                 host=_LOOPBACK,
@@ -111,6 +112,7 @@ def _workers(scheduler: str, count: int, memory: int, key: Path) -> Iterator[Non
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "POLARS_MAX_THREADS": "1",
         "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
         "OPENBLAS_NUM_THREADS": "1",
     }
     with subprocess.Popen(

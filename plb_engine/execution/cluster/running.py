@@ -1,7 +1,6 @@
 """Read, shuffle and total on Dask's workers. The driver sends paths and calls, and gets back totals."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +18,7 @@ from plb_engine.execution.merging import merge
 from plb_engine.execution.pieces import PartitionedData
 from plb_engine.execution.placement import Placement
 from plb_engine.execution.runner import Data, Progress, reporting
-from plb_engine.execution.scanning import Reading, Scanner, rows_in
+from plb_engine.execution.scanning import Reading, Scanner, file_sizes, rows_in
 from plb_engine.execution.sizing import Sizes, default_memory
 from plb_engine.execution.spilling import Spill, private_spill
 from plb_engine.execution.streaming import Streamed
@@ -77,7 +76,7 @@ def _unread(scanner: Scanner, shards: Sequence[Shard], sizes: Sizes, threads: in
     """A task's worth of shards each."""
     count = _block_count(shards, sizes, threads)
     groups = [shards[start::count] for start in range(min(count, len(shards)))]
-    return [tasks.Unread(scanner, sizes, group, _file_sizes(group)) for group in groups]
+    return [tasks.Unread(scanner, sizes, group, file_sizes(group)) for group in groups]
 
 
 def _blocks(session: Session, wanted: Reading, sizes: Sizes, threads: int, progress: Progress) -> list[Future]:
@@ -129,8 +128,3 @@ def _block_count(shards: Sequence[Shard], sizes: Sizes, threads: int) -> int:
     rows = sum(map(rows_in, shards))
     needed = max(math.ceil(rows / (_SHARDS_A_BLOCK * sizes.shard_rows)), _BLOCKS_A_THREAD * threads)
     return max(min(needed, math.ceil(rows / sizes.partition_rows)), 1)
-
-
-def _file_sizes(shards: Sequence[Shard]) -> dict[str, int]:
-    places = (part.reader.place for shard in shards for part in shard.parts if part.reader.place != shard.table.place)
-    return {place: os.path.getsize(place) for place in places if os.path.isfile(place)}

@@ -18,7 +18,7 @@ from plb_engine.errors import RunFailure
 from plb_engine.execution.buckets import Bucket, Buckets, frames_of, joined, partition_of, refined
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.foreign_keys import Leg
-from plb_engine.execution.hashing import checked_digest
+from plb_engine.execution.hashing import checked_digest, hash_shard
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.pickling import pickled
@@ -102,9 +102,15 @@ def _require_files(sizes: Mapping[str, int]) -> None:
             raise RunFailure(reason, place=path, fix=fix, code="cluster-source")
 
 
-def digests(sizes: Mapping[str, int]) -> Parcel:
+def digests(sizes: Sequence[tuple[str, int]]) -> Parcel:
+    """`sizes` has each file's path, and its bytes as the driver sees them."""
+    _require_files(dict(sizes))
+    return Parcel({path: checked_digest(path) for path, _ in sizes}, 0)
+
+
+def row_sums(scanner: Scanner, sizes: Mapping[str, int], shards: Sequence[Shard]) -> Parcel:
     _require_files(sizes)
-    return Parcel({path: checked_digest(path) for path in sizes}, 0)
+    return Parcel([each for shard in shards for each in hash_shard(scanner, shard)], 0)
 
 
 def stream(unread: Unread, foreseen: Foreseen) -> Parcel:
