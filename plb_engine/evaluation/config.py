@@ -29,7 +29,7 @@ _SECTIONS = {
         *("class_labels", "sample_id_column", "require_sample_id", "metadata_columns", "slice_columns", "slices"),
         *("min_slice_size", "split_column", "baseline_prediction_column", "unit_column", "csv"),
     ),
-    "evaluation": ("metrics", "primary_metric"),
+    "evaluation": ("metrics", "primary_metric", "gaps"),
     "uncertainty": ("enabled", "method", "confidence_level", "resamples", "seed", "min_samples", "include_slices"),
     "privacy": (
         *("mode", "epsilon", "delta", "dataset", "sensitivity", "seed"),
@@ -80,6 +80,7 @@ class Config:
     min_slice_size: int
     metrics: tuple[str, ...]
     primary_metric: str | None
+    has_gaps: bool
     bootstrap: Bootstrap | None
     bootstraps_slices: bool
     privacy: PrivateMode | Perturbation | None
@@ -110,6 +111,9 @@ def load_config(written: str | Path | Mapping[str, object], out: Path | None = N
     project, mode = _text(top, "project") or path.stem, _mode(privacy, path.parent)
     if isinstance(mode, PrivateMode):
         _check_private(task, top, sections)
+    has_gaps = _switch(chosen, "gaps")
+    if has_gaps and not (task in _MULTI_SITE or _listed(given, "slice_columns") or "slices" in given):
+        raise chosen["gaps"].error("Gaps are between a slice's labels, and there is no slice.", "Add `slice_columns`.")
     defaults = {"id": None, "version": "local", "suite": task, "domain": "scientific-ai", "protocol": None}
     return Config(
         path=path,
@@ -120,8 +124,9 @@ def load_config(written: str | Path | Mapping[str, object], out: Path | None = N
         min_slice_size=given["min_slice_size"].whole(minimum=1) if "min_slice_size" in given else 2,
         metrics=tuple(each.choice(ALL_METRICS) for each in _listed(chosen, "metrics")),
         primary_metric=chosen["primary_metric"].choice(ALL_METRICS) if "primary_metric" in chosen else None,
-        bootstrap=_bootstrap(sections["uncertainty"]),
-        bootstraps_slices=_switch(sections["uncertainty"], "include_slices"),
+        has_gaps=has_gaps,
+        bootstrap=_bootstrap(sections["uncertainty"], is_needed=has_gaps),
+        bootstraps_slices=has_gaps or _switch(sections["uncertainty"], "include_slices"),
         privacy=mode,
         attack=_attack(privacy),
         risk_policy=_risk_policy(privacy.get("risk_policy")),
@@ -202,7 +207,7 @@ def _table(node: Node, keys: Keys) -> TableSettings:
         raise
 
 
-def _bootstrap(keys: Keys) -> Bootstrap | None:
+def _bootstrap(keys: Keys, *, is_needed: bool) -> Bootstrap | None:
     if "method" in keys:
         keys["method"].choice(("percentile_bootstrap",))
     least = {"resamples": 100, "seed": 0, "min_samples": 2}
@@ -213,7 +218,7 @@ def _bootstrap(keys: Keys) -> Bootstrap | None:
         if not 0 < level.fraction() < 1:
             raise level.must_be("above 0 and below 1")
         settings["confidence_level"] = float(level.fraction())
-    return Bootstrap(**settings) if _switch(keys, "enabled") else None
+    return Bootstrap(**settings) if _switch(keys, "enabled") or is_needed else None
 
 
 def _mode(keys: Keys, folder: Path) -> PrivateMode | Perturbation | None:

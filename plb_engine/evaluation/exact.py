@@ -21,19 +21,25 @@ from plb_engine.evaluation.findings import (
     Findings,
     Json,
 )
+from plb_engine.evaluation.interval_repairs import for_calibration, for_few_rows
 from plb_engine.evaluation.loading import SITE, LoadedPredictions, load_predictions, load_sites
-from plb_engine.evaluation.metrics import Metrics, error_metrics, error_terms
+from plb_engine.evaluation.metrics import DRIFT, Metrics, calibration_curve, error_metrics, error_terms
 from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums
-from plb_engine.evaluation.tasks import Task, chosen_metrics
+from plb_engine.evaluation.tasks import CALIBRATION, UNSTRATIFIED, Task, chosen_metrics
 from plb_engine.execution.grid import Floats
+from plb_engine.release.slice_gaps import MAX_GAP_LABELS
 from plb_engine.standalone.metric_perturbation import Perturbation
 
 
 def evaluate_exactly(config: Config) -> Findings:
     loaded = _load(config)
-    rows = loaded.predictions
-    names = chosen_metrics(rows.task, config.metrics, config.primary_metric)
+    names = chosen_metrics(loaded.predictions.task, config.metrics, config.primary_metric, for_gaps=config.has_gaps)
+    rows = replace(loaded.predictions, keeps_class_sizes=not config.has_gaps and set(names).isdisjoint(UNSTRATIFIED))
+    for column, labels in rows.slices.items():
+        if config.has_gaps and labels.n_unique() > MAX_GAP_LABELS:
+            reason = f"Gaps take at most {MAX_GAP_LABELS} labels, and the slice `{column}` has more."
+            raise InputError(reason, fix="Slice by an expression that makes bands of it.")
     sites = [part for _, part in rows.parts(SITE)] if config.is_multi_site else [rows]
     metrics, uncertainty = measure(sites, names, config.bootstrap)
     baseline = measure(sites, names, None, model=1)[0] if config.table.baseline else None
@@ -53,6 +59,7 @@ def evaluate_exactly(config: Config) -> Findings:
         [len(site) for site in sites],
         {"exact_metrics": metrics, "baseline_metrics": baseline},
         warnings=[dropped] * bool(loaded.dropped),
+        calibration=calibration_curve(rows.target, rows.models[0]) if CALIBRATION in names else None,
     )
 
 
@@ -81,15 +88,26 @@ def measure(
     }
     if sum(site.resampler.units for site in sites) < bootstrap.min_samples:
         return metrics, uncertainty | {"status": "skipped_min_samples", "metrics": {}}
-    draws = [
-        _resampled(site, names, bootstrap.resamples, (bootstrap.seed, position)) for position, site in enumerate(sites)
-    ]
-    intervals = {
-        name: percentile_interval(metrics[name], values, bootstrap.confidence_level)
-        for name, values in zip(names, _weighted(np.array(draws), shares[:, None]).T, strict=True)
-    }
+    intervals = _intervals(sites, metrics, shares, bootstrap)
     status = EVALUATED if any(each["status"] == EVALUATED for each in intervals.values()) else "unavailable"
     return metrics, uncertainty | {"status": status, "metrics": intervals}
+
+
+def _intervals(sites: Sequence[Predictions], metrics: Metrics, shares: Floats, bootstrap: Bootstrap) -> Json:
+    names, level = list(metrics), bootstrap.confidence_level
+    if CALIBRATION in metrics:
+        names, shares = [*names, DRIFT], np.column_stack([shares, shares[:, names.index(CALIBRATION)]])
+    by_site = [_resampled(site, names, bootstrap.resamples, (bootstrap.seed, at)) for at, site in enumerate(sites)]
+    draws = dict(zip(names, _weighted(np.array(by_site), shares[:, None]).T, strict=True))
+    intervals = {name: percentile_interval(value, draws[name], level) for name, value in metrics.items()}
+    if CALIBRATION in metrics:
+        intervals[CALIBRATION] = for_calibration(intervals[CALIBRATION], draws[DRIFT], level)
+    if sites[0].keeps_class_sizes:
+        return intervals
+    return {
+        name: for_few_rows(each, name, sum(site.support(name) for site in sites), level)
+        for name, each in intervals.items()
+    }
 
 
 def _resampled(rows: Predictions, names: Sequence[str], times: int, seed: tuple[int, int]) -> Floats:

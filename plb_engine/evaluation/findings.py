@@ -31,3 +31,5 @@ class Findings:
     local: Json = field(default_factory=dict)
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    calibration: list[Json] | None = None
+    """The whole table's curve, if its error was asked for."""

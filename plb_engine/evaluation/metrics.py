@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
+from plb_engine.evaluation.calibration import BINS, EDGES, curve
+from plb_engine.evaluation.tasks import CALIBRATION, MACRO_RATES, POSITIVE_FROM, PROPORTIONS, Task
 from plb_engine.execution.grid import Flags, Floats, Ints, run_edges
 
 Metrics = dict[str, float]
 _Family = Callable[[Ints], Metrics]
+CONFUSED = (*PROPORTIONS, *MACRO_RATES, "f1", "macro_f1", "weighted_f1")
+RANKED = ("auroc", "macro_auroc_ovr")
+DRIFT = "calibration drift"
+"""No metric of the model: how far a resample moves the errors of the calibration's bins."""
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
@@ -40,17 +45,38 @@ class Scorer:
 
 
 def confusion_metrics(confusion: Floats) -> dict[str, Floats]:
-    """From counts as [..., true class, predicted class]. An F1 of 0/0 is 0."""
-    hits, support = np.diagonal(confusion, axis1=-2, axis2=-1), confusion.sum(axis=-1)
-    both = support + confusion.sum(axis=-2)
-    f1 = 2 * hits / np.where(both > 0, both, np.inf)
-    total = np.where(support.sum(axis=-1) > 0, support.sum(axis=-1), np.nan)
+    """From counts as [..., true class, predicted class]. A share of no rows is NaN, but 0 in an F1 or a macro mean."""
+    hits, actual, predicted = np.diagonal(confusion, axis1=-2, axis2=-1), confusion.sum(-1), confusion.sum(-2)
+    f1, total = _share(2 * hits, actual + predicted, np.inf), actual.sum(axis=-1)
     return {
-        "accuracy": hits.sum(axis=-1) / total,
+        "accuracy": _share(hits.sum(axis=-1), total),
         "f1": f1[..., -1],
         "macro_f1": f1.mean(axis=-1),
-        "weighted_f1": (f1 * support).sum(axis=-1) / total,
+        "weighted_f1": _share((f1 * actual).sum(axis=-1), total),
+        "precision": _share(hits[..., -1], predicted[..., -1]),
+        "recall": _share(hits[..., -1], actual[..., -1]),
+        "false_positive_rate": _share(confusion[..., 0, -1], actual[..., 0]),
+        "selection_rate": _share(predicted[..., -1], total),
+        "macro_precision": _share(hits, predicted, np.inf).mean(axis=-1),
+        "macro_recall": _share(hits, actual, np.inf).mean(axis=-1),
     }
+
+
+def _share(part: Floats, whole: Floats, if_empty: float = np.nan) -> Floats:
+    return part / np.where(whole > 0, whole, if_empty)
+
+
+def support(confusion: Floats, metric: str) -> Floats:
+    """The rows that a metric's sampling error rests on: those that it divides by, or the rarest class's."""
+    actual, predicted = confusion.sum(axis=-1), confusion.sum(axis=-2)
+    rows = {
+        "precision": predicted[..., -1],
+        "recall": actual[..., -1],
+        "false_positive_rate": actual[..., 0],
+        "macro_precision": predicted.min(axis=-1),
+        **dict.fromkeys(("f1", "macro_f1", "macro_recall", *RANKED), actual.min(axis=-1)),
+    }
+    return np.asarray(rows.get(metric, actual.sum(axis=-1)))
 
 
 def predicted_class(prediction: Floats) -> Ints:
@@ -103,29 +129,64 @@ def _by_score(chosen: Flags, score: Floats) -> Ints | slice:
     return rows[np.argsort(own)]
 
 
-def _confusion(target: Ints, prediction: Floats) -> _Family:
+def confusion_counter(target: Ints, prediction: Floats) -> Callable[[Ints], Floats]:
     classes = max(prediction.shape[1], 2)
     cell = predicted_class(prediction) + target.astype(np.int64) * classes
     starts = run_edges(cell)[:-1]
     cells = cell[starts]
 
-    def score(weights: Ints) -> Metrics:
-        counts = np.bincount(cells, np.add.reduceat(weights, starts), classes**2).reshape(classes, classes)
-        return {name: float(value) for name, value in confusion_metrics(counts.astype(np.float64)).items()}
+    def count(weights: Ints) -> Floats:
+        counts = np.bincount(cells, np.add.reduceat(weights, starts), classes**2)
+        return counts.reshape(classes, classes).astype(np.float64)
 
-    return score
+    return count
+
+
+def _confusion(target: Ints, prediction: Floats) -> _Family:
+    count = confusion_counter(target, prediction)
+    return lambda weights: {name: float(value) for name, value in confusion_metrics(count(weights)).items()}
 
 
 def _auroc(target: Ints, prediction: Floats) -> _Family:
     rankings = [Ranking(*each) for each in scored_classes(target, prediction)]
-    return lambda weights: dict.fromkeys(
-        ("auroc", "macro_auroc_ovr"), sum(r(weights) for r in rankings) / len(rankings)
-    )
+    return lambda weights: dict.fromkeys(RANKED, sum(r(weights) for r in rankings) / len(rankings))
 
 
 def _log_loss(target: Ints, prediction: Floats) -> _Family:
-    loss = log_losses(target, prediction)
-    return lambda weights: {"log_loss": float(loss @ weights.astype(np.float64) / weights.sum())}
+    return _mean_loss("log_loss", log_losses(target, prediction))
+
+
+def _brier(target: Ints, prediction: Floats) -> _Family:
+    return _mean_loss("brier", np.square(target - prediction[:, 0]))
+
+
+def _mean_loss(name: str, loss: Floats) -> _Family:
+    return lambda weights: {name: float(loss @ weights.astype(np.float64) / weights.sum())}
+
+
+def _forecasts(target: Ints, prediction: Floats) -> tuple[Ints, Floats, Flags]:
+    """Each row's bin, probability and whether that came true: of the second class, or among several, the likeliest."""
+    is_binary = prediction.shape[1] == 1
+    score = prediction[:, 0] if is_binary else prediction.max(axis=1)
+    return EDGES[1:-1].searchsorted(score), score, target == (1 if is_binary else predicted_class(prediction))
+
+
+def calibration_curve(target: Ints, prediction: Floats) -> list[dict[str, Any]]:
+    bins, score, came_true = _forecasts(target, prediction)
+    rows, scores, events = (np.bincount(bins, each, BINS).astype(np.float64) for each in (None, score, came_true))
+    return curve(rows, _share(scores, rows), _share(events, rows))
+
+
+def _calibration(target: Ints, prediction: Floats) -> _Family:
+    bins, probability, came_true = _forecasts(target, prediction)
+    surprise = came_true - probability
+    observed = np.bincount(bins, surprise, BINS) / len(bins)
+
+    def score(weights: Ints) -> Metrics:
+        errors = np.bincount(bins, surprise * weights, BINS) / weights.sum()
+        return {CALIBRATION: float(np.abs(errors).sum()), DRIFT: float(np.abs(errors - observed).sum())}
+
+    return score
 
 
 def error_terms(target: Floats, prediction: Floats) -> Floats:
@@ -171,9 +232,11 @@ def _spearman(target: Floats, prediction: Floats) -> _Family:
 
 
 _FAMILIES: dict[str, Callable[[Any, Floats], _Family]] = {
-    **dict.fromkeys(("accuracy", "f1", "macro_f1", "weighted_f1"), _confusion),
-    **dict.fromkeys(("auroc", "macro_auroc_ovr"), _auroc),
+    **dict.fromkeys(CONFUSED, _confusion),
+    **dict.fromkeys(RANKED, _auroc),
+    **dict.fromkeys((CALIBRATION, DRIFT), _calibration),
     **dict.fromkeys(("mae", "rmse", "r2"), _errors),
     "log_loss": _log_loss,
+    "brier": _brier,
     "spearman": _spearman,
 }

@@ -9,10 +9,14 @@ import numpy as np
 from plb_engine.errors import InputError
 from plb_engine.evaluation.exact import unit_count
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
+from plb_engine.evaluation.interval_repairs import FEWEST_IN_A_CLASS
 from plb_engine.evaluation.predictions import Predictions
 from plb_engine.evaluation.resampling import MAX_RESAMPLES, Bootstrap, percentile_interval, replicate
 from plb_engine.evaluation.swaps import count_extreme_swaps
-from plb_engine.evaluation.tasks import DEFAULT_METRICS, PRIMARY_METRICS, chosen_metrics, improvement_sign
+from plb_engine.evaluation.tasks import DEFAULT_METRICS, UNSTRATIFIED, chosen_metrics, compared_metric, improvement_sign
+
+_MOST_RESAMPLED_LABELS = 30
+"""Unless the slices' intervals are asked for. Each label takes a tenth of a second, however few rows it has."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,8 @@ class Question:
 
 
 def compare_exactly(rows: Predictions, question: Question) -> Json:
-    metric = question.metric or PRIMARY_METRICS[rows.task]
+    metric = compared_metric(rows.task, question.metric)
+    rows = replace(rows, keeps_class_sizes=metric not in UNSTRATIFIED)
     names = chosen_metrics(rows.task, DEFAULT_METRICS[rows.task], metric)
     a, b = (rows.scorer(names, model).point() for model in (0, 1))
     gain = improvement(metric, a[metric], b[metric])
@@ -70,11 +75,9 @@ def verdict(metric: str, a: Json, b: Json, interval: Json, question: Question) -
     gain, threshold = improvement(metric, a[metric], b[metric]), question.practical_threshold
     lower, upper, margin = interval["lower"], interval["upper"], question.noninferiority_margin
 
-    def clears(value: float) -> bool:
-        return value >= threshold and value > 0
-
-    point = "a_above_threshold" if clears(gain) else "b_above_threshold" if clears(-gain) else None
-    sure = "a_exceeds_threshold" if clears(lower) else "b_exceeds_threshold" if clears(-upper) else "inconclusive"
+    ahead, surely_ahead = _leader(gain, gain, threshold), _leader(lower, upper, threshold)
+    point = ahead and f"{ahead}_above_threshold"
+    sure = f"{surely_ahead}_exceeds_threshold" if surely_ahead else "inconclusive"
     holds = "a_noninferior" if lower >= -(margin or 0) else "noninferiority_not_established"
     if interval["status"] != EVALUATED:
         sure = holds = "insufficient_evidence"
@@ -95,15 +98,26 @@ def verdict(metric: str, a: Json, b: Json, interval: Json, question: Question) -
     }
 
 
-def slice_verdict(metric: str, a: float, b: float) -> Json:
+def _leader(lower: float, upper: float, threshold: float) -> str | None:
+    """The model that every improvement in this range favours, by the threshold or more."""
+    return next((name for name, lead in (("a", lower), ("b", -upper)) if lead >= threshold and lead > 0), None)
+
+
+def slice_verdict(metric: str, a: float, b: float, interval: Json | None, question: Question) -> Json:
+    """Only an interval names a winner."""
     gain = improvement(metric, a, b)
-    winner = "a" if gain > 0 else "b" if gain < 0 else "tie" if gain == 0 else "undefined"
-    return {"status": EVALUATED, "metric_a": a, "metric_b": b, "improvement": gain, "winner": winner}
+    winner = "undefined" if math.isnan(gain) else "inconclusive"
+    if interval and interval["status"] == EVALUATED:
+        lower, upper = interval["lower"], interval["upper"]
+        winner = "tie" if lower == upper == 0 else _leader(lower, upper, question.practical_threshold) or winner
+    figures = {"status": EVALUATED, "metric_a": a, "metric_b": b, "improvement": gain, "winner": winner}
+    return figures | ({"paired_interval": interval} if interval else {})
 
 
-def _paired_interval(rows: Predictions, metric: str, gain: float, bootstrap: Bootstrap) -> Json:
+def _paired_interval(rows: Predictions, metric: str, gain: float, bootstrap: Bootstrap, least_support: int = 0) -> Json:
     fields = {"method": "paired_percentile_bootstrap", **asdict(bootstrap), "sampling": rows.sampling}
-    if rows.resampler.units < bootstrap.min_samples:
+    is_thin = least_support and min(rows.support(metric, model) for model in (0, 1)) < least_support
+    if is_thin or rows.resampler.units < bootstrap.min_samples:
         return fields | percentile_interval(gain, np.zeros(0), 0) | {"status": "skipped_min_samples"}
     a, b = (rows.scorer([metric], model) for model in (0, 1))
 
@@ -135,11 +149,13 @@ def _slices(rows: Predictions, metric: str, question: Question) -> Json:
     slices: Json = {column: {} for column in rows.slices}
     seeds = count(question.bootstrap.seed + 2)
     for column, cells in slices.items():
+        has_intervals = question.bootstraps_slices or rows.slices[column].n_unique() <= _MOST_RESAMPLED_LABELS
         for label, part in rows.parts(column):
             cell = cells[label] = {"n": len(part), **unit_count(part), "status": TOO_SMALL}
             if len(part) >= question.min_slice_size:
-                cell |= slice_verdict(metric, *(part.scorer([metric], model).point()[metric] for model in (0, 1)))
-                if question.bootstraps_slices:
-                    bootstrap = replace(question.bootstrap, seed=next(seeds))
-                    cell["paired_interval"] = _paired_interval(part, metric, cell["improvement"], bootstrap)
+                a, b = (part.scorer([metric], model).point()[metric] for model in (0, 1))
+                gain, bootstrap = improvement(metric, a, b), replace(question.bootstrap, seed=next(seeds))
+                least = min(FEWEST_IN_A_CLASS, bootstrap.min_samples)
+                interval = _paired_interval(part, metric, gain, bootstrap, least) if has_intervals else None
+                cell |= slice_verdict(metric, a, b, interval, question)
     return slices

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plb_engine.errors import InputError
-from plb_engine.evaluation.metrics import Scorer, predicted_class
+from plb_engine.evaluation.metrics import Scorer, confusion_counter, predicted_class, support
 from plb_engine.evaluation.ordering import dense_ranks, sorted_rows
 from plb_engine.evaluation.resampling import Resampler
 from plb_engine.evaluation.tasks import Task
@@ -31,6 +31,8 @@ class Predictions:
     person: Ints | None = None
     is_member: Flags | None = None
     slices: Mapping[str, pl.Series] = field(default_factory=dict)
+    keeps_class_sizes: bool = True
+    """Whether a resample of rows does."""
 
     def __len__(self) -> int:
         return len(self.target)
@@ -70,13 +72,19 @@ class Predictions:
     def scorer(self, metrics: Sequence[str], model: int = 0) -> Scorer:
         return Scorer(self.task, self.target, self.models[model], metrics)
 
+    def support(self, metric: str, model: int = 0) -> float:
+        """How many rows the metric's sampling error rests on."""
+        if self.task is Task.REGRESSION:
+            return len(self)
+        return float(support(confusion_counter(self.target, self.models[model])(np.ones(len(self), np.int64)), metric))
+
     @cached_property
     def resampler(self) -> Resampler:
-        strata = [len(self)] if self.task is Task.REGRESSION else np.bincount(self.target).tolist()
+        strata = np.bincount(self.target).tolist() if self.sampling == "stratified_by_target" else [len(self)]
         return Resampler(strata, self.person)
 
     @property
     def sampling(self) -> str:
         if self.person is not None:
             return "iid_units"
-        return "iid_rows" if self.task is Task.REGRESSION else "stratified_by_target"
+        return "iid_rows" if self.task is Task.REGRESSION or not self.keeps_class_sizes else "stratified_by_target"

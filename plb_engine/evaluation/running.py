@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Unpack
 
+from msgspec import UNSET
+
 from plb_engine.errors import RunFailure
 from plb_engine.evaluation.config import Config, PrivateMode, load_config
 from plb_engine.evaluation.exact import evaluate_exactly
@@ -30,6 +32,7 @@ from plb_engine.release.formats.evaluation_receipt import (
 )
 from plb_engine.release.publishing import History, publish, release_files, replacing_export, withdraw, write_json
 from plb_engine.release.receipts import EVALUATION, Receipt, local_receipt, now, sealed, signing_secret
+from plb_engine.release.slice_gaps import slice_gaps
 from plb_engine.runs.inputs import check_outputs
 from plb_engine.runs.options import RunArguments, RunOptions
 
@@ -96,6 +99,8 @@ def _receipt(config: Config, findings: Findings, budget: Json | None, secret: st
             primary_metric=config.primary_metric or _usual_primary(findings),
             uncertainty=findings.uncertainty,
             slices=findings.slices,
+            gaps=_gaps(findings) if config.has_gaps else UNSET,
+            calibration=UNSET if findings.calibration is None else findings.calibration,
         ),
         privacy={**findings.privacy, "audits": {"membership_inference": findings.audit}, "release": gates["risk"]},
         provenance=THIS_VERSION,
@@ -112,6 +117,10 @@ def _receipt(config: Config, findings: Findings, budget: Json | None, secret: st
         warnings=findings.warnings,
     )
     return local_receipt(EVALUATION, candidate, local, secret=secret)
+
+
+def _gaps(findings: Findings) -> Json:
+    return {column: slice_gaps(cells, findings.privacy.get("noise")) for column, cells in findings.slices.items()}
 
 
 def _usual_primary(findings: Findings) -> str:

@@ -82,9 +82,14 @@ def _evaluation(found: Receipt, local: Receipt) -> Iterator[_Block]:
     yield _table([row | ({"baseline": baseline[row["metric"]]} if baseline else {}) for row in rows])
     if intervals:
         yield _interval_note(uncertainty)
+    if curve := evaluation.get("calibration"):
+        yield "Calibration"
+        yield _table(curve)
     for column, cells in evaluation["slices"].items():
         yield f"By {column}"
         yield _slice_table(cells)
+        if "gaps" in evaluation:
+            yield from _gaps(column, evaluation["gaps"][column])
     if audit := found["privacy"]["audits"]["membership_inference"]:
         yield _audit(audit)
 
@@ -104,6 +109,15 @@ def _slice_table(cells: Receipt) -> pl.DataFrame:
         long = _metric_rows(cell["metrics"], (cell["uncertainty"] or {}).get("metrics")) if has_intervals else []
         rows += [{"label": label, "n": cell["n"], **row} for row in long or [cell["metrics"]]]
     return _table(rows)
+
+
+def _gaps(column: str, gaps: Receipt) -> Iterator[_Block]:
+    if not gaps:
+        yield f"There are no gaps by {column}: fewer than two labels have an interval."
+        return
+    yield f"Gaps by {column}: the highest less the lowest, with intervals that allow for sampling error"
+    names = {"estimate": "gap", "lower": "low", "upper": "high"}
+    yield _table([{"metric": metric, **gap} for metric, gap in gaps.items()]).rename(names)
 
 
 def _interval_note(interval: Receipt) -> str:

@@ -62,7 +62,7 @@ def _terms(metric: str, target: NDArray[Any], prediction: Floats) -> Floats | No
             return np.asarray(sum(_pairs_won(*each) for each in scored_classes(target, prediction)))
         case "mae":
             return np.asarray(np.abs(target - prediction[:, 0]))
-        case "rmse" | "r2" if metric == "rmse" or np.ptp(target):
+        case "rmse" | "brier" | "r2" if metric != "r2" or np.ptp(target):
             # No swap changes the two models' total of squared errors, nor the target's variance.
             return np.asarray(np.square(target - prediction[:, 0]))
     return None

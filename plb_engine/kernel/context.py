@@ -68,9 +68,10 @@ class Context(Sealed):
     def unit_count(self, rows: Rows) -> SealedTotals:
         return self._within(self._data.total(measures.count_units, rows) * ONE, ONE)
 
-    def length_histograms(self, measure: Measure) -> SealedHistograms:
-        """For each group, how many people have a length in each bin of LENGTH_EDGES."""
-        return SealedHistograms(self._meter, self._data.total(measures.count_lengths, measure, self._norm))
+    def length_histograms(self, *measured: Measure) -> SealedHistograms:
+        """For each measure's groups in turn, how many people have a length in each bin of LENGTH_EDGES."""
+        counts = [self._data.total(measures.count_lengths, measure, self._norm) for measure in measured]
+        return SealedHistograms(self._meter, np.vstack(counts))
 
     def row_histogram(self, tally: Tally) -> SealedHistograms:
         """How many people have a number of tallied rows in each bin of LENGTH_EDGES."""

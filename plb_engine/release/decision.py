@@ -119,5 +119,9 @@ class InvalidCandidate(Withheld):
     reason = Reason.INVALID_CANDIDATE
 
 
+class OverlappingSlices(Withheld):
+    reason = Reason.INVALID_POLICY
+
+
 class SeededResult(Withheld):
     reason = Reason.SEEDED

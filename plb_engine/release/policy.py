@@ -31,7 +31,7 @@ class Policy:
     review_reference: str | None = None
     public_benchmark: Mapping[str, str] = field(default_factory=dict)
     slices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """At most one column, with its exact public labels."""
+    """Columns with their public labels. Exact results can leave for only one."""
     max_relative_error: float | None = None
     """As a fraction of the value."""
 
@@ -113,11 +113,8 @@ def _benchmark(node: Node) -> dict[str, str]:
 
 
 def _partition(node: Node) -> dict[str, tuple[str, ...]]:
-    columns = node.mapping()
-    if len(columns) > 1:
-        raise node.must_be("one column", "Overlapping partitions of exact results reveal their differences.")
     partition = {}
-    for column, listed in columns.items():
+    for column, listed in node.mapping().items():
         labels = tuple(map(_token, listed.items()))
         if not labels or len(set(labels)) < len(labels):
             raise listed.must_be("a list of different labels, with at least one")

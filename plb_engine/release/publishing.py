@@ -15,7 +15,7 @@ from plb_engine.output_files import write_text
 from plb_engine.release.decision import AuditStatus, Decision, ExportBlocked, Reason
 from plb_engine.release.gate import judge, judge_policy
 from plb_engine.release.policy import Policy, StatedPolicy
-from plb_engine.release.receipts import JOB, Receipt, content_digest, now, read_receipt, shareable_receipt
+from plb_engine.release.receipts import COMPARISON, JOB, Receipt, content_digest, now, read_receipt, shareable_receipt
 
 AUDIT_SCHEMA = "release-audit/v1"
 _NEW_CONTENT = ExportContent("not drawn yet")
@@ -204,11 +204,25 @@ def _content(receipt: Receipt, shareable: Receipt, receipt_path: Path, release: 
     """A job's tables are approved one by one, so that leaving one out, or renaming it, needs no review."""
     if receipt["schema_version"] != JOB:
         kept = None if release is None else (receipt_path.name, json.dumps(receipt).encode())
-        return ExportContent(content_digest(shareable), (), release, kept)
+        approved = _with_leaders(shareable) if receipt["schema_version"] == COMPARISON else shareable
+        return ExportContent(content_digest(approved), (), release, kept)
     synthesis = {key: value for key, value in shareable.items() if "synthe" in key}
     rest = {key: value for key, value in shareable.items() if key != "results" and key not in synthesis}
     parts = [rest, *shareable["results"].values(), *[synthesis] * shareable["covers_synthetic_rows"]]
     return ExportContent(content_digest(shareable), tuple(map(content_digest, parts)), release)
+
+
+def _with_leaders(comparison: Receipt) -> Receipt:
+    """Ledgers hold approvals by who is ahead in each slice. Who wins there follows from figures that are approved."""
+
+    def led(cell: Receipt) -> Receipt:
+        gain = cell.get("improvement")
+        return cell if gain is None else {**cell, "winner": "a" if gain > 0 else "b" if gain < 0 else "tie"}
+
+    slices = {
+        column: {label: led(cell) for label, cell in cells.items()} for column, cells in comparison["slices"].items()
+    }
+    return {**comparison, "slices": slices}
 
 
 def _write_pages(

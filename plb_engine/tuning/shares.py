@@ -79,7 +79,7 @@ MOST_FOR_LINKS, OVERLAPS = Fraction(1, 2), Fraction(1, 6)
 MST_CHOICE = Fraction(1, 4)
 
 # Of a private evaluation (bench/evaluation.py).
-EVALUATION_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "attack": 4}
+EVALUATION_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "calibration": 4, "brier": 2, "attack": 4}
 """An area rests on many cells, and a count of units only feeds thresholds."""
 FINDING_SCORES = Fraction(3, 20)
 

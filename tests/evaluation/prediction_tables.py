@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import spearmanr
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 from plb_engine.evaluation.running import run_evaluation
 
@@ -63,6 +64,12 @@ def reference(task, rows):
                 "f1": sk.f1_score(target, score >= 0.5, zero_division=0),
                 "auroc": sk.roc_auc_score(target, score),
                 "log_loss": sk.log_loss(target, score, labels=[0, 1]),
+                "precision": sk.precision_score(target, score >= 0.5, zero_division=np.nan),
+                "recall": sk.recall_score(target, score >= 0.5, zero_division=np.nan),
+                "false_positive_rate": 1 - sk.recall_score(1 - target, score < 0.5, zero_division=np.nan),
+                "selection_rate": np.mean(score >= 0.5),
+                "brier": sk.brier_score_loss(target, score, labels=[0, 1]),
+                "calibration_error": calibration_error(target, score),
             }
         scores = rows.select("p0", "p1", "p2").to_numpy()
         guess, has_all = np.array(CLASSES)[scores.argmax(axis=1)], set(target) == set(CLASSES)
@@ -72,7 +79,16 @@ def reference(task, rows):
             "weighted_f1": sk.f1_score(target, guess, labels=CLASSES, average="weighted", zero_division=0),
             "log_loss": sk.log_loss(target, scores, labels=CLASSES),
             "macro_auroc_ovr": sk.roc_auc_score(target, scores, multi_class="ovr") if has_all else math.nan,
+            "macro_precision": sk.precision_score(target, guess, labels=CLASSES, average="macro", zero_division=0),
+            "macro_recall": sk.recall_score(target, guess, labels=CLASSES, average="macro", zero_division=0),
+            "calibration_error": calibration_error(target == guess, scores.max(axis=1)),
         }
+
+
+def calibration_error(came_true, score):
+    observed, forecast = calibration_curve(came_true, score, n_bins=10, pos_label=1)
+    sizes = np.unique(np.digitize(score, np.linspace(0, 1, 11)[1:-1], right=True), return_counts=True)[1]
+    return np.average(np.abs(observed - forecast), weights=sizes)
 
 
 def as_json(metrics):

@@ -12,6 +12,8 @@ from plb_engine.errors import InputError
 from plb_engine.evaluation.comparing import compare
 from replay import command_line
 
+SUMMED = ("mae", "rmse", "r2", "accuracy", "auroc", "log_loss", "brier", "macro_auroc_ovr")
+
 
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
@@ -177,9 +179,45 @@ def test_swaps_that_are_summed_count_as_those_scored_in_full(monkeypatch, task, 
     options["class_labels"] = CLASSES if task == "multiclass" else ()
 
     def p_values():
-        asked = (compared(a, b, metric=name, unit="person", **options) for name in reference(task, a))
+        names = [name for name in reference(task, a) if name in SUMMED]
+        asked = (compared(a, b, metric=name, unit="person", **options) for name in names)
         return [each.receipt["shareable"]["randomization_test"]["p_value"] for each in asked]
 
     summed = p_values()
     monkeypatch.setattr("plb_engine.evaluation.swaps._terms", lambda *_: None)
     assert summed == p_values() and len(set(summed)) > 1
+
+
+@pytest.mark.parametrize("options", [{"resamples": 200}, {"dataset": "dataset.yaml", "epsilon": 1e3}], ids=str)
+def test_a_slice_names_a_winner_only_when_its_interval_does(tmp_path, options):
+    rows = table("regression", 1500)
+    a, b = worse(rows, seed=1), worse(rows, seed=2)
+    b = b.with_columns(prediction=pl.when(site="c").then(pl.col("prediction") + 9).otherwise("prediction"))
+    private(tmp_path, "regression", 1)
+    outcome = compared(a, b, metric="mae", slice_columns=["site"], permutations=0, **options)
+    cells = outcome.receipt["shareable"]["slices"]["site"]
+    assert [cell["winner"] for cell in cells.values()] == ["inconclusive", "inconclusive", "a"]
+    assert all(cell["improvement"] for cell in cells.values())
+    assert "A is better in c." in Path("reports/model_comparison_report.html").read_text()
+
+
+def test_a_slice_with_no_interval_or_with_few_of_a_class_has_no_winner():
+    a = table("classification", 62).with_columns(target=(pl.row_index() < 4).cast(int), pair=pl.row_index() % 31)
+    a = a.with_columns(prediction=0.1 + 0.8 * pl.col("target"), half=pl.row_index() % 2)
+    b = a.with_columns(prediction=1 - pl.col("prediction"))
+    slices = compared(a, b, slice_columns=["half", "pair"], min_slice_size=2, resamples=100).receipt["shareable"][
+        "slices"
+    ]
+    assert (slices["half"]["0"]["improvement"], slices["half"]["0"]["winner"]) == (1, "inconclusive")
+    assert (slices["pair"]["0"]["winner"], "paired_interval" in slices["pair"]["0"]) == ("inconclusive", False)
+
+
+def test_a_lower_false_positive_rate_is_better_and_some_metrics_rank_no_models():
+    a = table("classification")
+    b = a.with_columns(pl.col("prediction").sqrt())
+    result = compared(a, b, metric="false_positive_rate", resamples=100, permutations=100).receipt["shareable"]
+    rates = [reference("classification", rows)["false_positive_rate"] for rows in (a, b)]
+    assert result["improvement_a_over_b"] == pytest.approx(rates[1] - rates[0])
+    assert result["decision"]["confidence_interval"] == "a_exceeds_threshold"
+    with pytest.raises(InputError, match="not compared by"):
+        compared(a, b, metric="selection_rate")

@@ -85,8 +85,10 @@ def test_one_unit_changes_nothing_but_the_noisy_totals(tmp_path, task, unit, del
     privacy = private(tmp_path, task, 1, **unit) | {"delta": delta}
     given = BY_SITE | ({} if task == "multiclass" else {"split_column": "split"})
 
+    asked = {"metrics": [name for name in reference(task, rows) if name != "spearman"], "gaps": True}
+
     def run(frame):
-        outcome = evaluate(tmp_path, frame, privacy=privacy, input=given, release=POLICY)
+        outcome = evaluate(tmp_path, frame, privacy=privacy, input=given, evaluation=asked, release=POLICY)
         shown = outcome.receipt["shareable"]
         return outcome.summary, outcome.warnings, str(outcome.decision), shown["evaluation"], shown["privacy"]
 

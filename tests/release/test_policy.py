@@ -43,7 +43,7 @@ def test_every_key_is_read():
         {"include_design_audit": True},
         {"public_benchmark": {"owner": "a"}},
         {"public_benchmark": {"id": "prediction-table/v1"}},
-        {"slices": {"site": ["a"], "sex": ["f"]}},
+        {"slices": {"site": ["a"], "sex": []}},
         {"slices": {"site": []}},
         {"slices": {"site": ["a", "a"]}},
         {"slices": {"site": ["a b"]}},

@@ -83,7 +83,12 @@ def test_a_private_evaluation_exports_the_same_content():
     assert_exports_again("private/private_predictions_receipt", lambda: study.evaluate("private"))
 
 
-def test_a_private_comparison_exports_the_same_content():
+def test_a_private_comparison_exports_the_same_figures_and_no_winner_that_they_do_not_show():
+    stored = read("compared/private.shareable.json")
+    for cell in stored["shareable"]["slices"]["ward"].values():
+        assert cell["paired_interval"]["lower"] < 0 < cell["paired_interval"]["upper"]
+        cell["winner"] = "inconclusive"
+    Path("compared/private.shareable.json").write_text(json.dumps(stored))
     assert_exports_again("compared/private", lambda: study.compare("private"))
 
 

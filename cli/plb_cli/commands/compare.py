@@ -43,7 +43,9 @@ def compare(
     slice_columns: Annotated[list[str] | None, _option("A,B,...", "Also compare by these columns.")] = None,
     slices: Annotated[list[str] | None, _option("NAME=SQL", "Also compare by an expression.", "--slice")] = None,
     min_slice_size: Annotated[int, _option("N", "Smaller slices are skipped.")] = 5,
-    include_slice_uncertainty: Annotated[bool, _option("", "Bootstrap slices.", "--include-slice-uncertainty")] = False,
+    include_slice_uncertainty: Annotated[
+        bool, _option("", "Bootstrap slices of over 30 labels too.", "--include-slice-uncertainty")
+    ] = False,
     dataset: Annotated[Path | None, _option("FILE", "With --epsilon, compare privately.")] = None,
     epsilon: Annotated[str | None, _option("NUMBER", "The budget to spend.")] = None,
     delta: Delta = None,

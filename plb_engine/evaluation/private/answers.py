@@ -11,6 +11,7 @@ from plb_engine.evaluation.config import Config
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, UNCERTAINTY_SCHEMA, Findings, Json
 from plb_engine.evaluation.private.model_sql import ModelSql
 from plb_engine.evaluation.private.part import EVALUATION
+from plb_engine.evaluation.private.sampling import sampling_radius
 from plb_engine.release.cost_notes import cost_notes
 from plb_engine.runs.releasing import Release
 
@@ -19,7 +20,8 @@ NOISE_METHOD = "noise_and_bounding"
 
 def noisy_findings(made: Release, sql: ModelSql, config: Config) -> Findings:
     whole, slices = noisy_cells(made, config.table.slice_names)
-    attack = made.answers[EVALUATION].details.get("attack")
+    details, least = made.answers[EVALUATION].details, config.min_slice_size
+    attack = details.get("attack")
     return Findings(
         sql.task,
         sql.labels,
@@ -27,13 +29,14 @@ def noisy_findings(made: Release, sql: ModelSql, config: Config) -> Findings:
         _evaluated(whole, 0)["metrics"],
         _evaluated(whole, 0)["uncertainty"],
         {
-            column: {label: _evaluated(cell, config.min_slice_size) for label, cell in cells.items()}
+            column: {label: _evaluated(cell, least, for_gaps=config.has_gaps) for label, cell in cells.items()}
             for column, cells in slices.items()
         },
         privacy_fields(made),
         audit=attack and labelled(LOSS_THRESHOLD, attack),
         notes=release_notes(made),
         warnings=release_warnings(made),
+        calibration=details.get("calibration"),
     )
 
 
@@ -70,10 +73,13 @@ def release_warnings(made: Release) -> list[str]:
     return [*made.warnings, *made.answers[EVALUATION].warnings]
 
 
-def _evaluated(cell: Json, least: int) -> Json:
+def _evaluated(cell: Json, least: int, *, for_gaps: bool = False) -> Json:
     if cell["n"] < least:
         return {"n": cell["n"], "status": TOO_SMALL, "metrics": {}, "uncertainty": None}
     intervals = {name: {k: v for k, v in each.items() if k != "share"} for name, each in cell["models"][0].items()}
+    if for_gaps:
+        for name, each in cell["models"][0].items():
+            intervals[name]["sampling_radius"] = sampling_radius(name, each, cell["n"])
     uncertainty = {
         "schema_version": UNCERTAINTY_SCHEMA,
         "method": NOISE_METHOD,

@@ -9,17 +9,16 @@ from plb_engine.evaluation.config import PrivateMode
 from plb_engine.evaluation.findings import EVALUATED, TOO_SMALL, Json
 from plb_engine.evaluation.paired import Question, improvement, slice_verdict, verdict
 from plb_engine.evaluation.private.answers import noisy_cells, privacy_fields
-from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql
+from plb_engine.evaluation.private.model_sql import ModelSql
 from plb_engine.evaluation.private.part import PrivateEvaluation
+from plb_engine.evaluation.private.sampling import sampling_radius
 from plb_engine.evaluation.private.source import on_pair
 from plb_engine.evaluation.table_settings import TableSettings
-from plb_engine.evaluation.tasks import PRIMARY_METRICS, chosen_metrics, improvement_sign
+from plb_engine.evaluation.tasks import compared_metric, improvement_sign
 from plb_engine.runs.plan import JobPlan, plan_job
 from plb_engine.runs.releasing import Release
 
 PAIRED_METHOD = "noise_bounding_and_sampling"
-_LOSS_VARIATION = 1.5
-"""A loss's standard deviation over its mean. Squared normal errors have 1.41."""
 
 
 def plan_comparison(
@@ -32,8 +31,7 @@ def plan_comparison(
         raise InputError("A private comparison has 95% intervals.", fix="Remove --confidence-level.")
     spec, second = on_pair(spec, *tables, settings)
     sql = ModelSql(spec.main, settings, [settings.predictions, second])
-    metrics = chosen_metrics(sql.task, [question.metric or PRIMARY_METRICS[sql.task]])
-    part = PrivateEvaluation(spec, sql, metrics, settings.slice_names)
+    part = PrivateEvaluation(spec, sql, [compared_metric(sql.task, question.metric)], settings.slice_names)
     return plan_job(spec, [part], mode.epsilon, mode.delta), sql
 
 
@@ -59,15 +57,15 @@ def private_comparison(made: Release, sql: ModelSql, settings: TableSettings, qu
 def _slice(cell: Json, metric: str, question: Question) -> Json:
     if cell["n"] < question.min_slice_size:
         return {"n": cell["n"], "status": TOO_SMALL}
-    values = (model[metric]["estimate"] for model in cell["models"])
-    return {"n": cell["n"], **slice_verdict(metric, *values), "paired_interval": _interval(cell, metric, question)}
+    a, b = (model[metric]["estimate"] for model in cell["models"])
+    return {"n": cell["n"], **slice_verdict(metric, a, b, _interval(cell, metric, question), question)}
 
 
 def _interval(cell: Json, metric: str, question: Question) -> Json:
     """Each model's noise and sampling error are taken as independent, which errs wide for models that agree."""
     a, b = (model[metric] for model in cell["models"])
     gain = improvement(metric, a["estimate"], b["estimate"])
-    sampling = [1.96 * _sampling_error(metric, each["estimate"], cell["n"] * each["share"]) for each in (a, b)]
+    sampling = [sampling_radius(metric, each, cell["n"]) for each in (a, b)]
     falls = math.hypot(a["estimate"] - a["lower"], b["upper"] - b["estimate"], *sampling)
     rises = math.hypot(a["upper"] - a["estimate"], b["estimate"] - b["lower"], *sampling)
     down, up = (falls, rises)[:: improvement_sign(metric)]
@@ -80,10 +78,3 @@ def _interval(cell: Json, metric: str, question: Question) -> Json:
         "upper": gain + up,
         "status": "skipped_min_samples" if cell["n"] < question.bootstrap.min_samples else status,
     }
-
-
-def _sampling_error(metric: str, value: float, units: float) -> float:
-    """A cautious standard error. For accuracy and AUROC it is a bound (Birnbaum and Klose 1957, for the latter)."""
-    if metric not in MEAN_METRICS:
-        return math.sqrt(value * (1 - value) / max(units, 1))
-    return _LOSS_VARIATION * abs(1 - value if metric == "r2" else value) / math.sqrt(max(units, 1))

@@ -2,31 +2,36 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plb_engine.accounting.spend import Spend
+from plb_engine.accounting.spend import Family, Spend
 from plb_engine.dataset.cells.text import spelt
 from plb_engine.dataset.expressions import quoted
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.errors import InputError
 from plb_engine.evaluation.attacks import LEAST_PROBABILITY
+from plb_engine.evaluation.calibration import BINS, EDGES
+from plb_engine.evaluation.metrics import CONFUSED, RANKED
 from plb_engine.evaluation.predictions import NO_LABEL
-from plb_engine.evaluation.private.histogram_metrics import Metric, attack_findings, auroc_estimate, confusion_estimate
+from plb_engine.evaluation.private.histogram_metrics import attack_findings, calibration_curve, histogram_metric
 from plb_engine.evaluation.private.model_sql import MEAN_METRICS, ModelSql
 from plb_engine.evaluation.private.source import declared_name
 from plb_engine.evaluation.slice_expressions import constant_slice
-from plb_engine.evaluation.tasks import POSITIVE_FROM, Task
+from plb_engine.evaluation.tasks import CALIBRATION, POSITIVE_FROM, Task
 from plb_engine.execution.cells import GridCells
-from plb_engine.execution.grid import Floats
+from plb_engine.execution.grid import Floats, bin_among
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
-from plb_engine.mechanisms.score_histograms import Axis, Counter, Score, locate_scores
+from plb_engine.mechanisms.score_histograms import Axis, Counter, Histogram, Score, locate_scores
+from plb_engine.mechanisms.totals import NoisyGroup
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.queries.estimates import Estimate
 from plb_engine.runs.parts import Answer, Step
@@ -35,9 +40,9 @@ from plb_sql.query import Query, Rows
 
 EVALUATION = "evaluation"
 MAX_PRIVATE_LABELS = 500
-_RANKED = ("auroc", "macro_auroc_ovr")
-_CONFUSED = ("accuracy", "f1", "macro_f1", "weighted_f1")
 _PROBED_BINS = 64
+_STEPS = {"confusion": CONFUSED, "ranking": RANKED, "brier": ("brier",), "calibration": (CALIBRATION,)}
+"""Each kind of histogram, and the metrics that it gives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,11 @@ class _View:
     axis: Axis
     labels: Sequence[str]
     share: Fraction
+
+
+_ForView = Callable[[_View], list[Histogram]]
+_Key = tuple[str, int, str]
+"""A step, a model and a view's query."""
 
 
 class PrivateEvaluation:
@@ -69,8 +79,7 @@ class PrivateEvaluation:
         size_of = shares.EVALUATION_SIZES
         sizes = {
             "counts and means": size_of["units"] + size_of["mean"] * len(self._means),
-            "confusion": size_of["confusion"] * len(sql.models) * any(name in _CONFUSED for name in metrics),
-            "ranking": size_of["ranking"] * len(sql.models) * any(name in _RANKED for name in metrics),
+            **{step: size_of[step] * len(sql.models) for step, own in _STEPS.items() if set(own) & set(metrics)},
             "attack": size_of["attack"] * (sql.is_member is not None),
         }
         self._shares = {name: Fraction(size, sum(sizes.values())) for name, size in sizes.items() if size}
@@ -102,19 +111,22 @@ class PrivateEvaluation:
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
         spends = {name: spend.share(share) for name, share in self._shares.items()}
-        answers = self._batch.run(context, spends["counts and means"])
+        answers = self._batch.run(context, spends.pop("counts and means"))
         counter = Counter(context, self._values.rows)
-        found: list[dict[tuple[int, str], Metric]] = [{} for _ in self._views]
-        for model in range(len(self._sql.models)):
-            for name, measure in (("confusion", self._confusion), ("ranking", self._ranking)):
-                if name in spends:
-                    own = spends[name].share(Fraction(1, len(self._sql.models)))
-                    for estimates, more in zip(found, measure(counter, model, own), strict=True):
-                        estimates |= {(model, metric): estimate for metric, estimate in more.items()}
-        tables = [self._table(view, answers[view.query], each) for view, each in zip(self._views, found, strict=True)]
-        details = (
-            {"attack": self._attack(counter, spends["attack"], tables[0]["units"][0])} if "attack" in spends else {}
-        )
+        attack, thresholds = self._losses(counter, spends.pop("attack")) if "attack" in spends else (None, None)
+        asked = self._histograms(counter, spends)
+        everything = [*(each for own in asked.values() for each in own), *filter(None, [attack])]
+        filled = iter(counter.fill(everything) if everything else ())
+        noisy = {key: [next(filled) for _ in own] for key, own in asked.items()}
+        tables = [self._table(view, answers[view.query], noisy, spend.family) for view in self._views]
+        details: dict[str, Any] = {}
+        if "calibration" in spends:
+            details["calibration"] = calibration_curve(noisy["calibration", 0, EVALUATION][0], spend.family)
+        if thresholds is not None:
+            found = attack_findings(next(filled), thresholds, tables[0]["units"][0])
+            details["attack"] = {
+                k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in found.items()
+            }
         notes = dict.fromkeys(note for answer in answers.values() for note in answer.notes)
         warnings = dict.fromkeys(warning for answer in answers.values() for warning in answer.warnings)
         return {EVALUATION: Answer(pl.concat(tables), list(notes), list(warnings), details)}
@@ -168,45 +180,71 @@ class PrivateEvaluation:
     def _scores(self, model: int) -> list[pl.Expr]:
         return [self._value(f"p{model}_{column}") for column in range(len(self._sql.models[model]))]
 
-    def _confusion(self, counter: Counter, model: int, spend: Spend) -> list[dict[str, Metric]]:
-        scores, classes = self._scores(model), len(self._sql.labels)
+    def _histograms(self, counter: Counter, spends: Mapping[str, Spend]) -> dict[_Key, list[Histogram]]:
+        makers: dict[str, Callable[[Sequence[pl.Expr], Spend], _ForView]] = {
+            "confusion": self._confusion,
+            "ranking": partial(self._ranking, counter),
+            "brier": self._squared_errors,
+            "calibration": self._forecasts,
+        }
+        models = len(self._sql.models)
+        asked: dict[_Key, list[Histogram]] = {}
+        for (step, spend), model in product(spends.items(), range(models)):
+            for_view = makers[step](self._scores(model), spend.share(Fraction(1, models)))
+            asked |= {(step, model, view.query): for_view(view) for view in self._views}
+        return asked
+
+    def _confusion(self, scores: Sequence[pl.Expr], spend: Spend) -> _ForView:
         guess = scores[0] >= POSITIVE_FROM if len(scores) == 1 else _first_greatest(scores)
-        axes = [(each.cast(pl.Int64).fill_null(0), classes) for each in (self._value("target"), guess)]
-        counts = [counter.count([view.axis, *axes], pl.lit(True), spend.share(view.share)) for view in self._views]
-        names = [name for name in self._metrics if name in _CONFUSED]
-        return [{name: confusion_estimate(noisy, classes, name, spend.family) for name in names} for noisy in counts]
+        axes = [(each.cast(pl.Int64).fill_null(0), len(self._sql.labels)) for each in (self._value("target"), guess)]
+        return lambda view: [Histogram.of_rows([view.axis, *axes], pl.lit(True), spend.share(view.share))]
 
-    def _ranking(self, counter: Counter, model: int, spend: Spend) -> list[dict[str, Metric]]:
-        values = self._scores(model)
-        each_class, histograms = spend.share(Fraction(1, len(values))), []
-        for label, value in enumerate(values, len(values) == 1):
-            score = Score(value, self._value("target") == label, _probability)
-            located = locate_scores(counter, score, each_class.share(shares.FINDING_SCORES))
-            spends = [each_class.share((1 - shares.FINDING_SCORES) * view.share) for view in self._views]
-            histograms.append(
-                [
-                    counter.count([view.axis, *score.axes(located.edges_for(own, view.axis[1]))], score.is_known, own)
-                    for view, own in zip(self._views, spends, strict=True)
-                ]
-            )
-        name = next(name for name in self._metrics if name in _RANKED)
-        return [
-            {name: auroc_estimate(own, view.axis[1], spend.family)}
-            for view, own in zip(self._views, zip(*histograms, strict=True), strict=True)
-        ]
+    def _ranking(self, counter: Counter, values: Sequence[pl.Expr], spend: Spend) -> _ForView:
+        each_class, labels = spend.share(Fraction(1, len(values))), enumerate(values, len(values) == 1)
+        scores = [Score(value, self._value("target") == label, _probability) for label, value in labels]
+        located = [locate_scores(counter, score, each_class.share(shares.FINDING_SCORES)) for score in scores]
 
-    def _attack(self, counter: Counter, spend: Spend, units: int) -> dict[str, Any]:
+        def for_view(view: _View) -> list[Histogram]:
+            own = each_class.share((1 - shares.FINDING_SCORES) * view.share)
+            return [
+                Histogram.of_rows([view.axis, *score.axes(each.edges_for(own, view.axis[1]))], score.is_known, own)
+                for score, each in zip(scores, located, strict=True)
+            ]
+
+        return for_view
+
+    def _squared_errors(self, scores: Sequence[pl.Expr], spend: Spend) -> _ForView:
+        loss = (self._value("target") - scores[0].clip(0, 1)).pow(2).fill_null(0.0)
+        return lambda view: [Histogram.of_fractions([view.axis], loss, spend.share(view.share))]
+
+    def _forecasts(self, scores: Sequence[pl.Expr], spend: Spend) -> _ForView:
+        """The probabilities of the second class, or of the likeliest, by outcome and bin."""
+        came_true = self._value("target") == (1 if len(scores) == 1 else _first_greatest(scores))
+        score = pl.max_horizontal(scores).fill_null(0.0).clip(0, 1)
+        bins = bin_among(score, pl.Series(EDGES[1:-1]), right_closed=True)
+        axes = [(came_true.fill_null(False).cast(pl.Int64), 2), (bins.cast(pl.Int64), BINS)]
+        return lambda view: [Histogram.of_fractions([view.axis, *axes], score, spend.share(view.share))]
+
+    def _losses(self, counter: Counter, spend: Spend) -> tuple[Histogram, Floats]:
+        """Members' and others' losses for the attack, and each bin's upper edge."""
         is_regression = self._sql.task is Task.REGRESSION
         score = Score(self._value("loss"), self._value("member") == 1, np.exp if is_regression else _probability)
         own = spend.share(1 - shares.FINDING_SCORES)
         edges = locate_scores(counter, score, spend.share(shares.FINDING_SCORES)).edges_for(own, 1)
         upper = score.from_log_scale(edges[1:])
         thresholds = upper if is_regression else -np.log(np.maximum(1 - upper, LEAST_PROBABILITY))
-        findings = attack_findings(counter.count(score.axes(edges), score.is_known, own), thresholds, units)
-        return {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in findings.items()}
+        return Histogram.of_rows(score.axes(edges), score.is_known, own), thresholds
 
-    def _table(self, view: _View, answer: Answer, found: Mapping[tuple[int, str], Metric]) -> pl.DataFrame:
+    def _table(
+        self, view: _View, answer: Answer, noisy: Mapping[_Key, list[NoisyGroup]], family: Family
+    ) -> pl.DataFrame:
         """For the labels that the query shows: the declared ones, and NULL or OOD if they stand clear of zero."""
+        found = {
+            (model, metric): histogram_metric(metric, own, view.axis[1], family)
+            for (step, model, query), own in noisy.items()
+            for metric in self._metrics
+            if query == view.query and metric in _STEPS[step]
+        }
         shown = answer.table
         labels = view.labels if view.column is None else _spelt(shown["__label"])
         positions = np.array([view.labels.index(label) for label in labels], np.int64)

@@ -29,7 +29,7 @@ def plan_evaluation(config: Config, spec: DatasetSpec) -> tuple[JobPlan, ModelSq
     assert isinstance(config.privacy, PrivateMode)
     spec = on_predictions(spec, config.source, config.table)
     sql = ModelSql(spec.main, config.table, [config.table.predictions])
-    metrics = chosen_metrics(sql.task, config.metrics, config.primary_metric)
+    metrics = chosen_metrics(sql.task, config.metrics, config.primary_metric, for_gaps=config.has_gaps)
     part = PrivateEvaluation(spec, sql, metrics, config.table.slice_names)
     return plan_job(spec, [part], config.privacy.epsilon, config.privacy.delta), sql
 

@@ -6,7 +6,7 @@ Why: every other field is a number, and reading a receipt into them drops each f
 
 from typing import Generic, Literal, TypeVar
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from plb_engine.release.formats.common import ExportedPrivacy, FiniteNumber, Json, Provenance
 from plb_engine.release.formats.evaluation_receipt import COMPARISON_SCHEMA, TABLE_SCHEMA, EvaluationRun
@@ -15,7 +15,25 @@ T = TypeVar("T")
 Figure = FiniteNumber | None
 TaskType = Literal["regression", "classification", "multiclass"]
 MetricName = Literal[
-    "mae", "rmse", "r2", "spearman", "accuracy", "f1", "auroc", "log_loss", "macro_f1", "weighted_f1", "macro_auroc_ovr"
+    "mae",
+    "rmse",
+    "r2",
+    "spearman",
+    "accuracy",
+    "f1",
+    "auroc",
+    "log_loss",
+    "precision",
+    "recall",
+    "false_positive_rate",
+    "selection_rate",
+    "brier",
+    "calibration_error",
+    "macro_f1",
+    "weighted_f1",
+    "macro_auroc_ovr",
+    "macro_precision",
+    "macro_recall",
 ]
 Status = Literal[
     "evaluated",
@@ -42,9 +60,17 @@ class ByMetric(Struct, Generic[T]):
     f1: T | UnsetType = UNSET
     auroc: T | UnsetType = UNSET
     log_loss: T | UnsetType = UNSET
+    precision: T | UnsetType = UNSET
+    recall: T | UnsetType = UNSET
+    false_positive_rate: T | UnsetType = UNSET
+    selection_rate: T | UnsetType = UNSET
+    brier: T | UnsetType = UNSET
+    calibration_error: T | UnsetType = UNSET
     macro_f1: T | UnsetType = UNSET
     weighted_f1: T | UnsetType = UNSET
     macro_auroc_ovr: T | UnsetType = UNSET
+    macro_precision: T | UnsetType = UNSET
+    macro_recall: T | UnsetType = UNSET
 
 
 class Omission(Struct):
@@ -58,6 +84,7 @@ class MetricInterval(Struct, kw_only=True):
     lower: Figure
     upper: Figure
     valid_resamples: int | UnsetType = UNSET
+    sampling_radius: Figure | UnsetType = UNSET
     status: Status
 
 
@@ -82,6 +109,16 @@ class SliceSize(Struct, kw_only=True):
 class EvaluatedSlice(SliceSize, kw_only=True):
     metrics: ByMetric[Figure]
     uncertainty: StatedUncertainty | None
+
+
+class CalibrationBin(Struct, kw_only=True):
+    start: FiniteNumber = field(name="from")
+    end: FiniteNumber = field(name="to")
+    share: FiniteNumber
+    mean_score: FiniteNumber
+    observed: FiniteNumber
+    lower: FiniteNumber
+    upper: FiniteNumber
 
 
 class SampleCounts(Struct):
@@ -111,6 +148,9 @@ class ExportedEvaluation(OverallFigures, kw_only=True):
     metric_source: str = "reported_metrics"
     uncertainty: StatedUncertainty | Omission | None
     slices: dict[str, dict[str, EvaluatedSlice | Omission]]
+    gaps: Json | UnsetType = UNSET
+    """Worked out afresh from `slices`, so that they tell nothing more."""
+    calibration: list[CalibrationBin] | UnsetType = UNSET
 
 
 class EvaluationExport(Struct, kw_only=True):
@@ -155,7 +195,7 @@ class ComparedSlice(SliceSize, kw_only=True):
     metric_a: Figure | UnsetType = UNSET
     metric_b: Figure | UnsetType = UNSET
     improvement: Figure | UnsetType = UNSET
-    winner: Literal["a", "b", "tie", "undefined"] | UnsetType = UNSET
+    winner: Literal["a", "b", "tie", "inconclusive", "undefined"] | UnsetType = UNSET
     paired_interval: PairedInterval | UnsetType = UNSET
 
 

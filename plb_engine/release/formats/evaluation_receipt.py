@@ -41,6 +41,8 @@ class LocalEvaluation(Struct, kw_only=True):
     metric_source: str = "reported_metrics"
     uncertainty: Json | None
     slices: Json
+    gaps: Json | UnsetType = UNSET
+    calibration: list[Json] | UnsetType = UNSET
 
 
 class EvaluationCandidate(Struct, kw_only=True):

@@ -6,7 +6,8 @@ from dataclasses import replace
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import cells, dots
 from plb_engine.release.report.content import Body, Section, ShownValue
-from plb_engine.release.report.evaluation_body import WITHHELD, interval_reading, metric_name, slice_section, study_of
+from plb_engine.release.report.evaluation_body import WITHHELD, interval_reading, slice_section, study_of
+from plb_engine.release.report.metric_sections import metric_name
 from plb_engine.release.report.numbers import label, number
 from plb_engine.release.report.shown_tables import Cell, ShownTable
 
@@ -22,6 +23,7 @@ _NONINFERIORITY = {
     "insufficient_evidence": "Whether A is worse than B by more than {margin:g} is not known.",
 }
 _NOISY = "Each model's own figures include noise too, so judge the two by the improvement's interval."
+_MOST_NAMED = 10
 _GAIN = "Improvement of A over B"
 
 
@@ -33,7 +35,7 @@ def comparison_body(receipt: Receipt, export: Receipt | None = None) -> Body:
     for column, labels in found["slices"].items():
         is_withheld = export is not None and column not in export["shareable"]["slices"]
         section = slice_section(column, labels, list(map(_slice, labels.values())), [_GAIN], mode, are_differences=True)
-        sections.append(replace(section, notes=[WITHHELD] * is_withheld))
+        sections.append(replace(section, lead=_winners(labels), notes=[WITHHELD] * is_withheld))
     reading = ["A positive improvement favours A.", interval_reading(interval), *[_NOISY] * (mode == "dp")]
     return Body("Model comparison", " ".join(reading), sections)
 
@@ -47,6 +49,26 @@ def _slice(cell: Receipt) -> dict[str, ShownValue]:
         return {}
     gain = _gain(cell["improvement"], cell.get("paired_interval"))
     return {"A": ShownValue(cell["metric_a"]), "B": ShownValue(cell["metric_b"]), _GAIN: gain}
+
+
+def _winners(labels: Receipt) -> str:
+    won = {model: [label(name) for name, cell in labels.items() if _has_won(model, cell)] for model in "ab"}
+    named = [
+        f"{model.upper()} is better in {', '.join(own) if len(own) <= _MOST_NAMED else f'{len(own):,} labels'}."
+        for model, own in won.items()
+        if own
+    ]
+    return " ".join(named) or "No label has an interval that favours either model."
+
+
+def _has_won(model: str, cell: Receipt) -> bool:
+    """A receipt from version 0.1.0 names the model that is ahead, whatever its interval."""
+    interval = cell.get("paired_interval", {})
+    return (
+        cell.get("winner") == model
+        and interval.get("status") == "evaluated"
+        and interval["lower"] * interval["upper"] > 0
+    )
 
 
 def _overall(found: Receipt, mode: str) -> Section:

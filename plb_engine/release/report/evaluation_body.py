@@ -7,24 +7,11 @@ from itertools import islice
 from plb_engine.release.receipts import Receipt
 from plb_engine.release.report.charts import cells, dots
 from plb_engine.release.report.content import Body, Dots, Section, ShownValue
+from plb_engine.release.report.metric_sections import IN_TARGET_UNITS, calibration_section, gaps_section, metric_name
 from plb_engine.release.report.numbers import label, number
 from plb_engine.release.report.shown_tables import Cell, ShownTable
 
 _MOST_LABELS, _MOST_DRAWN = 2000, 10
-_METRICS = {
-    "accuracy": "Accuracy",
-    "f1": "F1",
-    "auroc": "AUROC",
-    "log_loss": "Log loss",
-    "macro_f1": "Macro F1",
-    "weighted_f1": "Weighted F1",
-    "macro_auroc_ovr": "Macro AUROC",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "r2": "R²",
-    "spearman": "Spearman",
-}
-_IN_TARGET_UNITS = ("mae", "rmse")
 _TASKS = {"classification": "Binary classification", "multiclass": "Multiclass classification"}
 _COUNTS = {"n_samples": "rows", "n_units": "units", "n_clients": "sites"}
 _INTERVALS = {
@@ -38,6 +25,7 @@ WITHHELD = (
     "Withheld from the export. A slice leaves only if the policy lists it and the metrics are not perturbed; an exact "
     "one must also have just the listed labels, none of them small."
 )
+_CURVE_WITHHELD = "Withheld from the export. Only a private curve leaves, and only its bins that are not small."
 _UNDEFINED = "A figure is undefined where noise swamps it so fully that nothing can be said."
 _AUDIT = (
     "An attack tried to tell the model's training rows from others. This is an empirical audit of the model, not a "
@@ -55,18 +43,19 @@ def evaluation_body(receipt: Receipt, export: Receipt | None = None) -> Body:
     lead = study_of(evaluation["task_type"], evaluation["sample_counts"], mode)
     first = Section("Overall", lead, _figures(overall, mode), list(_charts(overall, mode)))
     sections = [replace(first, notes=_baseline(local), warnings=found.get("warnings", ()))]
+    if curve := evaluation.get("calibration"):
+        is_withheld = export is not None and "calibration" not in export["shareable"]["evaluation"]
+        sections.append(calibration_section(curve, [_CURVE_WITHHELD] * is_withheld))
     for column, labels in evaluation["slices"].items():
         is_withheld = export is not None and column not in export["shareable"]["evaluation"]["slices"]
         section = slice_section(column, labels, list(map(_estimates, labels.values())), list(overall), mode)
         sections.append(replace(section, notes=[WITHHELD] * is_withheld))
+        if "gaps" in evaluation:
+            sections.append(gaps_section(column, evaluation["gaps"][column], [WITHHELD] * is_withheld))
     if audit := privacy["audits"].get("membership_inference"):
         sections.append(_audit(audit))
     reading = _PERTURBED if is_perturbed else interval_reading(evaluation["uncertainty"] or {})
     return Body("Model evaluation", reading, sections)
-
-
-def metric_name(metric: str) -> str:
-    return _METRICS.get(metric, metric)
 
 
 def _estimates(cell: Receipt, *, has_intervals: bool = True) -> dict[str, ShownValue]:
@@ -86,7 +75,7 @@ def _figures(estimates: Mapping[str, ShownValue], mode: str) -> list[tuple[str, 
 def _charts(estimates: Mapping[str, ShownValue], mode: str) -> Iterator[Dots]:
     """Errors have the target's units, so they get an axis of their own."""
     for title, is_error in (("Errors", True), ("Scores", False)):
-        if metrics := [metric for metric in estimates if (metric in _IN_TARGET_UNITS) == is_error]:
+        if metrics := [metric for metric in estimates if (metric in IN_TARGET_UNITS) == is_error]:
             yield dots(
                 title, list(map(metric_name, metrics)), [estimates[metric] for metric in metrics], is_noisy=mode == "dp"
             )
