@@ -40,6 +40,9 @@ class RunFailure(PlbError):
 class EngineBug(PlbError):
     """An internal check failed, so nothing was released."""
 
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, fix="Please report this as a bug.")
+
 
 class NewBudgetWarning(UserWarning):
     """A call made a scope or a ledger, and so starts from an unspent budget."""

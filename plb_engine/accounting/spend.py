@@ -85,7 +85,7 @@ class Spend:
         else:
             family, amount, most = Family.LAPLACE, max(cost.pure_epsilons), cost.epsilon
         if amount > most or cost.threshold_delta > cost.delta:
-            raise EngineBug("A cost's mechanisms exceed its stated guarantee.", fix="Please report this as a bug.")
+            raise EngineBug("A cost's mechanisms exceed its stated guarantee.")
         return cls(family, min(amount, NOISELESS_EPSILON) if family is Family.LAPLACE else amount, cost.threshold_delta)
 
     def share(self, part: Fraction, *, of_delta: Fraction = Fraction(0)) -> "Spend":

@@ -102,7 +102,7 @@ class ListedCells:
 
     def __post_init__(self) -> None:
         if self.keys.is_duplicated().any():
-            raise EngineBug("A key is listed twice.", fix="Please report this as a bug.")
+            raise EngineBug("A key is listed twice.")
 
     @property
     def size(self) -> int:

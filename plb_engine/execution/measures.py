@@ -52,7 +52,7 @@ class Measure:
 
     def __post_init__(self) -> None:
         if not all(level.fits(self.cells) for level in self.levels):
-            raise EngineBug("A level does not fit its cells.", fix="Please report this as a bug.")
+            raise EngineBug("A level does not fit its cells.")
 
     @property
     def size(self) -> int:

@@ -61,4 +61,4 @@ class Partition:
         """Rows that lost their ids would pass for a unit each. This looks at schemas alone."""
         ids = {name for table in self.tables.values() for name in (UNIT, PERIOD) if name in table.frame.columns}
         if not ids.issubset(built.collect_schema()) or (self.rows_are_units and rows.max_rows != 1):
-            raise EngineBug("A query's rows do not say whose they are.", fix="Please report this as a bug.")
+            raise EngineBug("A query's rows do not say whose they are.")

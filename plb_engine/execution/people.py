@@ -54,7 +54,7 @@ class People:
         rows = widened(self.frame).drop(PERSON, strict=False)  # A unit's number depends on who else is there.
         schema = rows.collect_schema()
         if not all(expr.meta.is_row_separable(schema=schema) for expr in exprs):
-            raise EngineBug("A row's value would depend on other rows.", fix="Please report this as a bug.")
+            raise EngineBug("A row's value would depend on other rows.")
         named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}
         return rows.with_columns(**named).select(list(named)).collect(engine="in-memory")
 

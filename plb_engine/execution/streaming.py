@@ -49,7 +49,7 @@ def total_batches(
     def total(tables: Mapping[str, pl.DataFrame]) -> tuple[Ints, ...]:
         partition = Partition(tables)
         if not partition.rows_are_units:
-            raise EngineBug("People's rows would be totalled apart.", fix="Please report this as a bug.")
+            raise EngineBug("People's rows would be totalled apart.")
         totals = [measures.total_rows(partition, measure) for measure in foreseen.measures]
         return *totals, *(_count_patterns(partition, *each) for each in foreseen.flags.items())
 
@@ -92,7 +92,7 @@ class Streamed(Data):
                 patterns = np.flatnonzero(counts := self._patterns[table])
                 rows = Partition({table: pl.DataFrame({"pattern": patterns})})
                 return task(rows, table, asked, *rest, copies=counts[patterns], **kwargs)
-        raise EngineBug("A step asked for totals that it had not foreseen.", fix="Please report this as a bug.")
+        raise EngineBug("A step asked for totals that it had not foreseen.")
 
 
 def _subject(measure: Measure) -> object:

@@ -15,7 +15,7 @@ from plb_engine.kernel.draws import NOISY_TOTAL, AnyChoices, Candidates, Draws
 def require(condition: object, what: str) -> None:
     """Stop a run that breaks a rule of the kernel. Each condition is on public or noisy values."""
     if not condition:
-        raise EngineBug(f"{what}. Nothing was released.", fix="Please report this as a bug.")
+        raise EngineBug(f"{what}. Nothing was released.")
 
 
 def whole_bound(bound: int) -> int:
