@@ -53,6 +53,16 @@ SECTIONS = {
         "that of `plb query` to DuckDB. Each time is the better of two.",
         ("sweep.py --repeats 2",),
     ),
+    "tpch": Section(
+        "TPC-H",
+        "The 14 queries whose answers name no customer or order, unchanged, on the raw Parquet tables at scale 1. "
+        "Customers are protected, and `lineitem` reaches them by `via`. DuckDB runs the same text with no privacy. "
+        "Each time is the better of three. Errors are shares of DuckDB's values, in one run at epsilon 1e6 and one at "
+        "1. Q13 withholds a count of orders that one customer alone has. Q17 rests on 200 means of 30 rows each, and "
+        "Q21 on counts near 15, so epsilon 1 is little for them. TPC-H is a benchmark of the Transaction Processing "
+        "Performance Council, and these are not official TPC results.",
+        ("tpch.py {tpch} --repeats 3",),
+    ),
     "commands": Section(
         "The other commands",
         "People are protected, and DuckDB totals each person first. For synthesis it counts every pair of four "
@@ -159,10 +169,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="keep the other sections")
     parser.add_argument("--tables", nargs="+", default=[], help="dataset files of public tables to synthesise")
     parser.add_argument("--regression-data", default=".", help="a folder with adult.csv.gz and randhie.csv.gz")
+    parser.add_argument(
+        "--tpch", nargs=2, metavar=("TABLES", "QUERIES"), help="without them, TPC-H is skipped"
+    )
     options = parser.parse_args()
     paths = {"{tables}": options.tables, "{regression}": [options.regression_data]}
     paths["{adult}"] = [str(Path(options.regression_data, "adult.csv.gz").resolve())]
-    for name in options.only:
+    paths["{tpch}"] = [str(Path(folder).resolve()) for folder in options.tpch or ()]
+    for name in (name for name in options.only if name != "tpch" or options.tpch):
         section = measured(SECTIONS[name], paths)
         written = re.split("^(?=## )", PAGE.read_text() if PAGE.exists() else "", flags=re.M)[1:]
         by_title = {text.partition("\n")[0][3:]: text.rstrip() + "\n" for text in (*written, section)}

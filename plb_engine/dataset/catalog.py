@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from functools import cache, partial
 
 import polars as pl
 
@@ -14,13 +15,14 @@ from plb_sql.facts import UNIT, Table
 
 
 def sql_tables(spec: DatasetSpec, *, period: date | None = None) -> dict[str, Table]:
-    """Every table by name. Public tables are read and cleaned; no private row is."""
+    """Every table by name. A public table is read and cleaned when it is first used; no private row is."""
     return {
         name: replace(
             _with_keys(spec, table, period),
             per=None if period else table.per,
             given=f"({table.per}\n) = DATE '{period}'" if period and table.per else None,
-            public_rows=_public_rows(table) if table.public else None,
+            public_rows=pl.DataFrame() if table.public else None,
+            read_rows=cache(partial(_public_rows, table)) if table.public else None,
         )
         for name, table in spec.tables.items()
     }

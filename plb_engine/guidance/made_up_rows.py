@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from plb_engine.dataset.catalog import sql_tables
 from plb_engine.dataset.spec import ColumnSpec, CsvOptions, DatasetSpec, TableSpec
 from plb_engine.dataset.via import ancestry, linked_tables, parent_keys
-from plb_sql.facts import Facts, Kind, Scalar
+from plb_sql.facts import Facts, Kind, Scalar, Table
 
 _USUAL_ROWS_EACH = 5
 _ROWS_AN_OPEN_KEY = 20
@@ -82,7 +82,7 @@ def _public_values(spec: DatasetSpec) -> dict[tuple[str, Kind], pl.Series]:
     """A column named like one of a lookup table takes its values, so that a join finds rows."""
     return {
         (column.name, table.columns[column.name].kind): column.drop_nulls().unique(maintain_order=True)
-        for table in sql_tables(spec).values()
+        for table in map(Table.opened, sql_tables(spec).values())
         if table.public_rows is not None
         for column in table.public_rows
         if column.count()

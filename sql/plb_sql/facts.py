@@ -1,7 +1,7 @@
 """What is public about tables, columns and expressions."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from enum import StrEnum
 
@@ -113,6 +113,12 @@ class Table:
     """Set if `public_rows` is an empty stand-in for a noisy result."""
     inherits_period: bool = False
     """Whether its rows have PERIOD from their parents."""
+
+    read_rows: Callable[[], pl.DataFrame] | None = None
+    """Set if `public_rows` only stands in until the table is `opened`, since most queries use few of the lookups."""
+
+    def opened(self) -> "Table":
+        return replace(self, public_rows=self.read_rows(), read_rows=None) if self.read_rows else self
 
     @property
     def carried(self) -> tuple[str, ...]:

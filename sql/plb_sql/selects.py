@@ -279,7 +279,7 @@ class StatementReader:
             raise SqlError(
                 f"The dataset file declares no table {node.name}.", fix=suggestion(node.name, self._tables), node=node
             )
-        return table
+        return table.opened()
 
     def _lookup(self, node: exp.Table) -> tuple[str, pl.DataFrame]:
         table = self._table(node)

@@ -99,6 +99,6 @@ def test_the_catalog_reads_only_public_tables(tmp_path):
     write(tmp_path, "Age,band\n 7.0,child\n", "ages.csv")
     lookup = "{ages: {source: ages.csv, public: true, columns: {age: {type: int}, band: {type: text}}}}"
     spec = load(tmp_path, unit=MONTHLY, tables=lookup)
-    assert sql_tables(spec)["ages"].public_rows.rows() == [(7, "child")]
+    assert sql_tables(spec)["ages"].opened().public_rows.rows() == [(7, "child")]
     assert sql_tables(spec)["shop"].per == "date_trunc('month', day)"
     assert sql_tables(spec, period=date(2026, 1, 1))["shop"].per is None
