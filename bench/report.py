@@ -169,9 +169,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="keep the other sections")
     parser.add_argument("--tables", nargs="+", default=[], help="dataset files of public tables to synthesise")
     parser.add_argument("--regression-data", default=".", help="a folder with adult.csv.gz and randhie.csv.gz")
-    parser.add_argument(
-        "--tpch", nargs=2, metavar=("TABLES", "QUERIES"), help="without them, TPC-H is skipped"
-    )
+    parser.add_argument("--tpch", nargs=2, metavar=("TABLES", "QUERIES"), help="without them, TPC-H is skipped")
     options = parser.parse_args()
     paths = {"{tables}": options.tables, "{regression}": [options.regression_data]}
     paths["{adult}"] = [str(Path(options.regression_data, "adult.csv.gz").resolve())]

@@ -5,6 +5,7 @@ its own unit's rows and on noisy results, as with a scalar subquery.
 Checked by: tests/queries/test_noisy_sql.py and tests/privacy/test_neighbours.py.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,10 +14,11 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.blocks import QueryBlock, SelectItem
-from plb_sql.calls import is_aggregate
+from plb_sql.calls import TEMPORAL, is_aggregate
 from plb_sql.errors import SqlError, allow_only, blaming
 from plb_sql.expressions.rules import constant_int
 from plb_sql.expressions.term import as_term
+from plb_sql.expressions.translate import as_number
 from plb_sql.facts import Facts, Kind, Value
 from plb_sql.grouping import plain_grouping
 from plb_sql.joins import beside_result
@@ -123,11 +125,16 @@ def _sorted_by(window: exp.Window, relation: Relation) -> exp.Expr:
         fix = "Order by one number or date."
         raise SqlError("Across people, this cuts one value at its noisy quantiles.", fix=fix, node=window)
     tree: exp.Expr = exp.paren(sorts[0].tree)
-    kind = evaluate(tree).facts.kind
+    if (kind := evaluate(tree).facts.kind) in TEMPORAL:
+        tree = exp.paren(exp.TimeToUnix(this=tree) / 86_400)
+    with blaming(window):
+        low, high = as_number(evaluate(tree)).facts.bounds or (-math.inf, math.inf)
+    # Quantiles skip NULLs, but tiles count them, at one end.
+    last = high if sorts[0].nulls_last != sorts[0].descending else low
+    tree = exp.Coalesce(this=tree, expressions=[exp.cast(exp.Literal.string(repr(last)), "double")])
     if not (isinstance(window.this, exp.Ntile) and relation.carried and kind in (Kind.INT, Kind.DATE)):
         return tree
-    whole = tree - exp.cast(exp.Literal.string("1970-01-01"), "date") if kind is Kind.DATE else tree
-    return whole + exp.paren(exp.Anonymous(this="hash", expressions=[UNIT_LEAF.tree("unit")]) % 1009) / 1009
+    return tree + exp.paren(exp.Anonymous(this="hash", expressions=[UNIT_LEAF.tree("unit")]) % 1009) / 1009
 
 
 def _with_tiles(relation: Relation, window: exp.Window, cuts: list[exp.Expr]) -> tuple[Relation, exp.Expr]:
@@ -137,7 +144,7 @@ def _with_tiles(relation: Relation, window: exp.Window, cuts: list[exp.Expr]) ->
     own, limits = pl.col(name), [evaluate(cut).expr for cut in cuts]
     counts_ties = isinstance(window.this, exp.CumeDist)
     is_past = (own.le if counts_ties else own.lt) if sort.descending else (own.ge if counts_ties else own.gt)
-    passed = pl.sum_horizontal(is_past(limit).fill_null(sort.nulls_last).cast(pl.Int64) for limit in limits)
+    passed = pl.sum_horizontal(is_past(limit).cast(pl.Int64) for limit in limits)
     tile = Value(pl.when(limits[0].is_not_null()).then(passed + 1), Facts(Kind.INT, (1, len(cuts) + 1)))
     column, tiles = computed(f"tile({leaf.identity})", tile, Role.DATA)
     build = MarkRows(MarkRows(relation.build, name, evaluate(measure).expr), column, tile.expr)

@@ -163,6 +163,13 @@ def test_ties_are_spread_over_tiles():
     assert private(SHOP, sql + " GROUP BY tile")["n"].to_list() == pytest.approx([140] * 5, abs=5)
 
 
+@pytest.mark.parametrize("order", ["balance", "amount DESC", "amount NULLS FIRST"])
+def test_tiles_count_nulls_at_their_end(order):
+    sql = f"SELECT COUNT(*) AS n FROM (SELECT NTILE(3) OVER (ORDER BY {order}) AS tile FROM shop) GROUP BY tile"
+    shop = Shop(orders(300, nulls=0.2))
+    assert private(shop, sql)["n"].to_list() == pytest.approx([shop.orders.height / 3] * 3, abs=3)
+
+
 def test_empty_groups_are_told_from_small_ones_or_the_interval_holds_both():
     columns = {"day": {"type": "int", "bounds": [0, 19]}}
     sql = "SELECT AVG(n) AS mean, COUNT(*) AS days FROM (SELECT day, COUNT(*) AS n FROM t GROUP BY day)"
