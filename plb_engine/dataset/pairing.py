@@ -23,7 +23,7 @@ def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str,
     Claim: one unit's rows decide only that unit's pairs. Why: rows match within a unit and period, and an id that
     repeats there is left out. Under `unit: row`, one row's id adds or removes one pair, and never exchanges two.
     """
-    names = list(dict.fromkeys([row_id, *filter(None, [table.unit]), *period_columns(table)]))
+    names = pairing_columns(table, row_id)
     left, of_a = _read(a, [*names, *table.stored_columns], table)
     right, of_b = _read(b, [*names, *from_b.values()], table)
     integers = {name for name in names if fits_int64(left[name].dtype) and fits_int64(right[name].dtype)}
@@ -37,6 +37,10 @@ def paired(table: TableSpec, a: Path, b: Path, row_id: str, from_b: Mapping[str,
     columns = {name: replace(each, stored_as=()) for name, each in columns.items()}
     files = PairedFiles((of_a, of_b), row_id)
     return replace(table, source=_matched(left, right, list(keys)), columns=columns, paired_from=files)
+
+
+def pairing_columns(table: TableSpec, row_id: str) -> list[str]:
+    return list(dict.fromkeys([row_id, *filter(None, [table.unit]), *period_columns(table)]))
 
 
 def period_columns(table: TableSpec) -> list[str]:

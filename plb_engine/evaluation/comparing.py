@@ -129,7 +129,7 @@ class _Comparison:
                 return self._privately(spec, self.mode, load_policy(policy_file), options)
         withdraw(self.artifact, self._page)
         policy = load_policy(policy_file)
-        require_room_for(self.tables, self.settings, options.placement.memory)
+        require_room_for(self.tables, self.settings, [self.question.metric], options.placement.memory)
         found = compare_exactly(load_pair(str(self.tables[0]), str(self.tables[1]), self.settings), self.question)
         found["privacy"] = {"mechanism": EXACT_MECHANISM}
         return self._published(found, policy, History(Ledger.default()), [], [])
@@ -139,7 +139,9 @@ class _Comparison:
         from plb_engine.evaluation.private import answers, paired, releasing
         from plb_engine.runs.releasing import after_release
 
-        plan, sql = paired.plan_comparison(spec, self.tables, self.settings, self.question, mode)
+        plan, sql = paired.plan_comparison(
+            spec, self.tables, self.settings, self.question, mode, options.placement.memory
+        )
         made = releasing.release_unless_doomed(plan, options, policy, self.artifact, has_audit=False)
         found = paired.private_comparison(made, sql, self.settings, self.question)
         remarks = answers.release_notes(made), answers.release_warnings(made)

@@ -24,7 +24,7 @@ from plb_engine.evaluation.findings import (
 from plb_engine.evaluation.interval_repairs import for_calibration, for_few_rows
 from plb_engine.evaluation.loading import SITE, LoadedPredictions, load_predictions, load_sites
 from plb_engine.evaluation.metrics import DRIFT, Metrics, calibration_curve, error_metrics, error_terms
-from plb_engine.evaluation.predictions import Predictions
+from plb_engine.evaluation.predictions import Predictions, require_few_labels
 from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums
 from plb_engine.evaluation.tasks import CALIBRATION, UNSTRATIFIED, Task, chosen_metrics
 from plb_engine.execution.grid import Floats
@@ -36,10 +36,8 @@ def evaluate_exactly(config: Config) -> Findings:
     loaded = _load(config)
     names = chosen_metrics(loaded.predictions.task, config.metrics, config.primary_metric, for_gaps=config.has_gaps)
     rows = replace(loaded.predictions, keeps_class_sizes=not config.has_gaps and set(names).isdisjoint(UNSTRATIFIED))
-    for column, labels in rows.slices.items():
-        if config.has_gaps and labels.n_unique() > MAX_GAP_LABELS:
-            reason = f"Gaps take at most {MAX_GAP_LABELS} labels, and the slice `{column}` has more."
-            raise InputError(reason, fix="Slice by an expression that makes bands of it.")
+    for column, labels in rows.slices.items() if config.has_gaps else ():
+        require_few_labels(column, labels.n_unique(), MAX_GAP_LABELS, " for gaps")
     sites = [part for _, part in rows.parts(SITE)] if config.is_multi_site else [rows]
     metrics, uncertainty = measure(sites, names, config.bootstrap)
     baseline = measure(sites, names, None, model=1)[0] if config.table.baseline else None

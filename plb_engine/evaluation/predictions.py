@@ -20,6 +20,12 @@ NO_LABEL = "<NA>"
 MAX_SLICE_LABELS = 10_000
 
 
+def require_few_labels(column: str, labels: int, most: int = MAX_SLICE_LABELS, purpose: str = "") -> None:
+    if labels > most:
+        reason = f"The slice `{column}` has more than the limit of {most:,} labels{purpose}."
+        raise InputError(reason, fix="Slice by an expression that makes bands of it.")
+
+
 @dataclass(frozen=True, eq=False)
 class Predictions:
     task: Task
@@ -61,9 +67,7 @@ class Predictions:
         """The rows with each label of a slice, still in order."""
         rows = self.slices[column].rename("label").to_frame().with_row_index("row")
         groups = rows.group_by("label").agg(pl.col("row").sort()).with_columns(pl.col("label").cast(pl.String))
-        if groups.height > MAX_SLICE_LABELS:
-            reason = f"The slice `{column}` has more than the limit of {MAX_SLICE_LABELS:,} labels."
-            raise InputError(reason, fix="Slice by an expression that makes bands of it.")
+        require_few_labels(column, groups.height)
         plain, groups = replace(self, slices={}), groups.sort("label")
         for label, members in zip(groups["label"], groups["row"], strict=True):
             part = plain.take(members.to_numpy())

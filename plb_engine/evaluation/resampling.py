@@ -67,8 +67,12 @@ def replicate(
     return np.concatenate(_in_threads(some, range(0, times, _DRAWS_A_TASK), rows), dtype=np.float64)
 
 
+def threads_for(rows: int) -> int:
+    return min(pl.thread_pool_size(), 8) if rows in _PARALLEL_ROWS else 1
+
+
 def _in_threads(task: Callable[[int], T], starts: range, rows: int) -> list[T]:
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), 8) if rows in _PARALLEL_ROWS else 1)
+    pool = ThreadPoolExecutor(threads_for(rows))
     try:
         return list(pool.map(task, starts))
     finally:

@@ -56,7 +56,8 @@ def _evaluated(config: Config, settings: RunOptions) -> Outcome:
     check_outputs(_files(config), spec, [config.path], [config.source] if config.source else [])
     if spec is None:
         withdraw(config.outputs.receipt, config.report)
-        require_room_for([config.source] if config.source else [], config.table, settings.placement.memory)
+        tables, metrics = [config.source] if config.source else [], [*config.metrics, config.primary_metric]
+        require_room_for(tables, config.table, metrics, settings.placement.memory)
         return _published(config, evaluate_exactly(config), None, History(Ledger.default()))
     # An exact run needs none of the engine, which is slow to import.
     from plb_engine.evaluation.private.releasing import evaluate_privately, history_of

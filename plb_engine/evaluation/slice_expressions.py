@@ -10,8 +10,10 @@ from plb_engine.dataset.cleaning import parsed
 from plb_engine.dataset.expressions import compile_setting
 from plb_engine.dataset.spec import ColumnSpec
 from plb_engine.errors import InputError
+from plb_engine.evaluation.predictions import require_few_labels
 from plb_sql.facts import Facts, Kind, Table
 
+_BYTES_A_BATCH = 1 << 24
 _NO_VALUE = r"(?i)^(?:#?n/?a|<na>|nan|null)$"
 
 
@@ -28,13 +30,23 @@ def expression_labels(
     name: str, sql: str, cells: pl.DataFrame, stored: Iterable[str], decimal: str | None
 ) -> pl.Series:
     """`cells` has the columns that are mentioned. The other stored ones serve only to suggest a misspelt name."""
+    from plb_sql.compiler import made_of_a_row  # Slow to import, and most evaluations hold no SQL.
+
     typed = [_typed(each, decimal) for each in cells]
     facts = dict.fromkeys(stored, Facts(Kind.TEXT)) | {values.name: Facts(kind) for values, kind in typed}
-    value = compile_setting(sql, Table("predictions", facts), f"slice {name}")
+    table = Table("predictions", facts)
+    value = compile_setting(sql, table, f"slice {name}")
     if not value.columns:
         raise constant_slice(name)
     rows = pl.DataFrame([values for values, _ in typed])
-    return rows.with_columns(__label=spelt(value.expr, value.facts.dtype))["__label"].cast(pl.Categorical)
+    label, batches = spelt(value.expr, value.facts.dtype).cast(pl.Categorical), []
+    seen = pl.Series(dtype=pl.Categorical)
+    # SQL limits what is made of one row, so a few rows at a time make little.
+    for batch in rows.iter_slices(max(_BYTES_A_BATCH // made_of_a_row([sql], table)[0], 1)):
+        batches.append(batch.with_columns(__label=label)["__label"])
+        seen = seen.append(batches[-1]).unique()
+        require_few_labels(name, len(seen))
+    return pl.concat([seen.clear(), *batches])
 
 
 def _typed(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, Kind]:

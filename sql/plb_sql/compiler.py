@@ -65,6 +65,11 @@ def compile_expression(sql: str, table: Table, *, origin: str) -> Value:
 
 def is_ordinary(expressions: Iterable[str], table: Table) -> bool:
     """Whether scalars that compile make so little of a row that no unit need be left out to bound memory."""
-    with quiet_sqlglot():
-        row_bytes, longest_text = row_size([TableScope(table, Binder()).expression(sql, "") for sql in expressions])
+    row_bytes, longest_text = made_of_a_row(expressions, table)
     return row_bytes <= ORDINARY_BYTES and longest_text <= ORDINARY_TEXT_BYTES
+
+
+def made_of_a_row(expressions: Iterable[str], table: Table) -> tuple[int, int]:
+    """The most bytes that scalars which compile make of one row, and their longest value."""
+    with quiet_sqlglot():
+        return row_size([TableScope(table, Binder()).expression(sql, "") for sql in expressions])

@@ -22,14 +22,19 @@ PAIRED_METHOD = "noise_bounding_and_sampling"
 
 
 def plan_comparison(
-    spec: DatasetSpec, tables: tuple[Path, Path], settings: TableSettings, question: Question, mode: PrivateMode
+    spec: DatasetSpec,
+    tables: tuple[Path, Path],
+    settings: TableSettings,
+    question: Question,
+    mode: PrivateMode,
+    memory: int | None,
 ) -> tuple[JobPlan, ModelSql]:
     """All the budget goes to the one metric that is compared."""
     if settings.unit is not None and settings.unit != spec.main.unit:
         raise InputError("A private comparison takes its unit from the dataset file.", fix="Remove --unit.")
     if question.bootstrap.confidence_level != 0.95:
         raise InputError("A private comparison has 95% intervals.", fix="Remove --confidence-level.")
-    spec, second = on_pair(spec, *tables, settings)
+    spec, second = on_pair(spec, *tables, settings, memory)
     sql = ModelSql(spec.main, settings, [settings.predictions, second])
     part = PrivateEvaluation(spec, sql, [compared_metric(sql.task, question.metric)], settings.slice_names)
     return plan_job(spec, [part], mode.epsilon, mode.delta), sql

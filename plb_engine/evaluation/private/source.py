@@ -6,11 +6,12 @@ from pathlib import Path
 
 from plb_engine.dataset.expressions import compile_setting, sql_table
 from plb_engine.dataset.headers import header_key
-from plb_engine.dataset.pairing import paired, period_columns
+from plb_engine.dataset.pairing import paired, pairing_columns, period_columns
 from plb_engine.dataset.periods import period_names
 from plb_engine.dataset.spec import ColumnSpec, DatasetSpec, TableSpec
 from plb_engine.dataset.stored import list_columns
 from plb_engine.errors import InputError
+from plb_engine.evaluation.room import require_room_to_pair
 from plb_engine.evaluation.table_settings import MEMBERS, NON_MEMBERS, TableSettings, prediction_column
 from plb_sql.facts import Facts, Kind
 
@@ -62,13 +63,21 @@ def on_predictions(spec: DatasetSpec, source: Path | None, settings: TableSettin
     return replace(spec, tables={spec.name: table})
 
 
-def on_pair(spec: DatasetSpec, a: Path, b: Path, settings: TableSettings) -> tuple[DatasetSpec, list[str]]:
+def on_pair(
+    spec: DatasetSpec, a: Path, b: Path, settings: TableSettings, memory: int | None
+) -> tuple[DatasetSpec, list[str]]:
     """A's rows with B's predictions beside them, and the names of those new columns."""
     spec = on_predictions(spec, a, settings)
     own = [declared_name(spec.main, name) for name in settings.predictions]
     second = {name + _SECOND_MODEL: name for name in own}
     _require_free_names(spec.main, second, "column")
-    table = paired(spec.main, a, b, declared_name(spec.main, str(settings.sample_id)), second)
+    row_id = declared_name(spec.main, str(settings.sample_id))
+    if memory is not None:
+        keys = pairing_columns(spec.main, row_id)
+        held = ((a, [*keys, *spec.main.stored_columns]), (b, [*keys, *own]))
+        stored = [(path, [each for name in names for each in spec.main.names_of(name)]) for path, names in held]
+        require_room_to_pair(stored, replace(settings, csv=spec.main.csv), memory)
+    table = paired(spec.main, a, b, row_id, second)
     return replace(spec, tables={spec.name: table}), list(second)
 
 
