@@ -31,6 +31,8 @@ class Group:
     ratios: tuple[pl.Expr, ...] = ()
     """Fractions in [0, 1] by which the addend is split, into Bernstein polynomials of `degrees`."""
     degrees: tuple[int, ...] = ()
+    splits_weight: bool = False
+    """Whether it is a weighted mean, of which only the ratio of the parts is wanted."""
 
     @property
     def width(self) -> int:

@@ -82,7 +82,7 @@ def release_jointly(context: Context, bundles: Sequence[Bundle], *, together: bo
         for bundle, own, (_, left) in zip(bundles, offered, learnt, strict=True)
     ]
     plans = [
-        BoundPlan.of(lengths, each.cells, spend, is_signed=own.is_signed, is_alone=not together, dilution=each.dilution)
+        BoundPlan.of(lengths, each.cells, spend, own, is_alone=not together, dilution=each.dilution)
         for each, own, (lengths, _), spend in zip(bundles, groups, learnt, spends, strict=True)
     ]
     noisy = release_planned(

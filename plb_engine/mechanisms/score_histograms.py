@@ -66,7 +66,7 @@ class Counter:
         measures, spends = zip(*asked, strict=True)
         noisy = []
         for measure, (lengths, left) in zip(measures, self._lengths(measures, spends), strict=True):
-            plan = BoundPlan.of(lengths, measure.size, left, is_signed=False, is_alone=True)
+            plan = BoundPlan.of(lengths, measure.size, left, measure.groups[0], is_alone=True)
             bounded, surpluses = partial(self.context.bounded_totals, measure), partial(self.context.surpluses, measure)
             noisy += release_planned(bounded, surpluses, [(lengths, left)], [plan], [[1]], together=False)
         return noisy

@@ -47,12 +47,9 @@ def release_fixed(context: Context, measure: Measure, spends: list[Spend], max_r
 
 
 def release_bounded(
-    context: Context, measure: Measure, spends: list[Spend], *, together: bool = False, by_cell: bool = True
+    context: Context, measure: Measure, spends: list[Spend], *, together: bool = False
 ) -> list[NoisyGroup]:
-    """Totals under bounds that are chosen privately. Group i's bound, totals and loss share spends[i].
-
-    Without `by_cell`, the caller allows for the whole loss to lie anywhere, so nothing is spent on finding it.
-    """
+    """Totals under bounds that are chosen privately. Group i's bound, totals and loss share spends[i]."""
     if (max_rows := measure.rows.max_rows) and len({group.counts_rows for group in measure.groups}) > 1:
         # A count of rows has its public limit, and needs no other.
         counts, sums = ([i for i, g in enumerate(measure.groups) if g.counts_rows is kind] for kind in (True, False))
@@ -60,15 +57,14 @@ def release_bounded(
             (replace(measure, groups=tuple(measure.groups[i] for i in some)), [spends[i] for i in some])
             for some in (counts, sums)
         )
-        noisy = release_fixed(context, *fixed, max_rows)
-        noisy += release_bounded(context, *free, together=together, by_cell=by_cell)
+        noisy = release_fixed(context, *fixed, max_rows) + release_bounded(context, *free, together=together)
         return [noisy[position] for position in np.argsort(counts + sums)]
     learnt = learn_lengths(context.length_histograms(measure), spends, [each.counts_rows for each in measure.groups])
     plans = [
-        BoundPlan.of(lengths, measure.size, left, is_signed=group.is_signed, is_alone=not together)
+        BoundPlan.of(lengths, measure.size, left, group, is_alone=not together)
         for (lengths, left), group in zip(learnt, measure.groups, strict=True)
     ]
-    bounded, sizes = partial(context.bounded_totals, measure), [[measure.size if by_cell else 1]] * len(plans)
+    bounded, sizes = partial(context.bounded_totals, measure), [[measure.size]] * len(plans)
     return release_planned(bounded, partial(context.surpluses, measure), learnt, plans, sizes, together=together)
 
 
@@ -81,7 +77,10 @@ def release_planned(
     *,
     together: bool,
 ) -> list[NoisyGroup]:
-    """Each group under its plan; and if heavy people gather in some cells, again under a loose bound."""
+    """Each group under its plan; and if heavy people gather in some cells, again under a loose bound.
+
+    `sizes` has the cells of each group's tables. With one cell, nothing is spent on finding where the loss lies.
+    """
     spends, unseen, is_found = find_gathering(surpluses, learnt, plans, sizes)
     loose: dict[int, NoisyGroup] = {}
     if is_found:

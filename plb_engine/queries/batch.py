@@ -369,4 +369,5 @@ def _bounding_notes(outputs: str, clipping: Clipping) -> Iterator[str]:
         yield loss.sentence(outputs, clipping.limits or [(clipping.bound, "rows")])
     if loss.share >= _LOSS_WORTH_A_NOTE:
         remedy = "The groups share that out by size, and the" if clipping.is_corrected else "The"
-        yield f"Bounding people lost an estimated {loss.share:.1%} of {outputs}. {remedy} intervals allow for it."
+        lost = f"an estimated {loss.share:.1%} of a total behind {outputs}"
+        yield f"Bounding people lost {lost}. {remedy} intervals allow for it."

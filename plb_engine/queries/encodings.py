@@ -93,7 +93,7 @@ def encode_weighted(variables: Sequence[Variable], passes: pl.Expr | None) -> En
     """One group for a weighted mean, in which a row's value splits its weight in two. So only weights are clipped."""
     value, weight = variables
     addend = _masked(pl.when(value.expr.is_not_null()).then(_ratio(weight)), passes)
-    group = Group(addend, ratios=(_ratio(value).fill_null(0.0),), degrees=(1,))
+    group = Group(addend, ratios=(_ratio(value).fill_null(0.0),), degrees=(1,), splits_weight=True)
     sums: dict[Powers, Floats] = {(0, 1): np.array([1.0, 1.0]), (1, 1): np.array([0.0, 1.0])}
     return Encoding([group], [value.low, 0.0], [value.high - value.low or 1.0, weight.high or 1.0], sums)
 

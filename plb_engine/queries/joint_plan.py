@@ -14,6 +14,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.execution.measures import Group, Measure
 from plb_engine.execution.streaming import Foreseen
 from plb_engine.kernel.context import Context
+from plb_engine.mechanisms.bound_classes import need_own_bounds, size_classes
 from plb_engine.mechanisms.joint_totals import Bundle, release_jointly
 from plb_engine.mechanisms.totals import NoisyGroup, release_fixed
 from plb_engine.queries.encodings import Encoding, Variable
@@ -23,6 +24,7 @@ from plb_engine.queries.overlaps import Overlaps
 from plb_engine.queries.sums import SharedTotals, Sums
 from plb_engine.queries.table_shares import divide, usual_variance
 from plb_engine.queries.tabulation_plan import TabulationPlan
+from plb_engine.tuning import shares
 from plb_sql.query import Argument, Function
 
 T = TypeVar("T")
@@ -62,6 +64,8 @@ class MeasuredBlock:
     encoding: Encoding
     strands: Sequence[Strand]
     """One for each of the encoding's groups."""
+    size_class: int
+    """Blocks of one class share their bounds on people, and are fitted together."""
 
 
 def joint_plans(plans: Sequence[TabulationPlan]) -> list["JointPlan"]:
@@ -80,6 +84,7 @@ class JointPlan:
         starts = np.cumsum([0, *(len(plan.sets) for plan in plans)]).tolist()
         self.numbers = {plan: range(start, start + len(plan.sets)) for plan, start in zip(plans, starts, strict=False)}
         self._blocks = {Sums(plans[0].shape, [_union(requests)]): requests for requests in _by_subject(plans)}
+        self._unions = {tuple(requests): union for union, requests in self._blocks.items()}
 
     @cached_property
     def foreseen(self) -> dict[Measurement, Foreseen | None]:
@@ -92,11 +97,19 @@ class JointPlan:
         return {sums: plan.foreseen(asked[sums]) for plan in self.plans for sums in plan.sums}
 
     @cached_property
+    def _sharing(self) -> dict[Hashable, list[BlockRequest]]:
+        """The requests that could share a bound on people."""
+        sharing: dict[Hashable, list[BlockRequest]] = defaultdict(list)
+        for union, requests in self._blocks.items():
+            sharing[_counted_rows(union.blocks[0]) or union] += requests
+        return sharing
+
+    @cached_property
     def pools(self) -> dict[TabulationPlan, dict[Measurement | str, Fraction]]:
         """As for `TabulationPlan.steps`. One large step of Laplace noise costs more in zCDP than several small ones."""
         sharing: dict[Hashable, set[tuple[TabulationPlan, Measurement | str]]] = defaultdict(set)
-        for union, requests in self._blocks.items():
-            sharing[_counted_rows(union.blocks[0]) or union] |= {(each.plan, each.sums) for each in requests}
+        for name, requests in self._sharing.items():
+            sharing[name] = {(each.plan, each.sums) for each in requests}
         for plan in self.plans:
             for identity in plan.unbounded:
                 sharing[identity].add((plan, identity))
@@ -112,7 +125,13 @@ class JointPlan:
         self, tables: Sequence[GroupedTable], setting: Setting, spends: Mapping[Measurement, Spend]
     ) -> list[MeasuredBlock]:
         """`setting` is any plan's, as they share their bounds."""
-        blocks = [self._encode(union, requests, setting, spends) for union, requests in self._blocks.items()]
+        classes, spends = self._classes(tables, setting.context, spends)
+        blocks = [
+            self._encode(own, size_class, setting, spends)
+            for requests in self._blocks.values()
+            for size_class in dict.fromkeys(classes.values())
+            if (own := [each for each in requests if classes[each.plan] == size_class])
+        ]
         strands = [strand for block in blocks for strand in block.strands]
         overlaps, family = expected_overlaps(tables), spends[self.plans[0].sums[0]].family
         for strand in strands:
@@ -132,9 +151,27 @@ class JointPlan:
             self._release_bounded(setting.context, linked, overlaps, measure_of)
         return blocks
 
+    def _classes(
+        self, tables: Sequence[GroupedTable], context: Context, spends: Mapping[Measurement, Spend]
+    ) -> tuple[dict[TabulationPlan, int], Mapping[Measurement, Spend]]:
+        """Each plan's class, and what choosing them leaves of the spends."""
+        cells = {plan: max(tables[at].size for at in numbers) for plan, numbers in self.numbers.items()}
+        classes, together = size_classes(cells), dict.fromkeys(self.plans, 0)
+        mixed = [own for own in self._sharing.values() if len({classes[each.plan] for each in own}) > 1]
+        if self._rows.max_rows is not None or not mixed:
+            return together, spends
+        requests = max(mixed, key=lambda own: sum(spends[each.sums].amount * each.share for each in own))
+        payers = {each.sums: spends[each.sums] for each in requests}
+        whole = Spend(spends[requests[0].sums].family, sum((each.amount for each in payers.values()), Fraction(0)))
+        own = {cells[each.plan]: spends[each.sums].share(each.share) for each in requests}
+        is_parted = need_own_bounds(context, self._rows, own, whole.share(shares.GLIMPSE))
+        left = {sums: spend.share(1 - shares.GLIMPSE * (sums in payers)) for sums, spend in spends.items()}
+        return classes if is_parted else together, left
+
     def _encode(
-        self, union: Sums, requests: Sequence[BlockRequest], setting: Setting, spends: Mapping[Measurement, Spend]
+        self, requests: Sequence[BlockRequest], size_class: int, setting: Setting, spends: Mapping[Measurement, Spend]
     ) -> MeasuredBlock:
+        union = self._unions.get(tuple(requests)) or Sums(self.plans[0].shape, [_union(requests)])
         (block,), amounts = union.blocks, [spends[request.sums].amount * request.share for request in requests]
         whole = replace(spends[requests[0].sums], amount=sum(amounts, Fraction(0)))
         has_lone_sum = any(request.own.powers == _LONE_SUM for request in requests)
@@ -143,6 +180,7 @@ class JointPlan:
         strands = []
         for group in encoding.groups:
             counts = _counted_rows(block) if not block.arguments or group.otherwise is not None else None
+            counts = counts and (counts, size_class)
             strands.append(Strand(group, counts, union.adapts and not (group.counts_rows and self._rows.max_rows)))
         for request, amount in zip(requests, amounts, strict=True):
             needed = strands
@@ -153,7 +191,7 @@ class JointPlan:
             for strand in needed:
                 strand.budgets[request.plan] += amount * left.amount / whole.amount / len(needed)
                 strand.requests.append(request)
-        return MeasuredBlock(requests, encoding, strands)
+        return MeasuredBlock(requests, encoding, strands, size_class)
 
     def _release_bounded(
         self,

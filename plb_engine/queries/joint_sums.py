@@ -19,7 +19,7 @@ from plb_engine.queries.controlled_rounding import in_whole_steps
 from plb_engine.queries.estimates import Estimate, printing_step
 from plb_engine.queries.influences import LevelCells
 from plb_engine.queries.joint_plan import BlockRequest, JointPlan, MeasuredBlock, Strand
-from plb_engine.queries.least_squares import FittedNoise, TableFit, Tables, in_cells
+from plb_engine.queries.least_squares import FittedNoise, TableFit, Tables, in_cells, reconciled
 from plb_engine.queries.live_cells import GroupedTable, live_cells
 from plb_engine.queries.measurement import AggregateId, Measurement, Setting, aggregate_id
 from plb_engine.queries.possible_tables import not_negative
@@ -70,6 +70,7 @@ class JointSums:
         self.measured: dict[Measurement, _FittedSums] = {
             sums: _FittedSums(self, settings[own[0][0].plan], own, family) for sums, own in requests.items()
         }
+        self._is_parted = len({block.size_class for block in blocks}) > 1
         self._printed: dict[AggregateId, tuple[Tables, float]] = {}
 
     def number(self, plan: TabulationPlan, level: int) -> int:
@@ -105,7 +106,7 @@ class JointSums:
             parts = []
             for part, moves, hidden in zip(values[strand], self._moves(strand, plan), left_out, strict=True):
                 error = (0 if strand.group.counts_rows else rounding) + (hidden and hidden * _shares(part, sizes))
-                total = uncertain_total(part, error, noisy, strand.group.is_signed)
+                total = uncertain_total(part, error, noisy, strand.group)
                 # What is restored must be linear in the values, or the tables would no longer agree.
                 parts.append(replace(total, value=part * (1 + noisy.restored), moves=moves))
             if noisy.loose:
@@ -130,7 +131,7 @@ class JointSums:
         return stacked * step * (sign or 1) + 0.0, step
 
     def _in_steps(self, aggregate: Aggregate, sign: int) -> tuple[Tables, float]:
-        name, values, deviations, steps = aggregate_id(aggregate), {}, {}, []
+        name, values, deviations, widths, steps = aggregate_id(aggregate), {}, {}, {}, []
         for each in (each for each in self.measured.values() if name in each.unadjusted):
             _, estimate = each.unadjusted[name]
             noise = sum(np.square(loading) for source, loading in estimate.loadings.items() if source is not each)
@@ -139,9 +140,12 @@ class JointSums:
                 cells = self._overlaps.cells[at] + each.setting.layout.offsets[level]
                 values[at], own = estimate.value[cells] * (sign or 1), reach[cells]
                 deviations[at] = float(np.quantile(own[own > 0], 0.25)) / 2 if np.any(own > 0) else 1.0
+                widths[at] = float(np.mean((estimate.high - estimate.low)[cells])) or 1.0
             steps.append(printing_step(estimate))
         is_whole = aggregate.function is Function.COUNT or aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL)
         step = 1.0 if is_whole else max(steps)
+        if self._is_parted:
+            values = reconciled(self._overlaps, self._live, values, widths)
         if sign:
             values = not_negative(self._overlaps, self._live, values, deviations, step)
         return in_whole_steps(self._overlaps, self._live, values, step), step
@@ -207,7 +211,7 @@ class JointSums:
         for part in range(strand.group.width):
             noisy = {at: n.loose.values[part][self._overlaps.cells[at]] for at, n in strand.noisy.items() if n.loose}
             fitted = in_cells(self._overlaps, fit.fit(noisy, sizes), sizes)
-            yield uncertain_total(fitted, radius, usual.loose, strand.group.is_signed)
+            yield uncertain_total(fitted, radius, usual.loose, strand.group)
 
     def _noisy(self, strand: Strand, parts: slice) -> Tables:
         return {at: noisy.values[parts].sum(axis=0)[self._overlaps.cells[at]] for at, noisy in strand.noisy.items()}

@@ -153,6 +153,20 @@ class TableFit:
         return {at: part * variance**0.5 for (at, variance), part in parts}
 
 
+def reconciled(overlaps: Overlaps, live: Sequence[Flags], tables: Tables, widths: Mapping[int, float]) -> Tables:
+    """Tables that were measured under different bounds on people, given the usual widths of their intervals.
+
+    Losses add up over cells where noise cancels, so a table of many cells has little say in a margin. What it lacks
+    in all, its cells get back by size.
+    """
+    cells = {at: max(int(live[at].sum()), 1) for at in tables}
+    variances = {at: (widths[at] * cells[at]) ** 2 for at in tables}
+    total = np.average([own.sum() for own in tables.values()], weights=[1 / variances[at] / cells[at] for at in tables])
+    restored = {at: own + (total - own.sum()) * np.abs(own) / (np.abs(own).sum() or 1) for at, own in tables.items()}
+    least = min(variances.values())
+    return TableFit(overlaps, live, {at: each / least for at, each in variances.items()}).fit(restored, tables)
+
+
 def _tolerance(stacked: Floats) -> float:
     return 1e-14 + 1e-26 * float(stacked @ stacked)
 

@@ -47,11 +47,11 @@ class OrderStatistics(Measurement):
         grid = QuantileGrid.over(variable.low, variable.high, is_whole=is_whole)
         position = grid.position(variable.expr.clip(variable.low, variable.high))
         where = both(self.aggregates[0].filter, variable.expr.is_not_null())
-        weight, is_loose, (row, what) = None, False, (1.0, "rows")
+        weight, is_loose, (worth, what) = None, False, (1.0, "rows")
         for given in self.aggregates[0].arguments[1:]:
             own = setting.variable(given)
             weight, is_loose = own.expr * (1 / (own.high or 1)), given.is_loose
-            row, what = own.high, f"of {given.text}"
+            worth, what = own.high, f"of {given.text}"
         tally = Tally(self.shape.rows, (position,), where, layout.cells, points=grid.points, weight=weight)
         noisy = release_quantiles(setting.context, tally, layout.levels, grid, quantiles, spend, is_loose=is_loose)
         estimates = {}
@@ -62,7 +62,7 @@ class OrderStatistics(Measurement):
             if argument.bounds is None:
                 estimate = _open_ended(estimate, variable, noisy.rows_trimmed)
             estimates[aggregate_id(aggregate)] = estimate
-        clipping = Clipping(noisy.bound, noisy.loss, limits=[(noisy.bound * row, what)])
+        clipping = Clipping(noisy.bound, noisy.loss, limits=[(noisy.bound * worth, what)])
 
         def influence(aggregate: Aggregate, place: LevelCells) -> Influence:
             values = np.nan_to_num(estimates[aggregate_id(aggregate)].value[place.span], nan=variable.low)

@@ -15,6 +15,8 @@ from plb_engine.tuning.bound_choice import UNEVEN_LOSS
 
 _OWN_LOSS, _OWN_SCATTER = 0.5, 0.5
 """The same people make all totals lose, so ratios move less. Each total is allowed this much of its loss apart."""
+_OWN_WEIGHT_LOSS = 1.2
+"""Surveys sample by what they measure, so the largest weights may have quite other values than the rest."""
 _FALSE_PRESENCE, _FALSE_CORRECTION = 1e-6, 0.02
 
 
@@ -45,7 +47,7 @@ def uncertain_totals(groups: Sequence[Group], noisy: Sequence[NoisyGroup], famil
     totals = []
     for group, each in zip(groups, noisy, strict=True):
         noise = family.deviations_for_95 * each.deviation + (0 if group.counts_rows else rounding)
-        parts = [uncertain_total(part, noise, each, group.is_signed) for part in each.values]
+        parts = [uncertain_total(part, noise, each, group) for part in each.values]
         if loose := each.loose:
             (again,) = uncertain_totals([group], [loose], family)
             clear = beyond_noise(loose.values.size, 1, family, _FALSE_CORRECTION) * loose.deviation
@@ -71,17 +73,18 @@ def rounding_error(groups: Sequence[Floats]) -> Floats:
     return rounding
 
 
-def uncertain_total(value: Floats, noise: Floats | float, noisy: NoisyGroup, is_signed: bool) -> Total:
+def uncertain_total(value: Floats, noise: Floats | float, noisy: NoisyGroup, group: Group) -> Total:
     if not (noisy.loss.high or noisy.scatter):
         none = np.zeros(1)
         return Total(value, noise + none, none, none, none)
+    is_signed, apart = group.is_signed, _OWN_WEIGHT_LOSS if group.splits_weight else _OWN_LOSS
     size = np.abs(value) if is_signed else np.maximum(value, 0)
     is_alone = len(value) == 1
     restored = size * noisy.restored
     lost = size * noisy.loss.high * (1 if is_alone else UNEVEN_LOSS) - restored
     scatter = 2 * noisy.scatter * np.sqrt(size / (size.sum() or 1)) * (is_signed or not is_alone)
     own = 1.0 if is_signed else _OWN_SCATTER
-    radius = np.sqrt(noise**2 + (own * scatter) ** 2 + (_OWN_LOSS * (size * noisy.loss.high - restored)) ** 2)
+    radius = np.sqrt(noise**2 + (own * scatter) ** 2 + (apart * (size * noisy.loss.high - restored)) ** 2)
     lost = lost * np.sign(value) if is_signed else lost
     return Total(value + restored, radius, restored, lost, scatter * math.sqrt(1 - own**2))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from plb_engine.accounting.spend import Family, Norm, Spend
 from plb_engine.execution.grid import LENGTH_EDGES, ONE, Floats
+from plb_engine.execution.measures import Group
 from plb_engine.tuning import shares
 from plb_engine.tuning.faint_model import plausible_faint_counts
 from plb_engine.tuning.hidden_groups import CountAbove, HiddenGroups, Overruled
@@ -27,6 +28,8 @@ UNEVEN_LOSS = 2.25
 """Heavy people may favour some cells, so intervals allow a cell this many times the overall loss."""
 _WARINESS, _FEW_CELLS = 2, 64
 """A group apart may keep to one cell. With few cells, too few of them pass the bound for a count to show that."""
+_MEAN_TOLERANCE = 10
+"""A weighted mean moves with a lost weight only as far as its value is unusual, but with noise by its whole range."""
 _CROWD_SHARE = 0.7
 _HIGH = 0.93
 """The quantile of the plausible losses that intervals allow for."""
@@ -191,7 +194,7 @@ class BoundPlan:
 
     @classmethod
     def of(
-        cls, lengths: Lengths, cells: int, spend: Spend, *, is_signed: bool, is_alone: bool, dilution: float = 1.0
+        cls, lengths: Lengths, cells: int, spend: Spend, group: Group, *, is_alone: bool, dilution: float = 1.0
     ) -> "BoundPlan":
         """`is_alone` says that the group is scaled by its own bound only.
 
@@ -199,13 +202,16 @@ class BoundPlan:
         """
         multiplier, noise = spend.share(shares.LOSS[spend.family]).multiplier, spend.multiplier * dilution
         wariness = _WARINESS if lengths.has_group_apart and cells <= _FEW_CELLS else 1
-        cautious, bold = (lengths.best_edge(cells, noise, unevenness=each * wariness) for each in (_UNEVEN, 0.75))
+        against_loss = noise * (_MEAN_TOLERANCE if group.splits_weight else 1)
+        cautious, bold = (
+            lengths.best_edge(cells, against_loss, unevenness=each * wariness) for each in (_UNEVEN, 0.75)
+        )
         # People within a few rows are heavy for their values, and values differ from cell to cell.
         may_restore = _EDGES[bold] >= _FEWEST_ROWS_RESTORED and lengths.loss(bold).estimate <= _MOST_RESTORED / 2
         edge = bold if may_restore else cautious
         cap = lengths.excess_of_top(edge, people=multiplier)
         is_clear = lengths.loss(edge).estimate * lengths.kept(edge) > 3 * multiplier * cap > 0
-        if is_clear and is_alone and not is_signed:
+        if is_clear and is_alone and not group.is_signed:
             return cls(edge, cells, noise, cap, may_restore)
         return cls(cautious, cells, noise)
 
@@ -257,7 +263,7 @@ class Survey:
         return self._posterior().doubt > _DOUBT
 
     def lengths(self) -> Lengths:
-        edge, people, deviation = self._checks[-1]
+        edge, people, deviation = self._checks[-1] if self._checks else (self.end - self.first, 0.0, 0.0)
         is_found = any(each.people > _SEEN * each.deviation for each in self._checks)
         counts = np.pad(self._posterior().counts, ((0, 0), (self.first, 0)))
         check = CountAbove(edge + self.first, people, deviation)
@@ -271,7 +277,7 @@ class Survey:
         return self._modelled
 
     def _posterior(self) -> Overruled:
-        if len(self._model()) == 1:  # The noise is too slight to hide anyone.
+        if len(self._model()) == 1 or not self._checks:  # With one sample, the noise is too slight to hide anyone.
             return Overruled(self._model(), 0.0)
         if self._hidden is None:
             end, deviation = self.end - self.first, self._checks[0].deviation

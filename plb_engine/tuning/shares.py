@@ -44,6 +44,8 @@ BALANCE = Fraction(1, 25)
 """Of a total in several tables under Gaussian noise, to see in which of them heavy people are longest."""
 LEAST_FOR_JOINT_BOUND = Fraction(1, 4)
 """Of a total in many tables: the part of its budget that the looks and checks are shares of (bench/tables.py)."""
+GLIMPSE = Fraction(1, 40)
+"""Of one total in tables of very different sizes, to see whether one bound can suit them all."""
 CENSUS = Fraction(1, 50)
 DISTINCT_PROBES = Fraction(1, 4)
 

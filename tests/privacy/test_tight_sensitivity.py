@@ -11,6 +11,11 @@ import pytest
 import plb_engine
 from plb_engine import Dataset
 from plb_engine.kernel import rank_windows
+from plb_engine.queries.batch import QueryBatch
+from plb_engine.runs.options import RunOptions
+from plb_engine.runs.plan import plan_job
+from plb_engine.runs.releasing import release
+from plb_engine.runs.result import Result
 from replay import check_neighbours
 
 pytestmark = pytest.mark.usefixtures("quick_ledger")
@@ -48,6 +53,14 @@ def tables(aggregates):
     return query(f"SELECT k, wide % 2 AS odd, {aggregates} FROM t GROUP BY GROUPING SETS ((k), (odd), ())")
 
 
+def two_queries(one, other):
+    def ask(data, delta):
+        plan = plan_job(data.spec, [QueryBatch.compile(data.spec, {"one": one, "other": other})], 1, delta)
+        return Result.of(release(plan, RunOptions(), about={}), "one").table
+
+    return ask
+
+
 def synthesis(mechanism):
     return lambda data, delta: data.synthesize(5, delta, mechanism=mechanism).privacy
 
@@ -65,6 +78,7 @@ JUST_BELOW = giant(x=EVEN["x"].quantile(0.49))
 SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
 GATHERED = crowd([2] * 3000 + [40] * 200).with_columns(wide=pl.col("wide") * (pl.col("id") <= 3000))
 CASES = [
+    (two_queries("SELECT wide, COUNT(*) FROM t GROUP BY wide", "SELECT COUNT(*) FROM t"), HEAVY, [LOW], {}),
     (query("SELECT COUNT(*) FROM t GROUP BY GROUPING SETS ((wide), (wide, k))", 3), GATHERED, [LOW], {}),
     (query("SELECT wide, COUNT(*) FROM t GROUP BY wide"), GATHERED, [LOW], {}),
     (query("SELECT MEDIAN(x), COUNT(*) FROM t", 9), EVEN, [LOW], {"contribution": {"max_rows": 2}}),

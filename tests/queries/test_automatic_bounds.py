@@ -75,6 +75,11 @@ def test_the_result_says_what_a_person_counts_for_and_how_many_may_have_more():
     assert exact.details["bounding"][0]["share_lost"] == 0
 
 
+def test_a_quantile_says_what_a_person_counts_for():
+    data = dataset(id=np.repeat(np.arange(3000), 4), x=1.0, cell=0)
+    assert "counts for at most 4 rows" in data.query("SELECT MEDIAN(x) FROM t", 3, seed=0).notes[0]
+
+
 def test_an_empty_table_is_not_said_to_lose_rows():
     empty = dataset(
         id=pl.Series([], dtype=pl.Int64), x=pl.Series([], dtype=pl.Float64), cell=pl.Series([], dtype=pl.Int64)

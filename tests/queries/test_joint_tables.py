@@ -146,6 +146,18 @@ def test_intervals_hold_and_are_no_wider_than_those_of_tables_apart(unit):
     assert np.all(together <= alone) if unit == "row" else np.prod(together / alone) < 1
 
 
+def test_tables_of_unlike_size_agree_under_bounds_of_their_own():
+    random = np.random.default_rng(1)
+    ids = np.repeat(np.arange(4000), random.poisson(5 * random.lognormal(0, 1, 4000)))
+    rows, queries = census(len(ids)).with_columns(id=ids), [by(["area", "age", "sex"]), by(["sex"])]
+    for fine, coarse in draws(queries, "person", rows, runs=2):
+        assert fine.details["bounding"][0]["bound"] * 2 < coarse.details["bounding"][0]["bound"]
+        assert gap(fine.table, coarse.table, ["sex"]) <= 25
+        assert fine.table["n"].sum() == coarse.table["n"].sum() == pytest.approx(len(ids), rel=0.1)
+        cells = beside_truth(queries[0], fine.table, rows)
+        assert cells["n_true"].is_between(cells["n_low"], cells["n_high"]).mean() > 0.9
+
+
 def test_a_window_adds_up_the_fitted_errors():
     """The grand total is known far better than a sum of independent cells would be."""
     window = "SELECT area, COUNT(*) AS n, SUM(COUNT(*)) OVER () AS everyone FROM t GROUP BY area"
