@@ -81,7 +81,7 @@ class Estimator:
         tree, (target, weight) = self.model.tree, self._targets()
 
         def assess(potentials: Floats) -> tuple[float, Floats]:
-            gap = tree.marginals(potentials) - target
+            gap = tree.marginals(potentials.astype(np.float32)) - target
             gradient = gap * weight
             return float((gap * gradient).sum()), gradient
 

@@ -1,6 +1,7 @@
 """Exact marginals of a product of factors, by passing messages on a junction tree."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.marginals import Clique, cell_count
+from plb_engine.synthesis.sum_tree import SumTree
 
 
 @dataclass(eq=False)
@@ -29,58 +31,53 @@ def model_cells(sizes: Sequence[int], cliques: Iterable[Clique]) -> int:
 
 
 class JunctionTree:
-    """Vectors here hold a flattened table for each clique, end to end."""
+    """Vectors here hold a flattened table for each clique, end to end. Tables take their vector's precision."""
 
     def __init__(self, sizes: Sequence[int], cliques: Sequence[Clique]) -> None:
         self.sizes, self.nodes = sizes, _nodes(sizes, cliques)
-        ends = np.cumsum([0, *(cell_count(sizes, clique) for clique in cliques)]).tolist()
-        self.spans = list(map(slice, ends, ends[1:]))
-        self._factors: dict[TreeNode, list[tuple[slice, np.ndarray]]] = {node: [] for node in self.nodes}
-        smallest_first = sorted(self.nodes, key=lambda node: cell_count(sizes, node.columns))
+        # A node's message to its parent is one more factor, and is kept after the cliques' own.
+        tables = [*cliques, *(node.shared for node in self.nodes)]
+        ends = np.cumsum([0, *(cell_count(sizes, columns) for columns in tables)]).tolist()
+        spans = list(map(slice, ends, ends[1:]))
+        self.spans, self._length = spans[: len(cliques)], ends[-1]
+        self._messages = dict(zip(self.nodes, spans[len(cliques) :], strict=True))
+        factors = {node: [(child.shared, self._messages[child]) for child in node.children] for node in self.nodes}
+        holders: dict[int, list[TreeNode]] = {column: [] for column in range(len(sizes))}
+        for node in sorted(self.nodes, key=lambda node: cell_count(sizes, node.columns)):
+            for column in node.columns:
+                holders[column].append(node)
         for clique, span in zip(cliques, self.spans, strict=True):
-            home = next(node for node in smallest_first if set(clique) <= set(node.columns))
-            self._factors[home].append((span, self._cells_of(clique, home)))
-        self._links = {child: self._cells_of(child.shared, node) for node in self.nodes for child in node.children}
+            factors[next(n for n in holders[clique[0]] if set(clique) <= set(n.columns))].append((clique, span))
+        self._sums = {node: SumTree(sizes, node.columns, factors[node]) for node in self.nodes}
 
     def conditionals(self, potentials: Floats) -> dict[TreeNode, Floats]:
         """For each node, the chance of its new columns given its shared ones. `potentials` are the factors' logs."""
-        tables: dict[TreeNode, Floats] = {}
-        messages: dict[TreeNode, Floats] = {}
-        for node in reversed(self.nodes):
-            logits = np.zeros(cell_count(self.sizes, node.columns))
-            for span, cells in self._factors[node]:
-                logits += potentials[span].take(cells)
-            for child in node.children:
-                logits += messages[child].take(self._links[child])
-            table = logits.reshape(cell_count(self.sizes, node.new), -1)
-            peak = table.max(axis=0)
-            table -= peak
-            np.exp(table.clip(_LEAST_LOG, out=table), out=table)
-            total = table.sum(axis=0)
-            table /= total
-            tables[node], messages[node] = table, np.log(total) + peak
-        return tables
+        return {node: table / total for node, (table, total) in self._collect(potentials).items()}
 
     def marginals(self, potentials: Floats) -> Floats:
         """The chance of each cell of each clique."""
-        tables, chances = self.conditionals(potentials), np.empty_like(potentials)
+        tables, chances = self._collect(potentials), np.ones(self._length, potentials.dtype)
         for node in self.nodes:
-            joint = tables[node].ravel()
-            for span, cells in self._factors[node]:
-                chances[span] = np.bincount(cells, joint)
-            for child in node.children:
-                tables[child] *= np.bincount(self._links[child], joint)
-        return chances
+            table, total = tables[node]
+            table *= np.maximum(chances[self._messages[node]] / total, _LEAST_CHANCE[table.itemsize])
+            self._sums[node].project(table.ravel(), chances)
+        return chances[: len(potentials)]
 
-    def _cells_of(self, columns: Sequence[int], node: TreeNode) -> np.ndarray:
-        """For each cell of the node's table, the cell of `columns` that it falls in."""
-        cells = np.arange(cell_count(self.sizes, columns)).reshape([self.sizes[column] for column in columns])
-        shape = [self.sizes[column] for column in node.columns]
-        return np.broadcast_to(aligned(cells, columns, node.columns), shape).ravel()
+    def _collect(self, potentials: Floats) -> dict[TreeNode, tuple[Floats, Floats]]:
+        """Each node's weights, given all below it, and their totals over its new columns."""
+        logs, tables = np.resize(potentials, self._length), {}
+        for node in reversed(self.nodes):
+            table = self._sums[node].spread(logs).reshape(cell_count(self.sizes, node.new), -1)
+            peak = table.max(axis=0)
+            table -= peak
+            np.exp(np.maximum(table, math.log(_LEAST_CHANCE[table.itemsize]), out=table), out=table)
+            total = table.sum(axis=0)
+            tables[node], logs[self._messages[node]] = (table, total), np.log(total) + peak
+        return tables
 
 
-_LEAST_LOG = -60.0
-"""Smaller chances change nothing, and products of them would be slow subnormal numbers."""
+_LEAST_CHANCE = {4: math.exp(-40), 8: math.exp(-60)}
+"""By the bytes of a float. Smaller chances change nothing, and products of them would be slow subnormal numbers."""
 
 
 def aligned(table: np.ndarray, columns: Sequence[int], wider: Sequence[int]) -> np.ndarray:
