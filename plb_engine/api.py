@@ -141,7 +141,9 @@ class Dataset:
         *,
         mechanism: str = "aim",
         rows: int | None = None,
-        workload: Sequence[Sequence[str]] | None = None,
+        workload: Sequence[Sequence[str] | Mapping[str, object]] | None = None,
+        max_rounds: int | None = None,
+        max_model_cells: int | None = None,
         out: str | Path | None = None,
         model: str | Path | None = None,
         **options: Unpack[RunArguments],
@@ -154,6 +156,7 @@ class Dataset:
         from plb_engine.synthesis.result import synthesize
 
         settings = {"mechanism": mechanism, "rows": rows, "workload": workload}
+        settings |= {"max_rounds": max_rounds, "max_model_cells": max_model_cells}
         node = Node.of({key: value for key, value in settings.items() if value is not None}, "synthesis settings")
         part = SynthesisPart.from_settings(self.spec, node, one_period=False)
         return synthesize(plan_job(self.spec, [part], epsilon, delta), part, out, model, RunOptions(**options))

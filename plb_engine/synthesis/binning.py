@@ -123,7 +123,7 @@ def binned(domain: Cells, cells: Cells, counts: Floats, deviation: float) -> Col
     if len(used) and isinstance(cells, Ranges) and isinstance(domain, Ranges):
         wanted = int(np.clip(np.cbrt(counts.sum() / deviation), *_RANGES))
         # Few values are often codes, which other columns depend on one by one.
-        wanted = len(used) if len(used) <= 2 * wanted else wanted
+        wanted = len(used) if len(used) <= 2 * wanted else min(wanted + len(domain.starts) - 1, 2 * wanted)
         sides = np.searchsorted(domain.starts, cells.starts, side="right")[used]
         bins[used] = _merge_neighbours(cells.middles[used], counts[used], sides, wanted, _LEAST_ROWS * deviation)
         bins[:-1] = bins[used[np.searchsorted((used[1:] + used[:-1]) / 2, np.arange(cells.size - 1))]]

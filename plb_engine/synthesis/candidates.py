@@ -1,8 +1,8 @@
 """The marginals that AIM may choose from in a round. They follow from public and noisy values alone."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,17 +20,25 @@ _MOST_OFFERED = 1_200
 _SAMPLE_ROWS = (20_000, 200_000)
 
 
+def usual_model_cells(sizes: Sequence[int]) -> int:
+    return max(_CELLS_A_COLUMN * len(sizes), _LEAST_CELLS)
+
+
 class CandidatePool:
     """Subsets of the workload's marginals; or without one, columns, pairs, and triples that extend a measured pair."""
 
-    def __init__(self, sizes: Sequence[int], given: frozenset[int], workload: Sequence[Clique]) -> None:
-        self._sizes, self._given, self._has_workload = sizes, given, bool(workload)
-        self._uses = Counter(c for clique in workload or [tuple(range(len(sizes)))] for c in clique if sizes[c] > 1)
+    def __init__(
+        self, sizes: Sequence[int], given: frozenset[int], workload: Mapping[Clique, float], limit: int
+    ) -> None:
+        """`limit` is on the cells of the model."""
+        self._sizes, self._given, self._has_workload, self.limit = sizes, given, bool(workload), limit
+        self._uses: dict[int, float] = {}
+        for clique, weight in (workload or {tuple(range(len(sizes))): 1.0}).items():
+            self._uses |= {column: self._uses.get(column, 0) + weight for column in clique if sizes[column] > 1}
         if workload:
             self._subsets = {part for clique in workload for part in self._parts(clique, len(clique))}
         else:
             self._subsets = set(self._parts(sorted(self._uses), 2))
-        self._limit = max(_CELLS_A_COLUMN * len(sizes), _LEAST_CELLS)
         self._too_large: set[Clique] = set()
         self._rng = np.random.default_rng(0)
 
@@ -38,8 +46,12 @@ class CandidatePool:
     def columns(self) -> int:
         return len(self._uses)
 
+    @property
+    def pairs(self) -> list[Clique]:
+        return sorted(clique for clique in self._subsets if len(clique) == 2)
+
     def has_room(self, cliques: Sequence[Clique]) -> bool:
-        return model_cells(self._sizes, cliques) <= self._limit
+        return model_cells(self._sizes, cliques) <= self.limit
 
     def offer(self, estimator: Estimator, noise: float) -> Iterator[tuple[Clique, Floats, float, int]]:
         """Cliques, each with the model's shares, the L1 error in rows that measuring would leave, and a weight.
@@ -58,8 +70,8 @@ class CandidatePool:
                 shares, variance = estimator.model.marginals[clique], np.zeros(len(counts))
             else:
                 shares, variance = counts / rows, counts * (estimator.total / rows) ** 2 * 2 / np.pi
-            rent = _RENT * estimator.total * growth[clique] / self._limit
-            yield clique, shares, float(np.sqrt(noise**2 + variance).sum()) + rent, -(-use * _TOP_WEIGHT // most)
+            rent = _RENT * estimator.total * growth[clique] / self.limit
+            yield clique, shares, float(np.sqrt(noise**2 + variance).sum()) + rent, math.ceil(use / most * _TOP_WEIGHT)
 
     def _affordable(self, estimator: Estimator, noise: float) -> dict[Clique, int]:
         """Those that noise would not drown and that leave room in the model, with the cells that each would add."""
@@ -71,14 +83,15 @@ class CandidatePool:
             and (len(clique) == 1 or cell_count(self._sizes, clique) * noise < estimator.total)
         )
         if len(cliques) > _MOST_OFFERED:
-            cliques = [cliques[at] for at in self._rng.choice(len(cliques), _MOST_OFFERED, replace=False)]
+            some = {cliques[at] for at in self._rng.choice(len(cliques), _MOST_OFFERED, replace=False)}
+            cliques = [clique for clique in cliques if clique in some or clique in estimator.model.potentials]
         now = model_cells(self._sizes, modelled)
         edges = {edge for clique in modelled for edge in itertools.combinations(clique, 2)}
         growth = {}
         for clique in sorted(cliques, key=lambda clique: (len(clique), clique)):
             is_new = not edges.issuperset(itertools.combinations(clique, 2))
             cells = max(model_cells(self._sizes, [*modelled, clique]) - now, 0) if is_new else 0
-            if cells > max(self._limit - now, 0) // 2:
+            if cells > max(self.limit - now, 0) // 2:
                 self._too_large.add(clique)
             else:
                 growth[clique] = cells

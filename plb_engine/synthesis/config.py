@@ -29,24 +29,30 @@ class SynthesisConfig(MechanismConfig):
     columns: Mapping[str, Mapping[str, Any]]
     unit: str
     mechanism: str = "aim"
-    workload: Sequence[Sequence[str]] | None = None
+    workload: Sequence[Sequence[str] | Mapping[str, Any]] | None = None
     constraints: Sequence[str] = ()
     name: str = ALL_ROWS.identity
     tables: Mapping[str, Mapping[str, Any]] | None = None
+    order_by: str | None = None
+    max_rounds: int | None = None
+    max_model_cells: int | None = None
 
     def configure(self, target: Target) -> "TableSynthesis":
         unread = {"source": "unread"}
-        table = {"name": self.name, **unread, "unit": self.unit, "columns": self.columns}
+        table = {"name": self.name, **unread, "unit": self.unit, "columns": self.columns, **self._given("order_by")}
         limits = {"budget": {"epsilon": target.useful_epsilon}, "contribution": {"max_rows": target.group_size}}
         tables: object = self.tables or {}
         if isinstance(tables, Mapping):
             tables = {name: {**each, **unread} if isinstance(each, Mapping) else each for name, each in tables.items()}
         spec = build_dataset({**table, **limits, "constraints": self.constraints, "tables": tables})
-        settings = {"mechanism": self.mechanism, **({} if self.workload is None else {"workload": self.workload})}
+        settings = self._given("mechanism", "workload", "max_rounds", "max_model_cells")
         part = SynthesisPart.from_settings(spec, Node.of(settings, _PLACE), one_period=False)
         has_threshold = any(step.has_threshold for step in part.steps)
         cost = target.on_sample.quietest_cost(partial(log_error, [part]), has_threshold=has_threshold)
         return TableSynthesis(target, cost, spec, part)
+
+    def _given(self, *names: str) -> dict[str, object]:
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,8 @@
 """Fit a graphical model to noisy marginals (McKenna, Sheldon, Miklau 2019). This sees noisy values only."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from plb_engine.execution.marginals import Clique, cell_count
 from plb_engine.synthesis.junction_tree import JunctionTree, TreeNode, model_cells
 
 MAX_MODEL_CELLS = 2_000_000
+EMPTY = -12.0
+"""Added to the potential of a cell that is shown to be empty. Unlike a forbidden one, it can still be given."""
 _FORBIDDEN = -1e6
+_CLEARLY_MISSED = 10
+"""How many standard deviations of rows a cell must lack to count as empty."""
 _LARGEST_MOVE = 1.0
 _PATIENCE, _LEAST_GAIN = 50, 1e-3
 """A fit ends once so many iterations lower the loss by less than this share."""
@@ -24,6 +28,13 @@ class NoisyMarginal:
     clique: Clique
     counts: Floats
     deviations: Floats
+
+    def columns(self, sizes: Sequence[int]) -> Iterator["NoisyMarginal"]:
+        """Added up over all but each of its columns."""
+        both = np.array([self.counts, self.deviations**2]).reshape(2, *(sizes[column] for column in self.clique))
+        for axis, column in enumerate(self.clique, 1):
+            counts, variances = both.swapaxes(1, axis).reshape(2, sizes[column], -1).sum(axis=2)
+            yield NoisyMarginal((column,), counts, np.sqrt(variances))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +60,10 @@ class GraphicalModel:
     def marginals(self) -> dict[Clique, Floats]:
         return self.by_clique(self.tree.marginals(self.vector))
 
+    def adjusted_rows(self, rows: int, rng: np.random.Generator) -> np.ndarray | None:
+        """Codes as [column, row], from a model that is more than its graph."""
+        return None
+
     def by_clique(self, vector: Floats) -> dict[Clique, Floats]:
         return {clique: vector[span] for clique, span in zip(self.potentials, self.tree.spans, strict=True)}
 
@@ -64,6 +79,7 @@ class Estimator:
     def __init__(self, one_way: Sequence[NoisyMarginal], total: float, allowed: Mapping[Clique, Flags]) -> None:
         """`allowed` marks the cells that rows may fall in."""
         self.measurements, self.total = list(one_way), max(total, 1.0)
+        self._empty: dict[Clique, Flags] = {}
         potentials = {m.clique: np.log(np.maximum(m.counts, m.deviations / 4)) for m in one_way}
         for clique, cells in allowed.items():
             potentials[clique] = potentials.get(clique, 0) + np.where(cells, 0, _FORBIDDEN)
@@ -74,7 +90,18 @@ class Estimator:
         self.model = model = self.model.including([m.clique for m in measurements])
         if model_cells(model.sizes, model.potentials) > MAX_MODEL_CELLS:
             # Forbidden cells only make the fit better: drawn rows are checked one by one in any case.
-            self.model = GraphicalModel(model.sizes, {m.clique: model.potentials[m.clique] for m in self.measurements})
+            self.model = GraphicalModel(model.sizes, {m.clique: model.potentials[m.clique] for m in self._within})
+
+    def add_outside(self, measurements: Sequence[NoisyMarginal]) -> None:
+        """The graph does not grow to hold these. See `raked_model`."""
+        self.measurements += measurements
+
+    def rule_out_empty(self) -> None:
+        """Least squares leaves rows in half of the cells that are empty, where the noise happens to be positive."""
+        measured = self._within
+        self._empty = dict(zip((each.clique for each in measured), empty_cells(measured, self.total), strict=True))
+        potentials = {clique: own + EMPTY * self._empty.get(clique, 0) for clique, own in self.model.potentials.items()}
+        self.model = GraphicalModel(self.model.sizes, potentials)
 
     def fit(self, iterations: int) -> None:
         """Least squares by mirror descent, with momentum that restarts whenever the loss rises."""
@@ -103,14 +130,42 @@ class Estimator:
                 stepped, step, run = point, step * 0.6, 0
         self.model = GraphicalModel(self.model.sizes, self.model.by_clique(point))
 
+    @property
+    def _within(self) -> list[NoisyMarginal]:
+        """What the measurements say of each of the graph's cliques."""
+        known: list[NoisyMarginal] = []
+        for each in self.measurements:
+            known += [each] if each.clique in self.model.potentials else each.columns(self.model.sizes)
+        return combined(known)
+
     def _targets(self) -> tuple[Floats, Floats]:
         """Each cell's measured share of the rows, and its precision as a share of the highest."""
-        sums, precisions = np.zeros((2, len(self.model.vector)))
+        counts, precisions = np.zeros((2, len(self.model.vector)))
         spans = dict(zip(self.model.potentials, self.model.tree.spans, strict=True))
-        for each in self.measurements:
-            precisions[spans[each.clique]] += each.deviations**-2.0
-            sums[spans[each.clique]] += each.counts * each.deviations**-2.0
-        return sums / np.where(precisions > 0, precisions, 1) / self.total, precisions / precisions.max()
+        for each in self._within:
+            counts[spans[each.clique]] = np.where(self._empty.get(each.clique, False), 0, each.counts)
+            precisions[spans[each.clique]] = each.deviations**-2.0
+        return counts / self.total, precisions / precisions.max()
+
+
+def combined(measurements: Sequence[NoisyMarginal]) -> list[NoisyMarginal]:
+    """One for each clique, averaged by precision."""
+    sums: dict[Clique, Floats] = {}
+    for each in measurements:
+        own = np.array([each.counts, np.ones_like(each.counts)]) / each.deviations**2
+        sums[each.clique] = sums.get(each.clique, 0) + own
+    return [NoisyMarginal(clique, total / weight, weight**-0.5) for clique, (total, weight) in sums.items()]
+
+
+def empty_cells(measured: Sequence[NoisyMarginal], total: float) -> list[Flags]:
+    """Cells that unrelated columns would clearly fill, and whose counts are likelier 0 than any number up to that."""
+    shares = {each.clique[0]: each.counts.clip(0) / total for each in measured if len(each.clique) == 1}
+    found = []
+    for each in measured:
+        lacking = reduce(np.multiply.outer, map(shares.__getitem__, each.clique)).ravel() * total / each.deviations
+        seen = each.counts.clip(0) / each.deviations
+        found.append((lacking > _CLEARLY_MISSED) & (np.exp(-(seen**2) / 2) * lacking > np.sqrt(2 * np.pi)))
+    return found
 
 
 def estimate_total(measurements: Sequence[NoisyMarginal]) -> tuple[float, float]:

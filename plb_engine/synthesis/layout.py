@@ -1,7 +1,7 @@
 """The public plan of a synthesis: which rows are modelled, in which order, and for how much of the budget."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -35,7 +35,7 @@ class Stage:
     """False for the people behind a first table with several rows for each, who only say how many rows an id gets."""
     order: str | None = None
     """The column along which the rows under one parent row are a sequence."""
-    workload: Sequence[tuple[int, ...]] = ()
+    workload: Mapping[tuple[int, ...], float] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> Rows:

@@ -18,6 +18,7 @@ from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_engine.synthesis.history import Chain, Recall, Summary, Timeline, Timing, recalled, trace_of
 from plb_engine.synthesis.offsets import Offset, offset_value
+from plb_engine.synthesis.raked_model import completed
 from plb_sql.facts import Facts, Kind, Table, Value
 
 Json = dict[str, Any]
@@ -223,10 +224,9 @@ def _fit_json(graph: GraphicalModel, measurements: Sequence[NoisyMarginal]) -> J
 
 
 def _fit(saved: Json) -> tuple[GraphicalModel, list[NoisyMarginal]]:
-    return (
-        GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]}),
-        [NoisyMarginal(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]],
-    )
+    graph = GraphicalModel(saved["sizes"], {tuple(clique): np.array(values) for clique, values in saved["potentials"]})
+    measurements = [NoisyMarginal(tuple(clique), *map(np.array, arrays)) for clique, *arrays in saved["measurements"]]
+    return completed(graph, measurements), measurements
 
 
 def _column_json(column: Column) -> Json:

@@ -23,7 +23,7 @@ from plb_engine.synthesis.generation import generate
 from plb_engine.synthesis.layout import Stage, plan_stages
 from plb_engine.synthesis.model import TableModel, from_json, to_json
 from plb_engine.synthesis.quality import model_warnings, quality_table
-from plb_engine.synthesis.synthesizers.aim import AIM
+from plb_engine.synthesis.synthesizers.aim import AIM, LIMITS, stated_limits
 from plb_engine.synthesis.synthesizers.direct import Direct
 from plb_engine.synthesis.synthesizers.independent import Independent
 from plb_engine.synthesis.synthesizers.marginals import Synthesizer
@@ -50,11 +50,13 @@ class SynthesisPart:
     suffix: str
     notes: Sequence[str]
     stated_orders: Mapping[str, str]
+    limits: Mapping[str, int]
+    """Those of `aim` that were given."""
 
     @classmethod
     def from_settings(cls, spec: DatasetSpec, node: Node, *, one_period: bool) -> Self:
-        """Read `mechanism`, `workload`, `rows`, `weight` and `format`, which are all optional."""
-        keys = {} if node.is_null else node.mapping(("mechanism", "workload", "rows", "weight", "format"))
+        """Read `mechanism`, `workload`, `rows`, `weight`, `format` and `aim`'s limits, which are all optional."""
+        keys = {} if node.is_null else node.mapping(("mechanism", "workload", "rows", "weight", "format", *LIMITS))
         mechanism = keys["mechanism"].choice(SYNTHESIZERS) if "mechanism" in keys else "aim"
         weight = keys["weight"].fraction() if "weight" in keys else Fraction(1)
         if not Fraction(1, _MOST_WEIGHT) <= weight <= _MOST_WEIGHT:
@@ -64,12 +66,13 @@ class SynthesisPart:
         notes = ["Each synthetic id stands for one person in one period."] * bool(spec.main.per and not one_period)
         stages = _stages(spec, mechanism, node, keys.get("workload"))
         orders = {name: table.order_by for name, table in spec.tables.items() if table.order_by}
-        return cls(stages, mechanism, weight, rows, f".{suffix}", notes, orders)
+        return cls(stages, mechanism, weight, rows, f".{suffix}", notes, orders, stated_limits(keys, mechanism))
 
     @property
     def identity(self) -> str:
-        orders = [self.stated_orders] * bool(self.stated_orders)
-        return json.dumps([ANSWER, self.mechanism, [stage.workload for stage in self.stages], *orders])
+        weights = [weight for stage in self.stages for weight in stage.workload.values()]
+        stated = filter(None, [self.stated_orders, self.limits, weights * any(each != 1 for each in weights)])
+        return json.dumps([ANSWER, self.mechanism, [list(stage.workload) for stage in self.stages], *stated])
 
     @property
     def measured_rows(self) -> list[Rows]:
@@ -113,7 +116,8 @@ class SynthesisPart:
 
     def _tabulars(self) -> list[tuple[Tabular, Fraction]]:
         total = sum(stage.weight for stage in self.stages)
-        return [(Tabular(stage, SYNTHESIZERS[self.mechanism]), stage.weight / total) for stage in self.stages]
+        synthesizer = AIM(**self.limits) if self.limits else SYNTHESIZERS[self.mechanism]
+        return [(Tabular(stage, synthesizer), stage.weight / total) for stage in self.stages]
 
     def _counts(self, stage: Stage, bound: WeightBound) -> Ranges:
         """The range of a parent row's rows in this table. Everyone has a row in the first."""

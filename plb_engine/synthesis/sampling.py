@@ -18,6 +18,8 @@ def sample(
     model: GraphicalModel, rows: int, rng: np.random.Generator, given: Mapping[int, np.ndarray] | None = None
 ) -> np.ndarray:
     """Codes as [column, row], conditional on each row's codes in the `given` columns."""
+    if not given and (adjusted := model.adjusted_rows(rows, rng)) is not None:
+        return adjusted
     codes = np.zeros((len(model.sizes), rows), np.uint8)
     known, group = frozenset(given or ()), np.zeros(rows, np.intp)
     if not given:

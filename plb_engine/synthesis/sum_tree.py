@@ -34,7 +34,7 @@ class SumTree:
                 break
             self._branches.append((shapes[at], SumTree(sizes, [*columns[:at], *columns[at + 1 :]], lacking[at])))
             factors = [each for each in factors if columns[at] in each[0]]
-        self._leaves = [(span, _cells_of(sizes, own, columns)) for own, span in factors]
+        self._leaves = [(span, cells_of(sizes, own, columns)) for own, span in factors]
 
     def spread(self, vector: Floats) -> Floats:
         """The flattened table of the factors' sum."""
@@ -54,7 +54,7 @@ class SumTree:
             branch.project(np.einsum("anb->ab", table.reshape(shape)).ravel(), vector)
 
 
-def _cells_of(sizes: Sequence[int], own: Sequence[int], columns: Sequence[int]) -> np.ndarray:
+def cells_of(sizes: Sequence[int], own: Sequence[int], columns: Sequence[int]) -> np.ndarray:
     """For each cell of the table over `columns`, the cell of `own` that it falls in."""
     cells = np.zeros(1, np.intp)
     for column in columns:

@@ -13,6 +13,7 @@ from plb_engine.synthesis.layout import Stage
 from plb_sql.facts import Facts, Kind
 
 MAX_MARGINALS, MAX_WIDTH = 2000, 6
+_MOST_WEIGHT = 1000
 
 
 def with_workload(stages: Sequence[Stage], node: Node) -> list[Stage]:
@@ -20,8 +21,8 @@ def with_workload(stages: Sequence[Stage], node: Node) -> list[Stage]:
     if not 0 < len(node.items()) <= MAX_MARGINALS:
         raise node.must_be(f"a list of 1 to {MAX_MARGINALS:,} marginals", "Write it as [[age, sex], [age, income]].")
     names = [_positions(stage) for stage in stages]
-    workloads: list[set[Clique]] = [set() for _ in stages]
-    for marginal in node.items():
+    workloads: list[dict[Clique, float]] = [{} for _ in stages]
+    for marginal, weight in map(_weighted, node.items()):
         if not 0 < len(marginal.items()) <= MAX_WIDTH:
             raise marginal.must_be(f"marginals of 1 to {MAX_WIDTH} columns each")
         for item in marginal.items():
@@ -34,8 +35,8 @@ def with_workload(stages: Sequence[Stage], node: Node) -> list[Stage]:
         at = next((at for at, known in enumerate(names) if all(name in known for name in wanted)), None)
         if at is None:
             raise marginal.error("A marginal spans tables that are not a child and its parent.", "Split it.")
-        workloads[at].add(tuple(sorted({names[at][name] for name in wanted})))
-    return [replace(stage, workload=sorted(workload)) for stage, workload in zip(stages, workloads, strict=True)]
+        workloads[at][tuple(sorted({names[at][name] for name in wanted}))] = weight
+    return [replace(stage, workload=dict(sorted(own.items()))) for stage, own in zip(stages, workloads, strict=True)]
 
 
 def check_model_size(stage: Stage) -> None:
@@ -48,6 +49,16 @@ def check_model_size(stage: Stage) -> None:
             fix="List fewer or narrower marginals, or use `aim`, which keeps within the limit.",
             code="model-too-large",
         )
+
+
+def _weighted(node: Node) -> tuple[Node, float]:
+    """A list of columns, or `{columns: [...], weight: 3}`."""
+    if not node.is_mapping:
+        return node, 1.0
+    keys = node.mapping((), required=("columns", "weight"))
+    if not 1 <= keys["weight"].fraction() * _MOST_WEIGHT <= _MOST_WEIGHT**2:
+        raise keys["weight"].must_be("from 0.001 to 1000")
+    return keys["columns"], float(keys["weight"].fraction())
 
 
 def _positions(stage: Stage) -> dict[str, int]:

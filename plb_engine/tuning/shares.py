@@ -79,6 +79,10 @@ TIMING, RECALL_BINS = Fraction(3, 20), Fraction(1, 25)
 FIRST_COLUMNS, CHAIN_COLUMNS = Fraction(2, 5), Fraction(1, 5)
 MOST_FOR_LINKS, OVERLAPS = Fraction(1, 2), Fraction(1, 6)
 MST_CHOICE = Fraction(1, 4)
+AIM_PAIRS, AIM_TREE = Fraction(2, 5), Fraction(1, 2)
+"""For every pair of columns; or in a wide table, for a first tree."""
+EDGES, EDGE_CHOICE = Fraction(1, 12), Fraction(1, 4)
+"""The most that finding edges takes from a table's marginals, and the part of that which chooses where to look."""
 
 # Of a private evaluation (bench/evaluation.py).
 EVALUATION_SIZES = {"units": 1, "mean": 3, "confusion": 2, "ranking": 6, "calibration": 4, "brier": 2, "attack": 4}

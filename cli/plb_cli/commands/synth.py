@@ -1,5 +1,6 @@
 """`plb synth`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +23,11 @@ def synth(
     mechanism: Annotated[str, typer.Option(metavar="NAME", help="`aim`, `mst`, `direct` or `independent`.")] = "aim",
     rows: Annotated[int | None, typer.Option(metavar="N", help="Default: a noisy count of the real rows.")] = None,
     marginal: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Columns whose joint counts matter. Repeat it for more.")
+        list[str] | None,
+        typer.Option(metavar="A,B[=W]", help="Columns whose joint counts matter, and a weight. Repeat it for more."),
     ] = None,
+    max_rounds: Annotated[int | None, typer.Option(metavar="N", help="The most marginals that `aim` chooses.")] = None,
+    max_model_cells: Annotated[int | None, typer.Option(metavar="N", help="The size of `aim`'s model.")] = None,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the model as JSON.")] = None,
     quality: Annotated[bool, typer.Option("--quality", help="Print the fit to the noisy marginals.")] = False,
     compare: Annotated[bool, typer.Option("--compare", help="Print exact distances; these are not private.")] = False,
@@ -41,7 +45,8 @@ def synth(
     from plb_engine.plain_text import format_table
 
     real = Dataset.from_yaml(dataset)
-    workload = [[name.strip() for name in each.split(",")] for each in marginal] if marginal else None
+    workload = list(map(_marginal, marginal)) if marginal else None
+    options |= {"max_rounds": max_rounds, "max_model_cells": max_model_cells}
     made = real.synthesize(
         epsilon, delta, mechanism=mechanism, rows=rows, workload=workload, out=out, model=model, **options
     )
@@ -65,3 +70,9 @@ def synth(
         fields = {"budget": cost | made.balance.as_dict(), "warnings": made.warnings}
         shown = {name: table.to_dicts() for name, table in tables.items()}
         print_outcome([*made.files, *filter(None, [model])], 0, spent=not made.is_repeat, **fields, **shown)
+
+
+def _marginal(text: str) -> dict[str, object]:
+    weighted = re.fullmatch(r"(.*)=\s*(\d*\.?\d+)\s*", text)
+    columns, weight = weighted.groups() if weighted else (text, "1")
+    return {"columns": [name.strip() for name in columns.split(",")], "weight": float(weight)}

@@ -17,5 +17,7 @@ class Direct:
         return len(goal.workload) or columns
 
     def run(self, marginals: Marginals, estimator: Estimator, goal: Goal, spend: Spend) -> None:
-        """Claim: this costs `spend`. Why: the marginals are public, and share it equally."""
-        estimator.add(marginals.measure_equally(goal.workload, spend))
+        """Claim: this costs `spend`. Why: the marginals are public, and their shares of it add up to one."""
+        weights = list(map(Fraction, goal.workload.values()))
+        total = sum(weights)
+        estimator.add(marginals.measure(list(goal.workload), [spend.share(each / total) for each in weights]))

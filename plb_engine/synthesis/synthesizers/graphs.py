@@ -14,6 +14,7 @@ from plb_engine.execution.marginals import Clique, CodedRows, cell_count
 from plb_engine.synthesis.binning import Variable
 from plb_engine.synthesis.estimation import Estimator, NoisyMarginal, estimate_total
 from plb_engine.synthesis.junction_tree import model_cells
+from plb_engine.synthesis.raked_model import completed
 from plb_engine.synthesis.synthesizers.columns import Histograms
 from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals, Synthesizer
 from plb_engine.tuning import shares
@@ -58,7 +59,9 @@ class GraphFitter:
             if for_overlaps:
                 estimator.fit(_FIRST_ITERATIONS)
                 _measure(marginals, estimator, _overlaps(estimator, self.goal.given), relations.share(for_overlaps))
+        estimator.rule_out_empty()
         estimator.fit(_ITERATIONS)
+        estimator.model = completed(estimator.model, estimator.measurements)
         return estimator
 
 

@@ -1,7 +1,7 @@
 """The two private steps that every synthesiser is made of: measure marginals, and choose one to measure."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Protocol
 
@@ -46,7 +46,8 @@ class Goal:
 
     given: frozenset[int]
     """The parent's columns. They are known when rows are drawn, so only their bearing on the others matters."""
-    workload: Sequence[Clique] = ()
+    workload: Mapping[Clique, float] = field(default_factory=dict)
+    """The marginals that matter, each with its weight."""
 
 
 class Synthesizer(Protocol):

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from plb_engine.accounting.spend import Spend
+from plb_engine.execution.marginals import Clique
 from plb_engine.kernel.marginals import Candidate
 from plb_engine.synthesis.estimation import Estimator
 from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals
@@ -33,12 +34,13 @@ class MST:
             return
         choosing, measuring = spend.share(shares.MST_CHOICE / edges), spend.share((1 - shares.MST_CHOICE) / edges)
         noise = marginals.deviation(measuring) * np.sqrt(2 / np.pi)
-        pairs = [(a, b) for a, b in itertools.combinations(tree_of, 2) if tree_of[a] != tree_of[b]]
+        pairs: list[Clique] = [(a, b) for a, b in itertools.combinations(tree_of, 2) if tree_of[a] != tree_of[b]]
         expected = [np.outer(model[a,], model[b,]).ravel() for a, b in pairs]
         candidates = [Candidate(pair, each, noise * len(each) / 2) for pair, each in zip(pairs, expected, strict=True)]
         choose, chosen = marginals.chooser(candidates, estimator.total), []
+        trees = np.array([[tree_of[column] for column in pair] for pair in pairs])
         for _ in range(edges):
-            chosen.append(choose([i for i, (a, b) in enumerate(pairs) if tree_of[a] != tree_of[b]], choosing))
-            kept, joined = (tree_of[column] for column in chosen[-1])
-            tree_of = {column: kept if tree == joined else tree for column, tree in tree_of.items()}
+            chosen.append(choose(np.flatnonzero(trees[:, 0] != trees[:, 1]).tolist(), choosing))
+            kept, joined = trees[pairs.index(chosen[-1])]
+            trees[trees == joined] = kept
         estimator.add(marginals.measure(chosen, [measuring] * edges))

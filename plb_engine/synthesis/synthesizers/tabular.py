@@ -27,6 +27,7 @@ from plb_engine.synthesis.layout import Stage
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.synthesizers.anchors import Scale
 from plb_engine.synthesis.synthesizers.columns import Histograms, choose_bounds, choose_keys, declared_cells
+from plb_engine.synthesis.synthesizers.edges import with_edges
 from plb_engine.synthesis.synthesizers.graphs import GraphFitter
 from plb_engine.synthesis.synthesizers.kin import Kin
 from plb_engine.synthesis.synthesizers.marginals import Goal, Synthesizer
@@ -118,6 +119,10 @@ class Tabular:
         deviation = self.typical(spend).noise(weight).deviation / ROW
         rows_in = {field: plausible_histogram(cells[field], noisy[field], spend.family, total) for field in domains}
         own = [binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()]
+        if split.marginals.amount and not self.goal.workload:
+            domains, left = with_edges(histograms, domains, dict(zip(domains, own, strict=True)), split.marginals)
+            own = [binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()]
+            split = replace(split, marginals=left)
         one_way = [own[at].measurement(at, noisy[field].deviations) for at, field in enumerate(domains)]
 
         rows = int(np.clip(total * regained / context.sampling_rate * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
