@@ -75,6 +75,8 @@ class Filter:
 
 @dataclass(frozen=True, eq=False)
 class MarkRows:
+    """Adds a column that each row decides alone."""
+
     source: RowSource
     name: str
     value: pl.Expr = field(default_factory=lambda: pl.lit(True))

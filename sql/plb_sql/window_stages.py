@@ -22,6 +22,7 @@ from plb_sql.expressions.translate import as_number
 from plb_sql.facts import Facts, Kind, Value
 from plb_sql.grouping import plain_grouping
 from plb_sql.joins import beside_result
+from plb_sql.query import unique_names
 from plb_sql.relations import Relation
 from plb_sql.row_windows import needs_frame
 from plb_sql.steps import MarkRows
@@ -35,6 +36,7 @@ from plb_sql.trees import (
     is_owned,
     is_unit,
     leaves,
+    names_people,
     placed_at,
     read_sorts,
 )
@@ -48,24 +50,26 @@ def with_window_stages(block: QueryBlock, staged: Callable[[QueryBlock], Relatio
         return block
     if block.grouping:
         block = replace(grouped_within_unit(block), limit=block.limit, offset=block.offset)
-    alike = defaultdict(list)
-    for window in _across_people(block):
+    alike, rows, measures = defaultdict(list), block.relation, {}
+    for window in {identity(window): window for window in _across_people(block)}.values():
         alike[identity(_partition(window))].append(window)
-    relation, columns = block.relation, {}
+        if _is_tiling(window):
+            rows, measures[identity(window)] = _with_measure(rows, window)
+    relation, columns = rows, {}
     for place, windows in enumerate(alike.values()):
         keys = _partition(windows[0])
-        wanted = {identity(tree): tree for each in windows for tree in _aggregates(each, relation)}
-        trees = [*keys, *wanted.values()]
-        items = tuple(SelectItem(f"{tree.sql('duckdb')[:60]} ({at})", tree) for at, tree in enumerate(trees, 1))
+        wanted = [_aggregates(window, measures.get(identity(window))) for window in windows]
+        items = (*(SelectItem(key.sql("duckdb"), key) for key in keys), *(item for own in wanted for item in own))
+        names = unique_names([(item.name, False) for item in items])
+        items = tuple(replace(item, name=name) for item, name in zip(items, names, strict=True))
         # Its text names the stage, so that two uses of one WITH query share it.
         node = exp.Tuple(expressions=[windows[0].copy(), block.node.copy(), exp.Literal.number(place)])
-        result = staged(QueryBlock(node, block.relation, items, plain_grouping(keys)))
-        found = [name.tree() for name in result.names]
-        relation = beside_result(relation, result, list(zip(keys, found, strict=False)), node)
-        noisy = dict(zip(wanted, found[len(keys) :], strict=True))
-        for window in windows:
-            values = [noisy[identity(tree)] for tree in _aggregates(window, relation)]
-            relation, column = _with_tiles(relation, window, values) if _is_tiling(window) else (relation, values[0])
+        result = staged(QueryBlock(node, rows, items, plain_grouping(keys)))
+        found = (name.tree() for name in result.names)
+        relation = beside_result(relation, result, [(key, next(found)) for key in keys], node)
+        for window, own in zip(windows, wanted, strict=True):
+            values, measure = [next(found) for _ in own], measures.get(identity(window))
+            relation, column = _with_tiles(relation, window, measure, values) if measure else (relation, values[0])
             columns[identity(window)] = column
 
     def as_column(node: exp.Expr) -> exp.Expr:
@@ -102,20 +106,31 @@ def _is_tiling(window: exp.Window) -> bool:
     return isinstance(window.this, exp.Ntile | exp.PercentRank | exp.CumeDist)
 
 
-def _aggregates(window: exp.Window, relation: Relation) -> list[exp.Expr]:
+def _aggregates(window: exp.Window, measure: exp.Expr | None) -> list[SelectItem]:
     """What the noisy table holds for it. For tiles, the quantiles between them."""
     allow_only(window, "this", "partition_by", "order", "over")
-    if not _is_tiling(window):
-        return [window.this.copy()]
+    if measure is None:
+        return [SelectItem(window.this.sql("duckdb"), window.this.copy())]
     tiles = MAX_TILES
     if isinstance(window.this, exp.Ntile):
         with blaming(window):
             tiles = constant_int(as_term(evaluate(window.this.this or exp.Null())), "number of tiles")
     if not 2 <= tiles <= MAX_TILES:
         raise SqlError(f"Across people, NTILE makes 2 to {MAX_TILES} tiles.", fix="Ask for fewer.", node=window)
-    measure = _sorted_by(window, relation)
-    levels = (exp.Literal.number(round(cut / tiles, 12)) for cut in range(1, tiles))
-    return [exp.PercentileCont(this=measure.copy(), expression=level) for level in levels]
+    levels = {f"cut {cut}": exp.Literal.number(round(cut / tiles, 12)) for cut in range(1, tiles)}
+    return [
+        SelectItem(name, exp.PercentileCont(this=measure.copy(), expression=level)) for name, level in levels.items()
+    ]
+
+
+def _with_measure(relation: Relation, window: exp.Window) -> tuple[Relation, exp.Expr]:
+    """With a column for the number that the tiles cut."""
+    tree = _sorted_by(window, relation)
+    value, role = evaluate(tree), Role.FROM_UNIT if names_people(tree) else Role.DATA
+    name, leaf = computed(f"sorted({relation.identity},{identity(tree)})", Value(value.expr, value.facts), role)
+    build = MarkRows(relation.build, name, value.expr)
+    shown = placed_at(window, leaf.tree(window.args["order"].expressions[0].this.name or "the order"))
+    return replace(relation, build=build, identity=name, evaluated=(*relation.evaluated, tree)), shown
 
 
 def _sorted_by(window: exp.Window, relation: Relation) -> exp.Expr:
@@ -137,17 +152,18 @@ def _sorted_by(window: exp.Window, relation: Relation) -> exp.Expr:
     return tree + exp.paren(exp.Anonymous(this="hash", expressions=[UNIT_LEAF.tree("unit")]) % 1009) / 1009
 
 
-def _with_tiles(relation: Relation, window: exp.Window, cuts: list[exp.Expr]) -> tuple[Relation, exp.Expr]:
+def _with_tiles(
+    relation: Relation, window: exp.Window, measure: exp.Expr, cuts: list[exp.Expr]
+) -> tuple[Relation, exp.Expr]:
     """A row's tile counts the cuts that it is past. It is NULL in a partition that was withheld."""
-    sort, measure = read_sorts(window.args["order"])[0], _sorted_by(window, relation)
-    name, leaf = computed(f"sorted({relation.identity},{identity(window)})", evaluate(measure), Role.DATA)
-    own, limits = pl.col(name), [evaluate(cut).expr for cut in cuts]
+    sort = read_sorts(window.args["order"])[0]
+    own, *limits = (evaluate(tree).expr for tree in (measure, *cuts))
     counts_ties = isinstance(window.this, exp.CumeDist)
     is_past = (own.le if counts_ties else own.lt) if sort.descending else (own.ge if counts_ties else own.gt)
     passed = pl.sum_horizontal(is_past(limit).cast(pl.Int64) for limit in limits)
     tile = Value(pl.when(limits[0].is_not_null()).then(passed + 1), Facts(Kind.INT, (1, len(cuts) + 1)))
-    column, tiles = computed(f"tile({leaf.identity})", tile, Role.DATA)
-    build = MarkRows(MarkRows(relation.build, name, evaluate(measure).expr), column, tile.expr)
-    relation = replace(relation, build=build, identity=column, evaluated=(*relation.evaluated, measure, *cuts))
+    column, tiles = computed(f"tile({relation.identity},{identity(window)})", tile, Role.DATA)
+    build = MarkRows(relation.build, column, tile.expr)
+    relation = replace(relation, build=build, identity=column, evaluated=(*relation.evaluated, *cuts))
     tree = tiles.tree(window.sql("duckdb"))
     return relation, tree if isinstance(window.this, exp.Ntile) else exp.paren(exp.paren(tree - 0.5) / MAX_TILES)
