@@ -189,3 +189,18 @@ def test_a_query_loads_nothing_that_draws(shop):
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, shop.dataset, BY_SITE], text=True).split()
     assert not {"jinja2", "plb_engine.release.report"} & set(loaded)
+
+
+def test_neither_suppressed_rows_nor_repeated_notes_bury_the_results(shop):
+    row = pl.int_range(6000, eager=True)
+    shop.write_rows(pl.DataFrame({"id": row // 2, "week": row % 20, "day": row % 7}))
+    columns = {"week": {"type": "int", "bounds": [0, 299]}, "day": {"type": "int", "bounds": [0, 6]}}
+    shop.write_dataset(columns=columns, unit="id")
+    queries = {name: f"SELECT {name}, COUNT(*) AS n FROM shop GROUP BY 1" for name in columns}
+    queries["late"] = "SELECT COUNT(*) AS late FROM shop WHERE week > 9"
+    shop.write_job(queries=queries, budget={"epsilon": 9}, release=POLICY | {"include_input_schema": True})
+    shop.run()
+    page = Page(shop.report)
+    assert all(text in page.text for text in ("Suppressed rows are not listed.", "of the 300 rows"))
+    assert page.texts.count("suppressed") < 10
+    assert (page.text.count("In n, one person"), page.text.count("The notes on week apply here too.")) == (1, 1)

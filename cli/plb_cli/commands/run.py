@@ -83,13 +83,16 @@ def _show(result: "JobResult", *, has_tables: bool) -> None:
     """Small cells are blank here as in the files, because terminal output gets pasted and logged."""
     from plb_cli.terminal import say, say_cost
     from plb_engine.plain_text import format_table
+    from plb_engine.release.repeated_notes import said_once
     from plb_engine.runs.parts import UNIT_TOTAL
 
     release = result.release
-    for name, answer in (each for each in release.answers.items() if each[0] != UNIT_TOTAL):
+    answers = {name: answer for name, answer in release.answers.items() if name != UNIT_TOTAL}
+    own_notes = said_once((name, answer.notes) for name, answer in answers.items())
+    for (name, answer), notes in zip(answers.items(), own_notes, strict=True):
         if has_tables and name in result.results:
             print(f"{name}\n{format_table(result.shown[name], _ROWS_SHOWN)}\n", flush=True)
-        for label, remarks in (("Note", answer.notes), ("Warning", answer.warnings)):
+        for label, remarks in (("Note", notes), ("Warning", answer.warnings)):
             for remark in remarks:
                 say(f"{name}: {remark}", label=label)
     for note in result.export_notes:

@@ -12,6 +12,7 @@ from plb_engine.release.formats.job import JobCandidate, JobContext, JobExport, 
 from plb_engine.release.method import method_sentences
 from plb_engine.release.policy import Policy
 from plb_engine.release.receipts import Receipt
+from plb_engine.release.repeated_notes import said_once
 from plb_engine.release.report.coefficients import CoefficientTable
 from plb_engine.release.report.content import Body, Dots, Mark, Section
 from plb_engine.release.report.numbers import Axis, label, number
@@ -91,7 +92,8 @@ def _body(sections: Sequence[Section], queries: Sequence[_ReportedQuery], is_of_
     kinds += ["synthetic data"] * (len(sections) > len(queries))
     tables = sections[: len(queries)]
     shared = [note for note in tables[0].notes if all(note in each.notes for each in tables)] if len(tables) > 1 else []
-    sections = [replace(each, notes=[note for note in each.notes if note not in shared]) for each in sections]
+    own = said_once((each.title, [note for note in each.notes if note not in shared]) for each in sections)
+    sections = [replace(each, notes=notes) for each, notes in zip(sections, own, strict=True)]
     has_queries = "queries" in kinds
     reading, intervals = _IN_POPULATION if is_of_population else _ON_TABLE
     return Body(" and ".join(kinds).capitalize(), reading * has_queries, sections, [intervals] * has_queries + shared)

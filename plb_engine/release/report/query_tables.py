@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import polars as pl
 
@@ -16,6 +17,7 @@ _MOST_CHARTS = 4
 _MOST_BARS = 10
 _MOST_SERIES = 6
 _MOST_POINTS = 400
+_MOST_BLANK_ROWS = 200
 _FEWEST_NUMBERS_FOR_A_LINE = 8
 _FEWEST_DATES_FOR_A_LINE = 3
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?$"
@@ -94,7 +96,12 @@ class QueryTable:
         has_null_key = any(rows[key].filter(~rows[_BLANK]).has_nulls() for key in self.keys)
         remarks += ["A NULL key is the group with no value or, in a table with margins, a total."] * has_null_key
         body = list(zip(*self.shown.values(), strict=True))
-        return ShownTable([self.names[at] for at in self.shown], body, len(self.keys), " ".join(remarks), omitted)
+        if rows[_BLANK].sum() > _MOST_BLANK_ROWS:  # They would bury the others.
+            body = list(compress(body, ~rows[_BLANK])) or body[:1]
+            remarks.append("Suppressed rows are not listed.")
+        return ShownTable(
+            [self.names[at] for at in self.shown], body, len(self.keys), " ".join(remarks), self.row_count - len(body)
+        )
 
     def _ranked(self, measure: str) -> pl.DataFrame:
         """The rows, each with its position, and whether its figure stands clear of the noise."""

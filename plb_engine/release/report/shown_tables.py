@@ -30,7 +30,7 @@ class ShownTable:
     """How many of the first columns are labels."""
     caption: str = ""
     omitted: int = 0
-    """How many rows did not fit on the page."""
+    """How many rows are not on the page."""
 
     @property
     def is_folded(self) -> bool:
