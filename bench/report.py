@@ -57,11 +57,11 @@ SECTIONS = {
         "TPC-H",
         "The 14 queries whose answers name no customer or order, unchanged, on the raw Parquet tables at scale 1. "
         "Customers are protected, and `lineitem` reaches them by `via`. DuckDB runs the same text with no privacy. "
-        "Each time is the better of three. Errors are shares of DuckDB's values, in one run at epsilon 1e6 and one at "
-        "1. Q13 withholds a count of orders that one customer alone has. Q17 rests on 200 means of 30 rows each, and "
-        "Q21 on counts near 15, so epsilon 1 is little for them. TPC-H is a benchmark of the Transaction Processing "
-        "Performance Council, and these are not official TPC results.",
-        ("tpch.py {tpch} --repeats 3",),
+        "Times are `plb query` / DuckDB, the better of two. Errors are shares of DuckDB's values, in one run at "
+        "epsilon 1e6 and one at 1. Q13 withholds a count of orders that one customer alone has. Q17 rests on 200 means "
+        "of 30 rows each, and Q21 on counts near 15, so epsilon 1 is little for them. TPC-H is a benchmark of the "
+        "Transaction Processing Performance Council, and these are not official TPC results.",
+        ("tpch.py {tpch}",),
     ),
     "commands": Section(
         "The other commands",

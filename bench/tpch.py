@@ -100,6 +100,13 @@ def accuracy(data: plb.Dataset, sql: str, views: str) -> str:
     return f"{len(sharp)} of {truth.height} | {sharp.max(initial=0):.3%} | {usual}"
 
 
+def timed(command: list[str]) -> tuple[float, float]:
+    """Its seconds, and its CPU seconds."""
+    start = os.times()
+    (seconds,), end = best_seconds([command], 1), os.times()
+    return seconds, end.children_user + end.children_system - start.children_user - start.children_system
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path)
@@ -112,18 +119,19 @@ def main() -> None:
     folder, ratios = arguments.tables.resolve(), []
     dataset = dataset_file(folder)
     files = {int(re.sub(r"\D", "", path.stem) or 0): path for path in arguments.queries.glob("*.sql")}
-    print("| Query | `plb query`, s | DuckDB, s | Ratio | Rows in common | Worst error at 1e6 | Median error at 1 |")
-    print("|---" * 7 + "|")
+    print("| Query | Seconds | Ratio | CPU seconds | Ratio | Rows in common | Worst error at 1e6 | Median error at 1 |")
+    print("|---" * 8 + "|")
     for number in arguments.only:
         sql = files[number].read_text()
         used = (path for path in folder.glob("*.parquet") if re.search(rf"\b{path.stem}\b", sql, re.IGNORECASE))
         views = "; ".join(f"CREATE VIEW {path.stem} AS FROM '{path}'" for path in used)
         commands = [query_command(dataset, sql), [sys.executable, "-c", FLOOR, views, sql]]
-        ours, theirs = best_seconds(commands, arguments.repeats)
+        ours, theirs = np.min([list(map(timed, commands)) for _ in range(arguments.repeats)], axis=0)
         ratios.append(ours / theirs)
+        times = " | ".join(f"{a:.2f} / {b:.2f} | {a / b:.1f}" for a, b in zip(ours, theirs, strict=True))
         figures = accuracy(plb.Dataset.from_yaml(dataset), sql, views)
-        print(f"| Q{number} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.1f} | {figures} |", flush=True)
-    print(f"\nThe median ratio is {np.median(ratios):.1f}.")
+        print(f"| Q{number} | {times} | {figures} |", flush=True)
+    print("\nThe median ratio is {:.1f} in time, and {:.1f} in CPU time.".format(*np.median(ratios, axis=0)))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.query import RowTest
-from plb_sql.steps import Filter, Join, MarkRows, Origin, RowSource, Scan, inputs_of, rebuilt
+from plb_sql.steps import Filter, Join, MarkRows, RowSource, Scan, ScanColumns, inputs_of, rebuilt
 from plb_sql.trees import all_hold, leaves, unwrapped
 
 _SELECTIVE = 0.5
@@ -33,7 +33,7 @@ def filtered(step: RowSource, tests: Sequence[exp.Expr]) -> RowSource:
     return Filter(step, all_hold(late)) if late else step
 
 
-def scanned_by(tree: exp.Expr) -> Origin | None:
+def scanned_by(tree: exp.Expr) -> ScanColumns | None:
     """The one scan whose columns the tree is made of, if there is one."""
     prefixes, columns = set[str](), set[str]()
     for leaf in leaves(tree):
@@ -47,7 +47,7 @@ def scanned_by(tree: exp.Expr) -> Origin | None:
     if len(prefixes) != 1:
         return None
     (prefix,) = prefixes
-    return Origin(frozenset(name.removeprefix(prefix) for name in columns), prefix)
+    return ScanColumns(frozenset(name.removeprefix(prefix) for name in columns), prefix)
 
 
 def _implied(test: exp.Expr, prefix: str) -> exp.Expr | None:

@@ -20,7 +20,7 @@ Frames = Mapping[str, pl.LazyFrame]
 RowSource = Callable[[Frames], pl.LazyFrame]
 
 
-class Origin(NamedTuple):
+class ScanColumns(NamedTuple):
     """Some columns of one scan, by their declared names."""
 
     columns: frozenset[str]
@@ -152,7 +152,7 @@ class Join:
     keep_unmatched: bool
     test: pl.Expr | None = None
     tested_columns: frozenset[str] = frozenset()
-    origins: tuple[Origin | None, ...] = ()
+    origins: tuple[ScanColumns | None, ...] = ()
     """What each left key is made of."""
     mark: str | None = None
     """For EXISTS and IN: each left row is kept once, and gains only this column, which is true if it matches."""
