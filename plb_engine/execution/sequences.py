@@ -18,10 +18,14 @@ from plb_engine.execution.cells import new_token
 from plb_engine.execution.families import Frames, Member, content_hash, unit_columns
 from plb_sql.query import Rows
 
-BEFORE, ROWS_LEFT = "__before", "__rows_left"
-"""The latest earlier value of the ordering field; and the rows from this one to the end of its sequence."""
+BEFORE, FIRST, LAST = "__before", "__first", "__last"
+"""Values of the ordering field: the latest in an earlier row, and the ends of the whole sequence."""
+ROWS, ROWS_LEFT = "__rows", "__rows_left"
+"""In the sequence: all, and those from this one on."""
 LEVELS, TOP_SCORE = 32, 512
 _SEQUENCE, _PLACE, _LOT, _CODE = "__sequence", "__place", "__lot", "__code"
+TELLING_ROWS = 16
+"""What is usual in a sequence is settled by so many rows. Along a drawn one, it would otherwise drift."""
 _AVERAGE_ROWS = 2
 """A level starts from so many average rows, so that one odd row does not set it."""
 
@@ -76,7 +80,7 @@ class Sequences:
         return replace(self.rows, identity=f"first rows {self.token}", build=partial(_first, self))
 
     def later_rows(self, traces: Mapping[int, Trace]) -> Rows:
-        """With ROWS_LEFT, BEFORE if there is an order, and each trace's two fields."""
+        """With the numbers of rows, any order's values, and each trace's two fields."""
         return replace(self.rows, identity=f"later rows {new_token()}", build=partial(_later, self, traces))
 
 
@@ -86,19 +90,24 @@ def _first(sequences: Sequences, frames: Frames) -> pl.LazyFrame:
 
 def _later(sequences: Sequences, traces: Mapping[int, Trace], frames: Frames) -> pl.LazyFrame:
     rows = _in_order(sequences, frames)
-    rows = rows.with_columns((pl.len().over(_SEQUENCE) - pl.col(_PLACE)).alias(ROWS_LEFT))
+    rows = rows.with_columns(pl.len().over(_SEQUENCE).alias(ROWS))
+    rows = rows.with_columns((pl.col(ROWS) - pl.col(_PLACE)).alias(ROWS_LEFT))
     has_place = pl.col(sequences.order).is_not_null() if sequences.order else pl.lit(True)
     if sequences.order:
-        rows = rows.with_columns(_latest(pl.col(sequences.order)).alias(BEFORE))
+        order = pl.col(sequences.order)
+        ends = order.min().over(_SEQUENCE).alias(FIRST), order.max().over(_SEQUENCE).alias(LAST)
+        rows = rows.with_columns(_latest(order).alias(BEFORE), *ends)
     for at, trace in traces.items():
         rows, code = rows.with_columns(pl.when(has_place).then(trace.code).alias(_CODE)), pl.col(_CODE)
+        rows = rows.with_columns(_latest(code).alias(previous_field(at)))
+        rows = rows.with_columns(pl.when(code.cum_count().over(_SEQUENCE) <= TELLING_ROWS).then(code).alias(_CODE))
         if trace.scores is None:
             rows = rows.with_columns(code.cum_count().over(_SEQUENCE, _CODE).alias(_LOT))
             rows = rows.with_columns((pl.col(_LOT) == pl.col(_LOT).cum_max().over(_SEQUENCE)).alias(_LOT))
             usual = _latest(pl.when(_LOT).then(code))
         else:
             usual = level(_earlier_sum(trace.score_of(code)), _earlier_sum(code.is_not_null().cast(pl.Int64)))
-        rows = rows.with_columns(_latest(code).alias(previous_field(at)), usual.alias(usual_field(at)))
+        rows = rows.with_columns(usual.alias(usual_field(at)))
     return rows.filter(pl.col(_PLACE) > 0)
 
 

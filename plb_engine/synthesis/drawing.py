@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.dataset.expressions import field_name
+from plb_engine.execution.grid import Flags, Floats
 from plb_engine.synthesis.estimation import GraphicalModel
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.offsets import Offset
@@ -22,9 +23,11 @@ class DrawnRows(NamedTuple):
     frame: pl.DataFrame
     owners: np.ndarray
     """Each row's position among what it was drawn for."""
+    is_later: Flags
+    """Whether it came from a chain."""
 
     def at(self, rows: np.ndarray) -> "DrawnRows":
-        return DrawnRows(self.codes[:, rows], taken(self.frame, rows), self.owners[rows])
+        return DrawnRows(self.codes[:, rows], taken(self.frame, rows), self.owners[rows], self.is_later[rows])
 
 
 def taken(frame: pl.DataFrame, rows: np.ndarray | slice) -> pl.DataFrame:
@@ -44,8 +47,8 @@ class Drawing:
     """The fields of other tables that anchors and constraints name."""
     patterns: pl.DataFrame | None = None
     """For each row, a valid one under the same parent row."""
-    places: pl.Series | None = None
-    """Values of the ordering column."""
+    places: Floats | None = None
+    """As [2, row]: the numbers of the ordering column in the row before, and in this."""
 
     def rows(self, count: int, rng: np.random.Generator) -> DrawnRows:
         return self.valid_rows(sample(self.graph, count, rng, self.given), rng)
@@ -56,7 +59,7 @@ class Drawing:
         """
         constraints, pending = self.model.constraints, np.arange(codes.shape[1])
         if not constraints.rules:
-            return DrawnRows(codes, self._values(codes, slice(None), rng), pending)
+            return DrawnRows(codes, self._values(codes, slice(None), rng), pending, np.zeros(len(pending), bool))
         frames, places = [], []
         for attempt in range(1, _ATTEMPTS + 1):
             frame = self._values(codes, pending, rng, keeps_places=attempt <= _TRIES_IN_PLACE)
@@ -75,7 +78,7 @@ class Drawing:
                 codes[:, pending] = sample(self.graph, len(pending), rng, given)
         kept = np.concatenate(places)
         order = np.argsort(kept)
-        return DrawnRows(codes[:, kept[order]], pl.concat(frames)[order], kept[order])
+        return DrawnRows(codes[:, kept[order]], pl.concat(frames)[order], kept[order], np.zeros(len(kept), bool))
 
     def _values(
         self, codes: np.ndarray, at: np.ndarray | slice, rng: np.random.Generator, *, keeps_places: bool = True
@@ -83,8 +86,11 @@ class Drawing:
         model, codes, values = self.model, codes[:, at], dict[str, pl.Series]()
         for name in sorted(model.columns, key=lambda name: name != model.order):
             column, bins = model.columns[name], codes[model.position(name)]
-            if name == model.order and self.places is not None and keeps_places:
-                values[name] = self.places[at]
+            if name == model.order and self.places is not None:
+                before, place = self.places[:, at]
+                values[name] = column.ranges.values(
+                    place if keeps_places else before + (place - before) * rng.random(len(bins))
+                )
             elif name in self.offsets:
                 own = (each.alias(field_name(model.table.name, other)) for other, each in values.items())
                 anchors = pl.DataFrame([*own, *taken(self.known, at)])

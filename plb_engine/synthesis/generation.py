@@ -56,7 +56,7 @@ def _all_batches(
 def _batches(models: Sequence[TableModel], people: range, rngs: Iterator[np.random.Generator]) -> Iterator[Batch]:
     """A few are drawn ahead in threads. Each has its own generator, so rows do not depend on the number of threads."""
     rows = _BATCH_ROWS * (_BATCHES_FOR_CHAINS if any(model.chain for model in models) else 1)
-    size, threads = math.ceil(rows / max(_rows_under(models[0], models), 1)), min(pl.thread_pool_size(), _MOST_THREADS)
+    size, threads = math.ceil(rows / rows_a_person(models)), min(pl.thread_pool_size(), _MOST_THREADS)
     coming: deque[Future[Batch]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, max(len(people), 1), size):
@@ -88,40 +88,46 @@ def _cut(batch: Batch, models: Sequence[TableModel], rows: int) -> Batch:
     return cut
 
 
+def rows_a_person(models: Sequence[TableModel]) -> float:
+    """On average, in all tables below the first."""
+    return max(_rows_under(models[0], models), 1)
+
+
 def _rows_under(parent: TableModel, models: Sequence[TableModel]) -> float:
-    """For one of its rows, on average, in all tables below it."""
     children = (model for model in models if model.parent is parent)
     return sum(parent.counts[each.table.name].mean * (1 + _rows_under(each, models)) for each in children)
 
 
 def _families(models: Sequence[TableModel], people: range, rng: np.random.Generator) -> Batch:
-    """A row of the first model for each person, and all below it. Keys are still numbered within the batch."""
-    first, *children = models
-    made = {first: Drawing(first, first.graph, {}, {}, pl.DataFrame()).rows(len(people), rng)}
-    made[first] = made[first]._replace(owners=np.arange(people.start, people.stop))
-    for model in children:
-        made[model] = _children(model, made, rng)
-        if model.counts and model.offsets:
-            # Its own children are given its dates, not their offsets.
-            codes = _fields(model, made).select(
-                each.code.alias(each.label) for each in model.inherited[: len(model.columns)]
-            )
-            made[model].codes[: len(model.columns)] = codes.to_numpy().T
+    """Keys are still numbered within the batch."""
+    made = draw_families(models, people, rng)
     return {model.table.name: _finished(model, made) for model in models if model.is_written}
 
 
-def _children(model: TableModel, made: Made, rng: np.random.Generator) -> DrawnRows:
+def draw_families(models: Sequence[TableModel], people: range, rng: np.random.Generator) -> Made:
+    """A row of the first model for each person, and all below it."""
+    first, *children = models
+    rows = Drawing(first, first.graph, {}, {}, pl.DataFrame()).rows(len(people), rng)
+    made = {first: rows._replace(owners=np.arange(people.start, people.stop))}
+    for model in children:
+        made[model] = draw_children(model, made, rng)
+    return made
+
+
+def draw_children(model: TableModel, made: Made, rng: np.random.Generator) -> DrawnRows:
     """So many rows for each parent row as it says. Steady columns are drawn once, and the other columns given them."""
     assert model.parent
     parent, name = model.parent, model.table.name
-    codes = made[parent].codes[: len(parent.inherited)]
+    codes = made[parent].codes[: len(parent.inherited)].copy()
+    for at in map(parent.position, parent.offsets):
+        codes[at] = _fields(parent, made).select(parent.inherited[at].code).to_series()
     bins = codes[len(parent.columns) + list(parent.counts).index(name)]
     counts = parent.counts[name].draw(bins, rng).fill_null(0).to_numpy()
     parents = np.flatnonzero(counts)
     known = taken(_known(model, made), parents)
     summaries = [known.select(each.code).to_series().to_numpy() for each in model.variables[len(model.inherited) :]]
     given = dict(enumerate([*codes[:, parents], *summaries], len(model.columns) + len(model.counts)))
-    drawing, owners = Drawing(model, model.graph, model.offsets, given, known), np.arange(len(parents))
+    drawing, owners = Drawing(model, model.corrected_graph, model.offsets, given, known), np.arange(len(parents))
     if model.chain or model.shared:
         first = drawing.rows(len(parents), rng)
         owners = first.owners
@@ -161,14 +167,14 @@ def _known(model: TableModel, made: Made) -> pl.DataFrame:
         rows, above = made[above].owners[rows], above.parent
 
 
-def _numbers(model: TableModel, name: str | None, made: Made) -> np.ndarray:
+def row_numbers(model: TableModel, name: str | None, made: Made) -> np.ndarray:
     """For each row, the number of its person, or of the row that this key stands for."""
     owners = made[model].owners
     if model.parent and model.via and name == model.via.column:
-        return _numbers(model.parent, model.via.key, made).take(owners)
+        return row_numbers(model.parent, model.via.key, made).take(owners)
     if name not in (None, model.table.unit):
         return np.arange(len(owners))
-    return _numbers(model.parent, None, made).take(owners) if model.parent else owners
+    return row_numbers(model.parent, None, made).take(owners) if model.parent else owners
 
 
 def _numbered_table(model: TableModel, name: str) -> str | None:
@@ -181,7 +187,7 @@ def _numbered_table(model: TableModel, name: str) -> str | None:
 def _finished(model: TableModel, made: Made) -> pl.DataFrame:
     """In the declared order, and with whole-numbered categories as integers."""
     table, frame = model.table, made[model].frame
-    values = {name: pl.Series(_numbers(model, name, made) + FIRST_ID) for name in model.ids}
+    values = {name: pl.Series(row_numbers(model, name, made) + FIRST_ID) for name in model.ids}
     values |= {name: frame[name] for name in model.columns}
     values |= {name: frame[name].cast(pl.String).cast(pl.Int64) for name in model.columns if _is_whole(model, name)}
     return pl.DataFrame(values).select(*(name for name in values if name not in table.columns), *table.columns)

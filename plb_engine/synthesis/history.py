@@ -13,13 +13,25 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Floats
-from plb_engine.execution.sequences import BEFORE, LEVELS, ROWS_LEFT, TOP_SCORE, Trace, previous_field, usual_field
+from plb_engine.execution.sequences import (
+    BEFORE,
+    FIRST,
+    LAST,
+    LEVELS,
+    ROWS,
+    ROWS_LEFT,
+    TOP_SCORE,
+    Trace,
+    previous_field,
+    usual_field,
+)
 from plb_engine.synthesis.binning import Column, Variable
 from plb_engine.synthesis.cells import Ranges, steps_within, whole_numbers_below
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_sql.facts import Facts, Kind
 
-_NEARLY_ALL = 0.999
+LONG_SEQUENCE = 12
+_NEARLY_ALL, _MOST_OF_THE_WAY = 0.999, 0.75
 _PACE_STEPS, _SLOWEST_PACE = 2, 63
 """A pace is on a scale of logarithms, with so many steps to a doubling, down from the whole range in one gap."""
 _LEAST_SHARE = 2.0 ** (-_SLOWEST_PACE / _PACE_STEPS)
@@ -71,9 +83,11 @@ class Timeline:
 
     @cached_property
     def span(self) -> tuple[float, float]:
-        """From the lowest value to about the highest that rows have."""
+        """About the lowest and the highest values that rows have."""
         ranges = self.column.ranges
-        return float(ranges.starts[0]), float(ranges.lasts[self.column.cell_at(_NEARLY_ALL)])
+        return float(ranges.starts[self.column.cell_at(1 - _NEARLY_ALL)]), float(
+            ranges.lasts[self.column.cell_at(_NEARLY_ALL)]
+        )
 
     @property
     def gaps(self) -> Ranges:
@@ -98,6 +112,12 @@ class Timeline:
         return paces
 
     @property
+    def lasts(self) -> pl.Expr:
+        """Whether a long sequence goes on until near the end of the range. NULL for a short one."""
+        first, last = (self.column.ranges.number(pl.col(name)) for name in (FIRST, LAST))
+        return pl.when(pl.col(ROWS) >= LONG_SEQUENCE).then(last - first > _MOST_OF_THE_WAY * (self.span[1] - first))
+
+    @property
     def _length(self) -> float:
         return self.span[1] - self.span[0] or 1
 
@@ -105,6 +125,8 @@ class Timeline:
 class Timing(NamedTuple):
     gap: Column
     pace: Column
+    lasting: float
+    """The share of long sequences that go on until the end of the range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +137,18 @@ class Chain:
     recalls: Sequence[Recall]
     graph: GraphicalModel
     measurements: Sequence[NoisyMarginal]
+    stretches: Floats
+    """For each bin of the order, what the gaps there are multiplied by in sequences that fill the range."""
+    corrections: Floats | None = None
+
+    @cached_property
+    def corrected_graph(self) -> GraphicalModel:
+        return corrected(self.graph, self.corrections)
+
+
+def corrected(graph: GraphicalModel, corrections: Floats | None) -> GraphicalModel:
+    """For drawing rows given others, with what `calibration` adds to the potentials. Its marginals mean nothing."""
+    return graph if corrections is None else GraphicalModel(graph.sizes, graph.by_clique(graph.vector + corrections))
 
 
 def recalled(recalls: Sequence[Recall], variables: Sequence[Variable]) -> list[Variable]:

@@ -12,11 +12,12 @@ import polars as pl
 
 from plb_engine.dataset.expressions import compile_setting, field_name
 from plb_engine.dataset.spec import Via
+from plb_engine.execution.grid import Floats
 from plb_engine.synthesis.binning import Column, Variable
 from plb_engine.synthesis.cells import Labels, Ranges, is_moment
 from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
-from plb_engine.synthesis.history import Chain, Recall, Summary, Timeline, Timing, recalled, trace_of
+from plb_engine.synthesis.history import Chain, Recall, Summary, Timeline, Timing, corrected, recalled, trace_of
 from plb_engine.synthesis.offsets import Offset, offset_value
 from plb_engine.synthesis.raked_model import completed
 from plb_sql.facts import Facts, Kind, Table, Value
@@ -51,6 +52,11 @@ class TableModel:
     graph: GraphicalModel = field(default_factory=lambda: GraphicalModel([], {}))
     measurements: Sequence[NoisyMarginal] = ()
     chain: Chain | None = None
+    corrections: Floats | None = None
+
+    @cached_property
+    def corrected_graph(self) -> GraphicalModel:
+        return corrected(self.graph, self.corrections)
 
     @cached_property
     def inherited(self) -> list[Variable]:
@@ -111,6 +117,12 @@ class TableModel:
         names = {*self.steady, *(self.period.columns if self.period else ())}
         return [name for name in self.columns if name in names and not (self.timeline and name == self.order)]
 
+    @cached_property
+    def drawn_in_later_rows(self) -> set[int]:
+        """The variables that are drawn once a row has its place in the order."""
+        settled = [*self.shared, *([self.order] if self.order and self.timeline else [])]
+        return set(range(len(self.columns) + len(self.counts))) - set(map(self.position, settled))
+
     @property
     def ids(self) -> list[str]:
         """The columns that get fresh numbers."""
@@ -162,6 +174,7 @@ def _model_json(model: TableModel) -> Json:
         "order": model.order,
         "offsets": {name: [each.anchor, _column_json(each.column)] for name, each in model.offsets.items()},
         "summaries": [[table, name, _column_json(column)] for table, name, column in model.summaries],
+        "corrections": _listed(model.corrections),
         "chain": model.chain and _chain_json(model.chain),
     }
 
@@ -196,12 +209,15 @@ def _model(saved: Json, earlier: Sequence[TableModel]) -> TableModel:
         [Summary(table, name, _column(column)) for table, name, column in saved["summaries"]],
         *_fit(saved),
         saved["chain"] and _chain(saved["chain"], order and declared[order]),
+        _corrections(saved),
     )
 
 
 def _chain_json(chain: Chain) -> Json:
     return {
-        "timing": chain.timing and list(map(_column_json, chain.timing)),
+        "timing": chain.timing and [*map(_column_json, chain.timing[:2]), chain.timing.lasting],
+        "stretches": chain.stretches.tolist(),
+        "corrections": _listed(chain.corrections),
         "recalls": [[at, is_usual, _column_json(column)] for at, is_usual, column in chain.recalls],
         **_fit_json(chain.graph, chain.measurements),
     }
@@ -210,9 +226,18 @@ def _chain_json(chain: Chain) -> Json:
 def _chain(saved: Json, order: Facts) -> Chain:
     timing = None
     if saved["timing"]:
-        gap, pace = saved["timing"]
-        timing = Timing(_column(gap, Facts(Kind.FLOAT) if order.kind is Kind.FLOAT else _WHOLE), _column(pace))
-    return Chain(timing, [Recall(at, usual, _column(column)) for at, usual, column in saved["recalls"]], *_fit(saved))
+        gap, pace, lasting = saved["timing"]
+        timing = Timing(_column(gap, Facts(Kind.FLOAT) if order.kind is Kind.FLOAT else _WHOLE), _column(pace), lasting)
+    recalls = [Recall(at, is_usual, _column(column)) for at, is_usual, column in saved["recalls"]]
+    return Chain(timing, recalls, *_fit(saved), np.array(saved["stretches"]), _corrections(saved))
+
+
+def _listed(corrections: Floats | None) -> list[float] | None:
+    return None if corrections is None else corrections.tolist()
+
+
+def _corrections(saved: Json) -> Floats | None:
+    return np.array(saved["corrections"]) if saved.get("corrections") else None
 
 
 def _fit_json(graph: GraphicalModel, measurements: Sequence[NoisyMarginal]) -> Json:

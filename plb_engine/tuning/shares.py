@@ -76,8 +76,9 @@ FIRST_ROWS = (Fraction(1, 5), Fraction(4, 5))
 """The least and the most of a sequence's relations for its first rows, which get about their share of the rows."""
 TIMING, RECALL_BINS = Fraction(3, 20), Fraction(1, 25)
 """Of the later rows, for the histograms of gaps and paces, and of levels."""
-FIRST_COLUMNS, CHAIN_COLUMNS = Fraction(2, 5), Fraction(1, 5)
-MOST_FOR_LINKS, OVERLAPS = Fraction(1, 2), Fraction(1, 6)
+GAP_PACE_AND_END = (Fraction(13, 20), Fraction(1, 4), Fraction(1, 10))
+FIRST_COLUMNS, CHAIN_COLUMNS = Fraction(2, 5), Fraction(1, 8)
+MOST_FOR_LINKS = Fraction(3, 5)
 MST_CHOICE = Fraction(1, 4)
 AIM_PAIRS, AIM_TREE = Fraction(2, 5), Fraction(1, 2)
 """For every pair of columns; or in a wide table, for a first tree."""

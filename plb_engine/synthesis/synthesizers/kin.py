@@ -1,13 +1,14 @@
 """What a table's rows owe to their parent and siblings, judged from the models that were fitted before."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.dataset.expressions import field_name
 from plb_engine.execution.marginals import ROW
-from plb_engine.synthesis.cells import Cells, Ranges, is_moment
+from plb_engine.synthesis.binning import Column, binned
+from plb_engine.synthesis.cells import Cells, Ranges, has_ranges, is_moment
 from plb_engine.synthesis.history import LEVEL_RANGE, Summary, same_bins, scores_of
 from plb_engine.synthesis.layout import Stage
 from plb_engine.synthesis.model import TableModel
@@ -17,15 +18,16 @@ from plb_engine.synthesis.synthesizers.columns import Histograms
 from plb_sql.query import Rows
 
 _MOST_SUMMARIES, _MOST_ANCHORS = 24, 4
+_FEW_FIRST_ROWS = 0.1
 _FEW_LATER_ROWS = 0.03
 """With a smaller share of the rows, sequences are not worth their budget, or are only noise."""
 
 
 @dataclass(frozen=True, eq=False)
 class Kin:
-    """Claim: `summaries` and `offsets` together cost at most `histograms` times the spend that each is given.
+    """Claim: its three methods together cost at most `histograms` times the spend that each is given.
 
-    Why: `histograms` counts each level, each anchor of each date, and the first values of the order.
+    Why: `histograms` counts each level, each anchor of each date, and each column of first rows that they measure.
     """
 
     stage: Stage
@@ -69,7 +71,7 @@ class Kin:
     @property
     def histograms(self) -> int:
         anchors = sum(len(self._anchors(name)) for name in self._dates)
-        return len(self._summarised) + anchors + bool(self.has_sequences and self.stage.order)
+        return len(self._summarised) + anchors + bool(self.has_sequences and self.stage.order) + len(self._opening)
 
     def summaries(self, source: Histograms, spend: Spend, scale: Scale) -> list[Summary]:
         domains: dict[str, Cells] = {
@@ -80,6 +82,20 @@ class Kin:
             Summary(table, name, levels.get(field_name(table, name)) or same_bins(column, has_null=True))
             for table, name, column in self._summarised
         ]
+
+    def with_first_labels(
+        self, columns: Mapping[str, Column], first: Histograms, spend: Spend, scale: Scale
+    ) -> dict[str, Column]:
+        """With bins for labels that open long sequences, and so are too rare among all rows to have been seen."""
+        fields = {field_name(self.stage.table.name, name): name for name in self._opening}
+        measured = first.columns({field: columns[name].cells for field, name in fields.items()}, spend, *scale)
+        found = dict(columns)
+        for field, name in fields.items():
+            pooled, opening = columns[name], measured[field].counts / measured[field].counts.sum()
+            both = pooled.counts / pooled.counts.sum() + opening
+            bins = binned(pooled.cells, pooled.cells, both * scale.total, scale.deviation).bins
+            found[name] = Column(pooled.cells, bins, pooled.counts + opening * self.first_share * pooled.counts.sum())
+        return found
 
     def offsets(
         self,
@@ -104,6 +120,11 @@ class Kin:
             elif anchors and not (model.period and name in model.period.columns):
                 found[name] = choose_offset(source, field, column, anchors, spend, scale)
         return {name: offset for name, offset in found.items() if offset}
+
+    @property
+    def _opening(self) -> list[str]:
+        is_long = self.stage.order and self.first_share < _FEW_FIRST_ROWS
+        return [name for name, facts in self.stage.columns.items() if is_long and not has_ranges(facts)]
 
     @cached_property
     def _siblings(self) -> list[TableModel]:

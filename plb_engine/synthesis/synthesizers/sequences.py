@@ -3,17 +3,21 @@
 from dataclasses import replace
 from fractions import Fraction
 
+import numpy as np
+import polars as pl
+
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.marginals import ROW, Clique
 from plb_engine.execution.sequences import Sequences, usual_field
-from plb_engine.synthesis.cells import Cells
-from plb_engine.synthesis.history import LEVEL_RANGE, PACES, Chain, Recall, Timing, same_bins, trace_of
+from plb_engine.synthesis.cells import Cells, Labels
+from plb_engine.synthesis.history import LEVEL_RANGE, PACES, Chain, Recall, Timeline, Timing, same_bins, trace_of
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.synthesizers.anchors import Scale
 from plb_engine.synthesis.synthesizers.columns import Histograms
 from plb_engine.synthesis.synthesizers.graphs import GraphFitter
 from plb_engine.synthesis.synthesizers.marginals import Goal, Synthesizer
 from plb_engine.tuning import shares
+from plb_sql.facts import Facts, Kind
 
 
 def fit_chain(
@@ -36,16 +40,15 @@ def fit_chain(
     left, timing = 1 - shares.RECALL_BINS, None
     if line := model.timeline:
         left -= shares.TIMING
-        later = replace(source, rows=sequences.later_rows({})).of({"gap": line.gap, "pace": line.pace})
-        timing = Timing(
-            *later.columns({"gap": line.gaps, "pace": PACES}, spend.share(shares.TIMING / 2), *scale).values()
-        )
+        timing = _timing(replace(source, rows=sequences.later_rows({})), line, spend.share(shares.TIMING), scale)
     variables = model.later_variables(timing)
     gap, pace = len(model.variables), len(model.variables) + 1
-    settled = [*model.shared, *([model.order] if timing and model.order else [])]
-    drawn = [at for at, name in enumerate(model.columns) if name not in settled] + [gap] * bool(timing)
+    drawn = {*model.drawn_in_later_rows, *([gap] if timing else [])}
 
-    traces = {at: trace_of(variables[at]) for at in drawn if variables[at].column.size > 1}
+    recalled = [at for at in sorted(drawn) if at < len(model.columns) or at == gap]
+    traces = {at: trace_of(variables[at]) for at in recalled if variables[at].column.size > 1}
+    if gap in traces:
+        traces[gap] = replace(traces[gap], code=pl.when(variables[gap].value.is_not_null()).then(traces[gap].code))
     source = replace(source, rows=sequences.later_rows(traces))
     domains: dict[str, Cells] = {usual_field(at): LEVEL_RANGE for at, each in traces.items() if each.scores}
     levels = source.columns(domains, spend.share(shares.RECALL_BINS / max(len(domains), 1)), *scale)
@@ -56,8 +59,20 @@ def fit_chain(
     links: list[Clique] = [(gap, pace)] * bool(timing)
     links += [(each.at, position) for position, each in enumerate(recalls, len(variables))]
     variables = model.later_variables(timing, recalls)
-    given = frozenset(range(len(variables))) - {*drawn, *range(len(model.columns), own)}
+    given = frozenset(range(len(variables))) - drawn
     allowed = model.constraints.allowed_cells(model.columns, model.offsets.keys() - {model.order})
-    fitter = GraphFitter(source, variables, synthesizer, replace(goal, given=given), allowed, links, True)
+    fitter = GraphFitter(source, variables, synthesizer, replace(goal, given=given), allowed, links)
     fitted = fitter.fit(spend.share(left * shares.CHAIN_COLUMNS), spend.share(left * (1 - shares.CHAIN_COLUMNS)))
-    return Chain(timing, recalls, fitted.model, fitted.measurements)
+    stretches = np.ones(line.column.size if line else 0)
+    return Chain(timing, recalls, fitted.model, fitted.measurements, stretches)
+
+
+def _timing(source: Histograms, line: Timeline, spend: Spend, scale: Scale) -> Timing:
+    """Claim: this costs `spend`."""
+    source = source.of({"gap": line.gap, "pace": line.pace, "lasts": line.lasts})
+    domains: dict[str, Cells] = {"gap": line.gaps, "pace": PACES, "lasts": Labels(Facts(Kind.BOOL))}
+    gap, pace, lasts = (
+        source.columns({name: cells}, spend.share(share), *scale)[name]
+        for (name, cells), share in zip(domains.items(), shares.GAP_PACE_AND_END, strict=True)
+    )
+    return Timing(gap, pace, float(lasts.counts[1] / (lasts.counts[:2].sum() + scale.deviation)))

@@ -20,6 +20,7 @@ from plb_engine.execution.tallies import Tally
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.contribution_bound import WeightBound, bound_weights
 from plb_engine.synthesis.binning import Column, binned
+from plb_engine.synthesis.calibration import calibrated
 from plb_engine.synthesis.cells import Cells, Ranges, has_ranges
 from plb_engine.synthesis.denoising import plausible_histogram, stands_clear
 from plb_engine.synthesis.estimation import NoisyMarginal, estimate_total
@@ -135,7 +136,8 @@ class Tabular:
         model = TableModel(
             stage.constraints, columns, counted, steady, rows, parent, stage.is_written, member.via, member.keys
         )
-        return self._related(model, kin, histograms, one_way, split, Scale(total, deviation)), warnings
+        model = self._related(model, kin, histograms, one_way, split, Scale(total, deviation))
+        return calibrated(model, earlier, weight / ROW) if parent else model, warnings
 
     def _related(
         self, model: TableModel, kin: Kin, source: Histograms, one_way: list[NoisyMarginal], split: Split, scale: Scale
@@ -160,6 +162,7 @@ class Tabular:
         share = min(max(Fraction(of_first).limit_denominator(100), shares.FIRST_ROWS[0]), shares.FIRST_ROWS[1])
         both = replace(relations, amount=columns.amount + relations.amount)
         first_scale = Scale(kin.first_total(total, source.bound), scale.deviation * first.bound / source.bound * 2)
+        model = replace(model, columns=kin.with_first_labels(model.columns, first, split.derived, first_scale))
         model = replace(model, offsets=kin.offsets(model, source, split.derived, scale, (first, first_scale)))
         for_columns = shares.FIRST_COLUMNS if len(model.variables) > 1 else Fraction(1)
         fitted = self._fitter(model, first).fit(both.share(share * for_columns), both.share(share * (1 - for_columns)))
@@ -177,7 +180,7 @@ class Tabular:
         given = self.goal.given | frozenset(range(len(fields), len(model.variables)))
         allowed = model.constraints.allowed_cells(model.columns, model.offsets)
         goal = replace(self.goal, given=given)
-        return GraphFitter(source, model.variables, self.synthesizer, goal, allowed, links, bool(model.summaries))
+        return GraphFitter(source, model.variables, self.synthesizer, goal, allowed, links)
 
     def _split(self, spend: Spend, units: float, kin: Kin) -> Split:
         """The fewer the units, the more the columns get: no relation survives if they are wrong."""

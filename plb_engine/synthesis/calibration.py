@@ -1,0 +1,105 @@
+"""Make a child's graphs right for the rows that they are really given. This sees noisy values only.
+
+A graph knows little of how its given columns relate to one another. It takes two of them for separate evidence, and
+counts twice what they share; along a sequence, that error grows. So rows are drawn, and the potentials are corrected
+until the drawn columns depend on the given ones as the fit says that they should.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plb_engine.execution.grid import Floats
+from plb_engine.execution.marginals import count_marginals
+from plb_engine.synthesis.estimation import GraphicalModel
+from plb_engine.synthesis.generation import draw_children, draw_families, row_numbers, rows_a_person
+from plb_engine.synthesis.history import Chain, corrected
+from plb_engine.synthesis.model import TableModel
+from plb_engine.synthesis.sampling import sample
+
+_ROUNDS, _STEPS, _SCALINGS = 3, 6, 4
+_PEOPLE, _MOST_ROWS, _SAMPLE_ROWS = 4_000, 60_000, 10_000
+_PRIOR_ROWS, _NEGLIGIBLE = 3.0, 1e-12
+"""Cells with few more rows than the first hardly move."""
+_MOST_STRETCH = 1.6
+
+
+def calibrated(model: TableModel, earlier: Sequence[TableModel], weight: float) -> TableModel:
+    """`weight` is the most that a person's rows weighed together when they were measured."""
+    own = set(range(len(model.columns) + len(model.counts)))
+    may_overlap = len({at for clique in model.graph.potentials if own & set(clique) for at in clique} - own) > 1
+    if not (model.chain or may_overlap):
+        return model
+    rng, people = np.random.default_rng(0), min(_PEOPLE, math.ceil(_MOST_ROWS / rows_a_person([*earlier, model])))
+    made = draw_families(earlier, range(people), rng)
+    for _ in range(_ROUNDS):
+        rows = draw_children(model, made, rng)
+        person = row_numbers(model, None, {**made, model: rows})
+        if may_overlap:
+            codes = _weighed(rows.codes[: len(model.variables), ~rows.is_later], person[~rows.is_later], weight, rng)
+            model = replace(model, corrections=_corrections(model.graph, model.corrections, codes, own, (), rng))
+        if model.chain and rows.is_later.any():
+            codes = _weighed(rows.codes[:, rows.is_later], person[rows.is_later], weight, rng)
+            model = replace(model, chain=_with_corrections(model.chain, model, codes, rng))
+    return model
+
+
+def _with_corrections(chain: Chain, model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> Chain:
+    corrections = _corrections(chain.graph, chain.corrections, codes, model.drawn_in_later_rows, (), rng)
+    if not (model.order and chain.timing):
+        return replace(chain, corrections=corrections)
+    # The gap is drawn before all else that is unknown, and is stretched where too many rows fall.
+    order = model.position(model.order)
+    corrections = _corrections(
+        chain.graph, corrections, codes, {len(model.variables)}, {*model.drawn_in_later_rows, order}, rng
+    )
+    wanted = chain.graph.marginals[order,] * codes.shape[1]
+    crowding = (np.bincount(codes[order], minlength=len(wanted)) + _PRIOR_ROWS) / (wanted + _PRIOR_ROWS)
+    stretches = (chain.stretches * crowding).clip(1 / _MOST_STRETCH, _MOST_STRETCH)
+    # The last bin holds whatever rows the others leave.
+    last = model.columns[model.order].bins[-2]
+    stretches[last] = stretches[:last].mean() if last else 1
+    return replace(chain, corrections=corrections, stretches=stretches)
+
+
+def _weighed(codes: np.ndarray, person: np.ndarray, weight: float, rng: np.random.Generator) -> np.ndarray:
+    """A sample in which people count as they did in the measurements."""
+    weights = np.minimum(weight / np.bincount(person)[person], 1)
+    return codes[:, rng.choice(len(person), _SAMPLE_ROWS, p=weights / weights.sum())] if len(person) else codes
+
+
+def _corrections(
+    graph: GraphicalModel,
+    so_far: Floats | None,
+    codes: np.ndarray,
+    drawn: Collection[int],
+    unknown: Collection[int],
+    rng: np.random.Generator,
+) -> Floats:
+    """Iterative scaling of the cliques that have a `drawn` variable and no `unknown` one, given the other codes."""
+    cliques = [each for each in graph.potentials if set(each).intersection(drawn) and set(each).isdisjoint(unknown)]
+    cliques = [each for each in cliques if not any(set(each) < set(other) for other in cliques)]
+    given = {at: each for at, each in enumerate(codes) if at not in drawn and at not in unknown}
+    # Cliques that share a variable push it the same way, so each takes a part of the step.
+    uses = np.bincount([at for clique in cliques for at in clique], minlength=1)
+    corrections = np.zeros(len(graph.vector)) if so_far is None else so_far.copy()
+    for _ in range(_STEPS if cliques and codes.size else 0):
+        rows = list(sample(corrected(graph, corrections), codes.shape[1], rng, given))
+        for clique, seen in zip(cliques, count_marginals(rows, graph.sizes, cliques), strict=True):
+            shape, axes = [graph.sizes[at] for at in clique], tuple(i for i, at in enumerate(clique) if at in drawn)
+            wanted = _wanted(graph.marginals[clique].reshape(shape), seen.reshape(shape), axes)
+            step = np.log((wanted.ravel() + _PRIOR_ROWS) / (seen + _PRIOR_ROWS))
+            graph.by_clique(corrections)[clique] += step / max(uses[clique[axis]] for axis in axes)
+    return corrections
+
+
+def _wanted(fitted: Floats, seen: np.ndarray, drawn: tuple[int, ...]) -> Floats:
+    """Rows with the fit's odds ratios and its shares along the `drawn` axes, and the given codes that were seen."""
+    given, wanted = tuple({*range(seen.ndim)} - {*drawn}), fitted.astype(np.float64) + _NEGLIGIBLE
+    shares = wanted.sum(given, keepdims=True)
+    for _ in range(_SCALINGS):
+        wanted = wanted * (shares / wanted.sum(given, keepdims=True))
+        wanted = wanted * ((seen.sum(drawn, keepdims=True) + _NEGLIGIBLE) / wanted.sum(drawn, keepdims=True))
+    return wanted
