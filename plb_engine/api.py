@@ -150,10 +150,10 @@ class Dataset:
     ) -> "Synthetic":
         """Fit a private model of the tables, charged to the ledger, from which any number of rows can be drawn.
 
-        `out` is a .csv or .parquet file or a folder for the rows, and `model` a .json file for the model.
+        `out` is a .csv or .parquet file or a folder for the rows, which get a report. `model` is a .json file.
         """
+        from plb_engine.jobs.synthesis_alone import synthesize
         from plb_engine.synthesis.part import SynthesisPart
-        from plb_engine.synthesis.result import synthesize
 
         settings = {"mechanism": mechanism, "rows": rows, "workload": workload}
         settings |= {"max_rounds": max_rounds, "max_model_cells": max_model_cells}

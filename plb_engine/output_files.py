@@ -1,6 +1,7 @@
 """Write files whole or not at all, with users' text kept as text."""
 
 import os
+import re
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ from plb_engine.errors import InputError, RunFailure
 
 TABLE_SUFFIXES = (".csv", ".parquet", ".json")
 _LONGEST_NAME = 255
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_FORMULA = r"^'*(\s*[=+\-@]|[\t\r])"
+"""Apostrophes that were there before get one more, so that reading back takes off the right one."""
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
@@ -68,12 +70,27 @@ def write_table(path: Path, table: pl.DataFrame) -> None:
             safe_for_spreadsheets(table).write_csv(temporary)
 
 
+def undefused(text: pl.Expr) -> pl.Expr:
+    """A cell as it was before `safe_for_spreadsheets`."""
+    rest = text.str.slice(1)
+    return (
+        pl.when(text.str.starts_with("'")).then(pl.when(_is_formula(rest)).then(rest).otherwise(text)).otherwise(text)
+    )
+
+
+def undefused_name(name: str) -> str:
+    return name[1:] if name.startswith("'") and re.match(_FORMULA, name[1:]) else name
+
+
+def _is_formula(text: pl.Expr) -> pl.Expr:
+    return text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+
+
 def safe_for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before any text or column name that a spreadsheet would run."""
 
     def defused(text: pl.Expr) -> pl.Expr:
-        is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
-        return pl.when(is_formula).then("'" + text).otherwise(text)
+        return pl.when(_is_formula(text)).then("'" + text).otherwise(text)
 
     texts = table.select(cs.string(include_categorical=True) | cs.enum()).columns
     safe = table.with_columns(

@@ -7,12 +7,14 @@ from collections.abc import Collection, Sequence
 from statistics import median_high
 
 from plb_engine.errors import InputError
+from plb_engine.output_files import undefused_name
 
 MAX_TITLE_LINES = 100
 
 
 def header_key(name: str) -> str:
-    """`User ID`, `user_id` and ` USER-ID ` have one key."""
+    """`User ID`, `user_id` and ` USER-ID ` have one key. So have `@id` and `'@id`, as it is written in CSV."""
+    name = undefused_name(name)
     return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "_", unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold())
 
 

@@ -12,6 +12,7 @@ from plb_engine.dataset.failures import reading
 from plb_engine.dataset.files import find_files, is_url, partition_values
 from plb_engine.dataset.folder_checks import refuse_copies, refuse_passed_over, refuse_renamed
 from plb_engine.dataset.formats.columnar import FrameReader, LazyReader, ParquetReader
+from plb_engine.dataset.formats.delimited import DelimitedReader
 from plb_engine.dataset.formats.lakes import refuse_files_of_lakes
 from plb_engine.dataset.formats.opening import is_lake, open_file
 from plb_engine.dataset.formats.reader import TableReader
@@ -20,6 +21,8 @@ from plb_engine.dataset.formats.snapshot import SnapshotReader
 from plb_engine.dataset.headers import header_key, match_columns
 from plb_engine.dataset.spec import DatabaseTable, TableSpec
 from plb_engine.errors import InputError
+from plb_engine.output_files import undefused
+from plb_sql.facts import Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class SourcePart:
     positions: Mapping[str, int]
     constants: Mapping[str, str | None]
     """Columns that the file lacks: Hive's folder values, and null for a column that only other files have."""
+    texts: Collection[str] = ()
+    """The open text of a CSV file, where an apostrophe may stand before what a spreadsheet would run."""
 
     def dtype(self, name: str) -> pl.DataType:
         return self.reader.columns[self.positions[name]][1] if name in self.positions else pl.String()
@@ -51,6 +56,8 @@ class SourcePart:
         return {name: self.positions[name] for name in names if name in self.positions}
 
     def _completed(self, rows: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+        if texts := [name for name in names if name in self.texts and name in self.positions]:
+            rows = rows.with_columns(undefused(pl.col(name)).alias(name) for name in texts)
         absent = [pl.lit(self.constants[name], pl.String).alias(name) for name in names if name in self.constants]
         return rows.with_columns(absent).select(pl.selectors.by_name(names)) if absent else rows
 
@@ -103,7 +110,7 @@ def open_parts(table: TableSpec, wanted: Collection[str]) -> list[SourcePart]:
     headers = [(*(name for name, _ in reader.columns), *folders) for reader, folders in readers]
     names = {header: _stored_names(table, wanted, header) for header in set(headers)}
     anywhere = {name for each in names.values() for name in each}
-    parts = []
+    parts, texts = [], [name for name, column in table.columns.items() if column.facts.kind is Kind.TEXT]
     matched: dict[tuple[int, tuple[str, ...]], dict[str, int]] = {}
     for (reader, folders), header in zip(readers, headers, strict=True):
         width = len(reader.columns)
@@ -121,7 +128,8 @@ def open_parts(table: TableSpec, wanted: Collection[str]) -> list[SourcePart]:
             required = {name: own.get(name, table.names_of(name)[0]) for name in wanted if name not in optional}
             found = _positions(list(required.values()), header, width, reader.place)
             matched[width, header] = {name: found[stored] for name, stored in required.items()}
-        parts.append(_part(reader, list(folders.values()), matched[width, header], wanted))
+        part = _part(reader, list(folders.values()), matched[width, header], wanted)
+        parts.append(replace(part, texts=texts) if isinstance(reader, DelimitedReader) else part)
     return parts
 
 

@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import polars as pl
 from msgspec import convert
@@ -24,7 +25,17 @@ from plb_engine.runs.releasing import Release
 _PREVIEW_ROWS = 10_000
 
 
-def job_candidate(outputs: JobOutputs, release: Release) -> JobCandidate:
+class Listing(NamedTuple):
+    """What a receipt says of its outputs, for a release that has no job's folder."""
+
+    outline: JobOutline
+    queries: list[str]
+    has_synthesis: bool
+    results: list[Path]
+    job_from_here: str
+
+
+def job_candidate(outputs: JobOutputs | Listing, release: Release) -> JobCandidate:
     answers, outline, main = release.answers, outputs.outline, release.plan.spec.main
     total = answers.get(UNIT_TOTAL)
     results = {name: _table(answers[name], _remarks(name, release, outline)) for name in outputs.queries}
@@ -39,7 +50,9 @@ def job_candidate(outputs: JobOutputs, release: Release) -> JobCandidate:
     )
 
 
-def job_receipt(outputs: JobOutputs, release: Release, policy: StatedPolicy, candidate: JobCandidate) -> dict[str, Any]:
+def job_receipt(
+    outputs: JobOutputs | Listing, release: Release, policy: StatedPolicy, candidate: JobCandidate
+) -> dict[str, Any]:
     spec, outline = release.plan.spec, outputs.outline
     paths = {"job": outline.job, JOB_FROM_HERE: outputs.job_from_here, "dataset": spec.path}
     local = JobContext(

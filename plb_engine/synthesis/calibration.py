@@ -32,7 +32,7 @@ def calibrated(model: TableModel, earlier: Sequence[TableModel], weight: float) 
     may_overlap = len({at for clique in model.graph.potentials if own & set(clique) for at in clique} - own) > 1
     if not (model.chain or may_overlap):
         return model
-    rng, people = np.random.default_rng(0), min(_PEOPLE, math.ceil(_MOST_ROWS / rows_a_person([*earlier, model])))
+    rng, people = np.random.default_rng(0), _people([*earlier, model])
     made = draw_families(earlier, range(people), rng)
     for _ in range(_ROUNDS):
         rows = draw_children(model, made, rng)
@@ -44,6 +44,11 @@ def calibrated(model: TableModel, earlier: Sequence[TableModel], weight: float) 
             codes = _weighed(rows.codes[:, rows.is_later], person[rows.is_later], weight, rng)
             model = replace(model, chain=_with_corrections(model.chain, model, codes, rng))
     return model
+
+
+def _people(models: Sequence[TableModel]) -> int:
+    """Many more than the real ones would only correct errors that noise dwarfs."""
+    return min(2 * models[0].rows + 1, _PEOPLE, math.ceil(_MOST_ROWS / rows_a_person(models)))
 
 
 def _with_corrections(chain: Chain, model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> Chain:
@@ -67,7 +72,11 @@ def _with_corrections(chain: Chain, model: TableModel, codes: np.ndarray, rng: n
 def _weighed(codes: np.ndarray, person: np.ndarray, weight: float, rng: np.random.Generator) -> np.ndarray:
     """A sample in which people count as they did in the measurements."""
     weights = np.minimum(weight / np.bincount(person)[person], 1)
-    return codes[:, rng.choice(len(person), _SAMPLE_ROWS, p=weights / weights.sum())] if len(person) else codes
+    return (
+        codes[:, rng.choice(len(person), min(len(person), _SAMPLE_ROWS), p=weights / weights.sum())]
+        if len(person)
+        else codes
+    )
 
 
 def _corrections(

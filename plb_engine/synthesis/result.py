@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -14,18 +14,15 @@ from plb_engine.accounting.report import FORMAL_DP, PrivacyReport
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node
 from plb_engine.forking import require_polars_threads
-from plb_engine.output_files import check_table_path, check_writable
-from plb_engine.runs.inputs import check_outputs
-from plb_engine.runs.options import RunOptions
-from plb_engine.runs.plan import JobPlan
-from plb_engine.runs.releasing import Release, after_release, release
+from plb_engine.output_files import check_writable
+from plb_engine.runs.releasing import Release
 from plb_engine.runs.result import check_exportable
 from plb_engine.runs.saved_models import load_model, save_model
 from plb_engine.synthesis.comparison import compare_locally
 from plb_engine.synthesis.files import output_paths, write_batches
 from plb_engine.synthesis.generation import generate
 from plb_engine.synthesis.model import TableModel, from_json, to_json
-from plb_engine.synthesis.part import ANSWER, SynthesisPart, row_count
+from plb_engine.synthesis.part import ANSWER, row_count
 from plb_engine.synthesis.quality import quality_table
 
 FORMAT = "plb-synthetic-model/v1"
@@ -51,6 +48,8 @@ class Synthetic:
     new_scope: str | None = None
     files: Mapping[Path, int] = field(default_factory=dict)
     """The files that were written with the release, and their rows."""
+    report: Path | None = None
+    """The page that was written beside them."""
 
     @classmethod
     def of(cls, release: Release, rows: int | None) -> Self:
@@ -119,18 +118,3 @@ class Synthetic:
     @property
     def _names(self) -> list[str]:
         return [model.table.name for model in self.models if model.is_written]
-
-
-def synthesize(
-    plan: JobPlan, part: SynthesisPart, out: str | Path | None, model: str | Path | None, options: RunOptions
-) -> Synthetic:
-    """Release a model, and write any files. Their paths are checked before anything is spent."""
-    if out is not None or model is not None:
-        check_exportable(is_private=options.seed is None)
-        tables = [] if out is None else list(output_paths(out, part.tables).values())
-        check_outputs(tables if model is None else [*tables, check_table_path(model, (".json",))], plan.spec)
-    made = Synthetic.of(release(plan, options), part.rows)
-    with after_release(is_repeat=made.is_repeat):
-        if model is not None:
-            made.save(model)
-        return made if out is None else replace(made, files=made.write(out))

@@ -21,6 +21,7 @@ CLINIC = {
     "balance": {"type": "float"},
     "ward": {"values": [10, 20, 30]},
 }
+YEAR, STAGES = CLINIC["day"], ["intake", "dose", "rest"]
 MECHANISMS = {"independent": {}, "mst": {}, "aim": {}, "direct": {"workload": [["site", "member"], ["age", "status"]]}}
 
 
@@ -62,6 +63,46 @@ def linked(parents, visits, **settings):
     columns = {"kind": {"values": ["dental", "eye"]}, "fee": {"type": "float", "bounds": [0, 50]}}
     tables = {"visits": {"source": visits, "unit": "person", "columns": columns}}
     return dataset(parents, {name: CLINIC[name] for name in ("site", "age")}, unit="person", tables=tables, **settings)
+
+
+def treatments(sizes):
+    """An intake, then a dose a week after each row that is none, and a rest two days after each dose."""
+    rng, person = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    step = np.arange(len(person)) - (np.cumsum(sizes) - sizes)[person]
+    number = rng.integers(0, 300, len(sizes))[person] + step // 2 * 9 + step % 2 * 7
+    stage = np.array(STAGES)[np.where(step, 2 - step % 2, 0)]
+    weight = rng.normal(75, 12, len(sizes))[person] + rng.normal(0, 2, len(person))
+    day = np.datetime64("2026-01-01") + number
+    frame = pl.DataFrame({"person": person, "stage": stage, "weight": weight, "number": number, "day": day})
+    return frame.with_columns(
+        moment=pl.col("day").cast(pl.Datetime("us")) + pl.duration(minutes=pl.col("person") % 900)
+    )
+
+
+def hospital_frames(people):
+    """People, their stays, the stays' doses, and tests. The frail have severe stays and a high pulse."""
+    rng, each = np.random.default_rng(0), np.arange(people)
+    joined, is_frail = np.datetime64("2026-01-01") + rng.integers(0, 300, people), rng.random(people) < 0.4
+    stayed, tested = (each.repeat(rng.integers(1, 4, people)) for _ in range(2))
+    admitted, stay = joined[stayed] + rng.integers(0, 40, len(stayed)), np.arange(len(stayed))
+    dosed = stay.repeat(rng.integers(0, 4, len(stay)))
+    return (
+        pl.DataFrame({"person": each, "joined": joined}),
+        pl.DataFrame({"person": stayed, "stay": stay, "admitted": admitted, "is_severe": is_frail[stayed]}),
+        pl.DataFrame({"stay": dosed, "given": admitted[dosed] + rng.integers(1, 3, len(dosed))}),
+        pl.DataFrame({"person": tested, "pulse": rng.normal(70 + 30 * is_frail[tested], 6)}),
+    )
+
+
+def hospital(frames, **settings):
+    people, stays, doses, tests = frames
+    via = {"column": "stay", "table": "stays", "key": "stay"}
+    tables = {
+        "stays": {"source": stays, "unit": "person", "columns": {"admitted": YEAR, "is_severe": {"type": "bool"}}},
+        "doses": {"source": doses, "via": via, "columns": {"given": YEAR}},
+        "tests": {"source": tests, "unit": "person", "columns": {"pulse": {"type": "float", "bounds": [0, 200]}}},
+    }
+    return dataset(people, {"joined": YEAR}, unit="person", tables=tables, **settings)
 
 
 def distance(real, synthetic, columns):

@@ -46,6 +46,23 @@ def test_repeats_and_more_rows_cost_nothing(described, tmp_path, capsys):
     assert "exact, local only" in capsys.readouterr().out
 
 
+def test_the_command_writes_a_report_and_rows_that_read_back_as_they_were_drawn(tmp_path):
+    labels = ["+/-", "-", "=1+1", "'@home", "<b>"]
+    pl.DataFrame({"@sign": labels * 400, "note": labels * 400}).write_parquet(tmp_path / "real.parquet")
+    columns = {"@sign": {"values": labels}, "note": {"type": "text"}}
+    settings = {"name": "signs", "unit": "row", "budget": BUDGET, "columns": columns}
+    (tmp_path / "signs.yaml").write_text(json.dumps({**settings, "source": "real.parquet"}))
+    options = "--epsilon", 9, "--delta", 1e-6, "--mechanism", "mst", "--out", tmp_path / "rows.csv"
+    assert command_line("synth", tmp_path / "signs.yaml", *options) == 0
+    page = (tmp_path / "rows_report.html").read_text()
+    assert all(text in page for text in ("signs", "Synthetic rows", "@sign, note", "The budget"))
+    assert not pl.read_csv(tmp_path / "rows.csv")["note"].str.contains("^[=+@-]").any()
+    drawn = plb.Dataset.from_yaml(tmp_path / "signs.yaml").synthesize(9, 1e-6, mechanism="mst")
+    assert set(drawn.table["note"]) == set(labels)
+    read_back = plb.Dataset(tmp_path / "rows.csv", **settings)
+    assert drawn.compare_locally(read_back)["distance"].to_list() == [0, 0, 0]
+
+
 def test_a_job_writes_rows_under_its_one_charge(described, tmp_path):
     job = {"dataset": "clinic.yaml", "budget": {"epsilon": 2}, "queries": {"n": "SELECT COUNT(*) FROM clinic"}}
     (tmp_path / "job.yaml").write_text(json.dumps({**job, "synth": {"mechanism": "mst", "weight": 3, "rows": 70}}))

@@ -9,7 +9,7 @@ from plb_engine.execution import marginals
 from plb_engine.kernel.meter import Meter
 from private_steps import Choose
 from replay import PrivacyFault, check_neighbours
-from synthesis.samples import BUDGET, CLINIC, MECHANISMS, clinic, dataset, families, linked
+from synthesis.samples import BUDGET, CLINIC, MECHANISMS, clinic, dataset, families, hospital, hospital_frames, linked
 
 COLUMNS = {name: CLINIC[name] for name in ("site", "age", "status", "member", "balance")}
 REAL = clinic(1500).with_columns(person=pl.int_range(pl.len()) // 3)
@@ -63,6 +63,26 @@ def test_linked_tables_protect_a_parent_with_all_their_children(mechanism):
         return linked(*frames).synthesize(8, 1e-6, mechanism=mechanism).tables
 
     check_neighbours(run, (parents, pl.concat([visits, giant])), without)
+
+
+def test_sequences_siblings_and_keys_protect_a_person_with_all_their_rows():
+    people, stays, doses, tests = hospital_frames(400)
+    own = stays.with_columns(person=pl.lit(7, pl.Int64), stay=-1 - pl.col("stay"), admitted=pl.col("admitted").shift(5))
+    larger = (
+        people,
+        pl.concat([own, stays]),
+        pl.concat([doses, doses.with_columns(stay=pl.col("stay") % 9 * -1 - 1)]),
+        tests,
+    )
+    others = [frame.filter(pl.col("person") != 7).reverse() for frame in (people, stays, tests)]
+    without = others[0], others[1], doses.filter(pl.col("stay").is_in(others[1]["stay"].implode())).reverse(), others[2]
+
+    def run(frames):
+        result = hospital(frames).synthesize(30, 1e-6, mechanism="mst")
+        assert result.models[2].chain and result.models[2].offsets["given"].anchor and result.models[3].summaries
+        return result.tables
+
+    check_neighbours(run, larger, without)
 
 
 def test_the_harness_catches_unbounded_people(monkeypatch):

@@ -52,6 +52,7 @@ def synth(
     )
     for path, count in made.files.items():
         say(f"Wrote {count:,} rows to {path}.")
+    say(f"Wrote the report to {made.report}.")
     tables = {"quality": made.quality} if quality else {}
     if compare:
         tables["comparison"] = made.compare_locally(real)
@@ -69,7 +70,9 @@ def synth(
         cost = {"epsilon": made.privacy.epsilon, "delta": made.privacy.delta, "is_repeat": made.is_repeat}
         fields = {"budget": cost | made.balance.as_dict(), "warnings": made.warnings}
         shown = {name: table.to_dicts() for name, table in tables.items()}
-        print_outcome([*made.files, *filter(None, [model])], 0, spent=not made.is_repeat, **fields, **shown)
+        print_outcome(
+            [*made.files, *filter(None, [made.report, model])], 0, spent=not made.is_repeat, **fields, **shown
+        )
 
 
 def _marginal(text: str) -> dict[str, object]:

@@ -8,6 +8,7 @@ from plb_engine.dataset.cells.numbers import BITS, clean_float, float_of_text, q
 from plb_engine.dataset.cells.shortcuts import Reading, apply, quick_then, shared
 from plb_engine.dataset.cells.text import folded, is_blank, only, spelt, tidied
 from plb_engine.dataset.spec import ColumnSpec, Number
+from plb_engine.output_files import undefused
 from plb_sql.facts import OOD
 
 
@@ -28,6 +29,7 @@ def clean_category(cells: pl.Expr, dtype: pl.DataType, column: ColumnSpec, decim
         unlisted = only(~is_blank(text), pl.lit(OOD))
         matches += [_by_number(text, column.numbers, mark), *_by_truth(text, column, mark)]
         matches.append(_by_key(text, lambda cell: folded(cell).str.strip_suffix("."), labels))
+        matches.append(_by_key(undefused(text), tidied, labels))
         return pl.coalesce(*matches, unlisted).cast(enum, strict=False)
 
     return quick_then([exact], thorough, cells, enum)

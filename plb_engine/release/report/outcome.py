@@ -24,6 +24,7 @@ _ADD_A_POLICY = {
     EVALUATION: f"To publish, add a `release` section to the config, {_RUN_AGAIN}.",
     COMPARISON: "To publish, run again with `--release-policy`.",
 }
+_MAKE_A_JOB = "To publish through the gate, ask for this in a job with a `release` section. That is a new charge."
 _REASONS = {
     Reason.SEEDED: "The noise came from a test seed, and anyone who knows the seed can remove it.",
     Reason.NEEDS_REVIEW: "This policy id has already released other content.",
@@ -67,7 +68,8 @@ def obstacle_of(receipt: Receipt, decision: Decision) -> Obstacle | None:
         step = f"{_AUDIT}; or, {_WAIVE}" if schema == EVALUATION else f"This kind of run has no audit, so {_WAIVE}"
         return Obstacle([f"The policy requires a privacy audit, and {state}."], step)
     if reason is Reason.MISSING_POLICY:
-        return Obstacle([decision.explanation], _ADD_A_POLICY[schema])
+        is_alone = schema == JOB and not receipt["local"]["paths"].get("job")
+        return Obstacle([decision.explanation], _MAKE_A_JOB if is_alone else _ADD_A_POLICY[schema])
     if reason is Reason.INSUFFICIENT_COUNTS:
         found = [f"It is {number(round(receipt['shareable']['units']))}."] if schema == JOB else []
         return Obstacle([decision.detail, *found], _NEXT_STEPS[reason])
