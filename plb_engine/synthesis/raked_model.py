@@ -19,6 +19,7 @@ from plb_engine.synthesis.sampling import sample
 _POOL_ROWS = (40_000, 300_000)
 _SPARE = 4
 """Rows in the pool for each real one."""
+_MOST_KEPT = 0.4
 _SWEEPS, _LATER_SWEEPS = 8, 2
 _DISPERSIONS = np.geomspace(2, 1e5, 48)
 _HEAVY_TAILS = 2.5
@@ -53,9 +54,10 @@ class RakedModel(GraphicalModel):
     def adjusted_rows(self, rows: int, rng: np.random.Generator) -> np.ndarray:
         """A large draw gets a pool of its own, so that rows do not repeat."""
         pool, targets, tilts = self._fitted
-        if rows > 0.4 * len(pool.weights):
-            pool = self._raked(*self._spare_rows(2 * rows, rng), targets, tilts, _LATER_SWEEPS)[0]
-        return pool.codes[:, rng.permutation(self._kept(pool, rows, rng))]
+        if rows <= _MOST_KEPT * len(pool.weights):
+            return pool.codes[:, rng.permutation(self._kept(pool, rows, rng))]
+        pool, _ = self._raked(*self._spare_rows(rows * 3 // 2, rng), targets, tilts, _LATER_SWEEPS)
+        return pool.codes[:, rng.permutation(_systematic(pool.weights, rows, rng))]
 
     @cached_property
     def _graph(self) -> GraphicalModel:

@@ -12,6 +12,7 @@ from plb_engine.execution.marginals import Clique, cell_count, flat_cells
 from plb_engine.synthesis.sum_tree import cells_of
 
 _BLOCK_CELLS = 10_000
+_MOST_LOG_WEIGHT = 2.5
 _LEAST_ROWS = 0.5
 """It damps the steps in cells that hold next to nothing."""
 
@@ -56,10 +57,11 @@ class Rake:
         return found
 
     def weights(self, cells: np.ndarray, tilts: Tables) -> Floats:
+        """Tilts that were fitted to other rows can be wild in cells where those had few, so weights are capped."""
         logs = np.zeros(cells.shape[1])
         for own, (_, _, cliques) in zip(cells, self._blocks, strict=True):
             logs += np.sum([tilts[clique].take(within) for clique, within in cliques.items()], axis=0).take(own)
-        weights: Floats = np.exp(logs - logs.max())
+        weights: Floats = np.exp(np.minimum(logs - np.median(logs), _MOST_LOG_WEIGHT))
         return weights
 
     def sweep(

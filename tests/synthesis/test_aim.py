@@ -8,6 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plb_engine as plb
+from plb_engine.execution.marginals import count_marginals
+from plb_engine.synthesis import raked_model
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_engine.synthesis.junction_tree import model_cells
 from plb_engine.synthesis.raked_model import RakedModel, completed
@@ -42,6 +44,18 @@ def test_raking_finds_the_joint_table_that_has_the_measured_pairs(rows):
     np.add.at(drawn, tuple(sample(model, rows, np.random.default_rng(2))), 1)
     assert drawn.sum() == rows and np.abs(drawn - joint * rows).max() <= 2 + rows / 200
     np.testing.assert_allclose(model.marginals[0, 1], counts[3] / 10_000, atol=1e-3)
+
+
+def test_a_large_draw_is_not_thrown_by_cells_that_the_first_pool_lacked(monkeypatch):
+    monkeypatch.setattr(raked_model, "_POOL_ROWS", (4000, 4000))
+    rng, sizes = np.random.default_rng(0), [20] * 6
+    real = list(np.minimum(rng.geometric(0.3, (6, 1500)) - 1, 19))
+    cliques = [*itertools.combinations(range(6), 1), *itertools.combinations(range(6), 2)]
+    exact = zip(cliques, count_marginals(real, sizes, cliques), strict=True)
+    measured = [NoisyMarginal(clique, 1000.0 * own, np.ones(len(own))) for clique, own in exact]
+    model = completed(GraphicalModel(sizes, {m.clique: np.log(m.counts + 1) for m in measured[:6]}), measured)
+    drawn = count_marginals(list(sample(model, 30_000, rng)), sizes, cliques)
+    assert max(np.abs(own / 30_000 - m.counts / 1.5e6).sum() / 2 for own, m in zip(drawn, measured, strict=True)) < 0.04
 
 
 def test_pairs_that_the_model_has_no_room_for_are_kept_all_the_same(tmp_path):

@@ -3,7 +3,7 @@
 A bin across such an edge would mix the two sides, however well its marginals were measured.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -12,7 +12,7 @@ import polars as pl
 
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import Floats
-from plb_engine.execution.marginals import ROW, CodedRows
+from plb_engine.execution.marginals import ROW, Clique, CodedRows
 from plb_engine.kernel.marginals import Candidate
 from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.cells import Cells, Ranges
@@ -28,6 +28,9 @@ _WINDOW = 0.06
 _CLEAR, _DOUBT, _STRAYS = 5, 2.5, 0.03
 """One side stands so many deviations clear. The other is within so many of zero, or has only this share of its rate."""
 
+_Pair = tuple[str, str]
+"""The field of a range, and another whose labels may have edges in it."""
+
 
 def with_edges(
     source: Histograms, domains: Mapping[str, Cells], columns: Mapping[str, Column], spend: Spend
@@ -37,42 +40,62 @@ def with_edges(
     Claim: this costs the difference. Why: the choices share one part of it equally and the measurements the other.
     Their number, their candidates and the part itself follow from the noisy histograms.
     """
-    fields, own = list(columns), list(columns.values())
-    partners = list(map(_lasting, own))
-    coarse = [at for at, each in enumerate(own) if _cells_a_bin(each).max() > 1 and isinstance(each.cells, Ranges)]
-    offers = [(at, other) for at in coarse for other, each in enumerate(partners) if other != at and each.size > 1]
-    offers = offers[:: len(offers) // _MOST_OFFERED + 1]
-    rows, wanted = float(own[0].counts.sum()) if offers else 0.0, min(len(offers), len(own) // 2 + 1, _MOST_PAIRS)
+    partners = {field: labels for field, each in columns.items() if (labels := _lasting(each)).size > 1}
+    coarse = [f for f, each in columns.items() if isinstance(each.cells, Ranges) and _cells_a_bin(each).max() > 1]
+    offers = [(field, other) for field in coarse for other in partners if other != field]
 
     def signal(share: Fraction, count: int) -> float:
-        return rows * ROW / spend.share(share * (1 - shares.EDGE_CHOICE) / count).noise(source.bound).deviation
+        noise = spend.share(share * (1 - shares.EDGE_CHOICE) / count).noise(source.bound)
+        return float(columns[coarse[0]].counts.sum()) * ROW / noise.deviation
 
-    count = next((count for count in range(wanted, 0, -1) if signal(shares.EDGES, count) > _LEAST_ROWS), 0)
+    share, wanted = shares.EDGES, min(len(offers), len(columns) // 2 + 1, _MOST_PAIRS)
+    count = next((count for count in range(wanted, 0, -1) if signal(share, count) > _LEAST_ROWS), 0)
     if not count:
         return dict(domains), spend
-    share = shares.EDGES
     while share > shares.EDGES / 64 and signal(share / 2, count) > _AMPLE_ROWS:
         share /= 2
-    fine = [replace(each, bins=np.arange(each.cells.size)) for each in own]
-    coded = [*(own[at] for at in coarse), *(fine[at] for at in coarse), *partners]
-    names = [*(fields[at] for at in coarse * 2), *fields]
-    codes = [each.locate(pl.col(name)) for each, name in zip(coded, names, strict=True)]
-    marginals = Marginals(source.context, CodedRows(source.rows, source.bound, codes, [each.size for each in coded]))
-    held = [np.bincount(each.bins, each.counts) / each.counts.sum() for each in coded]
-    pairs = [(coarse.index(at), 2 * len(coarse) + other) for at, other in offers]
-    choose = marginals.chooser([Candidate((a, b), np.outer(held[a], held[b]).ravel(), 0) for a, b in pairs], rows)
-    among, chosen = list(range(len(pairs))), []
-    for _ in range(count):
-        position, partner = choose(among, spend.share(share * shares.EDGE_CHOICE / count))
-        among.remove(pairs.index((position, partner)))
-        chosen.append((len(coarse) + position, partner))
-    found: dict[str, dict[int, float]] = {}
-    for each in marginals.measure_equally(chosen, spend.share(share * (1 - shares.EDGE_CHOICE))):
-        column, strengths = coded[each.clique[0]], found.setdefault(names[each.clique[0]], {})
-        for cell, strength in _edges(column.counts[:-1], each.counts.reshape(column.size, -1)[:-1], each.deviations[0]):
-            strengths[cell] = strengths.get(cell, 0) + strength
-    cut = {field: _cut(domains[field], columns[field], strengths) for field, strengths in found.items()}
+    choosing = [spend.share(share * shares.EDGE_CHOICE / count)] * count
+    chosen = _most_dependent(source, columns, partners, offers[:: len(offers) // _MOST_OFFERED + 1], choosing)
+    fine = {field: replace(columns[field], bins=np.arange(columns[field].cells.size)) for field, _ in chosen}
+    marginals, cliques = _paired(source, fine, partners, chosen)
+    measured = marginals.measure_equally(cliques, spend.share(share * (1 - shares.EDGE_CHOICE)))
+    heights = {field: np.zeros(each.size - 1) for field, each in fine.items()}
+    for (field, _), each in zip(chosen, measured, strict=True):
+        noisy = each.counts.reshape(fine[field].size, -1)
+        heights[field] += _edges(fine[field].counts[:-1], noisy[:-1], each.deviations[0])
+    cut = {field: _cut(domains[field], columns[field], own) for field, own in heights.items()}
     return {**domains, **cut}, spend.share(1 - share)
+
+
+def _most_dependent(
+    source: Histograms,
+    ranges: Mapping[str, Column],
+    partners: Mapping[str, Column],
+    offers: Sequence[_Pair],
+    spends: Sequence[Spend],
+) -> list[_Pair]:
+    marginals, cliques = _paired(source, ranges, partners, offers)
+    apart = [np.outer(_held(ranges[field]), _held(partners[other])).ravel() for field, other in offers]
+    candidates = [Candidate(clique, each / each.sum(), 0) for clique, each in zip(cliques, apart, strict=True)]
+    choose, among = marginals.chooser(candidates, _held(ranges[offers[0][0]]).sum()), list(range(len(offers)))
+    for spend in spends:
+        among.remove(cliques.index(choose(among, spend)))
+    return [offers[at] for at in sorted({*range(len(offers))} - {*among})]
+
+
+def _paired(
+    source: Histograms, ranges: Mapping[str, Column], partners: Mapping[str, Column], pairs: Sequence[_Pair]
+) -> tuple[Marginals, list[Clique]]:
+    """Only the columns of these pairs are coded."""
+    firsts, seconds = (list(dict.fromkeys(fields)) for fields in zip(*pairs, strict=True))
+    coded = [*((field, ranges[field]) for field in firsts), *((field, partners[field]) for field in seconds)]
+    codes, sizes = [each.locate(pl.col(field)) for field, each in coded], [each.size for _, each in coded]
+    marginals = Marginals(source.context, CodedRows(source.rows, source.bound, codes, sizes))
+    return marginals, [(firsts.index(field), len(firsts) + seconds.index(other)) for field, other in pairs]
+
+
+def _held(column: Column) -> np.ndarray:
+    return np.bincount(column.bins, column.counts)
 
 
 def _cells_a_bin(column: Column) -> np.ndarray:
@@ -87,8 +110,8 @@ def _lasting(column: Column) -> Column:
     return replace(column, bins=np.unique(bins, return_inverse=True)[1])
 
 
-def _edges(rows: Floats, noisy: Floats, deviation: float) -> list[tuple[int, float]]:
-    """The cells at which some labels' rates step from or to nothing, with the height. `noisy` is [cell, label]."""
+def _edges(rows: Floats, noisy: Floats, deviation: float) -> Floats:
+    """At each cell's start, how far some labels' rates step from or to nothing. `noisy` is [cell, label]."""
     used = np.flatnonzero(rows)
     below = np.append(0, rows[used].cumsum())
     sums = np.vstack([np.zeros(noisy.shape[1]), noisy[used].cumsum(axis=0)])
@@ -104,12 +127,13 @@ def _edges(rows: Floats, noisy: Floats, deviation: float) -> list[tuple[int, flo
     # A rate that only rises slowly from nothing has its steepest step where neither side is empty.
     for cut, start, stop in zip(cuts - 1, starts, stops, strict=True):
         is_edge[cut] &= steps[cut] >= steps[max(start - 1, 0) : stop].max(axis=0)
-    heights = (steps * is_edge).sum(axis=1)
-    return list(zip(used[1:][heights > 0].tolist(), heights[heights > 0].tolist(), strict=True))
+    heights = np.zeros(len(rows))
+    heights[used[1:]] = (steps * is_edge).sum(axis=1)
+    return heights
 
 
-def _cut(domain: Cells, column: Column, strengths: Mapping[int, float]) -> Ranges:
-    """At the strongest edges. Most bins are left for the column's own shape."""
+def _cut(domain: Cells, column: Column, heights: Floats) -> Ranges:
+    """At the highest edges. Most bins are left for the column's own shape."""
     assert isinstance(domain, Ranges)
-    strongest = sorted(strengths, key=lambda cell: -strengths[cell])[: column.size // 3]
-    return replace(domain, starts=sorted({*domain.starts, *(column.ranges.starts[cell] for cell in strongest)}))
+    highest = np.argsort(-heights, kind="stable")[: min(column.size // 3, np.count_nonzero(heights))]
+    return replace(domain, starts=sorted({*domain.starts, *(column.ranges.starts[cell] for cell in highest)}))
