@@ -12,7 +12,7 @@ from plb_engine.kernel.sealed import Noisy, SealedHistograms
 from plb_engine.tuning import shares
 from plb_engine.tuning.bound_choice import ONE_ROW, Lengths, Loss, Survey
 
-_PLAIN = 8  # deviations
+_PLAIN = 6  # deviations
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def learn_lengths(
         if people > _PLAIN * deviation or not any(inquiry.survey.is_alarmed for inquiry in inquiries):
             break
     for inquiry in inquiries:
-        inquiry.settle_doubts()
+        inquiry.settle_doubts(may_be_others=len(inquiries) > 1 and people > _PLAIN * deviation)
     return [(inquiry.survey.lengths(), inquiry.take(inquiry.left)) for inquiry in inquiries]
 
 
@@ -62,10 +62,13 @@ class _Inquiry:
         self.left -= share
         return self._spend.share(share)
 
-    def settle_doubts(self) -> None:
-        """Look for the people whom the checks found, and count above them."""
+    def settle_doubts(self, *, may_be_others: bool) -> None:
+        """Look for the people whom the checks found, and count above them. They may be another histogram's."""
         if self.survey.is_in_doubt and not self._has_looked_twice:
             self.survey.add_look(*self._look(shares.SECOND_LOOK))
+        if may_be_others and (edge := self.survey.unexplained_edge) is not None:
+            self._check(edge)
+            self.survey.trust_last_check()
         for _ in range(2):
             if self.survey.is_in_doubt:
                 self._check(self.survey.likely_end)

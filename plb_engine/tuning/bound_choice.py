@@ -244,6 +244,18 @@ class Survey:
         self._checks.append(CountAbove(edge - self.first, people, deviation))
         self._overruled = None
 
+    def trust_last_check(self) -> None:
+        """Forget the earlier checks that it contradicts."""
+        last = self._checks[-1]
+        self._checks = [each for each in self._checks if abs(each.people - last.people) <= 2 * last.deviation]
+        self._hidden = self._overruled = None
+
+    @property
+    def unexplained_edge(self) -> int | None:
+        """That of the latest check, unless a bin above it shows people."""
+        (noisy, deviation), edge = _pooled(self._looks), self._checks[-1].edge
+        return None if noisy[edge + 1 :].max(initial=0) > _SEEN * deviation else self.first + edge
+
     @property
     def end(self) -> int:
         """The edge above which the looks alone leave next to nobody: the one to check."""

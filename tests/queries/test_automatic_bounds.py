@@ -75,6 +75,13 @@ def test_the_result_says_what_a_person_counts_for_and_how_many_may_have_more():
     assert exact.details["bounding"][0]["share_lost"] == 0
 
 
+def test_people_who_are_heavy_in_one_total_do_not_raise_the_bound_of_another():
+    ids = np.repeat(np.arange(10_450), [2] * 10_000 + [*range(30, 330, 2)] * 3)
+    data = dataset(id=ids, x=np.where(ids < 10_000, 100.0, 0.0), cell=0)
+    runs = [data.query("SELECT COUNT(*), SUM(x) AS total FROM t", 0.5, seed=seed).table for seed in SEEDS[:6]]
+    assert np.median([(each["total_high"] - each["total_low"]).item() for each in runs]) < 100_000
+
+
 def test_a_quantile_says_what_a_person_counts_for():
     data = dataset(id=np.repeat(np.arange(3000), 4), x=1.0, cell=0)
     assert "counts for at most 4 rows" in data.query("SELECT MEDIAN(x) FROM t", 3, seed=0).notes[0]
