@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,6 +36,14 @@ class LinearForm:
     position: pl.Expr | None = None
     cuts: Ints | None = None
     """With these, the parts come a second time, of only the rows whose position is below their cell's cut."""
+
+    @property
+    def fits(self) -> bool:
+        """Otherwise one row in a cell that has no weight or cut could end a run."""
+        parts, size = sum(group.width for group in self.measure.groups), self.measure.size
+        has_cuts = self.position is not None and self.cuts is not None and self.cuts.shape == (size,)
+        is_whole = len(self.measure.levels) == 1 and (has_cuts or self.position is None)
+        return is_whole and self.weights.shape == (parts * (1 + has_cuts), size)
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ def _steps(partition: Partition, form: LinearForm) -> tuple[Pairs, Ints]:
     ways: list[Callable[[Ints], Ints]] = [pairs.totals]
     if form.position is not None and form.cuts is not None:
         is_below = whole_numbers(people.evaluate(form.position).to_series()) < np.append(form.cuts, 0)[cell]
-        ways.append(partial(lambda chosen, values: pairs.totals(values * chosen), is_below))
+        ways.append(lambda values: pairs.totals(values * is_below))
     parts = (part for total in ways for group in part_totals(partition, measure, total) for part in group)
     values = np.zeros(len(pairs.cell))
     with np.errstate(all="ignore"):

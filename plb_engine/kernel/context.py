@@ -154,7 +154,7 @@ class Context(Sealed):
         """Products of people's values of the forms, each scaled to a length of one; and the people in their cells."""
         for form in forms:
             _require_known_parts(form.measure)
-            require(len(form.measure.levels) == 1, "A linear form is of one level")
+            require(form.fits, "A linear form does not fit its cells")
         norm, most_cells = self._norm, min(whole_bound(most_cells), MAX_LIMITED_ROWS)
         totals, counts = self._data.total(influence.total_products, forms, products, norm, most_cells)
         spread = SealedTotals(self._meter, totals, {norm: _in_each(len(products), ONE)[norm]})
