@@ -125,7 +125,7 @@ class Lengths:
         estimate, high = np.quantile(lost, [0.5, _HIGH]).tolist()
         # The count also holds the few people whom no model can place.
         between = np.quantile(self.counts[:, edge + 1 : self.check.edge + 1].sum(axis=1), 0.95)
-        people = between + max(self.check.people, 0) + 2.5 * self.check.deviation
+        people = between + max(self.check.people, 0) + 3 * self.check.deviation
         return Loss(estimate * self.is_seen, high, float(people))
 
     def measured_loss(self, edge: int, cap: float, lost: float, deviation: float) -> Loss:
