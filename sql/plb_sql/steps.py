@@ -16,6 +16,8 @@ from plb_sql.facts import PERIOD, UNIT
 from plb_sql.limits import MAX_FAN_OUT, MAX_JOINED_ROWS
 from plb_sql.query import Ordering, RowTest, sort_arguments
 
+_FEW = 4
+
 Frames = Mapping[str, pl.LazyFrame]
 RowSource = Callable[[Frames], pl.LazyFrame]
 
@@ -179,7 +181,10 @@ class Join:
             ordered = right.sort(pl.all())
             right = _held(ordered.filter(pl.int_range(pl.len()).over(on) < self.most_matches))
         if self.mark and self.test is None:
-            found = right.select(on).unique().with_columns(pl.lit(True).alias(self.mark))
+            left, right = _held(left), _held(right.select(on))
+            if _FEW * left.collect().height < right.collect().height:  # Looking keys up is quicker than listing them.
+                right = right.join(left, on=on, how="semi")
+            found = right.unique().with_columns(pl.lit(True).alias(self.mark))
             return left.join(found, on=on, how="left").drop(*keys)
         if self.limited:
             left = _held(left)

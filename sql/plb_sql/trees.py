@@ -52,7 +52,8 @@ class Leaf:
         facts = self.value.facts
         if facts.kind not in (Kind.TEXT, Kind.CATEGORY):
             return NUMBER_BYTES
-        return max(self.made_width, CELL_BYTES, *(len(label.encode()) for label in facts.labels))
+        labels = pl.Series(facts.labels if facts.kind is Kind.CATEGORY else facts.values, dtype=pl.String)
+        return max(self.made_width, CELL_BYTES, int(labels.str.len_bytes().to_numpy().max(initial=0)))
 
     def tree(self, shown_as: str) -> exp.Expr:
         node = exp.Column(this=exp.to_identifier(shown_as))
