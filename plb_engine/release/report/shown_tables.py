@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 MOST_OPEN_ROWS = 16
@@ -12,6 +13,7 @@ WIDTHS = (17, 20, 24, 28, 36, 44, 52, 999)
 """In rem. With less room than its own width, a table stacks each row's figures under the row's name."""
 _CELLS_ON_A_PAGE = 100_000
 _REM_PER_CHARACTER, _REM_PER_COLUMN = 0.5, 0.6
+_BROAD, _FOREIGN, _WIDE = map(re.compile, ("[A-Zmw]", "[^ -~]", "[A-Zmw]|[^ -~]"))
 _PLACES_TO_BREAK = re.compile(r"\s|(?<=[a-z]-)")
 
 
@@ -41,6 +43,11 @@ class ShownTable:
         """For each column."""
         return [any(row[at].interval for row in self.rows) for at in range(len(self.headings))]
 
+    @property
+    def figures(self) -> list[tuple[int, str, bool]]:
+        """Each column after the labels: its position, its heading, and whether it has intervals."""
+        return list(zip(count(), self.headings, self.has_intervals))[self.keys :]
+
     @cached_property
     def width(self) -> int:
         """One of `WIDTHS`, at which no word or number need be broken."""
@@ -54,7 +61,10 @@ class ShownTable:
 def _longest_word(text: str) -> float:
     """In the widths of a digit. Capitals, and the letters of other scripts, may be wider."""
     words = set(_PLACES_TO_BREAK.split(text))
-    return max(len(word) + len(re.findall("[A-Zmw]", word)) / 2 + len(re.findall("[^ -~]", word)) for word in words)
+    wide = (
+        len(word) + len(_BROAD.findall(word)) / 2 + len(_FOREIGN.findall(word)) for word in filter(_WIDE.search, words)
+    )
+    return max(*map(len, words), *wide, 0)
 
 
 def rows_that_fit(shapes: Sequence[tuple[int, int]]) -> list[int]:
