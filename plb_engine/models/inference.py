@@ -20,6 +20,7 @@ from plb_engine.models.terms import ModelFamily, Terms
 _Z = 1.959964
 _LEAST_CURVATURE = 0.02
 """Of a person's, after whitening. Rounding could make less."""
+_LARGE_EFFECT = 2.0
 _USUAL_EFFECT, _ANY_EFFECT = 1.5, 20.0
 """Deviations for what the data does not settle: as it touches other terms, and in its own."""
 
@@ -112,9 +113,31 @@ def infer(last: LastStep, terms: Terms, scaling: Scaling) -> Coefficients:
 
     half = (_Z + (_Z**3 + _Z) / (4 * max(people - size, 1))) * np.sqrt(variance + unsettled)
     estimates = start + loadings @ _trusted_step(last, terms, vectors, values)
+    further = np.zeros(len(start))
+    if terms.family is not ModelFamily.LINEAR:
+        further = _runaway(last, terms, scaling, start, moved, _Z * np.sqrt(reach * noise))
     moved *= _damping(terms, float(step @ gradient) / people / last.weight)
-    lows, highs = np.minimum(start + moved - half, estimates), np.maximum(start + moved + half, estimates)
-    return Coefficients(estimates, lows, highs, is_unsettled)
+    lows = np.minimum(start + moved - half + np.minimum(further, 0), estimates)
+    highs = np.maximum(start + moved + half + np.maximum(further, 0), estimates)
+    return Coefficients(estimates, lows, highs, is_unsettled | (further != 0))
+
+
+def _runaway(last: LastStep, terms: Terms, scaling: Scaling, start: Floats, moved: Floats, radius: Floats) -> Floats:
+    """How much further out to reach, for a large coefficient that may have no finite best value.
+
+    Where a level has no events, or nothing else, every Newton step moves it out by one. Where a number separates the
+    classes, by a share of its size. So a step that noise cannot tell from that bounds the coefficient on one side only.
+    """
+    first = int(not terms.has_intercept)
+    unit, is_flag = (last.effects / last.at.spreads)[first:], scaling.is_flag[first:-2]
+    size, outward = np.abs(start) / unit, moved * np.sign(start) / unit
+    endless = np.where(is_flag, 0.9, np.maximum(size / 4, 0.9))
+    is_loose = (size > _LARGE_EFFECT) & (outward > endless / 2) & (outward + radius / unit > endless)
+    if (
+        terms.has_intercept and not is_loose[1:].any()
+    ):  # It also moves with each slope, the more the further out zero is.
+        is_loose[0] &= abs(moved[0] + moved[1:] @ last.at.centres[1:]) > 0.5
+    return np.asarray(is_loose * np.sign(start) * unit * 2 * np.maximum(size, _ANY_EFFECT))
 
 
 def _damping(terms: Terms, squared_length: float) -> float:

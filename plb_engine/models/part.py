@@ -104,8 +104,8 @@ class ModelPart:
             names = [name for name, own in zip(terms.names, is_unsettled, strict=True) if own]
             more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
             warnings.append(
-                f"The data does not settle {', '.join(names[:_NAMES_SHOWN])}{more}: such terms are collinear, or rest "
-                "on too few units for this budget. Their intervals only say so."
+                f"The data does not settle {', '.join(names[:_NAMES_SHOWN])}{more}: such terms are collinear, "
+                "separate the outcomes, or rest on too few units for this budget. Their intervals only say so."
             )
         if scaling.unscaled:
             labels = ", ".join(terms.variables[at].label for at in scaling.unscaled)

@@ -76,6 +76,20 @@ def test_separated_data_gets_wide_intervals(epsilon):
     assert roc_auc_score(ROWS["smoker"], model.predict(ROWS)) > 0.99
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "term"),
+    [
+        ("I(ill OR smoker) ~ smoker + age", "logistic", "smoker"),
+        ("I(age > 50) ~ smoker + age", "logistic", "age"),
+        ("I(CASE WHEN smoker THEN 0 ELSE visits END) ~ smoker + age", "poisson", "smoker"),
+    ],
+)
+def test_a_coefficient_that_is_still_running_away_has_no_near_end(formula, family, term):
+    model = dataset(panel(10_000)).fit(formula, 3, 1e-6, family=family, seed=1)
+    assert widths(model)[term] > 2 * abs(model.table.filter(term=term)["estimate"].item())
+    assert term in " ".join(model.warnings)
+
+
 @pytest.mark.parametrize("epsilon", [1e-3, 1, 10**6])
 @pytest.mark.parametrize("rows", [ROWS.head(2), ROWS.head(50).with_columns(age=pl.lit(None, pl.Float64))], ids=len)
 @pytest.mark.parametrize(("family", "target"), [("linear", "cost"), ("logistic", "ill"), ("poisson", "visits")])
