@@ -1,6 +1,6 @@
 """Model evaluation: the bootstrap's speed, the memory of a large run, and the error and coverage of private metrics.
 
-python bench/evaluation.py speed | memory | private [--rows N] [--runs N]
+python bench/evaluation.py speed | memory | private | gaps [--rows N] [--runs N]
 """
 
 import argparse
@@ -19,6 +19,7 @@ from plb_engine.evaluation.running import run_evaluation
 
 TASKS = ("classification", "regression", "multiclass")
 RESAMPLES, LOOP_RESAMPLES = 1000, 10
+METRICS = {"classification": ["accuracy", "auroc", "precision", "recall", "false_positive_rate", "calibration_error"]}
 TARGETS = {
     "classification": {"values": [0, 1]},
     "regression": {"type": "float", "bounds": [0, 100]},
@@ -26,8 +27,8 @@ TARGETS = {
 }
 
 
-def predictions(task, person, skill=1.0):
-    random, rows = np.random.default_rng(0), len(person)
+def predictions(task, person, skill=1.0, seed=0):
+    random, rows = np.random.default_rng(seed), len(person)
     if task == "regression":
         target = random.normal(50, 12, rows).clip(0, 100)
         columns = {"prediction": target + random.normal(0, 6 / skill, rows)}
@@ -72,14 +73,16 @@ def loop_seconds(task, path):
 
 
 def speed(folder, options):
+    print("| Task | Loop, seconds | `plb run` | Library call |\n|---|---|---|---|")
     for task in options.tasks:
         predictions(task, np.arange(options.rows or 10**6)).write_parquet(folder / "rows.parquet")
         path = config(folder, task, "rows.parquet", uncertainty={"enabled": True})
         whole, started = run_command(path).seconds, time.perf_counter()
         run_evaluation(path)
         call, loop = time.perf_counter() - started, loop_seconds(task, folder / "rows.parquet")
-        ours = f"plb run {whole:.1f} s ({loop / whole:.0f}x), library call {call:.1f} s ({loop / call:.0f}x)"
-        print(f"{task}: loop {loop:.0f} s, {ours}", flush=True)
+        print(
+            f"| {task} | {loop:.0f} | {whole:.1f} ({loop / whole:.0f}x) | {call:.1f} ({loop / call:.0f}x) |", flush=True
+        )
 
 
 def run_command(path):
@@ -89,59 +92,90 @@ def run_command(path):
 
 
 def memory(folder, options):
+    print("| Task | Peak GB | Seconds |\n|---|---|---|")
     for task in options.tasks:
         predictions(task, np.arange(options.rows or 10**7)).write_csv(folder / "rows.csv", float_precision=6)
         given, uncertainty = {"slice_columns": ["site"]}, {"enabled": True, "resamples": 100}
         usage = run_command(config(folder, task, "rows.csv", given, uncertainty=uncertainty))
-        print(f"{task}: {usage.peak_bytes / 1e9:.2f} GB, {usage.seconds:.0f} s", flush=True)
+        print(f"| {task} | {usage.peak_bytes / 1e9:.2f} | {usage.seconds:.0f} |", flush=True)
 
 
 def private(folder, options):
     """People with one row each, and people with many, on whom the model does worse the more rows they have."""
     people = options.rows or 50_000
     counts = np.ceil(np.random.default_rng(1).lognormal(0.7, 1, people)).astype(int)
+    print(
+        "| Rows a person | Metric | Exact | Error | Radius | Held | Radius in slices | Held in slices |\n"
+        + "|---" * 8
+        + "|"
+    )
     for task in options.tasks:
-        for name, rows_each in (("one row each", np.ones(people, int)), ("many rows each", counts)):
+        for name, rows_each in (("one", np.ones(people, int)), ("many", counts)):
             person = np.repeat(np.arange(people), rows_each)
             predictions(task, person, rows_each[person] ** -0.1).write_parquet(folder / "rows.parquet")
-            columns = {"target": TARGETS[task], "site": {"values": [0, 1, 2, 3]}}
-            dataset = {"name": "bench", "source": "rows.parquet", "unit": "person", "columns": columns}
-            (folder / "dataset.yaml").write_text(json.dumps(dataset | {"budget": {"epsilon": 1e5, "delta": 0.1}}))
-            print(f"{task}, {name}\n{private_errors(folder, task, options)}", flush=True)
+            for metric, *figures in private_errors(folder, task, options).rows():
+                shown = "{:.4f} | {:.4f} | {:.4f} | {:.0%} | {:.4f} | {:.0%}".format(*figures)
+                print(f"| {name} | {metric} | {shown} |", flush=True)
+
+
+def private_mode(folder, task):
+    columns = {"target": TARGETS[task], "site": {"values": [0, 1, 2, 3]}}
+    dataset = {"name": "bench", "source": "rows.parquet", "unit": "person", "columns": columns}
+    (folder / "dataset.yaml").write_text(json.dumps(dataset | {"budget": {"epsilon": 1e5, "delta": 0.1}}))
+    return {"mode": "dp", "dataset": "dataset.yaml", "epsilon": 1, "delta": 1e-6}
+
+
+def by_site(folder, task, **sections):
+    path = config(folder, task, "rows.parquet", {"slice_columns": ["site"]}, **sections)
+    return run_evaluation(path, fresh=True).receipt["shareable"]["evaluation"]
 
 
 def private_errors(folder, task, options):
     def cells(**sections):
-        path = config(folder, task, "rows.parquet", {"slice_columns": ["site"] * options.slices}, **sections)
-        whole = run_evaluation(path, fresh=True).receipt["shareable"]["evaluation"]
-        return [("overall", whole), *(("slices", cell) for cell in whole["slices"].get("site", {}).values())]
+        whole = by_site(folder, task, evaluation={"metrics": METRICS.get(task)}, **sections)
+        return [(True, whole), *((False, cell) for cell in whole["slices"]["site"].values())]
 
-    exact, mode = cells(), {"mode": "dp", "dataset": "dataset.yaml", "epsilon": 1, "delta": 1e-6}
+    exact, mode = cells(), private_mode(folder, task)
     runs = pl.DataFrame(
-        {"of": kind, "metric": metric, "exact": truth["metrics"][metric], **interval}
+        {"is_whole": is_whole, "metric": metric, "exact": truth["metrics"][metric], **interval}
         for _ in range(options.runs)
-        for (kind, truth), (_, cell) in zip(exact, cells(privacy=mode), strict=False)
+        for (is_whole, truth), (_, cell) in zip(exact, cells(privacy=mode), strict=False)
         for metric, interval in cell["uncertainty"]["metrics"].items()
     )
-    with pl.Config(tbl_rows=20, float_precision=4, tbl_hide_dataframe_shape=True, tbl_formatting="NOTHING"):
-        return str(
-            runs.group_by("of", "metric", maintain_order=True).agg(
-                pl.col("exact").mean(),
-                error_90=(pl.col("estimate") - pl.col("exact")).abs().quantile(0.9),
-                radius=((pl.col("upper") - pl.col("lower")) / 2).median(),
-                coverage=pl.col("exact").is_between("lower", "upper").mean(),
-            )
-        )
+    radius, held = (pl.col("upper") - pl.col("lower")) / 2, pl.col("exact").is_between("lower", "upper")
+    whole = pl.col("is_whole")
+    return runs.group_by("metric", maintain_order=True).agg(
+        pl.col("exact").first(),
+        error=(pl.col("estimate") - pl.col("exact")).abs().filter(whole).quantile(0.9),
+        radius=radius.filter(whole).median(),
+        held=held.filter(whole).mean(),
+        slice_radius=radius.filter(~whole).median(),
+        slice_held=held.filter(~whole).mean(),
+    )
+
+
+def gaps(folder, options):
+    """Sites are drawn by lot, so every true gap is zero."""
+    names = ("selection_rate", "recall", "precision", "equalized_odds", "auroc", "calibration_error")
+    print(f"| Mode | People | {' | '.join(names)} |\n" + "|---" * (len(names) + 2) + "|")
+    exact, noisy = {"uncertainty": {"resamples": 200}}, {"privacy": private_mode(folder, "classification")}
+    asked = {"gaps": True, "metrics": [*METRICS["classification"], "selection_rate"]}
+    for mode, people, sections in (("exact", 600, exact), ("exact", 5000, exact), ("private", 20_000, noisy)):
+        shown = []
+        for seed in range(options.runs):
+            predictions("classification", np.arange(people), seed=seed).write_parquet(folder / "rows.parquet")
+            found = by_site(folder, "classification", evaluation=asked, **sections)["gaps"]["site"]
+            shown.append([name in found and found[name]["lower"] > 0 for name in names])
+        print(f"| {mode} | {people:,} | {' | '.join(f'{each:.0%}' for each in np.mean(shown, axis=0))} |", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, memory, private)}
+    parts = {part.__name__: part for part in (speed, memory, private, gaps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int, help="rows, or people for `private`")
     parser.add_argument("--runs", type=int, default=40)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--slices", action="store_true", help="also measure four slices privately")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PLB_HOME"] = folder

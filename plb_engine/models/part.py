@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.dataset.expressions import sql_table
@@ -88,7 +89,9 @@ class ModelPart:
         return [Step(f"fit {self.name} ({self.terms.family})", Fraction(1), error, footprint=footprint)]
 
     def run(self, context: Context, spend: Spend) -> dict[str, Answer]:
-        return {self.name: self._answer(fit(context, self._design, self.terms, spend))}
+        # Each partition has a thread already. With threads of its own for each, BLAS takes many times as long.
+        with threadpool_limits(1, user_api="blas"):
+            return {self.name: self._answer(fit(context, self._design, self.terms, spend))}
 
     @cached_property
     def _design(self) -> Design:

@@ -4,9 +4,11 @@ import json
 
 import polars as pl
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import plb_engine as plb
 from models.studies import COLUMNS, dataset, panel
+from plb_engine.models import part
 from plb_engine.models.part import ModelPart
 from replay import command_line
 
@@ -155,3 +157,15 @@ def test_memory_disk_and_a_cluster_give_the_same_model(folder):
     places = [{}, {"memory": "1MB"}, {"workers": 2}]
     here, *others = (data.fit("ill ~ age + site", 20, 1e-6, family="logistic", seed=1, **each).table for each in places)
     assert all(here.equals(other) for other in others)
+
+
+def test_blas_has_one_thread_during_a_fit_and_its_own_after(monkeypatch):
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    seen, fit = [], part.fit
+    monkeypatch.setattr(part, "fit", lambda *given: seen.append(threads()) or fit(*given))
+    with threadpool_limits(2, user_api="blas"):
+        before = threads()
+        dataset(panel(50)).fit("cost ~ age", 1)
+        assert (seen, threads()) == ([{1}], before)
