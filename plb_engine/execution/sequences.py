@@ -3,7 +3,7 @@
 Claim: every row built here depends on one unit's rows alone, whatever their order. Why: that holds of the family's
 rows; a sequence is some of one unit's rows; every window is over one sequence; and rows are sorted by their content
 alone, so that only rows which are equal in every field can change places.
-Checked by: tests/synthesis/test_sequences.py.
+Checked by: tests/synthesis/test_sequences.py and test_replay.py.
 """
 
 from collections.abc import Mapping, Sequence
@@ -79,16 +79,16 @@ class Sequences:
     def first_rows(self) -> Rows:
         return replace(self.rows, identity=f"first rows {self.token}", build=partial(_first, self))
 
-    def later_rows(self, traces: Mapping[int, Trace]) -> Rows:
+    def later_rows(self, traces: Mapping[int, Trace], *, has_usual: bool = True) -> Rows:
         """With the numbers of rows, any order's values, and each trace's two fields."""
-        return replace(self.rows, identity=f"later rows {new_token()}", build=partial(_later, self, traces))
+        return replace(self.rows, identity=f"later rows {new_token()}", build=partial(_later, self, traces, has_usual))
 
 
 def _first(sequences: Sequences, frames: Frames) -> pl.LazyFrame:
     return _in_order(sequences, frames).filter(pl.col(_PLACE) == 0)
 
 
-def _later(sequences: Sequences, traces: Mapping[int, Trace], frames: Frames) -> pl.LazyFrame:
+def _later(sequences: Sequences, traces: Mapping[int, Trace], has_usual: bool, frames: Frames) -> pl.LazyFrame:
     rows = _in_order(sequences, frames)
     rows = rows.with_columns(pl.len().over(_SEQUENCE).alias(ROWS))
     rows = rows.with_columns((pl.col(ROWS) - pl.col(_PLACE)).alias(ROWS_LEFT))
@@ -100,6 +100,8 @@ def _later(sequences: Sequences, traces: Mapping[int, Trace], frames: Frames) ->
     for at, trace in traces.items():
         rows, code = rows.with_columns(pl.when(has_place).then(trace.code).alias(_CODE)), pl.col(_CODE)
         rows = rows.with_columns(_latest(code).alias(previous_field(at)))
+        if not has_usual:
+            continue
         rows = rows.with_columns(pl.when(code.cum_count().over(_SEQUENCE) <= TELLING_ROWS).then(code).alias(_CODE))
         if trace.scores is None:
             rows = rows.with_columns(code.cum_count().over(_SEQUENCE, _CODE).alias(_LOT))

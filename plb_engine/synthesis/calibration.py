@@ -19,7 +19,7 @@ from plb_engine.synthesis.history import Chain, corrected
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
 
-_ROUNDS, _STEPS, _SCALINGS = 3, 6, 4
+_ROUNDS, _STEPS, _SCALINGS = 3, 7, 4
 _PEOPLE, _MOST_ROWS, _SAMPLE_ROWS = 4_000, 60_000, 10_000
 _PRIOR_ROWS, _NEGLIGIBLE = 3.0, 1e-12
 """Cells with few more rows than the first hardly move."""
@@ -93,15 +93,20 @@ def _corrections(
     given = {at: each for at, each in enumerate(codes) if at not in drawn and at not in unknown}
     # Cliques that share a variable push it the same way, so each takes a part of the step.
     uses = np.bincount([at for clique in cliques for at in clique], minlength=1)
-    corrections = np.zeros(len(graph.vector)) if so_far is None else so_far.copy()
+    best = trial = np.zeros(len(graph.vector)) if so_far is None else so_far
+    least, direction, rate = math.inf, np.zeros(len(best)), 1.0
     for _ in range(_STEPS if cliques and codes.size else 0):
-        rows = list(sample(corrected(graph, corrections), codes.shape[1], rng, given))
+        rows, miss, step = list(sample(corrected(graph, trial), codes.shape[1], rng, given)), 0.0, np.zeros(len(best))
         for clique, seen in zip(cliques, count_marginals(rows, graph.sizes, cliques), strict=True):
             shape, axes = [graph.sizes[at] for at in clique], tuple(i for i, at in enumerate(clique) if at in drawn)
-            wanted = _wanted(graph.marginals[clique].reshape(shape), seen.reshape(shape), axes)
-            step = np.log((wanted.ravel() + _PRIOR_ROWS) / (seen + _PRIOR_ROWS))
-            graph.by_clique(corrections)[clique] += step / max(uses[clique[axis]] for axis in axes)
-    return corrections
+            wanted = _wanted(graph.marginals[clique].reshape(shape), seen.reshape(shape), axes).ravel()
+            ratios = np.log((wanted + _PRIOR_ROWS) / (seen + _PRIOR_ROWS))
+            graph.by_clique(step)[clique] += ratios / max(uses[clique[axis]] for axis in axes)
+            miss += (wanted - seen) @ ratios
+        # Columns that go together also push one another, so a step may overshoot.
+        best, least, direction, rate = (trial, miss, step, rate) if miss < least else (best, least, direction, rate / 3)
+        trial = best + rate * direction
+    return best
 
 
 def _wanted(fitted: Floats, seen: np.ndarray, drawn: tuple[int, ...]) -> Floats:

@@ -16,6 +16,7 @@ from plb_engine.synthesis.history import Chain, scores_of
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
 
+_PROPOSALS = 4
 _LEG = 256
 """Past so many rows, a sequence is cut into legs of as many, which are drawn side by side."""
 
@@ -135,7 +136,9 @@ def _walk(
                 given[position] = column.bins_of((memory.usual if is_usual else memory.previous)[going])
             if clock:
                 given |= clock.paces(going, walkers.counts[going] - step)
-                places[0, rows], proposed = clock.now[going], sample(chain.corrected_graph, len(going), rng, given)
+                tried = {at: np.tile(each, _PROPOSALS) for at, each in given.items()}
+                proposed = sample(chain.corrected_graph, _PROPOSALS * len(going), rng, tried)
+                places[0, rows], proposed = clock.now[going], proposed.reshape(len(proposed), _PROPOSALS, -1)
                 places[1, rows], timed = clock.advance(going, last_steps[going] - step, proposed, rng)
                 given, has_place = given | timed, ~np.isnan(places[1, rows])
             codes[:, rows] = drawn = sample(chain.corrected_graph, len(going), rng, given)

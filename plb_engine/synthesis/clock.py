@@ -26,6 +26,7 @@ class Clock:
     line: Timeline
     timing: Timing
     stretches: Floats
+    """As in its `Chain`."""
     positions: tuple[int, int, int]
     """Of the order, the gap and the pace among the variables."""
     least: float
@@ -75,17 +76,14 @@ class Clock:
     def advance(
         self, sequences: np.ndarray, rows_left: np.ndarray, codes: np.ndarray, rng: np.random.Generator
     ) -> tuple[Floats, dict[int, np.ndarray]]:
-        """By gaps from the bins in `codes`. Returns the new places, NaN for a row with none, and both their codes."""
-        now, ends, least, (order_at, gap_at, pace_at) = (
-            self.now[sequences],
-            self.ends[sequences],
-            self.least,
-            self.positions,
-        )
+        """By gaps proposed in `codes`, as [variable, try, row]. Returns the new places, or NaN, and their codes."""
+        now, ends, least = self.now[sequences], self.ends[sequences], self.least
+        order_at, gap_at, pace_at = self.positions
         steps = tried_steps(self.timing.gap, codes[gap_at], rng) - least
+        steps = np.where(np.isnan(steps) | np.isnan(steps[0]), steps[0], steps)
         self.proposed[:, sequences] += [np.nan_to_num(steps.mean(axis=0)), ~np.isnan(steps[0])]
         total, count = self.proposed[:, sequences]
-        usual = np.maximum(total + _PRIOR_STEPS * self.mean_steps[codes[pace_at]], 0) / (count + _PRIOR_STEPS)
+        usual = np.maximum(total + _PRIOR_STEPS * self.mean_steps[codes[pace_at, 0]], 0) / (count + _PRIOR_STEPS)
         # A bin of paces is wide, so its steps are too long for some sequences, and too short for others that last.
         need = usual / np.maximum((ends - now) / rows_left - least, usual / _MOST_NEED + 1e-300)
         lasting = np.clip(need * (rows_left + 1) / rows_left, _LEAST_NEED, 1)
@@ -103,12 +101,8 @@ class Clock:
 
         Each gets its share of the time that the sequence would take at its speed so far, or of the time there is.
         """
-        now, ends = self.now[sequences], self.ends[sequences]
-        so_far, room, lasts = (
-            (now - self.starts[sequences]) / length,
-            (ends - now) / (counts - length),
-            self.lasts[sequences],
-        )
+        now, ends, lasts = self.now[sequences], self.ends[sequences], self.lasts[sequences]
+        so_far, room = (now - self.starts[sequences]) / length, (ends - now) / (counts - length)
         step = np.minimum(np.where(lasts, self.least + (so_far - self.least) / _LEAST_NEED, so_far), room)
         starts, stops = (now + step * (rows - length) for rows in (skipped, skipped + length))
         starts, stops = (np.rint(starts), np.rint(stops)) if self._is_whole else (starts, stops)

@@ -35,6 +35,7 @@ class Stage:
     """False for the people behind a first table with several rows for each, who only say how many rows an id gets."""
     order: str | None = None
     """The column along which the rows under one parent row are a sequence."""
+    is_order_stated: bool = False
     workload: Mapping[tuple[int, ...], float] = field(default_factory=dict)
 
     @cached_property
@@ -124,7 +125,9 @@ def _stage(spec: DatasetSpec, table: TableSpec, parent: Stage | None, children: 
         return Stage(constraints, family, 1, columns, counted)
     moments = [name for name, facts in columns.items() if is_moment(facts)]
     order = table.order_by or (moments[0] if len(moments) == 1 else None)
-    return Stage(constraints, family, table.max_rows, columns, counted, parent, order=order)
+    return Stage(
+        constraints, family, table.max_rows, columns, counted, parent, order=order, is_order_stated=bool(table.order_by)
+    )
 
 
 def _member(spec: DatasetSpec, table: TableSpec) -> Member:

@@ -44,8 +44,8 @@ def offset_value(value: pl.Expr, anchor: str, own: Column) -> pl.Expr:
 
 
 def tried_steps(steps: Column, bins: np.ndarray, rng: np.random.Generator) -> Floats:
-    """Several values from within each bin, as [try, row]."""
-    return steps.numbers(np.tile(bins, _TRIES), rng).reshape(_TRIES, -1)
+    """Several values for each row, as [try, row], from within its one bin or its several."""
+    return steps.numbers(np.resize(bins, _TRIES * bins.shape[-1]), rng).reshape(_TRIES, -1)
 
 
 def landing(bases: Floats, steps: Floats, own: Column, latest: Floats | float, rng: np.random.Generator) -> Floats:

@@ -49,7 +49,6 @@ class SynthesisPart:
     rows: int | None
     suffix: str
     notes: Sequence[str]
-    stated_orders: Mapping[str, str]
     limits: Mapping[str, int]
     """Those of `aim` that were given."""
 
@@ -65,13 +64,13 @@ class SynthesisPart:
         rows = row_count(keys["rows"]) if "rows" in keys else None
         notes = ["Each synthetic id stands for one person in one period."] * bool(spec.main.per and not one_period)
         stages = _stages(spec, mechanism, node, keys.get("workload"))
-        orders = {name: table.order_by for name, table in spec.tables.items() if table.order_by}
-        return cls(stages, mechanism, weight, rows, f".{suffix}", notes, orders, stated_limits(keys, mechanism))
+        return cls(stages, mechanism, weight, rows, f".{suffix}", notes, stated_limits(keys, mechanism))
 
     @property
     def identity(self) -> str:
         weights = [weight for stage in self.stages for weight in stage.workload.values()]
-        stated = filter(None, [self.stated_orders, self.limits, weights * any(each != 1 for each in weights)])
+        orders = {stage.table.name: stage.order for stage in self.stages if stage.is_order_stated}
+        stated = filter(None, [orders, self.limits, weights * any(each != 1 for each in weights)])
         return json.dumps([ANSWER, self.mechanism, [list(stage.workload) for stage in self.stages], *stated])
 
     @property

@@ -72,6 +72,7 @@ SURVEY, DECIMALS = Fraction(1, 5), Fraction(1, 20)
 AIM_CHOICE = {Family.GAUSSIAN: Fraction(1, 5), Family.LAPLACE: Fraction(1, 3)}
 COLUMNS_OF_SEQUENCES = Fraction(1, 2)
 """Of what columns get in other tables, since first and later rows measure their bins again."""
+DEPENDENCE = Fraction(1, 20)
 FIRST_ROWS = (Fraction(1, 5), Fraction(4, 5))
 """The least and the most of a sequence's relations for its first rows, which get about their share of the rows."""
 TIMING, RECALL_BINS = Fraction(3, 20), Fraction(1, 25)

@@ -75,6 +75,16 @@ def test_long_sequences_fill_their_window_and_unrelated_rows_stay_unrelated(monk
     assert abs(rows.select(pl.corr("weight", "last_weight")).item()) < 0.1
 
 
+def test_rows_that_owe_nothing_to_one_another_are_drawn_one_by_one():
+    rng, real = np.random.default_rng(0), treatments(np.full(3000, 3))
+    days = np.datetime64("2026-01-01") + rng.integers(0, 365, len(real))
+    frame = real.select("person", day=days, weight=rng.normal(75, 9, len(real)))
+    result = dataset(frame, {"day": YEAR, "weight": COLUMNS["weight"]}, unit="person").synthesize(
+        10, 1e-6, mechanism="mst", seed=1
+    )
+    assert not result.quality["columns"].str.contains("gap|previous").any()
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [

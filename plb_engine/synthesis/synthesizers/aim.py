@@ -15,6 +15,7 @@ from plb_engine.execution.marginals import Clique, cell_count
 from plb_engine.kernel.marginals import Candidate
 from plb_engine.synthesis.candidates import CandidatePool, usual_model_cells
 from plb_engine.synthesis.estimation import MAX_MODEL_CELLS, Estimator, NoisyMarginal
+from plb_engine.synthesis.junction_tree import model_cells
 from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals
 from plb_engine.synthesis.synthesizers.mst import MST
 from plb_engine.tuning import shares
@@ -33,6 +34,8 @@ _MOST_PAIR_CELLS = 300_000
 _TYPICAL_NOISE, _MOST_NOISE = {Family.GAUSSIAN: 1.2, Family.LAPLACE: 0.3}, 4
 """The deviations of a pair's cells may add up to so many times the rows."""
 _SURPRISE = 3
+_CHAIN_SHRINKAGE = 20
+"""No two rows of a chain are given the same, so each takes time in proportion to the whole model."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class AIM:
         left, and whether they do follows from public and noisy values.
         """
         sizes = estimator.model.sizes
-        pool = CandidatePool(sizes, goal.given, goal.workload, self.max_model_cells or usual_model_cells(sizes))
+        usual = usual_model_cells(sizes)
+        usual = model_cells(sizes, estimator.model.potentials) + usual // _CHAIN_SHRINKAGE if goal.is_chain else usual
+        pool = CandidatePool(sizes, goal.given, goal.workload, self.max_model_cells or usual)
         rounds, is_wide = _FIRST_ROUNDS, pool.columns > _WIDE and not goal.given
         for_pairs = spend.share(shares.AIM_PAIRS)
         if pairs := [] if is_wide or goal.given else _pairs_to_rake(marginals, estimator, pool, for_pairs):

@@ -54,11 +54,9 @@ class Kin:
     @property
     def has_sequences(self) -> bool:
         """A lone table with no order is modelled row by row."""
-        assert self.first_share == 1 or self.parent
-        is_lone = self.parent is not None and not (
-            self.parent.is_written or self.stage.counted or len(self.parent.counts) > 1
-        )
-        return 1 - self.first_share > _FEW_LATER_ROWS and bool(self.stage.order or not is_lone)
+        parent = self.parent
+        is_linked = parent and (parent.is_written or len(parent.counts) > 1 or self.stage.counted)
+        return 1 - self.first_share > _FEW_LATER_ROWS and bool(self.stage.order or is_linked)
 
     def first_weight(self, bound: int) -> int:
         """For the first rows, if all rows have `bound`. A person has one, unless they have several parent rows."""

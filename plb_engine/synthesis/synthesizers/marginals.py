@@ -48,6 +48,7 @@ class Goal:
     """The parent's columns. They are known when rows are drawn, so only their bearing on the others matters."""
     workload: Mapping[Clique, float] = field(default_factory=dict)
     """The marginals that matter, each with its weight."""
+    is_chain: bool = False
 
 
 class Synthesizer(Protocol):

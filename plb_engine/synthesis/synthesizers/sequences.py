@@ -1,5 +1,6 @@
 """Model the rows of a sequence after its first, each given the ones before."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
 
@@ -28,8 +29,9 @@ def fit_chain(
     goal: Goal,
     spend: Spend,
     total: float,
+    related: Collection[int],
 ) -> Chain:
-    """`total` is about the weight of the later rows.
+    """`total` is about the weight of the later rows. Only the `related` columns are recalled.
 
     Claim: this costs at most `spend`. Why: each step takes a share of it, the shares add up to one, and every code
     and bin follows from public or noisy values.
@@ -45,7 +47,7 @@ def fit_chain(
     gap, pace = len(model.variables), len(model.variables) + 1
     drawn = {*model.drawn_in_later_rows, *([gap] if timing else [])}
 
-    recalled = [at for at in sorted(drawn) if at < len(model.columns) or at == gap]
+    recalled = [at if at in drawn else gap for at in sorted(related)]
     traces = {at: trace_of(variables[at]) for at in recalled if variables[at].column.size > 1}
     if gap in traces:
         traces[gap] = replace(traces[gap], code=pl.when(variables[gap].value.is_not_null()).then(traces[gap].code))
@@ -61,7 +63,7 @@ def fit_chain(
     variables = model.later_variables(timing, recalls)
     given = frozenset(range(len(variables))) - drawn
     allowed = model.constraints.allowed_cells(model.columns, model.offsets.keys() - {model.order})
-    fitter = GraphFitter(source, variables, synthesizer, replace(goal, given=given), allowed, links)
+    fitter = GraphFitter(source, variables, synthesizer, replace(goal, given=given, is_chain=True), allowed, links)
     fitted = fitter.fit(spend.share(left * shares.CHAIN_COLUMNS), spend.share(left * (1 - shares.CHAIN_COLUMNS)))
     stretches = np.ones(line.column.size if line else 0)
     return Chain(timing, recalls, fitted.model, fitted.measurements, stretches)

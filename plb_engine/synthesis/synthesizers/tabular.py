@@ -28,6 +28,7 @@ from plb_engine.synthesis.layout import Stage
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.synthesizers.anchors import Scale
 from plb_engine.synthesis.synthesizers.columns import Histograms, choose_bounds, choose_keys, declared_cells
+from plb_engine.synthesis.synthesizers.dependence import related_to_earlier_rows
 from plb_engine.synthesis.synthesizers.edges import with_edges
 from plb_engine.synthesis.synthesizers.graphs import GraphFitter
 from plb_engine.synthesis.synthesizers.kin import Kin
@@ -145,7 +146,17 @@ class Tabular:
         """With its graph. Where rows come in sequences, that is of the first ones, and a chain follows."""
         columns, relations, total = split.given, split.marginals, scale.total
         model = replace(model, summaries=kin.summaries(source, split.derived, scale))
-        if not kin.has_sequences or len(model.steady) == len(model.columns):
+        order = None if self.stage.order in model.steady else self.stage.order
+        sequences = Sequences(source.rows, self.stage.family.member, order and field_name(model.table.name, order))
+        first = replace(source, rows=sequences.first_rows, bound=kin.first_weight(source.bound))
+        later = replace(source, bound=max(source.bound - first.bound, first.bound))
+        is_chained = kin.has_sequences and len(model.steady) < len(model.columns)
+        if is_chained:
+            related = related_to_earlier_rows(
+                replace(model, order=order), sequences, later, relations.share(shares.DEPENDENCE)
+            )
+            is_chained, relations = bool(related) or self.stage.is_order_stated, relations.share(1 - shares.DEPENDENCE)
+        if not is_chained:
             model = replace(model, offsets=kin.offsets(model, source, split.derived, scale))
             known = [
                 each
@@ -154,10 +165,6 @@ class Tabular:
             ]
             fitted = self._fitter(model, source).fit(columns, relations, known, total)
             return replace(model, graph=fitted.model, measurements=fitted.measurements)
-        order = None if self.stage.order in model.steady else self.stage.order
-        sequences = Sequences(source.rows, self.stage.family.member, order and field_name(model.table.name, order))
-        first = replace(source, rows=sequences.first_rows, bound=kin.first_weight(source.bound))
-        later = replace(source, bound=max(source.bound - first.bound, first.bound))
         model, of_first = replace(model, order=order), kin.first_share
         share = min(max(Fraction(of_first).limit_denominator(100), shares.FIRST_ROWS[0]), shares.FIRST_ROWS[1])
         both = replace(relations, amount=columns.amount + relations.amount)
@@ -167,7 +174,9 @@ class Tabular:
         for_columns = shares.FIRST_COLUMNS if len(model.variables) > 1 else Fraction(1)
         fitted = self._fitter(model, first).fit(both.share(share * for_columns), both.share(share * (1 - for_columns)))
         later_total = total * (1 - of_first)
-        chain = fit_chain(later, sequences, model, self.synthesizer, self.goal, both.share(1 - share), later_total)
+        chain = fit_chain(
+            later, sequences, model, self.synthesizer, self.goal, both.share(1 - share), later_total, related
+        )
         return replace(model, graph=fitted.model, measurements=fitted.measurements, chain=chain)
 
     def _fitter(self, model: TableModel, source: Histograms) -> GraphFitter:
