@@ -127,9 +127,17 @@ SECTIONS = {
     "synthesis": Section(
         "Synthetic data",
         "The mean total variation distance of all marginals, with numbers in ten equal bins, as the median of three "
-        "runs. `independent` keeps no relation between columns, and is the baseline. Tables other than the RAND panel "
-        "come from `--tables`: here UCI Adult and ggplot2's diamonds. The settings were chosen with all three in view.",
-        ("synthesis.py data/health/dataset.yaml {tables}",),
+        "runs at delta 1e-6. `independent` keeps no relation between columns, and is the baseline. Tables other than "
+        "the RAND panel come from `--tables`: here UCI Adult, ggplot2's diamonds, and ten columns of 100,000 rows of "
+        "nycflights13. The flights played no part in tuning. Then one run each: Adult at larger budgets; Adult "
+        "with its numbers cut into those bins beforehand; and made-up tables of 20,000 rows whose columns form "
+        "a tree, which suits `mst`.",
+        (
+            "synthesis.py data/health/dataset.yaml {tables}",
+            "synthesis.py {table} --mechanisms aim --epsilon 10 1e6 --runs 1",
+            "synthesis.py {table} --mechanisms aim --epsilon 1 10 --runs 1 --discretised",
+            "synthesis.py 50 200 --mechanisms aim mst --runs 1",
+        ),
     ),
     "sequences": Section(
         "Synthetic sequences",
@@ -187,7 +195,7 @@ def main() -> None:
     parser.add_argument("--regression-data", default=".", help="a folder with adult.csv.gz and randhie.csv.gz")
     parser.add_argument("--tpch", nargs=2, metavar=("TABLES", "QUERIES"), help="without them, TPC-H is skipped")
     options = parser.parse_args()
-    paths = {"{tables}": options.tables, "{regression}": [options.regression_data]}
+    paths = {"{tables}": options.tables, "{table}": options.tables[:1], "{regression}": [options.regression_data]}
     paths["{adult}"] = [str(Path(options.regression_data, "adult.csv.gz").resolve())]
     paths["{tpch}"] = [str(Path(folder).resolve()) for folder in options.tpch or ()]
     for name in (name for name in options.only if name != "tpch" or options.tpch):
