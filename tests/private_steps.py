@@ -1,5 +1,6 @@
 """The three private steps as the replay harness records them, and what each costs between two neighbours."""
 
+import copy
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -7,6 +8,7 @@ import mpmath
 import numpy as np
 import polars as pl
 
+from plb_engine.audit.steps import together
 from plb_engine.kernel.draws import NOISY_TOTAL
 
 # The continuous Gaussian's curve bounds a discrete Gaussian that has this much more variance.
@@ -129,17 +131,19 @@ class Keep(_Noised):
 
 
 class Choose:
-    def __init__(self, choices, rate):
+    def __init__(self, given, rate):
+        self.pieces, choices = copy.deepcopy(list(given.pieces())), together(given)
         self.penalties, self.lengths = choices.penalties.copy(), choices.lengths.copy()
         self.starts, self.sensitivity, self.rate = choices.starts.copy(), int(choices.sensitivity), rate
         self.run_ends = np.cumsum(self.lengths)
         self.firsts = np.append(0, self.run_ends)[self.starts]
 
     def note(self, output, samples):
-        require([each.sampler for each in samples] == ["choose"], "It must sample once.")
-        given, own = samples[0].arguments, (self.penalties, self.lengths, self.starts, self.rate)
-        require(all(map(np.array_equal, given, own)), "The sampler was given other penalties, or another rate.")
-        require(np.array_equal(output, samples[0].drawn), "The output is not what was drawn.")
+        require([each.sampler for each in samples] == ["choose"] * len(self.pieces), "It must sample once.")
+        for (positions, piece), sample in zip(self.pieces, samples, strict=True):
+            given, own = sample.arguments, (piece.penalties, piece.lengths, piece.starts, self.rate)
+            require(all(map(np.array_equal, given, own)), "The sampler was given other penalties, or another rate.")
+            require(np.array_equal(output[positions], sample.drawn), "The output is not what was drawn.")
         self.output = output.copy()
 
     def repeat(self, recorded):

@@ -42,7 +42,7 @@ __all__ = ["PrivacyFault", "Run", "check_neighbours", "command_line", "files_in"
 _STEPS = [
     (Draws, "perturb", Perturb),
     (Draws, "keep", Keep),
-    (Draws, "choose", Choose),
+    (Draws, "choose_all", Choose),
     (snapping, "snap", Snap),
     (sparse_vector, "first_to_reach", FirstToReach),
     (sampled, "sample_people", SamplePeople),

@@ -14,15 +14,20 @@ from plb_engine.dataset.via import ancestry, key_family, parent_keys
 from plb_sql.facts import UNIT, Table
 
 
-def sql_tables(spec: DatasetSpec, *, period: date | None = None) -> dict[str, Table]:
-    """Every table by name. A public table is read and cleaned when it is first used; no private row is."""
+def sql_tables(
+    spec: DatasetSpec, *, period: date | None = None, read: dict[str, str] | None = None
+) -> dict[str, Table]:
+    """Every table by name. A public table is read and cleaned when it is first used; no private row is.
+
+    `read` is given the fingerprint of each public table as it is read.
+    """
     return {
         name: replace(
             _with_keys(spec, table, period),
             per=None if period else table.per,
             given=f"({table.per}\n) = DATE '{period}'" if period and table.per else None,
             public_rows=pl.DataFrame() if table.public else None,
-            read_rows=cache(partial(_public_rows, table)) if table.public else None,
+            read_rows=cache(partial(_public_rows, table, {} if read is None else read)) if table.public else None,
         )
         for name, table in spec.tables.items()
     }
@@ -39,8 +44,9 @@ def _with_keys(spec: DatasetSpec, table: TableSpec, period: date | None) -> Tabl
     return replace(keyed, unit=unit, inherits_period=bool(root.per) and period is None)
 
 
-def _public_rows(table: TableSpec) -> pl.DataFrame:
-    shards = open_source(table).whole()
+def _public_rows(table: TableSpec, read: dict[str, str]) -> pl.DataFrame:
+    source = open_source(table)
+    read[table.name], shards = source.fingerprint(), source.whole()
     with reading(table.place):
         frames = [frame for shard in shards for frame in scan(shard, table.columns, integer_units=False, flags=False)]
         return pl.concat(frames).collect()

@@ -27,7 +27,7 @@ class Surplus(NamedTuple):
 
     def of(self, length: Ints | Floats) -> Floats:
         kept = np.minimum(length, self.bound)
-        return (length - kept * (1 + self.allowed)) / self.cap
+        return (length - kept * (1 + self.allowed)) / max(self.cap, 1)
 
 
 def total_surpluses(partition: Partition, measure: Measure, norm: Norm, asked: Mapping[int, Surplus]) -> Ints:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from msgspec import to_builtins
 
-from plb_engine.errors import InputError
+from plb_engine.errors import InputError, RunFailure
 from plb_engine.execution.process import private_polars
 from plb_engine.jobs.delivery import JobResult, deliver
 from plb_engine.jobs.job_file import SYNTH, JobFile
@@ -31,6 +31,7 @@ from plb_engine.runs.options import RunArguments, RunOptions
 from plb_engine.runs.parts import JobPart, joint_reads
 from plb_engine.runs.plan import JobPlan, plan_job
 from plb_engine.runs.releasing import after_release, release
+from plb_engine.runs.source_state import LOOKUP_CHANGED
 
 if TYPE_CHECKING:
     from plb_engine.models.part import ModelPart
@@ -130,7 +131,16 @@ class Job:
         """
         if params or any(each is not None for each in (period, estimates, structural_zeros, interval)):
             return self._with(period, params, estimates, structural_zeros, interval).run(out, **options)
-        file, settings, history, outline = self.file, RunOptions(**options), self._history(), self._outline()
+        try:
+            return self._run(out, RunOptions(**options))
+        except RunFailure as error:
+            if error.code != LOOKUP_CHANGED:
+                raise
+        del self._batch, self.job_plan  # They are compiled again when they are next asked for.
+        return self._run(out, RunOptions(**options))
+
+    def _run(self, out: str | Path | None, settings: RunOptions) -> JobResult:
+        file, history, outline = self.file, self._history(), self._outline()
         folder = file.path.parent / "reports" if out is None else Path(out)
         outputs = JobOutputs(file.spec, outline, folder, file.files, file.policy, is_private=settings.seed is None)
         with replacing_export(outputs.receipt, outputs.report, file.spec.path, [file.path]) as stale:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.accounting.spend import Family, Noise
+from plb_engine.errors import EngineBug
 from plb_engine.execution.grid import Floats, Ints
 from plb_engine.noise.source import NoiseSource
 
@@ -75,9 +76,12 @@ class Draws:
 
     def choose_all(self, choices: AnyChoices, rate: Fraction) -> Ints:
         """Each choice has a draw of its own too."""
-        chosen = np.zeros(choices.count, np.int64)
+        chosen, draws = np.zeros((2, choices.count), np.int64)
         for positions, piece in choices.pieces():
             chosen[positions] = self.choose(piece, rate)
+            draws[positions] += 1
+        if np.any(draws != 1):
+            raise EngineBug("A choice was not in exactly one piece.")
         return chosen
 
     def _add(self, totals: Ints, noise: Noise) -> np.ndarray:

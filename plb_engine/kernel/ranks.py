@@ -56,7 +56,7 @@ class Ranks:
         levels = zip(self._block_ranks, self._by_level(point), self._levels, strict=True)
         rough = np.vstack([np.take_along_axis(ranks, own >> blocks.shift, axis=1) for ranks, own, blocks in levels])
         self.focus(rough, np.where(is_needed, rough, -1))
-        below, upto = np.empty((2, *point.shape), np.int64)
+        below, upto = np.zeros((2, *point.shape), np.int64)
         for piece in self.pieces():
             own, cell = piece.cells, np.arange(len(piece.cells))[:, None]
             below[own], upto[own] = piece.below(cell, point[own]), piece.below(cell, point[own] + 1)

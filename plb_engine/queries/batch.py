@@ -86,6 +86,7 @@ class QueryBatch:
         estimates: str = POSSIBLE,
         interval: str = TABLE,
         checks: Sequence[Asked] = (),
+        lookups: Mapping[str, str] = {},
     ) -> None:
         """`checks` count the units in the structural zeros of the tables that they are named after."""
         if estimates not in ESTIMATES:
@@ -100,6 +101,7 @@ class QueryBatch:
             checks,
             estimates != POSSIBLE,
         )
+        self.lookups = lookups
         rules = [each.statement.text for each in checks]
         self._options = json.dumps([estimates, rules]) if rules or self._is_unbiased else ""
         self._options += json.dumps([interval]) * (interval != TABLE)
@@ -131,7 +133,8 @@ class QueryBatch:
         dialect: str = OURS,
     ) -> "QueryBatch":
         dialect = Node.of(dialect, "", "dialect").choice(DIALECTS)
-        whole = sql_tables(spec, period=period)
+        lookups: dict[str, str] = {}
+        whole = sql_tables(spec, period=period, read=lookups)
         try:
             tables = zeros.with_structural_zeros(whole, structural_zeros)
             queries = [
@@ -156,12 +159,19 @@ class QueryBatch:
             raise InputError(error.reason, place=error.place, fix=error.fix, code=code) from None
         for each in queries if interval == POPULATION else ():
             require_population(each.name, each.statement, tables)
-        return cls(queries, counts_units=counts_units, estimates=estimates, interval=interval, checks=checks)
+        return cls(
+            queries, counts_units=counts_units, estimates=estimates, interval=interval, checks=checks, lookups=lookups
+        )
 
     def counting_units(self) -> "QueryBatch":
         estimates = UNBIASED if self._is_unbiased else POSSIBLE
         return QueryBatch(
-            self.asked, counts_units=True, estimates=estimates, interval=self._interval, checks=self._checks
+            self.asked,
+            counts_units=True,
+            estimates=estimates,
+            interval=self._interval,
+            checks=self._checks,
+            lookups=self.lookups,
         )
 
     @property

@@ -98,6 +98,9 @@ class TableAsked(NamedTuple):
 class Divisible(Protocol):
     """A part whose tables can each be taken from an earlier release."""
 
+    lookups: Mapping[str, str]
+    """The fingerprint of each public table, as it was when the SQL was compiled against it."""
+
     @property
     def asks(self) -> Mapping[str, TableAsked]:
         """By the name of its answer."""

@@ -30,7 +30,7 @@ from plb_engine.runs.data_warnings import DataWarning
 from plb_engine.runs.health import HEALTH
 from plb_engine.runs.likeness import asked_of, likeness_of, turn_of
 from plb_engine.runs.options import RunOptions
-from plb_engine.runs.parts import Answer
+from plb_engine.runs.parts import Answer, Divisible
 from plb_engine.runs.period_rows import require_arrived
 from plb_engine.runs.plan import JobPlan
 from plb_engine.runs.reissuing import reissue
@@ -126,6 +126,8 @@ class _Attempt:
     def repeat(self, state: SourceState) -> Release | None:
         """The stored release, or None if the job is paid for or can be. Otherwise it refuses."""
         plan, checkpoint = self._plan, self.checkpoint
+        for part in (part for part in plan.asked if isinstance(part, Divisible)):
+            state.require_lookups(part.lookups)
         if checkpoint is not None and checkpoint.charge is not None and not checkpoint.is_used_up:
             self.charge = checkpoint.charge
             return None

@@ -1,7 +1,7 @@
 """A job's sources as they were when it began. A person could be counted twice across two versions of a file."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import date
 
@@ -13,10 +13,13 @@ from plb_engine.dataset.fingerprint import hashed_files
 from plb_engine.dataset.sources import open_source
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.dataset.via import linked_tables
+from plb_engine.errors import RunFailure
 from plb_engine.execution.failures import without_cells
 from plb_engine.execution.hashing import FileDigests
 from plb_engine.execution.placement import HERE, Placement
 from plb_engine.runs.period_rows import period_rows
+
+LOOKUP_CHANGED = "lookup-changed"
 
 
 class SourceState:
@@ -74,6 +77,13 @@ class SourceState:
 
     def _is_opaque(self, name: str) -> bool:
         return isinstance(self.sources[name].table.source, pl.LazyFrame) or any(map(is_url, self._stamps[name]))
+
+    def require_lookups(self, compiled: Mapping[str, str]) -> None:
+        """Otherwise an answer from a lookup table's old rows would be stored under the fingerprint of its new ones."""
+        for name, fingerprint in compiled.items():
+            if self._fingerprints()[name] != fingerprint:
+                reason, place = "This table changed after the SQL was compiled.", self.sources[name].table.place
+                raise RunFailure(reason, place=place, fix="Run again.", code=LOOKUP_CHANGED)
 
     def require_unchanged(self, tables: Collection[str]) -> None:
         """Local files are judged by their times and sizes. URLs and lazy frames have none, and are read again."""

@@ -6,6 +6,7 @@ import pytest
 from privacy.test_neighbours import GAUSSIAN, LAPLACE, asking
 from queries.shop import Shop, one_unit, orders
 from replay import check_neighbours
+from scale.visits import use_small_pieces
 
 pytestmark = pytest.mark.usefixtures("quick_ledger")
 
@@ -27,3 +28,10 @@ def test_rounds_of_halving_fit_the_charge(aggregate, unit, epsilon, noise):
     spread = one_unit(1 if unit == "row" else 300, **values)
     sql = f"SELECT site, {aggregate} FROM shop GROUP BY ROLLUP (site)"
     check_neighbours(asking(sql, epsilon, noise), shop.plus(spread), shop)
+
+
+def test_cells_that_are_drawn_in_pieces_fit_the_charge_however_they_are_cut(monkeypatch):
+    use_small_pieces(monkeypatch, rows=150, merged_rows=16)
+    shop, sql = Shop(orders(150)), "SELECT age, MEDIAN(amount) FROM shop WHERE age < 30 OR user_id = 0 GROUP BY 1"
+    recorded = check_neighbours(asking(sql, 3, LAPLACE), shop.plus(one_unit(70, age=list(range(20, 90)))), shop)
+    assert max(len(getattr(step, "pieces", ())) for step in recorded.steps) > 1
