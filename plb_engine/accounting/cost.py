@@ -1,5 +1,6 @@
 """What a release costs, as frozen and exact data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -57,6 +58,19 @@ class Cost:
         """Exponential mechanisms that share epsilon. A filter charges each as a pure step of half its range."""
         each = gaussian.pure_mu_squared(min(epsilon, NOISELESS_EPSILON) / choices / 2)
         return cls(epsilon, mu_squared=choices * each, rho=Fraction(epsilon**2, 8 * choices))
+
+    @classmethod
+    def of_parts(cls, epsilon: Fraction, delta: Fraction, parts: Iterable["Cost"]) -> "Cost":
+        """A guarantee that these parts meet together, with all their mechanisms behind it."""
+        steps = [cost.itemised() for cost in parts]
+        return cls(
+            epsilon,
+            delta,
+            tuple(own for each in steps for own in each.pure_epsilons),
+            sum((each.mu_squared for each in steps), Fraction(0)),
+            sum((each.threshold_delta for each in steps), Fraction(0)),
+            sum((each.least_rho for each in steps), Fraction(0)) if any(each.rho for each in steps) else None,
+        )
 
     @classmethod
     def stated(cls, epsilon: Fraction, delta: Fraction = Fraction(0)) -> "Cost":

@@ -1,6 +1,6 @@
 """Rows that know whose they are."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -52,9 +52,7 @@ class People:
     def evaluate(self, *exprs: pl.Expr) -> pl.DataFrame:
         """One column for each expression, row for row; constants are repeated. None may look at another row."""
         rows = widened(self.frame).drop(PERSON, strict=False)  # A unit's number depends on who else is there.
-        schema = rows.collect_schema()
-        if not all(expr.meta.is_row_separable(schema=schema) for expr in exprs):
-            raise EngineBug("A row's value would depend on other rows.")
+        require_row_by_row(exprs, rows.collect_schema())
         named = {f"__value_{position}": expr for position, expr in enumerate(exprs)}
         return rows.with_columns(**named).select(list(named)).collect(engine="in-memory")
 
@@ -66,6 +64,11 @@ class People:
             self._distinct.clear()
             self._distinct[token] = values[groups.examples], groups.numbers
         return self._distinct[token]
+
+
+def require_row_by_row(exprs: Iterable[pl.Expr], schema: pl.Schema) -> None:
+    if not all(expr.meta.is_row_separable(schema=schema) for expr in exprs):
+        raise EngineBug("A row's value would depend on other rows.")
 
 
 def numbered(frame: pl.DataFrame) -> People:

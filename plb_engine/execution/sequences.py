@@ -16,6 +16,7 @@ import polars as pl
 
 from plb_engine.execution.cells import new_token
 from plb_engine.execution.families import Frames, Member, content_hash, unit_columns
+from plb_engine.execution.people import require_row_by_row
 from plb_sql.query import Rows
 
 BEFORE, FIRST, LAST = "__before", "__first", "__last"
@@ -98,6 +99,7 @@ def _later(sequences: Sequences, traces: Mapping[int, Trace], has_usual: bool, f
         ends = order.min().over(_SEQUENCE).alias(FIRST), order.max().over(_SEQUENCE).alias(LAST)
         rows = rows.with_columns(_latest(order).alias(BEFORE), *ends)
     for at, trace in traces.items():
+        require_row_by_row([trace.code], rows.collect_schema())
         rows, code = rows.with_columns(pl.when(has_place).then(trace.code).alias(_CODE)), pl.col(_CODE)
         rows = rows.with_columns(_latest(code).alias(previous_field(at)))
         if not has_usual:

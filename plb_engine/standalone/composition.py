@@ -59,7 +59,7 @@ class ComposedConfig(MechanismConfig):
             offers = _offers(target, shares, pool, with_delta)
             parts = [configured(config, offer) for config, offer in zip(configs, offers, strict=True)]
             costs = [part.cost for part in parts]
-            pooled = {at for at in pool if _is_pooled(costs[at], offers[at])}
+            pooled = {at for at in pool if _is_pooled(parts[at], offers[at])}
             needy = {at for at in with_delta if at in pool - pooled or _own_delta(costs[at], at in pooled)}
             if (pooled, needy) == (pool, with_delta):
                 return Composition(self, tuple(parts), _total_cost(target, costs, offers))
@@ -134,8 +134,10 @@ def _offers(target: Target, shares: Sequence[Fraction], pool: set[int], with_del
     return offers
 
 
-def _is_pooled(cost: Cost, offer: Target) -> bool:
-    return offer.pooled is not None and cost.mu_squared == offer.pooled.mu_squared and not cost.pure_epsilons
+def _is_pooled(part: Mechanism, offer: Target) -> bool:
+    """A composition has a pool of its own."""
+    is_gaussian = not isinstance(part, Composition) and not part.cost.pure_epsilons
+    return offer.pooled is not None and is_gaussian and part.cost.mu_squared == offer.pooled.mu_squared
 
 
 def _own_delta(cost: Cost, is_pooled: bool) -> Fraction:
@@ -154,12 +156,4 @@ def _total_cost(target: Target, costs: Sequence[Cost], offers: Sequence[Target])
         if own > offer.delta or (offer.pooled is None and cost.epsilon > offer.epsilon):
             raise InputError("A config's mechanism costs more than the target that it was given.", code="bad-mechanism")
         delta += own
-    steps = [cost.itemised() for cost in costs]
-    return Cost(
-        target.epsilon,
-        delta,
-        tuple(epsilon for each in steps for epsilon in each.pure_epsilons),
-        sum((each.mu_squared for each in steps), Fraction(0)),
-        sum((each.threshold_delta for each in steps), Fraction(0)),
-        sum((each.least_rho for each in steps), Fraction(0)) if any(each.rho for each in steps) else None,
-    )
+    return Cost.of_parts(target.epsilon, delta, costs)

@@ -11,6 +11,8 @@ from plb_engine.accounting.events import Event, PoissonSampledEvent, event_of
 from plb_engine.accounting.spend import Family, Spend
 from plb_engine.dataset.spec import ColumnSpec
 from plb_engine.errors import InputError
+from plb_engine.execution.failures import without_cells
+from plb_engine.execution.process import private_polars
 from plb_engine.execution.runner import OnePartition
 from plb_engine.kernel.context import MAX_LIMITED_ROWS, Context
 from plb_engine.kernel.draws import Draws
@@ -44,10 +46,14 @@ class RowMechanism(Standalone[Tables]):
         event, rate = event_of(self.on_sample), self.target.poisson_sampling_prob
         return event if rate == 1 else PoissonSampledEvent(rate, event)
 
+    @private_polars
     def run(self, value: Tables, draws: Draws) -> Any:
-        if (rate := self.target.poisson_sampling_prob) == 1:
-            return self.release(uncharged_context(OnePartition(value), self.cost, draws))
-        return self.release(sampled_context(value, self.cost, rate, self.on_sample, draws))
+        def context() -> Context:
+            if (rate := self.target.poisson_sampling_prob) == 1:
+                return uncharged_context(OnePartition(value), self.cost, draws)
+            return sampled_context(value, self.cost, rate, self.on_sample, draws)
+
+        return without_cells(lambda: self.release(context()))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from plb_engine.dataset.loading import build_dataset
 from plb_engine.dataset.spec import DatasetSpec
 from plb_engine.documents import Node
+from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.runs.noise_family import log_error
 from plb_engine.standalone.base import MechanismConfig, Target
@@ -45,6 +46,9 @@ class SynthesisConfig(MechanismConfig):
         if isinstance(tables, Mapping):
             tables = {name: {**each, **unread} if isinstance(each, Mapping) else each for name, each in tables.items()}
         spec = build_dataset({**table, **limits, "constraints": self.constraints, "tables": tables})
+        if any(table.per for table in spec.tables.values()):
+            fix = "Give `unit` as the column that names a person. For a budget in each period, use a Dataset."
+            raise InputError("A mechanism protects whole people, so `unit` takes no `per`.", place=_PLACE, fix=fix)
         settings = self._given("mechanism", "workload", "max_rounds", "max_model_cells")
         part = SynthesisPart.from_settings(spec, Node.of(settings, _PLACE), one_period=False)
         has_threshold = any(step.has_threshold for step in part.steps)

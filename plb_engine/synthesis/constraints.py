@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 
 import numpy as np
@@ -156,7 +156,8 @@ def _is_closed(facts: Facts) -> bool:
 def _probe_cells(facts: Facts, sql: str) -> Cells:
     if not has_ranges(facts):
         return Labels(facts, sorted(set(re.findall(r"'([^'<]*)'", sql))) if facts.kind is Kind.TEXT else ())
-    wide = (-(10**6), 10**6) if facts.kind in _ALIKE[0] else (datetime(1900, 1, 1), datetime(2100, 1, 1))
+    moment = date if facts.kind is Kind.DATE else datetime
+    wide = (-(10**6), 10**6) if facts.kind in _ALIKE[0] else (moment(1900, 1, 1), moment(2100, 1, 1))
     low, high = as_numbers(facts.bounds or wide, facts)
     return Ranges(facts, sorted({*first_grid(low, high, 64), *_mentioned(sql, facts, low, high)}), high)
 

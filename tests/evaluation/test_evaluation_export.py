@@ -84,6 +84,16 @@ def test_an_exact_partition_goes_whole_or_not_at_all(tmp_path, labels, least, is
     assert {column: list(cells) for column, cells in slices.items()} == ({"site": list("abc")} if is_shown else {})
 
 
+@pytest.mark.parametrize(("positives", "is_shown"), [(1, False), (25, True)])
+def test_an_exact_rate_of_a_few_rows_keeps_its_partition_back(tmp_path, positives, is_shown):
+    rows = table("classification", 300).with_columns(site=pl.Series(["a"] * 200 + ["b"] * 100))
+    is_positive = (pl.int_range(300) >= 300 - positives).cast(pl.Int64)
+    rows = rows.with_columns(target=pl.when(site="b").then(is_positive).otherwise("target"))
+    policy = POLICY | {"min_cell_size": 20, "slices": {"site": ["a", "b"]}}
+    settings = {"input": {"slice_columns": ["site"]}, "evaluation": {"metrics": ["recall"]}, "release": policy}
+    assert bool(exported(evaluate(tmp_path, rows, **settings))["evaluation"]["slices"]) == is_shown
+
+
 def test_thresholds_count_people_where_they_are_known(tmp_path):
     outcome = evaluate(tmp_path, table("regression", people=10), input={"unit_column": "person"}, release=POLICY)
     assert outcome.decision.reason == "insufficient_counts"

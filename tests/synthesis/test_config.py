@@ -66,3 +66,15 @@ def test_every_table_needs_a_frame(value):
     with pytest.raises(plb.InputError) as refusal:
         plb.calibrate(CONFIG, epsilon=1).prepare(value)
     assert refusal.value.code == "bad-value"
+
+
+def test_a_unit_in_periods_is_refused_since_the_guarantee_is_for_whole_people():
+    config = plb.SynthesisConfig(unit={"column": "id", "per": "day"}, columns={"day": {"type": "date"}})
+    with pytest.raises(plb.InputError, match="takes no `per`"):
+        plb.calibrate(config, epsilon=1)
+
+
+def test_dates_with_no_bounds_can_be_constrained():
+    columns = {"came": {"type": "date"}, "left_on": {"type": "date"}}
+    config = plb.SynthesisConfig(unit="row", columns=columns, constraints=["came <= left_on"])
+    assert plb.calibrate(config, epsilon=1).cost.epsilon == 1

@@ -91,7 +91,7 @@ class Kin:
         for field, name in fields.items():
             pooled, opening = columns[name], measured[field].counts / measured[field].counts.sum()
             both = pooled.counts / pooled.counts.sum() + opening
-            bins = binned(pooled.cells, pooled.cells, both * scale.total, scale.deviation).bins
+            bins = binned(pooled.cells, pooled.cells, both * max(scale.total, 1), scale.deviation).bins
             found[name] = Column(pooled.cells, bins, pooled.counts + opening * self.first_share * pooled.counts.sum())
         return found
 
