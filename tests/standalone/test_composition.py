@@ -114,5 +114,5 @@ def test_refusals_cost_nothing(configs, weights, settings, value, code):
 
 def test_a_composition_of_gaussian_noise_alone_can_be_a_part():
     mechanism = plb.calibrate(plb.compose([plb.compose([plb.GaussianConfig(1)])]), epsilon=1, delta=1e-6)
-    assert 0 < mechanism.cost.delta <= 1e-6
+    assert mechanism.cost.delta == Fraction(1, 10**6)
     assert abs(mechanism([[500.0]])[0][0] - 500) < 50
