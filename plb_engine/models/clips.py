@@ -43,6 +43,10 @@ class LengthProfile:
             counts[top + 1 :] = following * np.cumprod([1, *decay * _STEEPENING ** np.arange(1, len(counts) - top - 1)])
         return cls(clip * CLIP_EDGES[0] * _BIN ** np.arange(len(counts)), counts)
 
+    @property
+    def median(self) -> float:
+        return float(self.edges[np.cumsum(self.counts).searchsorted(self.counts.sum() / 2)])
+
     def lost(self, clips: Floats, power: int = 1) -> Floats:
         """What each clip takes from the total of people's lengths to this power."""
         middles = self.edges / _BIN**0.5

@@ -43,6 +43,8 @@ _STEPS_TO_ROUND = 4
 _LEAST_NOISE = 1e-3
 """Clips are chosen as if there were this much, since one far past everybody would leave them few steps of the grid."""
 _MOST_CHECKS = 3
+_FAR_OUT = 24
+"""In median lengths. Counts that reach further come from the largest predictors, so what they lose points one way."""
 
 
 def mean_of(family: ModelFamily, predictor: Floats) -> Floats:
@@ -197,6 +199,10 @@ class _Search:
         self._clip(clip, curvature_clip)
         found = self._design.derivatives(self._at, curvature=True, scatter=True)
         lost = float(gradients.lost(np.array([clip]))[0] + unseen * clip)
+        if self._family is ModelFamily.POISSON:
+            # In such a tail, allow too for as many people past the clip as the check's noise would hide.
+            alignment = float(np.clip(clip / gradients.median / _FAR_OUT, 1, math.sqrt(self._size)))
+            lost = lost * alignment + (alignment - 1) * deviation * clip
         return LastStep(
             self._at,
             _noisy(found.gradient, clip, spend.share(left)),
