@@ -20,6 +20,8 @@ _POOL_ROWS = (40_000, 300_000)
 _SPARE = 4
 """Rows in the pool for each real one."""
 _MOST_KEPT = 0.4
+_LARGE_POOL_ROWS, _MOST_COPIES = 1_200_000, 3
+"""A row in the pool costs three times what a drawn one does."""
 _SWEEPS, _LATER_SWEEPS = 8, 2
 _DISPERSIONS = np.geomspace(2, 1e5, 48)
 _HEAVY_TAILS = 2.5
@@ -52,11 +54,12 @@ class RakedModel(GraphicalModel):
         return self._rake.marginals(pool.cells, pool.weights / pool.weights.sum())
 
     def adjusted_rows(self, rows: int, rng: np.random.Generator) -> np.ndarray:
-        """A large draw gets a pool of its own, so that rows do not repeat."""
+        """A large draw gets a pool of its own, so that rows seldom repeat. In a very large one, their bins do."""
         pool, targets, tilts = self._fitted
         if rows <= _MOST_KEPT * len(pool.weights):
             return pool.codes[:, rng.permutation(self._kept(pool, rows, rng))]
-        pool, _ = self._raked(*self._spare_rows(rows * 3 // 2, rng), targets, tilts, _LATER_SWEEPS)
+        spare = min(rows * 3 // 2, max(_LARGE_POOL_ROWS, rows // _MOST_COPIES))
+        pool, _ = self._raked(*self._spare_rows(spare, rng), targets, tilts, _LATER_SWEEPS)
         return pool.codes[:, rng.permutation(_systematic(pool.weights, rows, rng))]
 
     @cached_property
