@@ -79,8 +79,15 @@ class Clock:
         """By gaps proposed in `codes`, as [variable, try, row]. Returns the new places, or NaN, and their codes."""
         now, ends, least = self.now[sequences], self.ends[sequences], self.least
         order_at, gap_at, pace_at = self.positions
-        steps = tried_steps(self.timing.gap, codes[gap_at], rng) - least
-        steps = np.where(np.isnan(steps) | np.isnan(steps[0]), steps[0], steps)
+        # Noise can leave a sequence that should last with no long gaps at all. It then takes anybody's.
+        bins, (total, count) = codes[gap_at], self.proposed[:, sequences]
+        is_slow = total < _LEAST_NEED * count * ((ends - now) / rows_left - least)
+        is_stuck = is_slow & self.lasts[sequences] & (count >= _PRIOR_STEPS)
+        bins = np.where(is_stuck, self.timing.gap.any_bins(len(now), rng), bins)
+        steps = tried_steps(self.timing.gap, bins, rng) - least
+        # The first try alone says whether a row moves on at all, or a busy moment would hold a sequence for ever.
+        stays = ~(steps + least > 0)
+        steps = np.where(stays | stays[0], steps[0], steps)
         self.proposed[:, sequences] += [np.nan_to_num(steps.mean(axis=0)), ~np.isnan(steps[0])]
         total, count = self.proposed[:, sequences]
         usual = np.maximum(total + _PRIOR_STEPS * self.mean_steps[codes[pace_at, 0]], 0) / (count + _PRIOR_STEPS)
