@@ -46,7 +46,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class Relatives:
     """A table's rows, each with its number of rows in every child table, and beside its parent's row.
 
     With children and no parent, it has one row for each person, who may be their own child.
@@ -54,7 +54,7 @@ class Family:
 
     member: Member
     children: Sequence[Member] = ()
-    parent: "Family | None" = None
+    parent: "Relatives | None" = None
     siblings: Summaries = field(default_factory=dict)
     token: int = field(default_factory=new_token, init=False)
 
@@ -91,7 +91,7 @@ def _own(member: Member, frames: Frames) -> pl.LazyFrame:
     return frame.select(*unit_columns(frame), *map(pl.Expr.alias, map(pl.col, member.stored), member.fields))
 
 
-def _joined(family: Family, summaries: Summaries, frames: Frames) -> pl.LazyFrame:
+def _joined(family: Relatives, summaries: Summaries, frames: Frames) -> pl.LazyFrame:
     """Rows with no parent are left out."""
     member, rows = family.member, _own(family.member, frames)
     ids = unit_columns(rows)

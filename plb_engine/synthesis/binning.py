@@ -94,7 +94,7 @@ class Column:
         return used, np.where(self.bins[used] == np.arange(self.size)[:, None], self.counts[used], 0)
 
 
-class Variable(NamedTuple):
+class GraphColumn(NamedTuple):
     """A column of a graphical model."""
 
     label: str

@@ -15,7 +15,7 @@ from plb_engine.execution.grid import Floats
 from plb_engine.execution.marginals import count_marginals
 from plb_engine.synthesis.estimation import GraphicalModel
 from plb_engine.synthesis.generation import draw_children, draw_families, row_numbers, rows_a_person
-from plb_engine.synthesis.history import Chain, corrected
+from plb_engine.synthesis.history import LaterRows, corrected
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
 
@@ -51,7 +51,7 @@ def _people(models: Sequence[TableModel]) -> int:
     return min(2 * models[0].rows + 1, _PEOPLE, math.ceil(_MOST_ROWS / rows_a_person(models)))
 
 
-def _with_corrections(chain: Chain, model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> Chain:
+def _with_corrections(chain: LaterRows, model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> LaterRows:
     corrections = _corrections(chain.graph, chain.corrections, codes, model.drawn_in_later_rows, (), rng)
     if not (model.order and chain.timing):
         return replace(chain, corrections=corrections)

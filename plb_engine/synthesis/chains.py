@@ -12,7 +12,7 @@ from plb_engine.execution.sequences import TELLING_ROWS, level
 from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.clock import Clock
 from plb_engine.synthesis.drawing import Drawing, DrawnRows, taken
-from plb_engine.synthesis.history import Chain, scores_of
+from plb_engine.synthesis.history import LaterRows, scores_of
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
 
@@ -22,7 +22,12 @@ _LEG = 256
 
 
 def with_later_rows(
-    model: TableModel, chain: Chain, first: DrawnRows, known: pl.DataFrame, counts: np.ndarray, rng: np.random.Generator
+    model: TableModel,
+    chain: LaterRows,
+    first: DrawnRows,
+    known: pl.DataFrame,
+    counts: np.ndarray,
+    rng: np.random.Generator,
 ) -> DrawnRows:
     """Each first row, followed in order by the rest of its `counts` rows. All arguments go row for row."""
     clock, line = None, model.timeline
@@ -111,7 +116,7 @@ class _Walkers:
 
 def _walk(
     model: TableModel,
-    chain: Chain,
+    chain: LaterRows,
     first: np.ndarray,
     counts: np.ndarray,
     clock: Clock | None,

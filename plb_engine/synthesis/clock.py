@@ -8,7 +8,7 @@ import polars as pl
 
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.synthesis.cells import Ranges, as_number
-from plb_engine.synthesis.history import LONG_SEQUENCE, Chain, Timeline, Timing
+from plb_engine.synthesis.history import LONG_SEQUENCE, LaterRows, Timeline, Timing
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.offsets import landing, tried_steps
 from plb_sql.facts import Kind
@@ -26,7 +26,7 @@ class Clock:
     line: Timeline
     timing: Timing
     stretches: Floats
-    """As in its `Chain`."""
+    """As in its `LaterRows`."""
     positions: tuple[int, int, int]
     """Of the order, the gap and the pace among the variables."""
     least: float
@@ -45,7 +45,7 @@ class Clock:
     def started(
         cls,
         model: TableModel,
-        chain: Chain,
+        chain: LaterRows,
         first: pl.DataFrame,
         known: pl.DataFrame,
         counts: np.ndarray,
@@ -143,7 +143,7 @@ def _allowed(model: TableModel, name: str, first: pl.DataFrame, starts: Floats, 
     return np.maximum(starts, allowed)
 
 
-def _mean_gaps(chain: Chain, gap_at: int) -> Floats:
+def _mean_gaps(chain: LaterRows, gap_at: int) -> Floats:
     """For each bin of paces."""
     assert chain.timing
     gaps, paces, _ = chain.timing

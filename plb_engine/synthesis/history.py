@@ -25,7 +25,7 @@ from plb_engine.execution.sequences import (
     previous_field,
     usual_field,
 )
-from plb_engine.synthesis.binning import Column, Variable
+from plb_engine.synthesis.binning import Column, GraphColumn
 from plb_engine.synthesis.cells import Ranges, steps_within, whole_numbers_below
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_sql.facts import Facts, Kind
@@ -48,7 +48,7 @@ def scores_of(column: Column) -> list[int] | None:
     return [int(score) for score in (2 * ranks - 1) * (shares > 0) * (TOP_SCORE - 1)]
 
 
-def trace_of(variable: Variable) -> Trace:
+def trace_of(variable: GraphColumn) -> Trace:
     return Trace(variable.code, scores_of(variable.column))
 
 
@@ -130,7 +130,7 @@ class Timing(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class LaterRows:
     """A model of the rows after the first. Its variables are the table's, then any gap and pace, then the recalls."""
 
     timing: Timing | None
@@ -151,11 +151,11 @@ def corrected(graph: GraphicalModel, corrections: Floats | None) -> GraphicalMod
     return graph if corrections is None else GraphicalModel(graph.sizes, graph.by_clique(graph.vector + corrections))
 
 
-def recalled(recalls: Sequence[Recall], variables: Sequence[Variable]) -> list[Variable]:
+def recalled(recalls: Sequence[Recall], variables: Sequence[GraphColumn]) -> list[GraphColumn]:
     """Each recall's trace is numbered by the position of its variable."""
     return [
-        Variable(f"usual {variables[at].label}", pl.col(usual_field(at)), column)
+        GraphColumn(f"usual {variables[at].label}", pl.col(usual_field(at)), column)
         if is_usual
-        else Variable(f"previous {variables[at].label}", pl.col(previous_field(at)), column)
+        else GraphColumn(f"previous {variables[at].label}", pl.col(previous_field(at)), column)
         for at, is_usual, column in recalls
     ]

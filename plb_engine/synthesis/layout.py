@@ -10,7 +10,7 @@ from plb_engine.dataset.expressions import field_name, sql_table
 from plb_engine.dataset.spec import DatasetSpec, TableSpec
 from plb_engine.dataset.via import parent_keys
 from plb_engine.errors import InputError
-from plb_engine.execution.families import Family, Member
+from plb_engine.execution.families import Member, Relatives
 from plb_engine.synthesis.cells import is_moment
 from plb_engine.synthesis.constraints import Constraints
 from plb_sql.facts import Facts, Table
@@ -24,7 +24,7 @@ class Stage:
     """Rows that get a model. Its columns are the table's own, then the counts, then all of the parent's."""
 
     constraints: Constraints
-    family: Family
+    family: Relatives
     max_rows: int | None
     """A unit's rows here, at most."""
     columns: Mapping[str, Facts]
@@ -98,7 +98,7 @@ def _linked(spec: DatasetSpec, main: TableSpec, others: Sequence[TableSpec]) -> 
         first = replace(first, counted=[main.name] * (main.max_rows != 1) + list(first.counted))
     else:
         children = [main, *named]
-        family = Family(Member(main.name, ()), [_member(spec, table) for table in children])
+        family = Relatives(Member(main.name, ()), [_member(spec, table) for table in children])
         counted = [table.name for table in children]
         first = Stage(Constraints(sql_table(main), ()), family, 1, {}, counted, is_written=False)
     yield from _with_descendants(spec, first, children)
@@ -118,7 +118,7 @@ def _referring(spec: DatasetSpec, parent: TableSpec) -> list[TableSpec]:
 def _stage(spec: DatasetSpec, table: TableSpec, parent: Stage | None, children: Sequence[TableSpec]) -> Stage:
     member = _member(spec, table)
     columns = {name: table.columns[name].facts for name in member.columns}
-    family = Family(member, [_member(spec, child) for child in children], parent.family if parent else None)
+    family = Relatives(member, [_member(spec, child) for child in children], parent.family if parent else None)
     ancestors = [*parent.constraints.ancestors, parent.table] if parent and parent.is_written else []
     constraints, counted = Constraints(sql_table(table), (), ancestors), [child.name for child in children]
     if parent is None:

@@ -13,11 +13,11 @@ import polars as pl
 from plb_engine.dataset.expressions import compile_setting, field_name
 from plb_engine.dataset.spec import Via
 from plb_engine.execution.grid import Floats
-from plb_engine.synthesis.binning import Column, Variable
+from plb_engine.synthesis.binning import Column, GraphColumn
 from plb_engine.synthesis.cells import Labels, Ranges, is_moment
 from plb_engine.synthesis.constraints import Constraints
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
-from plb_engine.synthesis.history import Chain, Recall, Summary, Timeline, Timing, corrected, recalled, trace_of
+from plb_engine.synthesis.history import LaterRows, Recall, Summary, Timeline, Timing, corrected, recalled, trace_of
 from plb_engine.synthesis.offsets import Offset, offset_value
 from plb_engine.synthesis.raked_model import completed
 from plb_sql.facts import Facts, Kind, Table, Value
@@ -51,7 +51,7 @@ class TableModel:
     summaries: Sequence[Summary] = ()
     graph: GraphicalModel = field(default_factory=lambda: GraphicalModel([], {}))
     measurements: Sequence[NoisyMarginal] = ()
-    chain: Chain | None = None
+    chain: LaterRows | None = None
     corrections: Floats | None = None
 
     @cached_property
@@ -59,11 +59,11 @@ class TableModel:
         return corrected(self.graph, self.corrections)
 
     @cached_property
-    def inherited(self) -> list[Variable]:
+    def inherited(self) -> list[GraphColumn]:
         """What its children are given: its columns as they are, its counts, and what it was given by its parent."""
         name = self.table.name
-        own = [Variable(each, pl.col(field_name(name, each)), column) for each, column in self.columns.items()]
-        own += [Variable(f"rows in {t}", pl.col(field_name(t, None)), column) for t, column in self.counts.items()]
+        own = [GraphColumn(each, pl.col(field_name(name, each)), column) for each, column in self.columns.items()]
+        own += [GraphColumn(f"rows in {t}", pl.col(field_name(t, None)), column) for t, column in self.counts.items()]
         if self.parent is None:
             return own
         named = len(self.parent.columns) + len(self.parent.counts)
@@ -73,15 +73,15 @@ class TableModel:
         ]
 
     @cached_property
-    def variables(self) -> list[Variable]:
+    def variables(self) -> list[GraphColumn]:
         """`inherited`, with offsets in place of their columns, and then the summaries."""
         variables = list(self.inherited)
         for name, offset in self.offsets.items():
             label, value, own = variables[at := self.position(name)]
             value = value if offset.anchor is None else offset_value(value, offset.anchor, own)
-            variables[at] = Variable(label, value, offset.column)
+            variables[at] = GraphColumn(label, value, offset.column)
         return variables + [
-            Variable(f"usual {table}.{name}", pl.col(field_name(table, name)), column)
+            GraphColumn(f"usual {table}.{name}", pl.col(field_name(table, name)), column)
             for table, name, column in self.summaries
         ]
 
@@ -91,13 +91,13 @@ class TableModel:
             return None
         return Timeline(field_name(self.table.name, self.order), self.columns[self.order])
 
-    def later_variables(self, timing: Timing | None, recalls: Sequence[Recall] = ()) -> list[Variable]:
+    def later_variables(self, timing: Timing | None, recalls: Sequence[Recall] = ()) -> list[GraphColumn]:
         variables = list(self.variables)
         if self.order and self.timeline and timing:
             variables[self.position(self.order)] = self.inherited[self.position(self.order)]
             variables += [
-                Variable("gap", self.timeline.gap, timing.gap),
-                Variable("pace", self.timeline.pace, timing.pace),
+                GraphColumn("gap", self.timeline.gap, timing.gap),
+                GraphColumn("pace", self.timeline.pace, timing.pace),
             ]
         return variables + recalled(recalls, variables)
 
@@ -213,7 +213,7 @@ def _model(saved: Json, earlier: Sequence[TableModel]) -> TableModel:
     )
 
 
-def _chain_json(chain: Chain) -> Json:
+def _chain_json(chain: LaterRows) -> Json:
     return {
         "timing": chain.timing and [*map(_column_json, chain.timing[:2]), chain.timing.lasting],
         "stretches": chain.stretches.tolist(),
@@ -223,13 +223,13 @@ def _chain_json(chain: Chain) -> Json:
     }
 
 
-def _chain(saved: Json, order: Facts) -> Chain:
+def _chain(saved: Json, order: Facts) -> LaterRows:
     timing = None
     if saved["timing"]:
         gap, pace, lasting = saved["timing"]
         timing = Timing(_column(gap, Facts(Kind.FLOAT) if order.kind is Kind.FLOAT else _WHOLE), _column(pace), lasting)
     recalls = [Recall(at, is_usual, _column(column)) for at, is_usual, column in saved["recalls"]]
-    return Chain(timing, recalls, *_fit(saved), np.array(saved["stretches"]), _corrections(saved))
+    return LaterRows(timing, recalls, *_fit(saved), np.array(saved["stretches"]), _corrections(saved))
 
 
 def _listed(corrections: Floats | None) -> list[float] | None:

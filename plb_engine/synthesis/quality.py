@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from plb_engine.synthesis.binning import Variable
+from plb_engine.synthesis.binning import GraphColumn
 from plb_engine.synthesis.estimation import GraphicalModel, NoisyMarginal
 from plb_engine.synthesis.model import TableModel
 from plb_sql.facts import OOD, Kind
@@ -41,7 +41,7 @@ def model_warnings(models: Sequence[TableModel]) -> Iterator[str]:
 
 def _fits(
     model: TableModel,
-    variables: Sequence[Variable],
+    variables: Sequence[GraphColumn],
     graph: GraphicalModel,
     measurements: Sequence[NoisyMarginal],
     remark: str = "",

@@ -13,7 +13,7 @@ import numpy as np
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.marginals import Clique
 from plb_engine.synthesis.estimation import EMPTY, GraphicalModel, NoisyMarginal, combined, empty_cells, estimate_total
-from plb_engine.synthesis.raking import Rake, Tables, Target
+from plb_engine.synthesis.raking import Rake, Tables, WantedCounts
 from plb_engine.synthesis.sampling import sample
 
 _POOL_ROWS = (40_000, 300_000)
@@ -75,20 +75,20 @@ class RakedModel(GraphicalModel):
         return Rake(self.sizes, list(dict.fromkeys(each.clique for each in self.measurements)))
 
     @cached_property
-    def _fitted(self) -> tuple[_Pool, dict[Clique, Target], Tables]:
+    def _fitted(self) -> tuple[_Pool, dict[Clique, WantedCounts], Tables]:
         """Each cell moves from the graph's count towards the measured one, as far as their variances earn."""
         rows, measured = int(np.clip(_SPARE * self._total, *_POOL_ROWS)), combined(self.measurements)
         codes, cells = self._spare_rows(rows, np.random.default_rng(0))
         expected = self._rake.marginals(cells, np.full(rows, self._total / rows))
         dispersion = _dispersion([each for each in measured if each.clique not in self.potentials], expected)
-        targets: dict[Clique, Target] = {}
+        targets: dict[Clique, WantedCounts] = {}
         tilts: Tables = {}
         for each, is_empty in zip(measured, empty_cells(measured, self._total), strict=True):
-            targets[each.clique] = Target(each.counts * ~is_empty, each.deviations**2 / dispersion * ~is_empty)
+            targets[each.clique] = WantedCounts(each.counts * ~is_empty, each.deviations**2 / dispersion * ~is_empty)
             tilts[each.clique] = np.where(is_empty, EMPTY, 0.0)
         for at, size in enumerate(self.sizes):
             # The graph knows each column well, and the noise in many nearly empty cells would inflate its rare values.
-            targets[at,] = Target(self._graph.marginals[at,] * self._total, np.zeros(size))
+            targets[at,] = WantedCounts(self._graph.marginals[at,] * self._total, np.zeros(size))
         pool, tilts = self._raked(codes, cells, targets, tilts, _SWEEPS)
         return pool, targets, tilts
 
@@ -98,7 +98,7 @@ class RakedModel(GraphicalModel):
         return codes, self._rake.locate(codes)
 
     def _raked(
-        self, codes: np.ndarray, cells: np.ndarray, targets: dict[Clique, Target], start: Tables, sweeps: int
+        self, codes: np.ndarray, cells: np.ndarray, targets: dict[Clique, WantedCounts], start: Tables, sweeps: int
     ) -> tuple[_Pool, Tables]:
         tilts = {clique: each.copy() for clique, each in start.items()}
         weights = self._rake.weights(cells, tilts)
@@ -116,7 +116,7 @@ class RakedModel(GraphicalModel):
             kept.append(at[now])
             owed = {clique: counts - drawn[clique] for clique, counts in owed.items()}
             at, cells, weights, rows = at[1::2], cells[:, 1::2], weights[1::2].copy(), rows - half
-            targets = {clique: Target(each, np.full(len(each), _ROUNDING_SLACK)) for clique, each in owed.items()}
+            targets = {clique: WantedCounts(each, np.full(len(each), _ROUNDING_SLACK)) for clique, each in owed.items()}
             self._rake.sweep(cells, weights, rows, targets, {clique: each * 0 for clique, each in owed.items()})
         return np.concatenate([*kept, at[_systematic(weights, rows, rng)]])
 

@@ -19,7 +19,7 @@ _LEAST_ROWS = 0.5
 Tables = dict[Clique, Floats]
 
 
-class Target(NamedTuple):
+class WantedCounts(NamedTuple):
     counts: Floats
     slack: Floats
     """By how many rows a cell may miss its count, for each unit of its tilt."""
@@ -65,7 +65,7 @@ class Rake:
         return weights
 
     def sweep(
-        self, cells: np.ndarray, weights: Floats, total: float, targets: Mapping[Clique, Target], tilts: Tables
+        self, cells: np.ndarray, weights: Floats, total: float, targets: Mapping[Clique, WantedCounts], tilts: Tables
     ) -> None:
         """Move `weights` and `tilts` in place, by a step of Newton's method for each clique in turn.
 

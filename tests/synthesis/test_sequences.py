@@ -9,9 +9,9 @@ from polars.testing import assert_frame_equal
 
 from plb_engine.dataset.expressions import field_name
 from plb_engine.errors import InputError
-from plb_engine.execution.families import Family, Member
+from plb_engine.execution.families import Member, Relatives
 from plb_engine.execution.sequences import Sequences, previous_field, usual_field
-from plb_engine.synthesis.binning import Column, Variable
+from plb_engine.synthesis.binning import Column, GraphColumn
 from plb_engine.synthesis.cells import Labels, whole_numbers_below
 from plb_engine.synthesis.chains import Memory
 from plb_engine.synthesis.history import trace_of
@@ -108,8 +108,8 @@ def test_drawn_rows_recall_what_real_rows_do_whatever_the_order_of_the_file_or_i
     at, x, member = field_name("t", "at"), field_name("t", "x"), Member("t", ("at", "x"))
     ordered = Column(whole_numbers_below(4), np.array([0, 1, 2, 3, 0]), np.array([1.0, 2, 3, 4, 0]))
     columns = [ordered, Column(Labels(Facts(Kind.CATEGORY, values=(0, 1, 2))), ordered.bins, ordered.counts)]
-    traces = {i: trace_of(Variable("x", pl.col(x), each)) for i, each in enumerate(columns)}
-    sequences = Sequences(Family(member).rows(None), member, at)
+    traces = {i: trace_of(GraphColumn("x", pl.col(x), each)) for i, each in enumerate(columns)}
+    sequences = Sequences(Relatives(member).rows(None), member, at)
 
     def own_rows(rows):
         both = (

@@ -8,7 +8,7 @@ from fractions import Fraction
 from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import Flags
 from plb_engine.execution.marginals import Clique, CodedRows, cell_count
-from plb_engine.synthesis.binning import Variable
+from plb_engine.synthesis.binning import GraphColumn
 from plb_engine.synthesis.estimation import Estimator, NoisyMarginal, estimate_total
 from plb_engine.synthesis.junction_tree import model_cells
 from plb_engine.synthesis.raked_model import completed
@@ -29,7 +29,7 @@ class GraphFitter:
     """
 
     source: Histograms
-    variables: Sequence[Variable]
+    variables: Sequence[GraphColumn]
     synthesizer: Synthesizer
     goal: Goal
     allowed: Mapping[Clique, Flags]

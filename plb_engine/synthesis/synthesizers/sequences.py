@@ -11,7 +11,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.execution.marginals import ROW, Clique
 from plb_engine.execution.sequences import Sequences, usual_field
 from plb_engine.synthesis.cells import Cells, Labels
-from plb_engine.synthesis.history import LEVEL_RANGE, PACES, Chain, Recall, Timeline, Timing, same_bins, trace_of
+from plb_engine.synthesis.history import LEVEL_RANGE, PACES, LaterRows, Recall, Timeline, Timing, same_bins, trace_of
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.synthesizers.anchors import Scale
 from plb_engine.synthesis.synthesizers.columns import Histograms
@@ -30,7 +30,7 @@ def fit_chain(
     spend: Spend,
     total: float,
     related: Collection[int],
-) -> Chain:
+) -> LaterRows:
     """`total` is about the weight of the later rows. Only the `related` columns are recalled.
 
     Claim: this costs at most `spend`. Why: each step takes a share of it, the shares add up to one, and every code
@@ -66,7 +66,7 @@ def fit_chain(
     fitter = GraphFitter(source, variables, synthesizer, replace(goal, given=given, is_chain=True), allowed, links)
     fitted = fitter.fit(spend.share(left * shares.CHAIN_COLUMNS), spend.share(left * (1 - shares.CHAIN_COLUMNS)))
     stretches = np.ones(line.column.size if line else 0)
-    return Chain(timing, recalls, fitted.model, fitted.measurements, stretches)
+    return LaterRows(timing, recalls, fitted.model, fitted.measurements, stretches)
 
 
 def _timing(source: Histograms, line: Timeline, spend: Spend, scale: Scale) -> Timing:
