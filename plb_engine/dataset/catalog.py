@@ -8,8 +8,10 @@ import polars as pl
 
 from plb_engine.dataset.expressions import sql_table
 from plb_engine.dataset.failures import reading
+from plb_engine.dataset.headers import header_key
+from plb_engine.dataset.parts import open_readers
 from plb_engine.dataset.sources import open_source, scan
-from plb_engine.dataset.spec import DatasetSpec, TableSpec
+from plb_engine.dataset.spec import DatabaseTable, DatasetSpec, TableSpec
 from plb_engine.dataset.via import ancestry, key_family, parent_keys
 from plb_sql.facts import UNIT, Table
 
@@ -28,6 +30,7 @@ def sql_tables(
             given=f"({table.per}\n) = DATE '{period}'" if period and table.per else None,
             public_rows=pl.DataFrame() if table.public else None,
             read_rows=cache(partial(_public_rows, table, {} if read is None else read)) if table.public else None,
+            has_zone=cache(partial(_has_zone, table)),
         )
         for name, table in spec.tables.items()
     }
@@ -42,6 +45,21 @@ def _with_keys(spec: DatasetSpec, table: TableSpec, period: date | None) -> Tabl
         return keyed
     unit = via.column if keys[via.column] == (root.name, root.unit) else UNIT
     return replace(keyed, unit=unit, inherits_period=bool(root.per) and period is None)
+
+
+def _has_zone(table: TableSpec, column: str) -> bool | None:
+    """A stored type is as public as a column's name. What text holds is not, unless `format` says."""
+    is_database = isinstance(table.source, DatabaseTable)  # To ask one for its columns would copy all their rows.
+    readers, names = open_readers(table, () if is_database else table.stored_columns), table.names_of(column)
+    keys, pattern = set(map(header_key, names)), table.columns[column].format
+    declared = None if pattern is None else pattern.startswith("unix") or "%z" in pattern
+    zones = {
+        dtype.time_zone is not None if isinstance(dtype, pl.Datetime) else declared
+        for reader, _ in readers
+        for name, dtype in reader.columns
+        if header_key(name) in keys
+    }
+    return zones.pop() if len(zones) == 1 else None
 
 
 def _public_rows(table: TableSpec, read: dict[str, str]) -> pl.DataFrame:

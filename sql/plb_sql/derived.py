@@ -15,6 +15,7 @@ from sqlglot import exp
 from plb_sql.absent_groups import ids_refusal, minds_empty_groups, with_row_count
 from plb_sql.calls import is_aggregate, is_windowed
 from plb_sql.errors import SqlError, blaming
+from plb_sql.expressions.time_zones import state_zones
 from plb_sql.expressions.trial import made_up_frames
 from plb_sql.facts import Facts, Kind, LateRows, Table
 from plb_sql.query import PLACE, Composite, Query, aggregate_column, grouping_column, key_column
@@ -201,6 +202,8 @@ def over_results(
         has_noisy_rows=any(each.has_noisy_rows for each in inner),
         counts_groups=any(each.counts_groups for each in inner),
     )
+    if derived.parts or derived.lookups:  # These reach DuckDB without their zones.
+        state_zones(tree, lambda _: frozenset({None}))
     if not derived.parts:
         return derived
     return (

@@ -4,7 +4,7 @@ import re
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import ErrorLevel, UnsupportedError
+from sqlglot.errors import ErrorLevel, SqlglotError, UnsupportedError
 
 from plb_sql.errors import SqlError
 from plb_sql.parsing import parse
@@ -20,6 +20,7 @@ SIGNS = {
 """What each dialect's queries tend to hold, and ours do not."""
 DIALECTS = (OURS, *sorted(SIGNS))
 _SHORT_UNITS = {"mm": "month", "mon": "month", "yy": "year", "yyyy": "year", "dd": "day"}
+_PLAIN_DECIMAL = {"postgres": "double", "bigquery": "decimal(38, 9)", "spark": "decimal(10)", "tsql": "decimal(18)"}
 _WEEK_FROM_SUNDAY = ("bigquery", "spark", "tsql")
 
 
@@ -30,15 +31,21 @@ def lookalikes(sql: str) -> list[str]:
 
 
 def translated(sql: str, dialect: str, origin: str) -> str:
-    holder = exp.Paren(this=parse(sql, origin, dialect).tree)
+    from plb_sql import postgres  # sqlglot loads a dialect only when it is used
+
+    is_postgres = dialect == "postgres"
+    holder = exp.Paren(this=parse(sql, origin, postgres.PostgreSQL.__name__.lower() if is_postgres else dialect).tree)
     try:
+        if is_postgres:
+            postgres.keep_fractions(holder.this)
         for node in reversed(list(holder.this.bfs())):
-            if (meaning := _in_our_terms(node, dialect)) is not None:
+            meaning = postgres.in_our_terms(node) if is_postgres else None
+            if (meaning := meaning or _in_our_terms(node, dialect)) is not None:
                 node.replace(meaning)
         return Dialect.get_or_raise(OURS).generate(holder.this, unsupported_level=ErrorLevel.RAISE, comments=False)
     except SqlError:
         raise
-    except (UnsupportedError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except (SqlglotError, RecursionError, ValueError, TypeError, LookupError, AttributeError) as error:
         said = str(error).partition("\n")[0] if isinstance(error, UnsupportedError) else "Check its arguments."
         raise SqlError(
             f"This cannot be translated from {dialect}. {said}", fix="Write that part another way."
@@ -55,7 +62,15 @@ def _in_our_terms(node: exp.Expr, dialect: str) -> exp.Expr | None:
     if isinstance(node, exp.Add) and dialect == "tsql" and any(map(_is_text, node.iter_expressions())):
         return exp.DPipe(this=node.this, expression=node.expression)
     if isinstance(node, exp.ToChar) and re.search("YY|MM|MON|DD|HH", node.text("format"), re.IGNORECASE):
-        return exp.TimeToStr(this=node.this, format=Dialect.get_or_raise(dialect).format_time(node.args["format"]))
+        form = Dialect.get_or_raise(dialect).format_time(node.args["format"])
+        return _formatted(exp.TimeToStr(this=node.this, format=form), dialect)
+    if isinstance(node, exp.TimeToStr):
+        return _formatted(node, dialect)
+    if kind := _shifted_as(node, dialect):
+        slot = "timestamp" if isinstance(node, exp.ConvertTimezone) else "this"
+        node.set(slot, exp.Cast(this=node.args[slot], to=exp.DataType.build(kind)))
+    if isinstance(node, exp.Cast):
+        _keep_digits(node, dialect)
     if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileCont | exp.PercentileDisc | exp.Mode):
         name = node.this.sql_name()  # As it stands, it would be written with its argument twice, or not at all.
         node.set("this", exp.Anonymous(this=name, expressions=list(node.this.iter_expressions())))
@@ -69,6 +84,36 @@ def _in_our_terms(node: exp.Expr, dialect: str) -> exp.Expr | None:
         level = (int(node.expressions[0].name) - (node.args.get("offset") or 0)) / max(int(listed.expression.name), 1)
         return exp.Quantile(this=listed.this, quantile=exp.Literal.number(level))
     return _counted_from_sunday(node, dialect)
+
+
+def _shifted_as(node: exp.Expr, dialect: str) -> str | None:
+    """These functions shift one way, whatever the type of their argument."""
+    if isinstance(node, exp.FromTimeZone) or node.args.get("source_tz"):
+        return "timestamp"
+    is_shift = isinstance(node, exp.AtTimeZone | exp.ConvertTimezone | exp.TimestampTrunc)
+    has_zone = node.args.get("zone") or node.args.get("target_tz")
+    return "timestamptz" if is_shift and has_zone and dialect in ("bigquery", "snowflake", "spark") else None
+
+
+def _formatted(node: exp.TimeToStr, dialect: str) -> exp.Expr:
+    """sqlglot would print a field that it does not know as its letters, and drop a time zone."""
+    unknown = re.sub(r"%-?\w(strict)?|T", "", node.text("format"))
+    if dialect in ("snowflake", "spark", "tsql") and re.search("[A-Za-z'\"]", unknown):
+        reason = f"This date format cannot be translated from {dialect}."
+        raise SqlError(reason, fix="Keep to years, months, days and times, and join other text to it.", node=node)
+    if zone := node.args.pop("zone", None):
+        node.set("this", exp.AtTimeZone(this=exp.Cast(this=node.this, to=exp.DataType.build("timestamptz")), zone=zone))
+    return node
+
+
+def _keep_digits(cast: exp.Cast, dialect: str) -> None:
+    """DuckDB keeps three places in a DECIMAL of no size, and rounds to a whole number where others cut."""
+    if cast.to.is_type("decimal") and not cast.to.expressions and dialect in _PLAIN_DECIMAL:
+        cast.set("to", exp.DataType.build(_PLAIN_DECIMAL[dialect]))
+    elif cast.to.is_type(*exp.DataType.INTEGER_TYPES) and not cast.to.is_type("bit") and dialect in ("spark", "tsql"):
+        # A double reads text too, but would lose the last digits of a BIGINT.
+        number = cast.this if cast.to.is_type("bigint") else type(cast)(this=cast.this, to=exp.DataType.build("double"))
+        cast.set("this", exp.Anonymous(this="trunc", expressions=[number]))
 
 
 def _is_text(node: exp.Expr) -> bool:

@@ -113,6 +113,8 @@ class Table:
     """Set if `public_rows` is an empty stand-in for a noisy result."""
     inherits_period: bool = False
     """Whether its rows have PERIOD from their parents."""
+    has_zone: Callable[[str], bool | None] | None = None
+    """Whether a timestamp column is stored with a zone, or None if only its cells could say. It may open the source."""
 
     read_rows: Callable[[], pl.DataFrame] | None = None
     """Set if `public_rows` only stands in until the table is `opened`, since most queries use few of the lookups."""

@@ -15,7 +15,6 @@ from plb_sql.distinct_sums import as_distinct_counts
 from plb_sql.errors import SqlError, blaming
 from plb_sql.exact import as_counted
 from plb_sql.expressions.arithmetic import quotient
-from plb_sql.expressions.time_zones import is_zoned
 from plb_sql.expressions.translate import as_number, condition, translate
 from plb_sql.facts import PERIOD, Facts, Kind, Table, Value
 from plb_sql.grouping import GroupingSets, ungrouped_refusal
@@ -99,7 +98,7 @@ def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
         distinct=block.distinct,
         limit=block.limit,
         offset=block.offset,
-        notes=(*notes, *_zone_notes(evaluated)),
+        notes=tuple(notes),
         stages=relation.stages,
         may_have_empty_groups=is_public and bool(cells.keys and cells.aggregates) and relation.unmatched is None,
         open_ids=frozenset(column for _, column in sources(ids)),
@@ -232,16 +231,6 @@ def _require_nothing_added(call: Call, rows: pl.DataFrame | None, node: exp.Expr
         is_sum = call.function is Function.SUM
         if not any(unmatched.is_always_null(rows, each, or_zero=is_sum) for each in call.arguments):
             raise unmatched.refusal(node)
-
-
-def _zone_notes(trees: Sequence[exp.Expr]) -> list[str]:
-    changes = (node for tree in trees for node in tree.find_all(exp.AtTimeZone))
-    is_alone = any(not is_zoned(each.this) and not each.find_ancestor(exp.AtTimeZone) for each in changes)
-    note = (
-        "A single AT TIME ZONE takes a timestamp as local time there, and gives UTC. For the local time of a column "
-        "that is in UTC or was stored with its zone, write x AT TIME ZONE 'UTC' AT TIME ZONE 'Europe/Paris'."
-    )
-    return [note] * is_alone
 
 
 def _may_be_huge(node: exp.Expr) -> bool:

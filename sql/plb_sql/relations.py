@@ -178,9 +178,8 @@ class TableScope:
         )
         name = repr(f"{self._prefix}{table.name}.{column}")
         width = MAX_LATE_TEXT_BYTES if table.late else 0
-        return Leaf(name, partial(self._value, column), role, source, lookup, width, table.keys.get(column)).tree(
-            column
-        )
+        leaf = Leaf(name, partial(self._value, column), role, source, lookup, width, table.keys.get(column))
+        return replace(leaf, has_zone=table.has_zone and partial(table.has_zone, column)).tree(column)
 
     def _value(self, column: str) -> Value:
         facts, rows = self._table.columns[column], self._table.public_rows

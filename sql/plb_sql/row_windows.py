@@ -99,7 +99,7 @@ def _extended(relation: Relation, window: exp.Window, siblings: frozenset[str]) 
     identified = f"window({relation.identity},{identity(window)})"
     role = Role.FROM_UNIT if any(map(names_people, arguments)) else Role.DATA
     name, leaf = computed(identified, Value(pl.lit(None), facts), role, width(window.this))
-    leaf = replace(leaf, least_of=least_of(function, relation.facts))
+    leaf = replace(leaf, least_of=least_of(function, relation.facts), made_from=function)
     build = Extend(relation.build, inputs.columns, tuple(order), name, column, siblings)
     extended = replace(relation, build=build, identity=identified, evaluated=(*relation.evaluated, window))
     return extended, leaf.tree(window.sql("duckdb"))

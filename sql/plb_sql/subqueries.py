@@ -122,7 +122,7 @@ class _Grouper:
             return key
         role = Role.UNIT if is_unit(key) else Role.FROM_UNIT if names_people(key) else Role.DATA
         name, leaf = computed(self._name + identity(key), value, role, width(key))
-        leaf = replace(leaf, refers_to=referent(key))
+        leaf = replace(leaf, refers_to=referent(key), made_from=key)
         self._inputs.columns[name], self._definitions[leaf.identity] = canonical(value), key
         is_period = identity(key) in self._source.periods
         if is_period:
@@ -148,7 +148,7 @@ class _Grouper:
             spelling, of_ids = call.identity, call.function not in COUNTS and all(map(names_people, call.arguments))
         name, leaf = computed(self._name + spelling, total, Role.FROM_UNIT if of_ids else Role.DATA, width(node))
         self._totals[name] = total.expr
-        return replace(leaf, least_of=least_of(node, self._source.facts)).tree(node.sql("duckdb"))
+        return replace(leaf, least_of=least_of(node, self._source.facts), made_from=node).tree(node.sql("duckdb"))
 
     def _rewritten(self, tree: exp.Expr) -> exp.Expr:
         def rewrite(node: exp.Expr) -> exp.Expr:

@@ -11,6 +11,7 @@ import polars as pl
 from sqlglot import exp
 
 from plb_sql.errors import SPAN, SqlError, allow_only, blaming
+from plb_sql.expressions.time_zones import NO_ZONES, Zones, state_zones, zones_of
 from plb_sql.expressions.translate import condition, translate, unit_value
 from plb_sql.facts import UNIT, Facts, Kind, Value
 from plb_sql.limits import CELL_BYTES, MAX_DEPTH, MAX_TERMS, NUMBER_BYTES
@@ -42,6 +43,10 @@ class Leaf:
     """For a key whose every value belongs to one unit and period, as in `Table.keys`."""
     least_of: frozenset[tuple[str, str]] = frozenset()
     """For a MIN within a unit, the sources of its argument."""
+    has_zone: Callable[[], bool | None] | None = None
+    """For a declared column, as in `Table.has_zone`."""
+    made_from: exp.Expr | None = None
+    """For a column of a group or a window, its tree."""
 
     @cached_property
     def value(self) -> Value:
@@ -100,8 +105,9 @@ class Binder:
                 if SPAN in part.meta:
                     meaning.meta[SPAN] = part.meta[SPAN]
                 part.replace(meaning)
+        _check_depth(holder.this)
+        state_zones(holder, _zones)
         bound: exp.Expr = holder.this.pop()
-        _check_depth(bound)
         return bound
 
     def copy(self, tree: exp.Expr) -> exp.Expr:
@@ -112,6 +118,15 @@ class Binder:
                 fix="Use fewer slices or aliases inside one another.",
             )
         return tree.copy()
+
+
+def _zones(column: exp.Column) -> Zones:
+    leaf = leaf_of(column)
+    if leaf is None or leaf.value.facts.kind is not Kind.TIMESTAMP:
+        return NO_ZONES
+    return (
+        zones_of(leaf.made_from, _zones) if leaf.made_from else frozenset({leaf.has_zone() if leaf.has_zone else None})
+    )
 
 
 def _require_scalar(node: exp.Expr) -> None:

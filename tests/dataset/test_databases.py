@@ -10,7 +10,9 @@ from pathlib import Path
 
 import adbc_driver_postgresql.dbapi
 import duckdb
+import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from dataset.postgresql_server import PASSWORD, running_server
 from dataset.tables import collect, read, table
@@ -18,6 +20,9 @@ from jobs.project import plb
 from plb_engine.api import Dataset
 from plb_engine.dataset.sources import open_source
 from plb_engine.errors import InputError, PlbError
+from plb_sql.compiler import compile_query
+from plb_sql.facts import UNIT
+from sql.compile_tables import TABLES, exact_answer, make_frames
 
 __all__ = ["plb"]
 
@@ -158,6 +163,36 @@ def test_postgresql_s_own_types(url):
     )
     with pytest.raises(InputError, match="not read"):
         read(source, {"z": {"type": "text"}})
+
+
+KEYS = [
+    "to_char(day, 'FMDay, FMDD Month YYYY DY mon')",
+    """to_char(day, 'IYYY-"W"IW "Q"Q D WW HH12 am')""",
+    "to_date(to_char(day, 'DD Mon YYYY'), 'DD Mon YYYY')",
+    "extract(day FROM day::timestamp - timestamp '2025-12-01 12:00') / 8",
+    "extract(year FROM age(day, date '1990-01-31')) * 12 + extract(month FROM age(day, date '1990-01-31'))",
+    "coalesce(extract(month FROM day), 0) / 4 + age / 10",
+    "(day + (age || ' days')::interval + make_interval(months => 1))::date",
+    "round((amount / 7)::numeric, 5)",
+]
+STATEMENTS = [
+    *(f"SELECT {key} AS k, COUNT(*) AS n FROM shop GROUP BY 1" for key in KEYS),
+    "SELECT member, 100 * COUNT(*) / SUM(COUNT(*)) OVER () AS share FROM shop GROUP BY 1",
+    "WITH a AS (SELECT COUNT(*) AS n FROM shop GROUP BY user_id), b AS (SELECT * FROM a) "
+    "SELECT SUM(least(n, 50)) / COUNT(*) AS mean FROM b",
+    "SELECT SUM(age) / COUNT(*) AS mean FROM shop",
+]
+
+
+def test_postgresql_s_dialect_means_what_it_does_on_a_server(url):
+    frames = make_frames()
+    rows = frames["shop"].select("amount", "day", "member", pl.col("age").cast(pl.Int32), user_id=UNIT)
+    with adbc_driver_postgresql.dbapi.connect(url) as connection, connection.cursor() as cursor:
+        cursor.adbc_ingest("shop", rows.to_arrow(), temporary=True)
+        for sql in STATEMENTS:
+            ours = exact_answer(compile_query(sql, TABLES, dialect="postgres"), frames)
+            theirs = pl.DataFrame(cursor.execute(sql).fetchall(), ours.columns, orient="row").cast(ours.schema)
+            assert_frame_equal(ours, theirs, check_row_order=False)
 
 
 def test_postgresql_is_only_read(url):

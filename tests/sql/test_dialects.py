@@ -24,6 +24,8 @@ KEYS = {
         "DIV(age, 10)": "age // 10",
         'IF(site = "north", SAFE_CAST(age AS STRING), NULL)': "if(site = 'north', age::TEXT, NULL)",
         "REGEXP_CONTAINS(product, r'[12]')": "product IN ('p1', 'p2')",
+        "EXTRACT(HOUR FROM day AT TIME ZONE 'Asia/Tokyo')": "if(day IS NULL, NULL, 9)",
+        "CAST(amount AS NUMERIC) = ROUND(amount, 3)": "if(amount IS NULL, NULL, false)",
         "age > $least": "age > 40",
     },
     "postgres": {
@@ -45,6 +47,8 @@ KEYS = {
         "DATE_TRUNC('week', day)": "date_trunc('week', day)::DATE",
         "DAYNAME(day)": "strftime(day, '%a')",
         "NVL(age, 0) > $least": "coalesce(age, 0) > 40",
+        "HOUR(CONVERT_TIMEZONE('Asia/Tokyo', day))": "if(day IS NULL, NULL, 9)",
+        "HOUR(CONVERT_TIMEZONE('Asia/Tokyo', 'UTC', day))": "if(day IS NULL, NULL, 15)",
         "DIV0(age, 0)": "if(age IS NULL, NULL, 0)",
     },
     "spark": {
@@ -54,6 +58,9 @@ KEYS = {
         "trunc(day, 'MM')": "date_trunc('month', day)::DATE",
         "date_add(day, 3)": "day + 3",
         "`age` DIV 10": "age // 10",
+        "hour(from_utc_timestamp(day, 'Asia/Tokyo'))": "if(day IS NULL, NULL, 9)",
+        "hour(to_utc_timestamp(day, 'Asia/Tokyo'))": "if(day IS NULL, NULL, 15)",
+        "CAST(amount / 50 AS INT)": "floor(amount / 50)",
         "weekofyear(day)": "week(day)",
     },
     "tsql": {
@@ -143,6 +150,14 @@ def test_a_query_that_looks_like_another_dialect_is_told_so(dialect, sql):
     with pytest.raises(SqlError) as raised:
         compile_query(sql, TABLES)
     assert f"--dialect {dialect}" in raised.value.fix
+
+
+@pytest.mark.parametrize(
+    ("dialect", "key"), [("postgres", "to_char(day, 'DDth')"), ("spark", "date_format(day, 'yyyy-QQ')")]
+)
+def test_a_date_format_is_never_printed_as_its_letters(dialect, key):
+    with pytest.raises(SqlError, match=r"template|date format"):
+        compile_query(GROUPED.format(key), TABLES, dialect=dialect)
 
 
 def test_a_refusal_that_no_dialect_lifts_gets_no_hint():
