@@ -19,7 +19,7 @@ from plb_engine.errors import InputError
 from plb_engine.kernel.context import Context
 from plb_engine.queries import structural_zeros as zeros
 from plb_engine.queries.clipping import loose_bounds_hint
-from plb_engine.queries.gate_facts import gate_facts, units_clear_of_zero
+from plb_engine.queries.gate_facts import KeyNesting, gate_facts, units_clear_of_zero
 from plb_engine.queries.joint_plan import joint_plans
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
@@ -207,7 +207,14 @@ class QueryBatch:
         done = {grouping_id(named.query): tabulation}
         found = [each for each in earlier.warnings if each.startswith(zeros.WARNING)]
         answer = _answer(asked.statement, done, earlier.gate.share if earlier.gate else 0, found)
-        return replace(answer, measured=earlier.measured)
+        return self._finished(answer, earlier.measured)
+
+    def _finished(self, answer: Answer, measured: bytes | None) -> Answer:
+        return replace(answer, measured=measured, gate=answer.gate and self._nesting.with_coarser_keys(answer.gate))
+
+    @cached_property
+    def _nesting(self) -> KeyNesting:
+        return KeyNesting(named.query for named in self.queries)
 
     @property
     def parameters(self) -> set[str]:
@@ -266,7 +273,7 @@ class QueryBatch:
         cells = {each: grouping_id(query) for each in self.asked if (query := self._kept(each))}
         kept = {own: keep(done[own]) for own in set(cells.values())}
         return {
-            each.name: replace(self._answer(each, done, found, context, spend), measured=kept.get(cells.get(each)))
+            each.name: self._finished(self._answer(each, done, found, context, spend), kept.get(cells.get(each)))
             for each in self.asked
         }
 

@@ -1,20 +1,25 @@
 """Work out what the gate must know of a query's table. It is all post-processing."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace as changed
 
 from plb_engine.execution.grid import Floats
+from plb_engine.queries.layout import is_spare
 from plb_engine.queries.measurement import aggregate_id, subject_id
 from plb_engine.queries.result_table import CELL
 from plb_engine.queries.tabulation import Tabulation
-from plb_engine.runs.gate_facts import ColumnMethod, GateFacts
+from plb_engine.runs.gate_facts import CANNOT_OCCUR, ColumnMethod, GateFacts
 from plb_engine.tuning.value_range import FoundBounds
 from plb_sql.calls import SELECTIONS, TEMPORAL
-from plb_sql.query import Argument, Function, Query, from_number, grouping_column, key_column
+from plb_sql.query import Argument, Function, Key, Query, from_number, grouping_column, key_column
 
 _NOT_ADDITIVE = (*SELECTIONS, Function.QUANTILE_CONT)
 
@@ -22,8 +27,9 @@ _NOT_ADDITIVE = (*SELECTIONS, Function.QUANTILE_CONT)
 def units_clear_of_zero(tabulation: Tabulation, rows: pl.DataFrame) -> Floats:
     """A count whose interval reaches zero is taken as zero, or noise alone would often carry an empty cell through."""
     assert tabulation.plan.unit_count is not None
-    count = tabulation.estimates[aggregate_id(tabulation.plan.unit_count)].at(rows[CELL].to_numpy())
-    return np.where(count.low > 0, np.round(count.value), 0.0)
+    cells = rows[CELL].to_numpy()
+    count = tabulation.estimates[aggregate_id(tabulation.plan.unit_count)].at(cells)
+    return np.select([tabulation.zeros[cells], count.low > 0], [CANNOT_OCCUR, np.round(count.value)], 0.0)
 
 
 def gate_facts(
@@ -35,9 +41,7 @@ def gate_facts(
 ) -> GateFacts:
     """`rows` has the keys and flags behind the table's rows."""
     cells = {
-        _short(key.identity): pl.when(pl.col(grouping_column(at)) == 0).then(
-            ("=" + pl.col(key_column(at)).cast(pl.String)).fill_null("")
-        )
+        _short(key.identity): pl.when(pl.col(grouping_column(at)) == 0).then(_named(pl.col(key_column(at))))
         for at, key in enumerate(query.keys)
     }
     return GateFacts(
@@ -48,6 +52,45 @@ def gate_facts(
         share=share,
         columns=list(_methods(query, bounding, found)),
     )
+
+
+class KeyNesting:
+    """Which keys of a job decide which others, so that a table of counties is known to add up to one of states."""
+
+    def __init__(self, queries: Iterable[Query]) -> None:
+        self._keys: dict[str, dict[str, Key]] = defaultdict(dict)
+        for query in queries:
+            self._keys[_short(query.rows.identity)] |= {_short(key.identity): key for key in query.keys}
+        self._parents = cache(_parents)
+
+    def with_coarser_keys(self, facts: GateFacts) -> GateFacts:
+        keys, cells = self._keys[facts.rows], {name: pl.Series(own, dtype=pl.String) for name, own in facts.cells}
+        for (fine, own), coarse in product(list(cells.items()), keys):
+            if fine != coarse and (parents := self._parents(keys[fine], keys[coarse])) is not None:
+                # A value with no one parent gets a name that no margin has.
+                found = own.replace_strict(*parents, default="?" + own, return_dtype=pl.String)
+                cells[coarse] = cells[coarse].fill_null(found) if coarse in cells else found
+        return changed(facts, cells=[(name, own.to_list()) for name, own in cells.items()])
+
+
+def _parents(fine: Key, coarse: Key) -> pl.DataFrame | None:
+    """The names of one key's values, and of those that they decide. NULL and OOD need not decide any."""
+    own, other = fine.lineage(), coarse.lineage()
+    if not (own and other and (own.origin, len(own.positions)) == (other.origin, len(other.positions))):
+        return None
+    pairs = pl.DataFrame({"fine": own.positions, "coarse": other.positions}).unique()
+    is_split = pairs["fine"].is_duplicated()
+    if not is_spare(fine)[pairs["fine"].filter(is_split)].all():
+        return None
+    pairs = pairs.filter(~is_split)
+    return pl.select(
+        fine=_named(pl.lit(fine.public).gather(pairs["fine"])),
+        coarse=_named(pl.lit(coarse.public).gather(pairs["coarse"])),
+    )
+
+
+def _named(values: pl.Expr) -> pl.Expr:
+    return ("=" + values.cast(pl.String)).fill_null("")
 
 
 def _methods(

@@ -140,7 +140,7 @@ class JointSums:
                 cells = self._overlaps.cells[at] + each.setting.layout.offsets[level]
                 values[at], own = estimate.value[cells] * (sign or 1), reach[cells]
                 deviations[at] = float(np.quantile(own[own > 0], 0.25)) / 2 if np.any(own > 0) else 1.0
-                widths[at] = float(np.mean((estimate.high - estimate.low)[cells])) or 1.0
+                widths[at] = float(np.sum((estimate.high - estimate.low)[cells])) / max(len(cells), 1) or 1.0
             steps.append(printing_step(estimate))
         is_whole = aggregate.function is Function.COUNT or aggregate.arguments[0].kind in (Kind.INT, Kind.BOOL)
         step = 1.0 if is_whole else max(steps)

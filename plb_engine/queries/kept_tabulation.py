@@ -48,6 +48,7 @@ class _KeptTabulation(Struct):
     """The open keys that passed, as Parquet."""
     estimates: dict[str, _KeptEstimate]
     shown: np.ndarray
+    zeros: np.ndarray
     measurements: list[_KeptMeasurement]
     found_bounds: dict[str, FoundBounds]
     people_needed: float | None
@@ -91,6 +92,7 @@ def keep(tabulation: Tabulation) -> bytes | None:
         chosen=chosen.getvalue() or None,
         estimates={repr(name): kept(estimate) for name, estimate in tabulation.estimates.items()},
         shown=tabulation.shown,
+        zeros=tabulation.zeros,
         measurements=[
             _KeptMeasurement([repr(aggregate_id(a)) for a in each.aggregates], result.clipping, list(result.notes))
             for each, result in tabulation.measured.items()
@@ -128,7 +130,7 @@ def restore(plan: TabulationPlan, stored: bytes) -> Tabulation:
         estimates |= {name: restored(kept.estimates[text]) for name, text in own.items()}
         if behind := [each for each in results if not set(own.values()).isdisjoint(each.aggregates)]:
             measured[measurement] = max(behind, key=lambda each: each.clipping.loss.estimate)
-    return Tabulation(plan, layout, estimates, kept.shown, measured, kept.found_bounds, kept.people_needed)
+    return Tabulation(plan, layout, estimates, kept.shown, kept.zeros, measured, kept.found_bounds, kept.people_needed)
 
 
 def _fingerprint(values: pl.Series) -> tuple[int, int]:

@@ -36,6 +36,8 @@ class Tabulation:
     layout: Layout
     estimates: dict[AggregateId, Estimate]
     shown: Flags
+    zeros: Flags
+    """The cells that the job says cannot occur."""
     measured: dict[Measurement, Measured]
     found_bounds: dict[str, FoundBounds]
     people_needed: float | None
@@ -75,7 +77,7 @@ def tabulate(
         shown = fitted.shown(run.plan) if fitted else run.shown()
         own = {identity: found[identity] for identity in run.plan.unbounded}
         people_needed = None if selection is None else selection.people_needed
-        yield Tabulation(run.plan, run.layout, estimates, shown, measured, own, people_needed)
+        yield Tabulation(run.plan, run.layout, estimates, shown, zeros, measured, own, people_needed)
 
 
 class _Tabulating:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from plb_engine.execution.grid import Flags, Floats, Ints
-from plb_engine.runs.gate_facts import GateFacts
+from plb_engine.runs.gate_facts import CANNOT_OCCUR, GateFacts
 
 _PLACE, _PARENT = "place", "parent"
 
@@ -63,7 +63,8 @@ def _lines(coarse: _TableLevel, fine: _TableLevel, units: Floats) -> tuple[Ints,
     keys = sorted(coarse.keys)
     parents = coarse.rows.select(*keys, pl.col(_PLACE).alias(_PARENT)).with_row_index("line")
     pairs = fine.rows.select(*keys, _PLACE).join(parents, on=keys or None, how="inner" if keys else "cross")
-    pairs = pairs.with_columns(units=units[pairs[_PLACE].to_numpy()]).sort("units", _PLACE)
+    pairs = pairs.with_columns(units=units[pairs[_PLACE].to_numpy()])
+    pairs = pairs.filter(pl.col("units") < CANNOT_OCCUR).sort("units", _PLACE)
     members = pl.concat(
         [pairs.select("line", _PLACE), pairs.select("line", pl.col(_PARENT).alias(_PLACE)).unique(maintain_order=True)]
     )

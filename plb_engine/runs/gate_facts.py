@@ -5,6 +5,9 @@ All of it follows from the SQL and noisy values. A release from version 0.1.0 ha
 
 from msgspec import Struct
 
+CANNOT_OCCUR = 2.0**53
+"""Stands for the units of a structural zero. Everyone knows its value, so it is never small, and hides nothing."""
+
 
 class ColumnMethod(Struct):
     column: str
@@ -20,7 +23,9 @@ class GateFacts(Struct):
     totals: list[str]
     """What it adds up over its cells. Tables that share one can be subtracted from each other."""
     cells: list[tuple[str, list[str | None]]]
-    """For each key, a name for each row's value, whether or not it is selected; null where it is rolled up."""
+    """For each key, a name for each row's value, whether or not it is selected; null where it is rolled up.
+
+    The job's coarser keys are listed too, as a county's state is."""
     reach: list[tuple[str, list[float | None]]]
     """For each column that uses a window, the fewest units in any cell that each of its values draws on."""
     share: float

@@ -204,6 +204,12 @@ def test_a_grand_total_of_no_rows_is_shown():
     assert table.rows() == [(None, 0, 0, 0)]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_margins_over_open_keys_may_have_no_cell():
+    (table,) = tables(["SELECT gain, sex, COUNT(*) AS n FROM t GROUP BY ROLLUP (gain, sex)"], rows=census(20))
+    assert table["gain"].is_null().all()
+
+
 def test_grouping_sets_build_no_cross():
     sets = ", ".join(f"(area * 18 + age + {at})" for at in range(4))
     (table,) = tables([f"SELECT COUNT(*) AS n, MEDIAN(pay) AS m FROM t GROUP BY GROUPING SETS ({sets}, ())"], delta=0)

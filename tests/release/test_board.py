@@ -127,6 +127,29 @@ def test_no_margin_has_just_one_hidden_member_within_a_table_or_across_tables(sh
         assert 1 not in [*hidden.sum(axis=0), *hidden.sum(axis=1)]
 
 
+def test_a_structural_zero_is_shown_and_protects_nothing(shop):
+    sizes = {(0, 0): 20, (0, 1): 30, (1, 0): 3, (1, 1): 40, (1, 2): 50}
+    shop.write_rows(pl.DataFrame([cell for cell, size in sizes.items() for _ in range(size)], ["a", "b"], orient="row"))
+    columns = {"a": {"type": "int", "bounds": [0, 1]}, "b": {"type": "int", "bounds": [0, 3]}}
+    shop.write_dataset(unit="row", columns=columns)
+    sql = "SELECT a, b, COUNT(*) AS {} FROM shop GROUP BY GROUPING SETS ((a, b), (a))"
+    for name in "nm":  # The second is a free repeat.
+        zeros = ["b = 3", "a = 0 AND b = 2"]
+        found = tables(shop, {"t": sql.format(name)}, NAMED | {"id": name}, structural_zeros=zeros)["t"]
+        assert found[name].to_list() == [20, 30, 0, 0, 50, None, None, 50, 0, 93]
+    assert read(shop.receipt)["local"]["budget"]["is_repeat"]
+
+
+@pytest.mark.parametrize("state", ["county // 3", "CASE WHEN county < 3 THEN 'hill' ELSE 'coast' END"])
+def test_a_hidden_county_does_not_follow_from_a_table_of_states(shop, state):
+    shop.write_rows(pl.DataFrame({"county": np.repeat(range(6), [10, 20, 3, 40, 50, 8])}))
+    shop.write_dataset(unit="row", columns={"county": {"type": "int", "bounds": [0, 5]}})
+    sql = "SELECT {} AS place, COUNT(*) AS n FROM shop GROUP BY 1"
+    found = tables(shop, {"counties": sql.format("county"), "states": sql.format(state)})
+    assert found["counties"]["n"].to_list() == [None, 20, None, 40, 50, 8]
+    assert sorted(found["states"]["n"]) == [33, 98]
+
+
 def test_a_window_is_blank_where_it_draws_on_a_hidden_cell(shop):
     shop.write_rows(pl.DataFrame({"k": np.repeat(range(5), [10, 20, 3, 40, 50])}))
     shop.write_dataset(unit="row", columns={"k": {"type": "int", "bounds": [0, 4]}})
