@@ -49,9 +49,9 @@ def _with_keys(spec: DatasetSpec, table: TableSpec, period: date | None) -> Tabl
 
 def _has_zone(table: TableSpec, column: str) -> bool | None:
     """A stored type is as public as a column's name. What text holds is not, unless `format` says."""
-    is_database = isinstance(table.source, DatabaseTable)  # To ask one for its columns would copy all their rows.
-    readers, names = open_readers(table, () if is_database else table.stored_columns), table.names_of(column)
-    keys, pattern = set(map(header_key, names)), table.columns[column].format
+    # A database copies every column that it is asked for, while a file's header is found by all the declared names.
+    readers = open_readers(table, [column] if isinstance(table.source, DatabaseTable) else table.stored_columns)
+    keys, pattern = set(map(header_key, table.names_of(column))), table.columns[column].format
     declared = None if pattern is None else pattern.startswith("unix") or "%z" in pattern
     zones = {
         dtype.time_zone is not None if isinstance(dtype, pl.Datetime) else declared

@@ -101,7 +101,10 @@ def require_room(chain: Chain, account: Account, cost: Cost, label: str, period:
             chain.add("refusal", account.scope.name, _request_details(cost, label, period_label(period)))
             chain.commit()
         place = f"Scope {account.scope.name!r}" + ("" if period is None else f", period {period_label(period)}")
-        raise account.scope.limit.refusal(account.used, cost, place)
+        refusal = account.scope.limit.refusal(account.used, cost, place)
+        if period is None and account.scope.period_rules:
+            refusal.fix += " This charges every period, so the most spent one limits it. Name one with --period."
+        raise refusal
 
 
 def _request_details(cost: Cost, label: str, period: str | None) -> dict[str, Any]:

@@ -9,7 +9,10 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from inspect import currentframe
+from itertools import takewhile
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 from plb_engine.errors import InputError, NewBudgetWarning
@@ -41,7 +44,9 @@ def warn_of_new_budget(scope: str | None, *, is_new_ledger: bool) -> None:
     made = [f"the budget scope {scope!r}"] * (scope is not None) + ["a new ledger"] * is_new_ledger
     if made:
         check = "If these people have been queried before, check `name`, `scope`, `ledger` and PLB_HOME."
-        warnings.warn(f"This opened {' in '.join(made)}. {check}", NewBudgetWarning, stacklevel=3)
+        callers = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(currentframe()))
+        ours = sum(1 for _ in takewhile(("plb_engine", "contextlib").__contains__, callers))
+        warnings.warn(f"This opened {' in '.join(made)}. {check}", NewBudgetWarning, stacklevel=ours + 1)
 
 
 def _scopes_on_the_same_rows(chain: Chain, scope: Scope, fingerprints: Iterable[str]) -> Iterator[str]:

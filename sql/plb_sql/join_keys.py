@@ -12,6 +12,7 @@ from plb_sql.expressions.term import as_term
 from plb_sql.facts import OOD, PERIOD, UNIT, Kind, Value
 from plb_sql.join_conditions import Pair
 from plb_sql.keys import make_key
+from plb_sql.parameters import MissingParameter
 from plb_sql.relations import Relation
 from plb_sql.row_windows import PERIOD_FIX
 from plb_sql.trees import (
@@ -57,7 +58,7 @@ def are_one_key(left: exp.Expr, right: exp.Expr) -> bool:
 
 
 def _across_periods(node: exp.Expr) -> SqlError:
-    return SqlError(
+    return MissingParameter(
         "Each period of a person is protected apart, and this would join across periods.",
         fix=f"Join on the unit and on each table's `unit.per` expression, {PERIOD_FIX}",
         node=node,

@@ -12,7 +12,7 @@ Parameter = bool | int | Decimal | str | date | datetime
 
 
 class MissingParameter(SqlError):
-    """The value may still be given when the job is run."""
+    """The value, or the one period that the query needs, may still be given when the job is run."""
 
 
 def bind_parameters(tree: exp.Expr, values: Mapping[str, Parameter]) -> dict[str, Parameter]:

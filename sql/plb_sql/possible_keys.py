@@ -8,6 +8,7 @@ Checked by: tests/sql/test_possible_keys.py.
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial, reduce
 
@@ -22,8 +23,21 @@ from plb_sql.keys import canonical, make_key, restricted
 from plb_sql.query import Key, Lineage
 from plb_sql.row_facts import RowFacts, may_hold
 from plb_sql.steps import Scan
-from plb_sql.trees import Leaf, Role, evaluate, identity, leaf_of, leaf_value, leaves, names_people, sources, unwrapped
+from plb_sql.trees import (
+    Leaf,
+    Role,
+    computed,
+    evaluate,
+    identity,
+    leaf_of,
+    leaf_value,
+    leaves,
+    names_people,
+    sources,
+    unwrapped,
+)
 
+_ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _MAX_BRANCHES = 32
 _MAX_COMBINATIONS = 2_000_000
 
@@ -86,13 +100,14 @@ class _Reasoner:
         assert key.public is not None
         is_kept = self._passing(key.public.to_frame(key.identity), {key.identity: tree})
         try:
-            reaches = [self._reach(branch, key.facts) for branch in _branches(tree)]
+            reaches = [self.reach(branch, key.facts) for branch in _branches(tree)]
         except SqlError:  # One side alone may not suit what is done with both, as a bare NULL has no type.
             reaches = [(None, None)]
         possible, usual = ([reach[tier] for reach in reaches] for tier in (0, 1))
-        key = restricted(key, is_kept & _is_among(key.public, possible))
+        possible_by_part, usual_by_part = self._reach_of_tested_part(tree, key.facts)
+        key = restricted(key, is_kept & _is_among(key.public, possible) & _is_among(key.public, [possible_by_part]))
         assert key.public is not None
-        is_usual = _is_among(key.public, usual)
+        is_usual = _is_among(key.public, usual) & _is_among(key.public, [usual_by_part])
         if key.public.dtype.is_numeric() and _is_time_since(tree):
             is_usual &= (key.public >= 0).fill_null(True)
         return key if is_usual.all() else replace(key, links={key.identity: is_usual.arg_true()})
@@ -135,7 +150,7 @@ class _Reasoner:
         passes = may_hold(self._tests, is_known, resolve) | pl.any_horizontal(pl.all().is_null())
         return frame.select(passes).to_series()
 
-    def _reach(self, tree: exp.Expr, facts: Facts) -> _Reach:
+    def reach(self, tree: exp.Expr, facts: Facts) -> _Reach:
         value = evaluate(tree)
         if value.columns and names_people(tree):
             return None, _of_usual_ids(tree)
@@ -148,6 +163,25 @@ class _Reasoner:
             usual = replace(found, rows=found.rows.filter(found.in_bounds)).values(canonical(value))
             return values if is_complete else None, usual
         return self._reach_of_ranges(tree)
+
+    def _reach_of_tested_part(self, tree: exp.Expr, facts: Facts) -> _Reach:
+        """Under `a - b < 28`, the key `(a - b) // 7` is narrowed as if `a - b` were a column."""
+        compared = (node for test in self._tests for node in test.find_all(*_ORDERINGS))
+        tested, whole = {identity(node.this) for node in compared}, unwrapped(tree)
+        parts = (node for node in whole.bfs() if node is not whole and not leaf_of(unwrapped(node)))
+        part = next((node for node in parts if any(leaves(node)) and identity(node) in tested), None)
+        if part is None or names_people(part):
+            return None, None
+        with suppress(SqlError):  # A difference of timestamps has no value by itself.
+            known, spelling = evaluate(part).facts, identity(part)
+            _, leaf = computed(spelling, Value(pl.lit(None), Facts(known.kind, known.bounds)), Role.DATA)
+            key, *tests = (
+                each.transform(lambda node: leaf.tree("part") if identity(node) == spelling else node)
+                for each in (tree, *self._tests)
+            )
+            if known.bounds and known.kind is not Kind.FLOAT:  # As a column, a decimal would be rounded otherwise.
+                return _Reasoner(RowFacts(tuple(tests))).reach(key, facts)
+        return None, None
 
     def _reach_of_ranges(self, tree: exp.Expr) -> _Reach:
         """The key as it would be if each column's bounds were the range that the tests leave."""

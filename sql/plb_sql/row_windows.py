@@ -20,6 +20,7 @@ from plb_sql.expressions.term import as_term
 from plb_sql.expressions.translate import translate
 from plb_sql.facts import Facts, Kind, Value
 from plb_sql.keys import canonical
+from plb_sql.parameters import MissingParameter
 from plb_sql.query import Function, Ordering
 from plb_sql.relations import Relation
 from plb_sql.row_facts import least_of
@@ -45,7 +46,7 @@ from plb_sql.trees import (
     read_sorts,
 )
 
-PERIOD_FIX = "or run one period at a time, with `period` in a job file."
+PERIOD_FIX = "or run one period at a time, with --period, or `period` in a job file."
 _RANKS = (exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile, exp.PercentRank, exp.CumeDist)
 _PLACES: dict[type[exp.Expr], int] = {exp.FirstValue: 0, exp.NthValue: 0, exp.LastValue: -1}
 _REDUCTIONS: dict[Function, Reduction] = {
@@ -113,7 +114,7 @@ def _require_one_unit(relation: Relation, partition: list[exp.Expr]) -> None:
             "Across people, NTILE, PERCENT_RANK and CUME_DIST work, and aggregates with no ORDER BY.",
         )
     if not relation.keeps_to_a_period(partition):
-        raise SqlError(
+        raise MissingParameter(
             "Each period of a person is protected apart, and this window would reach across periods.",
             fix=f"Also partition by the `unit.per` expression, {PERIOD_FIX}",
         )

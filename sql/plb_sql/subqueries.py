@@ -13,6 +13,7 @@ from plb_sql.exact import GroupInputs, any_or_all, exact_total, picked, read_pic
 from plb_sql.facts import UNIT
 from plb_sql.grouping import GroupingSets, plain_grouping, ungrouped_refusal
 from plb_sql.keys import canonical
+from plb_sql.parameters import MissingParameter
 from plb_sql.relations import Relation, known
 from plb_sql.row_facts import RowFacts, least_of
 from plb_sql.row_width import width
@@ -110,7 +111,7 @@ class _Grouper:
                 node=node,
             )
         if not self._source.keeps_to_a_period(grouping.keys):
-            raise SqlError(
+            raise MissingParameter(
                 "Each period of a person is protected apart, and this would group across periods.",
                 fix=f"Also group by the `unit.per` expression, {PERIOD_FIX}",
                 node=node,

@@ -190,3 +190,14 @@ def test_json_is_one_object_however_the_command_ends(shop, plb):
     shop.write_dataset(columns={"site": {"values": ["north", "south", "west"]}})
     synth = ("synth", shop.dataset, "--out", shop.folder / "rows.csv", "--mechanism", "independent", "--quality")
     assert [ended(*synth, "--epsilon", e) for e in (1, 1e8)] == [(0, True, None), (3, False, "budget-exhausted")]
+
+
+def test_a_job_that_needs_one_period_may_get_it_when_it_runs(tmp_path):
+    _, shop = half_year(epsilon=1)
+    sql = "SELECT COUNT(*) AS n FROM (SELECT customer FROM shop GROUP BY customer)"
+    job = Job({"dataset": shop, "budget": {"epsilon": 1}, "queries": {"people": sql}})
+    with pytest.raises(InputError, match="across periods"):
+        job.run(tmp_path)
+    job.run(tmp_path, period="2026-03-01")
+    with pytest.raises(BudgetExhausted, match="every period"):
+        shop.query(COUNT, 1)

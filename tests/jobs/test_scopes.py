@@ -86,8 +86,9 @@ def test_a_second_scope_goes_on_the_record(shop, plb):
 
 
 def test_python_warns_once_of_each_new_scope_and_ledger():
-    with pytest.warns(NewBudgetWarning, match="scope 'shop' in a new ledger"):
+    with pytest.warns(NewBudgetWarning, match="scope 'shop' in a new ledger") as warned:
         count(purchases(), "shop")
+    assert warned[0].filename == __file__
     with pytest.warns(NewBudgetWarning, match=r"scope 'own'\. "):
         plb_engine.budget(scope="own", epsilon=1).spend(label="q", epsilon=0.5)
     with warnings.catch_warnings(action="error", category=NewBudgetWarning):

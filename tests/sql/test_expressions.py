@@ -59,6 +59,8 @@ def results(value, **cells):
     regexp_matches('é', '\\w'); regexp_matches('A', 'a', 'i'); regexp_matches('5', '[x\\d]')
     regexp_replace('aa', 'a', '$')
     '2020-1-2'::DATE; '2020-01-02T03:04:05.5'::TIMESTAMP::TEXT; DATE '2020-01-31' = '2020-01-31 10:00:00'
+    epoch(TIMESTAMPTZ '2020-01-31 22:00:00-05'); epoch('2020-01-31T01:00:00.5+05:30'::TIMESTAMPTZ)
+    '2020-01-31 22:00:00-05'::TIMESTAMP; TIMESTAMP '2020-01-31 22:00:00' = '2020-01-31 22:00:00+00'
     TIMESTAMP '2020-01-31' + INTERVAL 1 MONTH; TIMESTAMP '2020-02-29' + INTERVAL '1 year 1 month'
     TIMESTAMP '2020-01-31' + 2 * INTERVAL 3 DAY; date_add(TIMESTAMP '2020-01-31', INTERVAL 1 HOUR)
     date_sub('month', DATE '2020-01-31', DATE '2020-02-29'); year(age(DATE '2020-03-01', DATE '2000-03-02'))

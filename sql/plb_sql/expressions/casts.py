@@ -29,10 +29,13 @@ _INTEGERS: dict[str, Span] = {
 }
 
 
+def _is_text(term: Term) -> bool:
+    return term.kind in (Kind.TEXT, Kind.CATEGORY) and not categories.is_numeric(term.facts)
+
+
 def _parsed(term: Term, kind: Kind) -> Term:
     """Text is read as the kind; anything else is left for the conversion proper."""
-    is_text = term.kind in (Kind.TEXT, Kind.CATEGORY) and not categories.is_numeric(term.facts)
-    return conversions.read(term, kind) if is_text else term
+    return conversions.read(term, kind) if _is_text(term) else term
 
 
 def _within(term: Term, limits: Span) -> Term:
@@ -67,9 +70,9 @@ _CONVERSIONS: dict[str, Callable[[Term], Term]] = {
     **dict.fromkeys(("DOUBLE", "FLOAT"), lambda term: replace(floating(_parsed(term, Kind.FLOAT)), scale=None)),
     **dict.fromkeys(("TEXT", "VARCHAR"), lambda term: replace(conversions.text(term), unit=None)),
     **dict.fromkeys(
-        ("TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ", "DATETIME"),
-        lambda term: conversions.timestamp(_parsed(term, Kind.TIMESTAMP)),
+        ("TIMESTAMP", "TIMESTAMPNTZ", "DATETIME"), lambda term: conversions.timestamp(_parsed(term, Kind.TIMESTAMP))
     ),
+    "TIMESTAMPTZ": lambda term: conversions.read_in_utc(term) if _is_text(term) else conversions.timestamp(term),
 }
 
 

@@ -16,6 +16,8 @@ NUMBERS = (Kind.INT, Kind.FLOAT)
 MOMENTS = (Kind.DATE, Kind.TIMESTAMP)
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _MOMENT_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
+_OFFSET = r"(:[0-9.]{2,})([+-])([0-9]{2})(?::?([0-9]{2}))?\s*$"
+_MINUTE = 60_000_000
 
 
 def mismatch(term: Term, wanted: str) -> SqlError:
@@ -134,8 +136,22 @@ def read(term: Term, kind: Kind) -> Term:
     return categories.per_label(kind, _READERS[kind], term, repeats=True)
 
 
+def read_in_utc(term: Term) -> Term:
+    """Text as a TIMESTAMPTZ. Only that type heeds an offset."""
+
+    def build(x: pl.Expr) -> pl.Expr:
+        hours, minutes = (x.str.extract(_OFFSET, group).cast(pl.Int64, strict=False).fill_null(0) for group in (3, 4))
+        ahead = (hours * 60 + minutes) * pl.when(x.str.extract(_OFFSET, 2) == "-").then(-1).otherwise(1)
+        return in_calendar(_read_timestamp(x).to_physical() - ahead * _MINUTE, Kind.TIMESTAMP)
+
+    return categories.per_label(Kind.TIMESTAMP, build, term, repeats=True)
+
+
 def read_constant(term: Term, kind: Kind) -> Term:
     result = read(term, kind)
+    if kind is Kind.TIMESTAMP and result.constant != read_in_utc(term).constant:
+        fix = f"Write TIMESTAMPTZ {term.constant!r}."
+        raise SqlError("Beside a plain timestamp, the offset of this time would be ignored.", fix=fix)
     if result.is_null and not term.is_null:
         example = {Kind.BOOL: "true", Kind.DATE: "'2026-01-31'", Kind.TIMESTAMP: "'2026-01-31 09:30:00'"}.get(
             kind, "42"
@@ -154,7 +170,8 @@ def _read_int(x: pl.Expr) -> pl.Expr:
 
 
 def _read_timestamp(x: pl.Expr) -> pl.Expr:
-    shaped = x.str.extract(r"^\s*([0-9]{4}[-/][0-9T:./ -]*?)Z?\s*$").str.replace("T", " ", literal=True)
+    shaped = x.str.replace(_OFFSET, "${1}").str.extract(r"^\s*([0-9]{4}[-/][0-9T:./ -]*?)Z?\s*$")
+    shaped = shaped.str.replace("T", " ", literal=True)
     tried = [shaped.str.to_datetime(form, time_unit="us", strict=False) for form in _MOMENT_FORMATS]
     return in_calendar(pl.coalesce(tried).to_physical(), Kind.TIMESTAMP)
 
