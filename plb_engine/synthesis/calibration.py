@@ -6,7 +6,7 @@ until the drawn columns depend on the given ones as the fit says that they shoul
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from plb_engine.execution.marginals import count_marginals
 from plb_engine.synthesis.estimation import GraphicalModel
 from plb_engine.synthesis.generation import draw_children, draw_families, row_numbers, rows_a_person
 from plb_engine.synthesis.history import LaterRows, corrected
+from plb_engine.synthesis.junction_tree import aligned
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
 
@@ -39,7 +40,7 @@ def calibrated(model: TableModel, earlier: Sequence[TableModel], weight: float) 
         person = row_numbers(model, None, {**made, model: rows})
         if may_overlap:
             codes = _weighed(rows.codes[: len(model.variables), ~rows.is_later], person[~rows.is_later], weight, rng)
-            model = replace(model, corrections=_corrections(model.graph, model.corrections, codes, own, (), rng))
+            model = replace(model, corrections=_corrections(model.graph, model.corrections, codes, own, (), {}, rng))
         if model.chain and rows.is_later.any():
             codes = _weighed(rows.codes[:, rows.is_later], person[rows.is_later], weight, rng)
             model = replace(model, chain=_with_corrections(model.chain, model, codes, rng))
@@ -52,21 +53,45 @@ def _people(models: Sequence[TableModel]) -> int:
 
 
 def _with_corrections(chain: LaterRows, model: TableModel, codes: np.ndarray, rng: np.random.Generator) -> LaterRows:
-    corrections = _corrections(chain.graph, chain.corrections, codes, model.drawn_in_later_rows, (), rng)
+    drifts = _inherited_drifts(chain, codes)
+    corrections = _corrections(chain.graph, chain.corrections, codes, model.drawn_in_later_rows, (), drifts, rng)
     if not (model.order and chain.timing):
         return replace(chain, corrections=corrections)
     # The gap is drawn before all else that is unknown, and is stretched where too many rows fall.
     order = model.position(model.order)
     corrections = _corrections(
-        chain.graph, corrections, codes, {len(model.variables)}, {*model.drawn_in_later_rows, order}, rng
+        chain.graph, corrections, codes, {len(model.variables)}, {*model.drawn_in_later_rows, order}, drifts, rng
     )
     wanted = chain.graph.marginals[order,] * codes.shape[1]
     crowding = (np.bincount(codes[order], minlength=len(wanted)) + _PRIOR_ROWS) / (wanted + _PRIOR_ROWS)
-    stretches = (chain.stretches * crowding).clip(1 / _MOST_STRETCH, _MOST_STRETCH)
+    stretches = (chain.stretches * np.sqrt(crowding)).clip(1 / _MOST_STRETCH, _MOST_STRETCH)
     # The last bin holds whatever rows the others leave.
     last = model.columns[model.order].bins[-2]
     stretches[last] = stretches[:last].mean() if last else 1
     return replace(chain, corrections=corrections, stretches=stretches)
+
+
+def _inherited_drifts(chain: LaterRows, codes: np.ndarray) -> dict[int, Floats]:
+    """For each recalled variable, how many times its fitted shares a right model would draw after these rows.
+
+    Rows that have drifted pass some of that on. To correct that part too would overshoot once they drift no more, and
+    by more each round where rows follow one another closely.
+    """
+    graph, drifts = chain.graph, {}
+    pairs = [(each.at, position) for position, each in enumerate(chain.recalls, len(codes) - len(chain.recalls))]
+    for at in {at for at, _ in pairs}:
+        fitted = [graph.marginals[pair] for pair in pairs if pair[0] == at and pair in graph.marginals]
+        kept = max((_greatest_correlation(each.reshape(graph.sizes[at], -1)) for each in fitted), default=0.0)
+        kept = math.sqrt(kept)  # Two recalls together pass on more than either.
+        seen = np.bincount(codes[at], minlength=graph.sizes[at])
+        drifts[at] = ((seen + _PRIOR_ROWS) / (graph.marginals[at,] * seen.sum() + _PRIOR_ROWS)) ** kept
+    return drifts
+
+
+def _greatest_correlation(shares: Floats) -> float:
+    """Between any scores for the rows and for the columns of a table."""
+    scaled = shares / np.sqrt(np.outer(shares.sum(axis=1), shares.sum(axis=0)) + _NEGLIGIBLE)
+    return float(np.linalg.svd(scaled, compute_uv=False)[1:].max(initial=0))
 
 
 def _weighed(codes: np.ndarray, person: np.ndarray, weight: float, rng: np.random.Generator) -> np.ndarray:
@@ -85,6 +110,7 @@ def _corrections(
     codes: np.ndarray,
     drawn: Collection[int],
     unknown: Collection[int],
+    drifts: Mapping[int, Floats],
     rng: np.random.Generator,
 ) -> Floats:
     """Iterative scaling of the cliques that have a `drawn` variable and no `unknown` one, given the other codes."""
@@ -99,7 +125,10 @@ def _corrections(
         rows, miss, step = list(sample(corrected(graph, trial), codes.shape[1], rng, given)), 0.0, np.zeros(len(best))
         for clique, seen in zip(cliques, count_marginals(rows, graph.sizes, cliques), strict=True):
             shape, axes = [graph.sizes[at] for at in clique], tuple(i for i, at in enumerate(clique) if at in drawn)
-            wanted = _wanted(graph.marginals[clique].reshape(shape), seen.reshape(shape), axes).ravel()
+            fitted = graph.marginals[clique].reshape(shape)
+            for at in drifts.keys() & drawn & set(clique):
+                fitted = fitted * aligned(drifts[at], [at], clique)
+            wanted = _wanted(fitted, seen.reshape(shape), axes).ravel()
             ratios = np.log((wanted + _PRIOR_ROWS) / (seen + _PRIOR_ROWS))
             graph.by_clique(step)[clique] += ratios / max(uses[clique[axis]] for axis in axes)
             miss += (wanted - seen) @ ratios

@@ -17,7 +17,7 @@ from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.sampling import sample
 
 _PROPOSALS = 4
-_LEG = 256
+_LEG = 64
 """Past so many rows, a sequence is cut into legs of as many, which are drawn side by side."""
 
 

@@ -106,7 +106,7 @@ class Tabular:
         stage, spend, weight, regained = self.stage, bound.left, bound.length * ROW // ONE, 1.0
         parent = next((model for model in earlier if stage.is_child_of(model.table.name, model.is_written)), None)
         if parent is not None and parent.parent is None:
-            noise = self.typical(spend).multiplier / max(parent.rows, 1)
+            noise = self.typical(spend).multiplier / max(parent.rows * float(context.sampling_rate), 1)
             weight, regained = lighter_weight(parent.counts[stage.table.name], weight, noise)
         relates = bool(stage.columns) and self.synthesizer.column_share(self.goal) < 1
         kin = Kin(stage, parent if relates else None, earlier)
