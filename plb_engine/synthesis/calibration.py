@@ -13,6 +13,7 @@ import numpy as np
 
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.marginals import count_marginals
+from plb_engine.synthesis.cells import Ranges
 from plb_engine.synthesis.estimation import GraphicalModel
 from plb_engine.synthesis.generation import draw_children, draw_families, row_numbers, rows_a_person
 from plb_engine.synthesis.history import LaterRows, corrected
@@ -25,6 +26,9 @@ _PEOPLE, _MOST_ROWS, _SAMPLE_ROWS = 4_000, 60_000, 10_000
 _PRIOR_ROWS, _NEGLIGIBLE = 3.0, 1e-12
 """Cells with few more rows than the first hardly move."""
 _MOST_STRETCH = 1.6
+_MOST_KEPT = 0.8
+_SLIGHT_DRIFT = 0.04
+"""A total variation distance. Moving rows between bins blurs exact relations, so less than this is left."""
 
 
 def calibrated(model: TableModel, earlier: Sequence[TableModel], weight: float) -> TableModel:
@@ -35,15 +39,21 @@ def calibrated(model: TableModel, earlier: Sequence[TableModel], weight: float) 
         return model
     rng, people = np.random.default_rng(0), _people([*earlier, model])
     made = draw_families(earlier, range(people), rng)
-    for _ in range(_ROUNDS):
+    for rounds_left in reversed(range(_ROUNDS)):
         rows = draw_children(model, made, rng)
         person = row_numbers(model, None, {**made, model: rows})
-        if may_overlap:
+        is_check = model.chain is not None and not rounds_left
+        if may_overlap and not is_check:
             codes = _weighed(rows.codes[: len(model.variables), ~rows.is_later], person[~rows.is_later], weight, rng)
             model = replace(model, corrections=_corrections(model.graph, model.corrections, codes, own, (), {}, rng))
         if model.chain and rows.is_later.any():
             codes = _weighed(rows.codes[:, rows.is_later], person[rows.is_later], weight, rng)
-            model = replace(model, chain=_with_corrections(model.chain, model, codes, rng))
+            chain = (
+                _with_drift(model.chain, model, codes)
+                if is_check
+                else _with_corrections(model.chain, model, codes, rng)
+            )
+            model = replace(model, chain=chain)
     return model
 
 
@@ -71,6 +81,20 @@ def _with_corrections(chain: LaterRows, model: TableModel, codes: np.ndarray, rn
     return replace(chain, corrections=corrections, stretches=stretches)
 
 
+def _with_drift(chain: LaterRows, model: TableModel, codes: np.ndarray) -> LaterRows:
+    """Slight noise in transitions adds up along a sequence, and corrections alone do not always undo it."""
+    drifted = {}
+    for at in {each.at for each in chain.recalls} & model.drawn_in_later_rows:
+        column = model.variables[at].column
+        bins = column.size - bool(column.null_share)
+        if isinstance(column.cells, Ranges) and bins > 1:
+            seen, fitted = np.bincount(codes[at], minlength=bins)[:bins], chain.graph.marginals[at,][:bins]
+            shares = (seen + _NEGLIGIBLE) / (seen + _NEGLIGIBLE).sum()
+            if np.abs(shares * fitted.sum() - fitted).sum() / 2 > _SLIGHT_DRIFT:
+                drifted[at] = shares
+    return replace(chain, drifted=drifted)
+
+
 def _inherited_drifts(chain: LaterRows, codes: np.ndarray) -> dict[int, Floats]:
     """For each recalled variable, how many times its fitted shares a right model would draw after these rows.
 
@@ -81,10 +105,11 @@ def _inherited_drifts(chain: LaterRows, codes: np.ndarray) -> dict[int, Floats]:
     pairs = [(each.at, position) for position, each in enumerate(chain.recalls, len(codes) - len(chain.recalls))]
     for at in {at for at, _ in pairs}:
         fitted = [graph.marginals[pair] for pair in pairs if pair[0] == at and pair in graph.marginals]
-        kept = max((_greatest_correlation(each.reshape(graph.sizes[at], -1)) for each in fitted), default=0.0)
-        kept = math.sqrt(kept)  # Two recalls together pass on more than either.
+        closest = max((_greatest_correlation(each.reshape(graph.sizes[at], -1)) for each in fitted), default=0.0)
         seen = np.bincount(codes[at], minlength=graph.sizes[at])
-        drifts[at] = ((seen + _PRIOR_ROWS) / (graph.marginals[at,] * seen.sum() + _PRIOR_ROWS)) ** kept
+        drifts[at] = ((seen + _PRIOR_ROWS) / (graph.marginals[at,] * seen.sum() + _PRIOR_ROWS)) ** min(
+            closest, _MOST_KEPT
+        )
     return drifts
 
 

@@ -36,6 +36,8 @@ def with_later_rows(
         first = first._replace(frame=frame)
     codes, places = _walk(model, chain, first.codes, counts - 1, clock, rng)
     owners, drawn = np.arange(len(counts)).repeat(counts - 1), model.drawn_in_later_rows
+    for at, seen in chain.drifted.items():
+        codes[at] = _moved_back(codes[at], seen, chain.graph.marginals[at,], rng.random(len(counts))[owners])
     later = Drawing(
         model,
         chain.corrected_graph,
@@ -53,6 +55,13 @@ def with_later_rows(
     )
     keys = [pl.lit(pl.Series(rows.owners)), *([pl.col(model.order)] if model.order else [])]
     return rows.at(rows.frame.select(pl.arg_sort_by(keys, nulls_last=True, maintain_order=True)).to_series().to_numpy())
+
+
+def _moved_back(codes: np.ndarray, seen: Floats, fitted: Floats, lots: Floats) -> np.ndarray:
+    """The bins at the same ranks under the fitted shares. A lot places a row within its bin; NULL is past `seen`."""
+    ends, bins = np.cumsum(fitted[: len(seen)]), np.minimum(codes, len(seen) - 1)
+    ranks = (np.cumsum(seen) - seen)[bins] + lots * seen[bins]
+    return np.where(codes < len(seen), np.searchsorted(ends[:-1] / ends[-1], ranks), codes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ Each is worked out alike from real rows and from the synthetic rows drawn so far
 could contradict. This sees noisy values only.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -140,6 +140,8 @@ class LaterRows:
     stretches: Floats
     """For each bin of the order, what the gaps there are multiplied by in sequences that fill the range."""
     corrections: Floats | None = None
+    drifted: Mapping[int, Floats] = field(default_factory=dict)
+    """For ranges that are drawn in other shares than were fitted, those shares."""
 
     @cached_property
     def corrected_graph(self) -> GraphicalModel:

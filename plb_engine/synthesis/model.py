@@ -218,6 +218,7 @@ def _chain_json(chain: LaterRows) -> Json:
         "timing": chain.timing and [*map(_column_json, chain.timing[:2]), chain.timing.lasting],
         "stretches": chain.stretches.tolist(),
         "corrections": _listed(chain.corrections),
+        "drifted": [[at, shares.tolist()] for at, shares in chain.drifted.items()],
         "recalls": [[at, is_usual, _column_json(column)] for at, is_usual, column in chain.recalls],
         **_fit_json(chain.graph, chain.measurements),
     }
@@ -229,7 +230,8 @@ def _chain(saved: Json, order: Facts) -> LaterRows:
         gap, pace, lasting = saved["timing"]
         timing = Timing(_column(gap, Facts(Kind.FLOAT) if order.kind is Kind.FLOAT else _WHOLE), _column(pace), lasting)
     recalls = [Recall(at, is_usual, _column(column)) for at, is_usual, column in saved["recalls"]]
-    return LaterRows(timing, recalls, *_fit(saved), np.array(saved["stretches"]), _corrections(saved))
+    drifted = {at: np.array(shares) for at, shares in saved.get("drifted", ())}
+    return LaterRows(timing, recalls, *_fit(saved), np.array(saved["stretches"]), _corrections(saved), drifted)
 
 
 def _listed(corrections: Floats | None) -> list[float] | None:

@@ -127,3 +127,14 @@ def test_drawn_rows_recall_what_real_rows_do_whatever_the_order_of_the_file_or_i
             assert (row[previous_field(i)], row[usual_field(i)]) == (memory.previous[0], memory.usual[0])
             if row[at] is not None:
                 memory.add(one, np.array([row[x]]))
+
+
+def test_a_column_that_follows_its_past_closely_keeps_its_shares_along_long_sequences():
+    rng, person = np.random.default_rng(0), np.arange(1500).repeat(40)
+    weight = (rng.gamma(3, 15, 1500)[person] + rng.normal(0, 8, len(person))).clip(0, 150)
+    days = np.datetime64("2026-01-01") + rng.integers(0, 365, len(person))
+    real = pl.DataFrame({"person": person, "day": days, "weight": weight})
+    data = dataset(real, {"day": YEAR, "weight": COLUMNS["weight"]}, unit="person")
+    made = data.synthesize(2, 1e-6, mechanism="mst", seed=0).table
+    assert made["weight"].mean() == pytest.approx(weight.mean(), rel=0.13)
+    assert made.select(pl.corr("weight", pl.col("weight").shift().over("person"))).item() > 0.65
