@@ -93,6 +93,16 @@ def test_a_config_is_calibrated_and_charged():
     assert model.privacy.epsilon == 50
 
 
+def test_configs_pool_their_gaussian_noise_and_sample_people():
+    config = plb.RegressionConfig(formula="cost ~ age", columns={n: COLUMNS[n] for n in ("cost", "age")}, unit="id")
+    whole = plb.calibrate(config, epsilon=1, delta=1e-6).cost.mu_squared
+    pair = plb.calibrate(plb.compose([config, config]), epsilon=1, delta=1e-6)
+    assert [float(part.cost.mu_squared) for part in pair.parts] == pytest.approx([float(whole) / 2] * 2, rel=1e-3)
+    model = plb.calibrate(config, epsilon=50, delta=1e-6, poisson_sampling_prob=0.5)(ROWS)
+    assert model.details["people"] == pytest.approx(ROWS["id"].n_unique() / 2, rel=0.3)
+    assert model.table["estimate"][1] == pytest.approx(2.25, abs=1)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
