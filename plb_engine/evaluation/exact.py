@@ -26,7 +26,7 @@ from plb_engine.evaluation.loading import SITE, LoadedPredictions, load_predicti
 from plb_engine.evaluation.metrics import DRIFT, Metrics, calibration_curve, error_metrics, error_terms
 from plb_engine.evaluation.predictions import Predictions, require_few_labels
 from plb_engine.evaluation.resampling import MANY_UNITS, Bootstrap, percentile_interval, replicate, resampled_sums
-from plb_engine.evaluation.tasks import CALIBRATION, MACRO_RATES, RATES, UNSTRATIFIED, Task, chosen_metrics
+from plb_engine.evaluation.tasks import CALIBRATION, UNSTRATIFIED, Task, chosen_metrics
 from plb_engine.execution.grid import Floats
 from plb_engine.release.slice_gaps import MAX_GAP_LABELS
 from plb_engine.standalone.metric_perturbation import Perturbation
@@ -148,8 +148,7 @@ def _slices(rows: Predictions, names: Sequence[str], config: Config) -> Json:
                 own = bootstrap and replace(bootstrap, seed=bootstrap.seed + next(evaluated))
                 metrics, uncertainty = measure([part], names, own)
                 cells[label] |= {"status": EVALUATED, "metrics": metrics, "uncertainty": uncertainty}
-                if rates := {*RATES, *MACRO_RATES}.intersection(names):
-                    cells[label]["fewest_in_a_rate"] = min(filter(None, map(part.support, rates)), default=len(part))
+                cells[label]["smallest_group"] = part.smallest_group(names)
     return slices
 
 

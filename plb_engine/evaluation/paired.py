@@ -158,4 +158,5 @@ def _slices(rows: Predictions, metric: str, question: Question) -> Json:
                 least = min(FEWEST_IN_A_CLASS, bootstrap.min_samples)
                 interval = _paired_interval(part, metric, gain, bootstrap, least) if has_intervals else None
                 cell |= slice_verdict(metric, a, b, interval, question)
+                cell["smallest_group"] = part.smallest_group([metric])
     return slices

@@ -1,6 +1,6 @@
 """Checked predictions in memory, for the exact and local-only modes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -81,6 +81,27 @@ class Predictions:
         if self.task is Task.REGRESSION:
             return len(self)
         return float(support(confusion_counter(self.target, self.models[model])(np.ones(len(self), np.int64)), metric))
+
+    def smallest_group(self, metrics: Collection[str]) -> int:
+        """The fewest units in a class, true or predicted, whose size these metrics could give away.
+
+        If all rows have one true class, it is 0, since an undefined metric then tells everybody's.
+        """
+        if self.task is Task.REGRESSION:
+            return self.resampler.units
+
+        def sizes(classes: Ints) -> list[int]:
+            if self.person is not None:
+                classes = np.unique(self.person.astype(np.int64) * len(self.labels) + classes) % len(self.labels)
+            return list(filter(None, np.bincount(classes).tolist()))
+
+        named, found = set(metrics), [self.resampler.units]
+        if named - {"accuracy", "selection_rate"}:
+            actual = sizes(self.target)
+            found += actual if len(actual) > 1 else [0]
+        for model in self.models if named & {"precision", "macro_precision", "selection_rate"} else ():
+            found += sizes(predicted_class(model))
+        return min(found)
 
     @cached_property
     def resampler(self) -> Resampler:

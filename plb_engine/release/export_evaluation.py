@@ -159,7 +159,7 @@ def _partition(
         label: replace(cell, n_units=UNSET)
         for label, cell in listed.items()
         if cell.status == "evaluated"
-        and min(_size(cell.n, cell.n_units), cells[label].get("fewest_in_a_rate", cell.n)) >= policy.min_cell_size
+        and min(_size(cell.n, cell.n_units), cells[label].get("smallest_group", cell.n)) >= policy.min_cell_size
     }
     is_whole = set(shown) == set(cells) == set(labels) and sum(cell.n for cell in shown.values()) == total
     if is_whole or (mechanism.formal_dp and cells):

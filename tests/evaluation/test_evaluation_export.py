@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from evaluation.prediction_tables import POLICY, evaluate, export_text, exported, found, private, table
+from plb_engine.evaluation.comparing import compare
 from plb_engine.evaluation.running import run_evaluation
 from plb_engine.evaluation.tasks import ALL_METRICS, Task
 from plb_engine.release.formats.evaluation_export import ByMetric, MetricName, TaskType
@@ -84,14 +85,28 @@ def test_an_exact_partition_goes_whole_or_not_at_all(tmp_path, labels, least, is
     assert {column: list(cells) for column, cells in slices.items()} == ({"site": list("abc")} if is_shown else {})
 
 
-@pytest.mark.parametrize(("positives", "is_shown"), [(1, False), (25, True)])
-def test_an_exact_rate_of_a_few_rows_keeps_its_partition_back(tmp_path, positives, is_shown):
+@pytest.mark.parametrize(
+    ("metric", "positives", "rows_each", "is_shown"),
+    [
+        ("recall", 1, 1, False),
+        ("recall", 25, 1, True),
+        ("recall", 25, 2, False),
+        ("f1", 3, 1, False),
+        ("auroc", 100, 1, False),
+        ("accuracy", 3, 1, True),
+    ],
+)
+def test_an_exact_class_of_a_few_people_keeps_its_partition_back(tmp_path, metric, positives, rows_each, is_shown):
     rows = table("classification", 300).with_columns(site=pl.Series(["a"] * 200 + ["b"] * 100))
     is_positive = (pl.int_range(300) >= 300 - positives).cast(pl.Int64)
     rows = rows.with_columns(target=pl.when(site="b").then(is_positive).otherwise("target"))
+    rows = rows.with_columns(person=pl.int_range(300) // rows_each)
     policy = POLICY | {"min_cell_size": 20, "slices": {"site": ["a", "b"]}}
-    settings = {"input": {"slice_columns": ["site"]}, "evaluation": {"metrics": ["recall"]}, "release": policy}
-    assert bool(exported(evaluate(tmp_path, rows, **settings))["evaluation"]["slices"]) == is_shown
+    settings = {"input": {"slice_columns": ["site"], "unit_column": "person"}, "evaluation": {"metrics": [metric]}}
+    assert bool(exported(evaluate(tmp_path, rows, release=policy, **settings))["evaluation"]["slices"]) == is_shown
+    files = {"report": tmp_path / "c.md", "json_report": tmp_path / "c.json", "release_policy": policy | {"id": "c"}}
+    compared = compare(rows, rows, metric=metric, unit="person", slice_columns=["site"], resamples=100, **files)
+    assert bool(exported(compared)["slices"]) == is_shown
 
 
 def test_thresholds_count_people_where_they_are_known(tmp_path):
