@@ -5,7 +5,7 @@ Neither takes any SQL: every declared column of every row of those periods count
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from itertools import chain
 from operator import add
 
@@ -24,12 +24,15 @@ from plb_engine.execution.spilling import private_spill
 from plb_sql.facts import PERIOD, UNIT
 
 _MEMORY = 500 * 10**6
+_TABLE = "table"
+_BUSY_ROWS, _BUSY_PERIODS = 20, 3
+"""A table with so many rows in each of the latest periods, and then none, is loaded later than the others."""
 
 
 @dataclass(frozen=True)
 class PeriodRows:
     fingerprint: str
-    is_empty: bool
+    has_empty_table: bool
 
 
 def period_rows(sources: Mapping[str, Source], periods: Sequence[date], placement: Placement) -> PeriodRows:
@@ -41,20 +44,35 @@ def period_rows(sources: Mapping[str, Source], periods: Sequence[date], placemen
     own = hash_shards(scanner, wanted.shards(BATCH_ROWS), placement)
     for name, sums in chain(own, map(hash_rows, _adopted(wanted))):
         totals[name] = list(map(add, totals[name], sums))
-    return PeriodRows(repr(totals), not any(count for count, *_ in totals.values()))
+    return PeriodRows(repr(totals), not all(count for count, *_ in totals.values()))
 
 
 def require_arrived(sources: Mapping[str, Source], period: date) -> None:
-    """For a period with no row. It is only a quiet one if a later period has some."""
-    columns = {name: frozenset[str]() for name, source in sources.items() if not source.table.public}
-    wanted = Reading(sources, columns)
+    """For a period in which some table has no row. It is only a quiet one if a later period has some."""
+    counts = _rows_by_period(sources)
+    # A date that is still to come is a slip or a placeholder, and shows nothing about what has been loaded.
+    tomorrow = datetime.now(UTC).date() + timedelta(days=1)
+    arrived = counts.filter(pl.col(PERIOD).is_between(period, max(period, tomorrow)))[_TABLE].implode()
+    before = counts.filter(pl.col(PERIOD) < period, pl.col("len") >= _BUSY_ROWS)
+    latest = before.filter(pl.col(PERIOD).rank("dense", descending=True) <= _BUSY_PERIODS)
+    late = latest.filter(pl.len().over(_TABLE) == _BUSY_PERIODS, ~pl.col(_TABLE).is_in(arrived))[_TABLE]
+    if arrived.item().is_empty():
+        reason = f"The source has no row in the period {period}, or later."
+    elif len(late):
+        reason = f"The table `{late.sort()[0]}` was busy until now, but has no row in the period {period}, or later."
+    else:
+        return
+    fix = "Run again once its rows have arrived. This check is not private: do not pass it on."
+    raise InputError(reason, fix=fix, code="period-not-arrived")
+
+
+def _rows_by_period(sources: Mapping[str, Source]) -> pl.DataFrame:
+    wanted = Reading(sources, {name: frozenset() for name, source in sources.items() if not source.table.public})
     own = (batch for shard in wanted.shards(BATCH_ROWS) for batch in wanted.scanner.cleaned(shard, BATCH_ROWS))
-    if not any((rows[PERIOD].cast(pl.Date) > period).any() for _, rows in own):
-        raise InputError(
-            f"The source has no row in the period {period}, or later.",
-            fix="Run again once its rows have arrived. This check is not private: do not pass it on.",
-            code="period-not-arrived",
-        )
+    counts = [pl.DataFrame(schema={PERIOD: pl.Date, "len": pl.Int64, _TABLE: pl.String})]
+    for name, rows in chain(own, _adopted(wanted)):
+        counts.append(rows.group_by(pl.col(PERIOD).cast(pl.Date)).len().with_columns(pl.lit(name).alias(_TABLE)))
+    return pl.concat(counts, how="vertical_relaxed").group_by(_TABLE, PERIOD).sum()
 
 
 def _adopted(wanted: Reading) -> Iterator[Batch]:

@@ -44,7 +44,7 @@ class SourceState:
             self._fingerprints()
         if periods and not spec.main.paired_from:
             self._periods = without_cells(lambda: period_rows(self.sources, periods, placement))
-        self.has_empty_periods = self._periods is not None and self._periods.is_empty
+        self.has_empty_periods = self._periods is not None and self._periods.has_empty_table
 
     def _fingerprints(self) -> dict[str, str]:
         if not self._known:

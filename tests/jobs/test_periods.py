@@ -152,6 +152,24 @@ def test_a_period_that_has_not_arrived_costs_nothing_but_a_quiet_one_is_answered
     assert Job.from_yaml(shop.job).run(period="2026-02-01").results["spend"].table["n"].sum() == 0
 
 
+def test_a_period_has_not_arrived_while_a_busy_table_lags_or_for_a_date_to_come():
+    days = [date(2026, 3, day) for day in (1, 2, 3, 4) for _ in range(30)]
+    orders = pl.DataFrame({"customer": range(121), "number": range(121), "day": [*days, date(9999, 12, 31)]})
+    via = {"via": {"column": "number", "table": "shop", "key": "number"}, "columns": {"number": {"type": "int"}}}
+
+    def count(period, lines):
+        tables = {"lines": {"source": lines, **via}, "refunds": {"source": orders.head(3), **via}}
+        settings = {"unit": {"column": "customer", "per": "day"}, "budget": {"epsilon": 1e9}, "tables": tables}
+        shop = Dataset(orders, name="shop", columns={"day": {"type": "date"}}, **settings)
+        return shop.query("SELECT COUNT(*) AS n FROM lines", 1e6, period=period).table["n"][0]
+
+    with pytest.raises(InputError, match="`lines` was busy"):
+        count("2026-03-04", orders.head(90))
+    with pytest.raises(InputError, match="source has no row"):
+        count("2026-03-05", orders)
+    assert count("2026-03-04", orders) == 30
+
+
 def test_a_scope_of_people_in_a_column_named_row_does_not_become_one_of_rows():
     rows = purchases().rename({"customer": "row"})
     settings = {"name": "shop", "budget": {"epsilon": 9}, "columns": {"day": {"type": "date"}}}
