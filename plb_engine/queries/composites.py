@@ -23,9 +23,10 @@ from plb_engine.queries.result_table import (
     without_noise_digits,
 )
 from plb_engine.queries.tabulation import Tabulation
+from plb_sql.calls import COUNTS
 from plb_sql.errors import SqlError
 from plb_sql.facts import Kind
-from plb_sql.query import PLACE, Composite, Query, unique_names
+from plb_sql.query import PLACE, Composite, Function, Query, aggregate_column, key_column, unique_names
 from plb_sql.sandbox import Sandbox, sandbox
 
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 11, 12, 15, 20, 25, 30, 40, 50, 100, 200, 500, 1_000, 10_000, 100_000)
@@ -54,6 +55,26 @@ class _Part:
     def table(self, cells: pl.DataFrame, *, otherwise: bool = False) -> pl.DataFrame:
         """`otherwise` keeps the groups that were taken as empty, or leaves out those that may be."""
         return self.query.noisy_table(cells).filter(self._otherwise if otherwise else self._kept)
+
+    def with_withheld(self, *, is_large: bool) -> pl.DataFrame:
+        """With as many groups again, like those that may have been withheld: the least of them, or the largest."""
+        if (threshold := self.tabulation.people_needed) is None:
+            return self.table(self.cells)
+        changes = [
+            pl.col(key_column(place)) + "'"
+            for place, key in enumerate(self.query.keys)
+            if key.public is None and key.facts.kind is Kind.TEXT
+        ]
+        for place, aggregate in enumerate(self.query.aggregates):
+            column = pl.col(name := aggregate_column(place))
+            if aggregate.function in COUNTS:
+                changes.append(pl.lit(threshold if is_large else 1, pl.Float64).alias(name))
+            elif aggregate.function is Function.SUM:
+                changes.append(pl.lit(0.0).alias(name))
+            else:
+                changes.append(column.max() + 1 if is_large else column.min() - 1)
+        unseen = (self.cells if self.cells.height else self.cells.clear(1)).with_columns(changes)
+        return self.query.noisy_table(pl.concat([self.cells, unseen]))
 
     @cached_property
     def units(self) -> Floats:
@@ -148,12 +169,24 @@ class NoisyResult:
             is_moved = ~np.isnan(other.value) & (other.value != value)
             low, high = np.minimum(found.low, other.low), np.maximum(found.high, other.high)
             found = Estimate(value, np.where(is_moved, low, found.low), np.where(is_moved, high, found.high))
+        found = self._allowing_for_withheld(found)
         is_positive = not (self._composite.may_be_negative or any(np.any(c.estimate.low < 0) for c in columns.values()))
         for name, *ends in zip(self._noisy, found.value, found.low, found.high, strict=True):
             estimate = Estimate(*ends)
             if is_positive and self.rows[name].dtype.is_numeric() and not np.any(estimate.value < 0):
                 estimate = estimate.within(0, np.inf)
             yield without_noise_digits(estimate) if self.rows[name].dtype.is_float() else estimate
+
+    def _allowing_for_withheld(self, found: Estimate) -> Estimate:
+        """Nothing limits how many groups were withheld, so an end is open wherever they would push the value."""
+        if not self._composite.minds_rare_groups or not any(p.tabulation.people_needed for p in self._parts.values()):
+            return found
+        low, high = found.low, found.high
+        for is_large in (False, True):
+            moved = self._rerun({name: part.with_withheld(is_large=is_large) for name, part in self._parts.items()})
+            push = np.where(np.isclose(moved, found.value, rtol=1e-12, atol=0), 0, moved - found.value)
+            low, high = np.where(push < 0, -np.inf, low), np.where(push > 0, np.inf, high)
+        return Estimate(found.value, low, high)
 
     def _rerun(self, tables: Mapping[str, pl.DataFrame]) -> Floats:
         return self._numbers(self._matching(tables))

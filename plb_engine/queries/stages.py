@@ -101,8 +101,9 @@ def composite_answer(composite: Composite, done: Tabulations, remarks: Answer, s
     notes, warnings = list(remarks.notes), list(remarks.warnings)
     if composite.counts_groups and any(plan.has_open_keys for plan in plans):
         warnings.append(
-            "This aggregates only the groups that were not withheld, and the intervals leave the rare ones out. "
-            "If each group is one person's, as an order is, add the unit to its GROUP BY."
+            "This aggregates only the groups that were not withheld. Sums leave the rare ones out, and other intervals "
+            "are open where those could move the value. Declare the key's `values` or `bounds`, or keep large groups "
+            "with HAVING. If each group is one person's, as an order is, add the unit to its GROUP BY."
         )
     try:
         with _result(composite, done) as result:

@@ -84,6 +84,7 @@ class Derived:
             needs_sorting=(is_shuffled or bool(uncut.find(exp.Window))) and not self.tree.args.get("order"),
             may_be_negative=self.tree.find(*_MAY_BE_NEGATIVE) is not None,
             counts_groups=self.counts_groups,
+            minds_rare_groups=self.counts_groups and minds,
         )
 
     def table(self) -> Table:
@@ -253,7 +254,10 @@ class _VisibleColumns:
                 self._results[alias] = query.meta[_READ].renamed(source.alias_column_names)
         self._noisy_aliases: set[str] = set()
         self._has_noisy_rows = derived.has_noisy_rows
-        self._may_lose_rows = any(query.may_have_empty_groups for query in derived.parts.values())
+        self._may_lose_rows = any(
+            query.may_have_empty_groups or any(key.public is None for key in query.keys)
+            for query in derived.parts.values()
+        )
 
     def described(self) -> Derived:
         tree, derived = self._tree, self._derived

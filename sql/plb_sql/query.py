@@ -236,6 +236,8 @@ class Composite:
     may_be_negative: bool
     """False if it cannot make a negative number of positive ones."""
     counts_groups: bool
+    minds_rare_groups: bool
+    """Whether it does more with groups than show them or add them up."""
     text: str = ""
     parameters: frozenset[str] = frozenset()
 

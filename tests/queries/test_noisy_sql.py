@@ -77,6 +77,17 @@ def test_a_count_of_rows_that_noise_chose_is_noisy(wards):
     assert widths(table, "big") > 0
 
 
+def test_intervals_over_open_groups_allow_for_those_withheld():
+    names = pl.Series([*["a", "b"] * 1000, *map(str, range(200))])
+    columns = {"name": {"type": "text"}}
+    data = Dataset(names.to_frame("name"), name="t", unit="row", budget={"epsilon": 9, "delta": 1e-6}, columns=columns)
+    items = "COUNT(*) AS groups, AVG(n) AS mean, MAX(n) AS most, COUNT_IF(n > 500) AS large"
+    sql = f"SELECT {items} FROM (SELECT name, COUNT(*) AS n FROM t GROUP BY name)"
+    row = data.query(sql, 1, seed=0).table.row(0, named=True)
+    assert (row["groups_low"], row["groups_high"], row["mean_low"], row["large_high"]) == (2, None, 0, 2)
+    assert 950 < row["most_low"] < row["most_high"] < 1050
+
+
 def test_the_parts_of_a_statement_share_its_charge(wards):
     sql = "SELECT COUNT(*) AS n FROM t WHERE ward = 3 UNION ALL SELECT COUNT(*) FROM t WHERE ward = 4"
     both, alone = (wards.query(each, 0.1, seed=0) for each in (sql, sql.partition(" UNION")[0]))
