@@ -106,7 +106,7 @@ class JointSums:
             parts = []
             for part, moves, hidden in zip(values[strand], self._moves(strand, plan), left_out, strict=True):
                 error = (0 if strand.group.counts_rows else rounding) + (hidden and hidden * _shares(part, sizes))
-                total = uncertain_total(part, error, noisy, strand.group)
+                total = uncertain_total(part, error, noisy, strand.group, list(sizes.values()))
                 # What is restored must be linear in the values, or the tables would no longer agree.
                 parts.append(replace(total, value=part * (1 + noisy.restored), moves=moves))
             if noisy.loose:
@@ -211,7 +211,7 @@ class JointSums:
         for part in range(strand.group.width):
             noisy = {at: n.loose.values[part][self._overlaps.cells[at]] for at, n in strand.noisy.items() if n.loose}
             fitted = in_cells(self._overlaps, fit.fit(noisy, sizes), sizes)
-            yield uncertain_total(fitted, radius, usual.loose, strand.group)
+            yield uncertain_total(fitted, radius, usual.loose, strand.group, list(sizes.values()))
 
     def _noisy(self, strand: Strand, parts: slice) -> Tables:
         return {at: noisy.values[parts].sum(axis=0)[self._overlaps.cells[at]] for at, noisy in strand.noisy.items()}

@@ -73,16 +73,21 @@ def rounding_error(groups: Sequence[Floats]) -> Floats:
     return rounding
 
 
-def uncertain_total(value: Floats, noise: Floats | float, noisy: NoisyGroup, group: Group) -> Total:
+def uncertain_total(
+    value: Floats, noise: Floats | float, noisy: NoisyGroup, group: Group, tables: Sequence[int] = ()
+) -> Total:
+    """`tables` has the number of cells in each table, if the values are of several."""
     if not (noisy.loss.high or noisy.scatter):
         none = np.zeros(1)
         return Total(value, noise + none, none, none, none)
     is_signed, apart = group.is_signed, _OWN_WEIGHT_LOSS if group.splits_weight else _OWN_LOSS
     size = np.abs(value) if is_signed else np.maximum(value, 0)
-    is_alone = len(value) == 1
+    cells = np.array(tables or [len(value)])
+    table = np.repeat(np.arange(len(cells)), cells)
+    is_alone, whole = cells[table] == 1, np.bincount(table, size)[table]
     restored = size * noisy.restored
-    lost = size * noisy.loss.high * (1 if is_alone else UNEVEN_LOSS) - restored
-    scatter = 2 * noisy.scatter * np.sqrt(size / (size.sum() or 1)) * (is_signed or not is_alone)
+    lost = size * noisy.loss.high * np.where(is_alone, 1, UNEVEN_LOSS) - restored
+    scatter = 2 * noisy.scatter * np.sqrt(size / np.where(whole > 0, whole, 1)) * (is_signed | ~is_alone)
     own = 1.0 if is_signed else _OWN_SCATTER
     radius = np.sqrt(noise**2 + (own * scatter) ** 2 + (apart * (size * noisy.loss.high - restored)) ** 2)
     lost = lost * np.sign(value) if is_signed else lost

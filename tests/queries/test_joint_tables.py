@@ -199,6 +199,12 @@ def test_cells_beyond_their_bounds_are_not_forced_into_a_hierarchy():
     assert abs(stages.filter(stage="child")["n"][0] - rows.filter(pl.col("age") < 3).height) < 40
 
 
+def test_a_grand_total_has_one_interval_as_a_margin_and_by_itself():
+    rows = census().with_columns(id=pl.col("id") // (1 + 40 * (pl.col("id") < 400)))
+    whole, margins = tables([by([]), "SELECT sex, COUNT(*) AS n FROM t GROUP BY ROLLUP (sex)"], "person", rows)
+    assert whole.row(0) == pytest.approx(margins.row(-1)[1:], abs=2)
+
+
 def test_a_grand_total_of_no_rows_is_shown():
     (table,) = tables(["SELECT sex, COUNT(*) AS n FROM t WHERE sex > 5 GROUP BY ROLLUP (sex)"], epsilon=10**6)
     assert table.rows() == [(None, 0, 0, 0)]
