@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from plb_engine.guidance.trial_runs import Margin, exact_answers, margins
 from plb_engine.plain_text import format_table
 from plb_engine.runs.plan import JobPlan, plan_job
 
-_TIDY_HABITS = Habits(loyalty=1, is_even=True)
+_TIDY_HABITS = Habits(loyalty=1, is_even=True, variation=0.3)
 _EPSILONS = (1e-4, 1e4)
 _CLOSE_ENOUGH = 1.1
 _LONGEST_STEP = 30
@@ -85,14 +86,19 @@ class Forecast:
     def assumptions(self) -> str:
         habits = (
             "A range runs from people with equally many rows, all in one cell, to people with uneven numbers who roam "
-            "over cells. If a few people have much of the data, errors can be several times larger.\n"
+            "over cells. If a few people have much of the data, errors can be many times larger.\n"
         ) * (self.population.people < self.population.rows)
-        means = "".join(f", but {name} averaging {mean:,g}" for name, mean in self.population.typical.items())
+        typical = self.population.typical
+        means = " and ".join(f"{name} averages {usual}" for name, usual in typical.items())
+        guessed = " and ".join(name for name, usual in typical.items() if usual.is_guess)
+        guess = f"The size of {guessed} is a guess, so rely only on the relative errors.\n" * bool(guessed)
+        tails = "A number with no standard deviation gets a range, from a short tail to a long one.\n"
         return (
-            f"This assumes {self.population}, with values spread evenly{means}. "
-            "Set the size with --rows and --people.\n"
-            "If a number is usually far below its bound, its relative errors are far larger: say so with --typical.\n"
-            f"{habits}Small groups will have larger errors in means and quantiles, and larger relative errors."
+            f"This assumes {self.population}, with values spread evenly{f', except that {means}' * bool(means)}. "
+            f"Set the size with --rows and --people.\n{guess}"
+            "If a number is usually far below its bound, give its mean and standard deviation, as in "
+            f"--typical weight=105+-60.\n{tails * self.population.has_unknown_tails}{habits}"
+            "Small groups will have larger errors in means and quantiles, and larger relative errors."
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -133,7 +139,7 @@ class Forecast:
 
 def forecast(plan: JobPlan, population: Population, target_error: str | None) -> Forecast:
     target = None if target_error is None else ErrorTarget.parse(target_error)
-    kinds = [USUAL_HABITS, _TIDY_HABITS] if population.people < population.rows else [USUAL_HABITS]
+    kinds = [USUAL_HABITS, _TIDY_HABITS] if population.is_in_doubt else [USUAL_HABITS]
     found, epsilons = zip(*(_among(habits, plan, population, target) for habits in kinds), strict=True)
     return Forecast(population, list(map(ExpectedError.spanning, *found)), target, *_ends(epsilons))
 
@@ -145,13 +151,14 @@ def _among(
     epsilon, delta = plan.requested
     with stand_in(plan, population, habits) as data:
         exact = exact_answers(plan, data)
-        found = margins(plan, data, exact)
+        trial = partial(margins, data=data, exact=exact, is_rough=population.is_in_doubt)
+        found = trial(plan)
         if target is None:
             return found, math.inf
 
         def excess_at(other: float) -> float:
             parts = plan.parts[:-1]  # Planning adds the last part itself.
-            return target.excess(margins(plan_job(plan.spec, parts, other, delta, plan.period), data, exact))
+            return target.excess(trial(plan_job(plan.spec, parts, other, delta, plan.period)))
 
         return found, _least_epsilon(excess_at, float(epsilon), target.excess(found))
 
@@ -176,7 +183,11 @@ def _ends(figures: Iterable[float]) -> tuple[float | None, float | None]:
     return rounded[0], rounded[-1]
 
 
-def _range(least: float | None, most: float | None, spell: Callable[[float], str] = lambda x: readable(x, 2)) -> str:
+def _amount(error: float) -> str:
+    return f"{float(f'{error:.2g}'):,.0f}" if 1e3 <= error < 1e12 else readable(error, 2)
+
+
+def _range(least: float | None, most: float | None, spell: Callable[[float], str] = _amount) -> str:
     return " to ".join(dict.fromkeys("unknown" if end is None else spell(end) for end in (least, most)))
 
 

@@ -1,5 +1,6 @@
 """Tables drawn from a dataset file alone. No private source is opened, so they say nothing about anyone."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
@@ -16,8 +17,19 @@ from plb_sql.facts import Facts, Kind, Scalar, Table
 _USUAL_ROWS_EACH = 5
 _ROWS_AN_OPEN_KEY = 20
 _NUMBERS = (0, 100)
-_SKEW = 0.8
-"""The standard deviation of the logarithm of a number with a typical size, as for weights and incomes."""
+_MOST_VARIATION = 100
+
+
+@dataclass(frozen=True)
+class Typical:
+    """The size of a number that is skewed, as weights and incomes are."""
+
+    mean: float
+    deviation: float | None = None
+    is_guess: bool = False
+
+    def __str__(self) -> str:
+        return " +/- ".join(f"{each:,.10g}" for each in (self.mean, self.deviation) if each is not None)
 
 
 @dataclass(frozen=True)
@@ -28,8 +40,10 @@ class Habits:
     """The share of a person's rows that repeat their own value."""
     is_even: bool = False
     """Whether all have the same number of rows, give or take one. Otherwise some have many more than others."""
-    typical: Mapping[str, float] = field(default_factory=dict)
-    """The mean size of some numbers, which are then skewed about it and not spread evenly."""
+    typical: Mapping[str, Typical] = field(default_factory=dict)
+    """Numbers that are not spread evenly."""
+    variation: float = 1.3
+    """The standard deviation of such a number over its mean, if that is not given."""
 
 
 USUAL_HABITS = Habits()
@@ -127,8 +141,10 @@ class _Maker:
             ranks = (size / _ROWS_AN_OPEN_KEY + 2) ** self._random.random(size)
             return "made-up " + pl.Series(ranks.astype(np.int64)).cast(pl.String)
         low, high = pl.Series(self._bounds(facts), dtype=facts.dtype).to_physical()
-        if mean := self._habits.typical.get(column.name):
-            skewed = pl.Series(mean * self._random.lognormal(-(_SKEW**2) / 2, _SKEW, size))
+        if usual := self._habits.typical.get(column.name):
+            variation = self._habits.variation if usual.deviation is None else usual.deviation / usual.mean
+            skew = math.sqrt(2 * math.log(math.hypot(1, min(variation, _MOST_VARIATION))))
+            skewed = pl.Series(usual.mean * self._random.lognormal(-(skew**2) / 2, skew, size))
             skewed = skewed.clip(low, high) if facts.bounds else skewed
             return skewed if facts.kind is Kind.FLOAT else skewed.round().cast(pl.Int64, strict=False)
         if facts.kind is Kind.FLOAT:

@@ -1,6 +1,7 @@
 """A made-up table of any size, on which a plan runs as it would on the real one, with no ledger."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from plb_engine.execution.loading import load
 from plb_engine.execution.merging import merge
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data
-from plb_engine.guidance.made_up_rows import USUAL_HABITS, Habits, usual_people, with_made_up_rows
+from plb_engine.guidance.made_up_rows import USUAL_HABITS, Habits, Typical, usual_people, with_made_up_rows
 from plb_engine.queries.batch import QueryBatch
 from plb_engine.runs.options import no_progress
 from plb_engine.runs.plan import JobPlan
@@ -29,14 +30,16 @@ _ROWS_DRAWN = (200_000, 2_000_000)
 """The most rows that are drawn for a grouping of few cells, and for one of many."""
 _ROWS_A_CELL = 40
 _FEWEST_PEOPLE_DRAWN = 100
+_SHARE_OF_A_LOOSE_BOUND = 0.01
+"""`clip: auto` says that values are far below their bound. Relative errors hardly depend on how far."""
+_PLUS_OR_MINUS = re.compile(r"\+/?-|±")
 
 
 @dataclass(frozen=True)
 class Population:
     rows: int
     people: int
-    typical: Mapping[str, float] = field(default_factory=dict)
-    """The mean size of some columns."""
+    typical: Mapping[str, Typical] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -55,26 +58,40 @@ class Population:
             raise InputError(f"{people:,} people cannot have {rows:,} rows.", fix=fix, code="bad-option")
         return cls(rows, people or usual_people(spec, rows), dict(_typical(spec, typical or {})))
 
+    @property
+    def has_unknown_tails(self) -> bool:
+        return any(each.deviation is None for each in self.typical.values())
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether errors depend on what was not said, so that only a range can be forecast."""
+        return self.people < self.rows or self.has_unknown_tails
+
     def __str__(self) -> str:
         people = "one for each person" if self.people == self.rows else f"from {self.people:,} people"
         return f"{self.rows:,} made-up rows, {people}"
 
 
-def _typical(spec: DatasetSpec, given: Mapping[str, Number]) -> Iterator[tuple[str, float]]:
+def _typical(spec: DatasetSpec, given: Mapping[str, Number]) -> Iterator[tuple[str, Typical]]:
+    """What was given comes last, and so overrides the guesses."""
     numbers = {
         name.lower(): column
         for table in spec.tables.values()
         for name, column in table.columns.items()
         if column.facts.kind in (Kind.INT, Kind.FLOAT) and not table.public
     }
+    for loose in (each for each in numbers.values() if each.clips_itself and each.facts.bounds):
+        low, high = (max(float(str(end)), 0) for end in loose.facts.bounds or ())
+        if high:
+            yield loose.name, Typical(float(f"{low + (high - low) * _SHARE_OF_A_LOOSE_BOUND:.2g}"), is_guess=True)
     for name, size in given.items():
         if (column := numbers.get(name.strip().lower())) is None:
             fix = "Name a private column of numbers, as in --typical weight=105."
             raise InputError(f"--typical names `{name}`, which is not such a column.", fix=fix, code="bad-option")
-        mean = float(positive(size, "--typical"))
+        mean, *deviation = (float(positive(each.strip(), "--typical")) for each in _PLUS_OR_MINUS.split(str(size), 1))
         if column.facts.bounds and not float(str(column.facts.bounds[0])) <= mean <= float(str(column.facts.bounds[1])):
             raise InputError(f"--typical puts `{name}` outside its bounds.", fix="Give its mean.", code="bad-option")
-        yield column.name, mean
+        yield column.name, Typical(mean, *deviation)
 
 
 @contextmanager

@@ -19,11 +19,12 @@ from plb_engine.runs.parts import UNIT_TOTAL, Answer
 from plb_engine.runs.plan import JobPlan
 
 _RUNS = (3, 20)
-_CELLS_DRAWN = 1_000
+_CELLS_DRAWN, _ENOUGH_CELLS = 2_000, 500
+"""Runs stop at the first for all tables together, or once each table has had the second."""
 _STEADY = 1.05
 _NOISELESS_EPSILON = Fraction(10**9)
-_DOUBT = 3
-"""The 95th percentile of n errors is seldom too low by more than this over the root of n."""
+_DOUBT, _LEEWAY = 3.3, 0.5
+"""The logarithm of the size of n errors is seldom too low by the first over the root of n. The second raises it."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,11 @@ def exact_answers(plan: JobPlan, data: Data) -> dict[str, Answer]:
     return _answers(replace(plan, cost=noiseless, probe=None), data, 0)
 
 
-def margins(plan: JobPlan, data: Data, exact: dict[str, Answer]) -> list[Margin]:
+def margins(plan: JobPlan, data: Data, exact: dict[str, Answer], *, is_rough: bool) -> list[Margin]:
     """Each run makes the plan's private choices, such as bounds and the noise family, for itself."""
     runs = [_answers(plan, data, seed) for seed in range(_RUNS[0])]
-    wanted = min(_CELLS_DRAWN // (sum(answer.table.height for answer in exact.values()) or 1), _RUNS[1])
+    cells = [answer.table.height or 1 for answer in exact.values()] or [1]
+    wanted = min(_CELLS_DRAWN // (1 + is_rough) // sum(cells), _ENOUGH_CELLS // min(cells), _RUNS[1])
     if wanted > len(runs) and not _are_settled(runs, exact):
         runs += [_answers(plan, data, seed) for seed in range(len(runs), wanted)]
     return _pooled(runs, exact)
@@ -78,12 +80,21 @@ def _margins(query: str, tables: Sequence[pl.DataFrame], exact: Answer) -> Itera
             noisy, lows, highs, truth = (s.cast(pl.Float64).to_numpy() for s in (value, low, high, truths[value.name]))
             # The longer side counts, as a range such as that of a count may cut the other short.
             reach = _quantile(np.maximum(highs - noisy, noisy - lows), 0.5)
-            # Intervals allow for worse data than this, but vary less from run to run than a few errors do.
-            margin = min(reach, _quantile(np.abs(noisy - truth), 0.95) * (1 + _DOUBT / math.sqrt(len(noisy) or 1)))
-            margin = reach if "interval" in exact.details else margin  # One table cannot show sampling error.
+            # One table cannot show sampling error.
+            margin = reach if "interval" in exact.details else _within(noisy - truth, reach)
             size = _quantile(np.abs(np.where(np.isnan(truth), np.nan_to_num(noisy), truth)), 0.5)
             relative = margin and (margin / size if 0 < size < math.inf else math.inf)
             yield Margin(query, value.name, round(table.height / len(tables)), margin, relative, reach)
+
+
+def _within(errors: Floats, reach: float) -> float:
+    """Intervals allow for worse data than this, but vary less from run to run than a few errors do.
+
+    Twice the root mean square holds about 95% of either kind of noise, and is far steadier than that percentile.
+    """
+    root = math.sqrt(len(errors) or math.nan)
+    seen = 2 * float(np.hypot.reduce(errors, initial=0)) / root
+    return seen * math.exp(_LEEWAY / root) if seen * math.exp(_DOUBT / root) < reach else reach
 
 
 def _matching_rows(table: pl.DataFrame, exact: Answer) -> pl.DataFrame:

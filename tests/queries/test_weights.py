@@ -129,3 +129,19 @@ def test_a_plan_that_is_told_a_column_s_size_forecasts_its_error(tmp_path):
     assert error["relative_margin"] == pytest.approx(3 * 50_000 / (10_000 * 100), rel=0.2)
     with pytest.raises(InputError, match="--typical"):
         plan.assuming(typical={"x": 1}).as_dict()
+
+
+def test_a_plan_for_a_clip_follows_the_spread_of_the_weights(tmp_path):
+    columns = {"region": {"type": "int", "bounds": [0, 39]}, "w": {"type": "float", "bounds": [0, 1e6], "clip": "auto"}}
+    dataset = {"name": "t", "source": "t.csv", "unit": "row", "budget": {"epsilon": 99}, "columns": columns}
+    (tmp_path / "t.yaml").write_text(repr(dataset))
+    sql = "SELECT region, SUM(w) AS y FROM t GROUP BY region"
+    (tmp_path / "job.yaml").write_text(repr({"dataset": "t.yaml", "budget": {"epsilon": 1}, "queries": {"q": sql}}))
+    rows = ROWS.select("w", region=pl.int_range(pl.len()) % 40)
+    rows.write_csv(tmp_path / "t.csv")
+    truth, data = rows.group_by("region").sum().sort("region")["w"], plb.Dataset.from_yaml(tmp_path / "t.yaml")
+    seen = np.quantile([(data.query(sql, 1, seed=seed).table["y"][:40] - truth).abs() for seed in range(5)], 0.95)
+    plan = plb.Job.from_yaml(tmp_path / "job.yaml").plan(rows.height)
+    (told,), (guessed,) = (plan.assuming(typical=each).forecast.errors for each in ({"w": "91 +- 52"}, None))
+    assert told.least_margin == told.margin == pytest.approx(seen, rel=0.4)
+    assert guessed.least_relative_margin < seen / truth.median() < guessed.relative_margin

@@ -24,7 +24,8 @@ def plan(
         ),
     ] = None,
     typical: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN=MEAN", help="A column's usual size, if far below its bound.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN=MEAN[+-SD]", help="A column's usual size and spread, if far below its bound."),
     ] = None,
     period: Period = None,
     params: Params = None,
