@@ -91,7 +91,7 @@ def _typical(spec: DatasetSpec, given: Mapping[str, Number]) -> Iterator[tuple[s
         mean, *deviation = (float(positive(each.strip(), "--typical")) for each in _PLUS_OR_MINUS.split(str(size), 1))
         if column.facts.bounds and not float(str(column.facts.bounds[0])) <= mean <= float(str(column.facts.bounds[1])):
             raise InputError(f"--typical puts `{name}` outside its bounds.", fix="Give its mean.", code="bad-option")
-        yield column.name, Typical(mean, *deviation)
+        yield column.name, Typical(mean, deviation[0] if deviation else None)
 
 
 @contextmanager
