@@ -151,7 +151,7 @@ def read_constant(term: Term, kind: Kind) -> Term:
     result = read(term, kind)
     if kind is Kind.TIMESTAMP and result.constant != read_in_utc(term).constant:
         fix = f"Write TIMESTAMPTZ {term.constant!r}."
-        raise SqlError("Beside a plain timestamp, the offset of this time would be ignored.", fix=fix)
+        raise SqlError("Without a type, the offset of this time could be heeded or ignored.", fix=fix)
     if result.is_null and not term.is_null:
         example = {Kind.BOOL: "true", Kind.DATE: "'2026-01-31'", Kind.TIMESTAMP: "'2026-01-31 09:30:00'"}.get(
             kind, "42"
