@@ -23,7 +23,7 @@ from plb_engine.queries.gate_facts import KeyNesting, gate_facts, units_clear_of
 from plb_engine.queries.joint_plan import joint_plans
 from plb_engine.queries.kept_tabulation import keep, measured_by, restore
 from plb_engine.queries.measurement import Clipping, aggregate_id
-from plb_engine.queries.result_table import result_table
+from plb_engine.queries.result_table import margin_rows, result_table
 from plb_engine.queries.sampling import sampling_errors
 from plb_engine.queries.sampling_plan import INTERVALS, POPULATION, TABLE, SamplingPlan, require_population
 from plb_engine.queries.stages import composite_answer, with_stage_remarks, with_stages
@@ -315,7 +315,8 @@ def _answer(
         tabulation = done[grouping_id(statement)]
         table, rows = result_table(statement, tabulation)
         keys = [output.name for output in statement.outputs if not output.aggregates]
-        answer = replace(remarks, table=table, details={"keys": keys, **remarks.details})
+        margins = {"margins": found} if (found := margin_rows(statement, table, rows)) else {}
+        answer = replace(remarks, table=table, details={"keys": keys, **margins, **remarks.details})
         if tabulation.plan.unit_count is not None:
             facts = gate_facts(statement, rows, remarks.details["bounding"], tabulation.found_bounds, share)
             answer = replace(answer, units=pl.Series("units", units_clear_of_zero(tabulation, rows)), gate=facts)
@@ -374,6 +375,7 @@ def _bounding(outputs: list[str], clipping: Clipping, *, trusts_max_rows: bool) 
     return {
         "outputs": outputs,
         "bound": clipping.bound,
+        "limits": {what: float(amount) for amount, what in sorted(clipping.limits)},
         "share_lost": float(f"{loss.share:.3g}") if is_known else None,
         "corrected": clipping.is_corrected,
         "people_beyond": None if loss.people is None else round(loss.people),

@@ -101,10 +101,12 @@ def _methods(
         values = {
             a.identity: a for each in aggregates if each.function is not Function.COUNT_DISTINCT for a in each.arguments
         }
-        bound = max((each["bound"] for each in bounding if output.name in each["outputs"]), default=None)
-        yield ColumnMethod(
-            output.name, None if bound is None else float(bound), [_bounds(each, found) for each in values.values()]
-        )
+        own = [each for each in bounding if output.name in each["outputs"]]
+        loose = {f"of {each.text}" for each in values.values() if each.is_loose}
+        clips = [amount for each in own for what, amount in each["limits"].items() if what in loose]
+        bound = None if clips else max((float(each["bound"]) for each in own), default=None)
+        ranges = [_bounds(each, found) for each in values.values()]
+        yield ColumnMethod(output.name, bound, ranges, max(clips, default=None))
 
 
 def _bounds(argument: Argument, found: Mapping[str, FoundBounds]) -> list[float | str]:

@@ -58,6 +58,17 @@ def result_table(query: Query, tabulation: Tabulation) -> tuple[pl.DataFrame, pl
     return pl.DataFrame(columns), frame
 
 
+def margin_rows(query: Query, table: pl.DataFrame, rows: pl.DataFrame) -> dict[str, list[int]]:
+    """For each column of a key, the rows where NULL means all of its values, and not the group that has none."""
+    flags = {key_column(at): rows[grouping_column(at)] == 1 for at in range(len(query.keys))}
+    found = {
+        output.name: (flags[names[0]] & table[output.name].is_null()).arg_true().to_list()
+        for output in query.outputs
+        if len(names := list(set(output.expr.meta.root_names()))) == 1 and names[0] in flags
+    }
+    return {name: own for name, own in found.items() if own}
+
+
 def sampling_errors_of(query: Query, tabulation: Tabulation) -> dict[str, SamplingError]:
     """By the aggregates' columns. There are none unless intervals are for the population."""
     names = {aggregate_column(position): aggregate_id(each) for position, each in enumerate(query.aggregates)}

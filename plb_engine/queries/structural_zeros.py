@@ -50,7 +50,8 @@ def with_structural_zeros(tables: Mapping[str, Table], rules: Sequence[str]) -> 
 def check_sql(table: Table) -> str:
     """Counts the units that have such a row."""
     counted = "*" if table.unit is None else f"DISTINCT {quoted(table.unit)}"
-    return f"SELECT COUNT({counted}) FROM {quoted(table.name)} WHERE " + " OR ".join(f"({z}\n)" for z in table.zeros)
+    rules = " OR ".join(f"({rule}\n)" for rule in table.zeros)
+    return f"SELECT COUNT({counted}) AS units FROM {quoted(table.name)} WHERE {rules}"
 
 
 def warning(table: str, check: Answer) -> str | None:

@@ -115,14 +115,16 @@ def _table(result: ReceiptTable, blanks: Blanks, names: _Names, policy: Policy, 
         table = table.with_columns(term=pl.format("term_{}", pl.int_range(pl.len()) + 1))
     errors = {name: reach[np.isfinite(reach)] for name, _, reach in measures(table, result.keys)}
     table.columns = list(names.of_columns(result.columns, result.keys))
+    public = dict(zip(result.columns, table.columns, strict=True))
     return ExportedTable(
         columns=table.columns,
-        keys=[public for column, public in zip(result.columns, table.columns, strict=True) if column in result.keys],
+        keys=[public[column] for column in public if column in result.keys],
         interval="population" if result.is_of_population else UNSET,
         rare_groups_withheld=result.has_open_keys,
         is_model=result.is_model or UNSET,
         warnings=export_warnings(result.data_warnings, policy, *[_NO_BOUNDS] * ("bounds_not_found" in result.details)),
-        method=_method(result, dict(zip(result.columns, table.columns, strict=True)), errors, noise),
+        method=_method(result, public, errors, noise),
+        margins={public[key]: rows for key, rows in result.margins.items() if key in public} or UNSET,
         rows=table.hstack(blanks.marks).to_dicts(),
     )
 
@@ -139,6 +141,7 @@ def _method(
             typical.get(each.column),
             each.unit_bound and _rounded(each.unit_bound),
             [list(map(_bound, ends)) for ends in each.value_bounds],
+            UNSET if each.unit_clip is None else _rounded(each.unit_clip),
         )
         for each in result.gate.columns
     ]

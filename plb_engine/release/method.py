@@ -15,6 +15,7 @@ def _facts(column: ExportedColumn) -> list[str]:
     return [
         *[f"its interval typically reaches {_number(column.typical_error or 0)}"] * (column.typical_error is not None),
         *[f"a unit adds at most {_number(column.unit_bound or 0)} rows' worth"] * (column.unit_bound is not None),
+        *[f"a unit's value or weight counts for at most {_number(column.unit_clip or 0)}"] * bool(column.unit_clip),
         *[f"values are clamped to {ranges}"] * bool(ranges),
     ]
 

@@ -9,3 +9,12 @@ def said_once(results: Iterable[tuple[str, Sequence[str]]]) -> Iterator[Sequence
     for name, notes in results:
         first = firsts.setdefault(tuple(notes), name)
         yield [f"The notes on {first} apply here too."] if first != name and len(notes) > 1 else notes
+
+
+def with_their_tables(results: Iterable[tuple[str, Sequence[str]]]) -> dict[str, list[str]]:
+    """Each note, with the names of all the results that have it."""
+    tables: dict[str, list[str]] = {}
+    for name, notes in results:
+        for note in notes:
+            tables.setdefault(note, []).append(name)
+    return tables

@@ -15,6 +15,8 @@ class ColumnMethod(Struct):
     """What one unit may add, in rows' worth."""
     value_bounds: list[list[float | str]]
     """The range to which each value behind the column was clamped."""
+    unit_clip: float | None = None
+    """Under `clip: auto`, what one unit may add of the value or weight. It takes the place of `unit_bound`."""
 
 
 class GateFacts(Struct):

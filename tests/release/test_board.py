@@ -76,6 +76,22 @@ def test_the_method_gives_noise_bounds_and_shares(shop):
     assert "Laplace noise" in shop.page.read_text()
 
 
+def test_the_method_gives_the_clip_on_weights_and_pages_tell_a_total_from_no_value(shop, plb):
+    row = pl.int_range(4000, eager=True)
+    shop.write_rows(pl.DataFrame({"k": (row % 3).replace(2, None), "w": 60 + row % 40}))
+    columns = {"k": {"type": "int", "bounds": [0, 1]}, "w": {"type": "int", "bounds": [0, 10**6], "clip": "auto"}}
+    shop.write_dataset(unit="row", columns=columns)
+    sums = "SELECT k, COUNT(*) AS n, SUM(w) AS total FROM shop GROUP BY ROLLUP (k)"
+    shop.write_job(queries={"sums": sums, "means": "SELECT WEIGHTED_AVG(k, w) AS mean FROM shop"}, release=NAMED)
+    assert plb("run", shop.job).err.count("They leave out sampling error.") == 1
+    sums, means = read(shop.export)["shareable"]["results"].values()
+    count, *weighted = sums["method"]["columns"] + means["method"]["columns"]
+    assert "unit_clip" not in count and all(99 <= each["unit_clip"] <= 130 for each in weighted)
+    assert [each["n"] for each in sums["rows"]] == [1334, 1333, 1333, 4000] and sums["margins"] == {"k": [3]}
+    for page in (shop.page.read_text(), shop.report.read_text()):
+        assert (page.count(">All</th>"), page.count(">NULL</th>")) == (1, 1)
+
+
 def test_figures_that_are_too_noisy_are_blank_everywhere(shop):
     sql = "SELECT site, COUNT(*) AS n, SUM(CASE WHEN site = 'north' THEN amount ELSE 0 END) AS x FROM shop GROUP BY 1"
     shop.write_dataset(contribution={"max_rows": 2})

@@ -150,7 +150,7 @@ def test_a_failed_audit_is_given_with_its_figure_its_limit_and_a_next_step(tmp_p
 
 @pytest.mark.parametrize("reason", sorted(set(Reason) - {Reason.PASSED, Reason.UPSTREAM}))
 def test_every_block_has_a_reason_and_a_next_step(reason):
-    receipt = {"schema_version": JOB, "shareable": {"units": 7.2}}
+    receipt = {"schema_version": JOB, "shareable": {"units": 7.2}, "local": {"paths": {"job": "job.yaml"}}}
     obstacle = obstacle_of(receipt, Decision(reason, detail="Detail."))
     assert all(obstacle.reasons) and obstacle.reasons and obstacle.next_step not in " ".join(obstacle.reasons)
 

@@ -83,18 +83,17 @@ def _show(result: "JobResult", *, has_tables: bool) -> None:
     """Small cells are blank here as in the files, because terminal output gets pasted and logged."""
     from plb_cli.terminal import say, say_cost
     from plb_engine.plain_text import format_table
-    from plb_engine.release.repeated_notes import said_once
+    from plb_engine.release.repeated_notes import with_their_tables
     from plb_engine.runs.parts import UNIT_TOTAL
 
     release = result.release
     answers = {name: answer for name, answer in release.answers.items() if name != UNIT_TOTAL}
-    own_notes = said_once((name, answer.notes) for name, answer in answers.items())
-    for (name, answer), notes in zip(answers.items(), own_notes, strict=True):
-        if has_tables and name in result.results:
-            print(f"{name}\n{format_table(result.shown[name], _ROWS_SHOWN)}\n", flush=True)
-        for label, remarks in (("Note", notes), ("Warning", answer.warnings)):
-            for remark in remarks:
-                say(f"{name}: {remark}", label=label)
+    for name in (name for name in answers if has_tables and name in result.results):
+        print(f"{name}\n{format_table(result.shown[name], _ROWS_SHOWN)}\n", flush=True)
+    notes, warnings = ({name: getattr(each, kind) for name, each in answers.items()} for kind in ("notes", "warnings"))
+    for label, remarks in (("Note", notes), ("Warning", warnings)):
+        for remark, names in with_their_tables(remarks.items()).items():
+            say(f"{'every table' if len(names) == len(answers) > 1 else ', '.join(names)}: {remark}", label=label)
     for note in result.export_notes:
         say(note, label="Note")
     for warning in release.warnings:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, convert
 
 from plb_engine.release.formats.common import (
     ExportedPrivacy,
@@ -38,6 +38,10 @@ class ReceiptTable(Remarks, kw_only=True):
     """Each row's noisy count of units, if the job paid for them."""
     suppressed_cells: int | None
     gate: GateFacts | None = None
+
+    @property
+    def margins(self) -> dict[str, list[int]]:
+        return convert(self.details.get("margins", {}), dict[str, list[int]])
 
     @property
     def is_model(self) -> bool:
@@ -92,6 +96,7 @@ class ExportedColumn(Struct):
     """The median distance from a shown value to the further end of its interval."""
     unit_bound: float | None
     value_bounds: list[list[float | str]]
+    unit_clip: float | UnsetType = UNSET
 
 
 class ExportedMethod(Struct):
@@ -111,6 +116,8 @@ class ExportedTable(Struct, kw_only=True):
     """Its rows are a regression's terms, and its intervals allow for sampling too."""
     warnings: list[str] | UnsetType = UNSET
     method: ExportedMethod | UnsetType = UNSET
+    margins: dict[str, list[int]] | UnsetType = UNSET
+    """For each key, the rows in which null stands for all of its values."""
     rows: list[Json]
 
 

@@ -52,8 +52,9 @@ def local_job(receipt: Receipt) -> Body:
     for name, result in found.results.items():
         own = blanks[name]
         kind = CoefficientTable if result.is_model else QueryTable
-        query = kind(own.applied(stored_table(result)), result.keys, own.rows, result.row_count, own.too_noisy)
-        left_out = [*_suppressed(own.rows, policy.min_cell_size if policy else None), *_bounded(result.details)]
+        table = own.applied(stored_table(result))
+        query = kind(table, result.keys, own.rows, result.row_count, own.too_noisy, result.margins)
+        left_out = [*_suppressed(own.rows, policy.min_cell_size if policy else None)]
         left_out += _too_noisy(0 if own.too_noisy is None else int(own.too_noisy.sum()))
         about = Section(name, left_out=left_out, notes=result.notes, warnings=result.warnings, sql=local.sql[name])
         queries.append(_ReportedQuery(about, query, f"All are in {name}.csv." * (f"{name}.csv" in files)))
@@ -74,7 +75,7 @@ def exported_job(export: Receipt) -> Body:
         is_small = table.drop_in_place(SUPPRESSED).cast(pl.Boolean)
         is_too_noisy = pl.Series([row.get(TOO_NOISY, False) for row in result.rows], dtype=pl.Boolean)
         kind = CoefficientTable if result.is_model else QueryTable
-        query = kind(table, result.keys, is_small, table.height, is_too_noisy)
+        query = kind(table, result.keys, is_small, table.height, is_too_noisy, result.margins or {})
         left_out = [*_suppressed(is_small, found.min_cell_size)]
         left_out += ["Rare groups were withheld, and no total includes them."] * result.rare_groups_withheld
         left_out += _too_noisy(int(is_too_noisy.sum()))
@@ -114,12 +115,7 @@ def _suppressed(is_small: pl.Series, least: int | None) -> Iterator[str]:
 
 
 def _too_noisy(rows: int) -> list[str]:
-    return [f"Too noisy for the policy: values are left blank in {rows:,} rows."] * bool(rows)
-
-
-def _bounded(details: Receipt) -> Iterator[str]:
-    if most := round(max((each["share_lost"] or 0 for each in details["bounding"]), default=0), 3):
-        yield f"Clipped to limit each unit's contribution: an estimated {most:.1%} of the measure most affected."
+    return [f"Too noisy for the policy: values are left blank in {rows:,} row{'s' * (rows > 1)}."] * bool(rows)
 
 
 def _synthesis(quality: Sequence[MarginalFit]) -> Section:

@@ -1,7 +1,7 @@
 """A query's table as a section: single figures, bars for categories, or lines along an ordered key."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -23,6 +23,7 @@ _FEWEST_DATES_FOR_A_LINE = 3
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?$"
 _DAY = 86_400
 _TOO_NOISY = Cell("too noisy", is_blank=True)
+_ALL, _NULL = Cell("All", is_blank=True), Cell(label(None), is_blank=True)
 _BLANK, _NOISY, _ROW, _CLEAR, _X, _SERIES = "blank", "noisy", "row", "clear", "x", "series"
 
 
@@ -36,14 +37,16 @@ class QueryTable:
         is_suppressed: pl.Series,
         row_count: int,
         is_too_noisy: pl.Series | None = None,
+        margins: Mapping[str, Sequence[int]] = {},
     ) -> None:
-        """`is_too_noisy` marks the rows in which the policy blanked a value for its error."""
+        """`is_too_noisy` marks the rows in which the policy blanked a value. `margins` has each key's totals."""
         names = table.columns
         self.names = {str(at): label(name) for at, name in enumerate(names)}
         self.frame = pl.DataFrame([*map(pl.Series.alias, table, self.names), is_suppressed.alias(_BLANK)])
         self.frame = self.frame.with_columns(pl.lit(False if is_too_noisy is None else is_too_noisy).alias(_NOISY))
         self.row_count = row_count
         self.keys = [str(at) for at, name in enumerate(names) if name in keys]
+        self.margins = {str(at): set(margins.get(name, ())) for at, name in enumerate(names)}
         self.measures = {
             str(at): [str(at + offset) for offset in range(3)]
             for at, name in enumerate(names)
@@ -84,17 +87,19 @@ class QueryTable:
             return [_TOO_NOISY if is_marked and cell.is_blank else cell for cell, is_marked in printed]
         # A suppressed row keeps all of its keys, or none.
         others = [key for key in self.keys if at in self.keys and key != at]
-        return [
+        found = [
             SUPPRESSED if blank and set(own) == {None} else Cell(label(own[0]), is_blank=own[0] is None)
             for blank, *own in rows[[_BLANK, at, *others]].rows()
         ]
+        return [_ALL if row in self.margins[at] else cell for row, cell in enumerate(found)]
 
     def _table(self, whole: str) -> ShownTable:
         rows = self.frame
         omitted = self.row_count - rows.height
         remarks = [f"This page holds the first {rows.height:,} of {self.row_count:,} rows. {whole}"] * bool(omitted)
-        has_null_key = any(rows[key].filter(~rows[_BLANK]).has_nulls() for key in self.keys)
-        remarks += ["A NULL key is the group with no value or, in a table with margins, a total."] * has_null_key
+        if any(_NULL in self.shown[key] for key in self.keys):
+            or_total = " or, in a table with margins, a total" * (not any(self.margins.values()))
+            remarks.append(f"A NULL key is the group with no value{or_total}.")
         body = list(zip(*self.shown.values(), strict=True))
         if rows[_BLANK].sum() > _MOST_BLANK_ROWS:  # They would bury the others.
             body = list(compress(body, ~rows[_BLANK])) or body[:1]
@@ -122,9 +127,12 @@ class QueryTable:
             first = next((at for at in measures if self._ranked(at)[_CLEAR].any()), None)
             if first is None:
                 return section
-            rows = self._ranked(first).filter(_CLEAR).sort(first, descending=True, maintain_order=True).head(_MOST_BARS)
+            rows = self._ranked(first).filter(_CLEAR)
+            inner = rows.filter(~pl.col(_ROW).is_in(sorted(set().union(*self.margins.values()))))
+            rows = (inner if inner.height else rows).sort(first, descending=True, maintain_order=True).head(_MOST_BARS)
             drawn = f"the {rows.height} rows" if rows.height > 1 else "the row"
             among = ", of those that noise does not swamp" * any(cell.is_swamped for cell in self.shown[first])
+            among += ", apart from totals" * (bool(inner.height) and any(self.margins.values()))
             remarks.append(f"Drawn: {drawn} with the largest {self.names[first]}{among}.")
         chosen = {at: [column[row] for row in rows[_ROW]] for at, column in self.shown.items()}
         labels = [
@@ -158,7 +166,8 @@ class QueryTable:
 
     def _with_lines(self, section: Section, along: str) -> Section:
         measures, others = list(self.measures)[:_MOST_CHARTS], [key for key in self.keys if key != along]
-        identity = pl.struct(others) if others else pl.lit(0)
+        is_total = (pl.col(_ROW).is_in(sorted(self.margins[key])).alias(f"all {key}") for key in others)
+        identity = pl.struct(*others, *is_total) if others else pl.lit(0)
         rows = self._ranked(measures[0]).with_columns(pl.lit(self._positions(along)).alias(_X), identity.alias(_SERIES))
         rows = rows.drop_nulls(_X)
         size = pl.col(measures[0]).cast(pl.Float64).abs()
@@ -189,7 +198,7 @@ class QueryTable:
         return replace(section, charts=charts, chart_note=self._chart_note(*remarks))
 
     def _series_name(self, rows: pl.DataFrame, keys: Sequence[str]) -> str:
-        return " · ".join(f"{self.names[key]}: {label(rows[key][0])}" for key in keys)
+        return " · ".join(f"{self.names[key]}: {self.shown[key][rows[_ROW][0]].text}" for key in keys)
 
     def _points(self, rows: pl.DataFrame, measure: str) -> Points:
         return list(zip(rows[_X], self._estimates(rows, measure), strict=True))
