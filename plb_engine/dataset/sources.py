@@ -24,18 +24,9 @@ from plb_engine.dataset.spec import TableSpec
 from plb_engine.dataset.stray_rows import checked_to_the_end
 from plb_sql.facts import Kind
 
-__all__ = ["Shard", "Source", "SourceSize", "open_source", "reading", "scan", "unreadable_column"]
+__all__ = ["Shard", "Source", "open_source", "reading", "scan", "unreadable_column"]
 
-_BYTES_A_CELL = {Kind.BOOL: 1, Kind.CATEGORY: 4, Kind.DATE: 4, Kind.TEXT: 32}
 _FILES_A_SHARD = 250
-
-
-@dataclass(frozen=True)
-class SourceSize:
-    """An estimate for the operator's side only: it is not private."""
-
-    rows: int
-    bytes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +51,29 @@ class Source:
         return unit is not None and all(fits_int64(part.dtype(unit)) for part in self.parts)
 
     @cached_property
-    def size(self) -> SourceSize:
-        """The rows, and their bytes with every declared column cleaned."""
+    def rows(self) -> int:
+        """An estimate for the operator's side only: it is not private."""
         with reading(self.table.place):
-            rows = sum(part.reader.rows for part in self.parts)
-        unit = 0 if self.table.unit is None else 8 if self.integer_units else 32
-        return SourceSize(
-            rows, rows * (unit + sum(_BYTES_A_CELL.get(c.facts.kind, 8) for c in self.table.columns.values()))
-        )
+            return sum(part.reader.rows for part in self.parts)
+
+    def text_bytes(self, columns: Collection[str]) -> int:
+        """The usual length of the open text in a row's unit and `columns`, from a sample. It is not private either."""
+        texts = [name for name in columns if self.table.columns[name].facts.kind is Kind.TEXT]
+        longest = 0
+        for part in self._sampled:
+            if names := [name for name in {self.table.unit, *texts} if name and part.dtype(name) == pl.String]:
+                lengths = part.sample(names).select(pl.all().str.len_bytes().fill_null(0).mean().fill_null(0))
+                longest = max(longest, int(sum(lengths.row(0))))
+        return longest
+
+    @property
+    def _sampled(self) -> list[SourcePart]:
+        return [self.parts[position] for position in evenly_spaced(len(self.parts))]
 
     def fingerprint(self, digests: Mapping[str, str] | None = None) -> str:
         """A hash of the content, whatever the files' names, order and times. It must never be exported."""
-        sampled = [self.parts[position] for position in evenly_spaced(len(self.parts))]
         with reading(self.table.place):
-            is_corrected = was_misread(self.table, sampled)
+            is_corrected = was_misread(self.table, self._sampled)
         return fingerprint(self.table, self.parts, digests or {}) + "'" * is_corrected
 
     def whole(self) -> list[Shard]:

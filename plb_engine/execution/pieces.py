@@ -16,7 +16,7 @@ from plb_engine.execution.keyed import add_by_key
 from plb_engine.execution.merging import merge, merge_frames
 from plb_engine.execution.partition import Partition
 from plb_engine.execution.runner import Data
-from plb_engine.execution.sizing import Sizes
+from plb_engine.execution.sizing import Sizes, frame_bytes
 from plb_engine.execution.spilling import Spill, SpillFile
 from plb_sql.facts import UNIT
 
@@ -24,6 +24,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 _BUCKETS = 32
 _TOTALS = "totals"
+_SHORT_ROW_BYTES = 64
 
 
 class PartitionedData(Data):
@@ -59,7 +60,9 @@ def _merged(results: Iterable[pl.DataFrame], by: str, most_rows: int, spill: Spi
         buckets.add([(_TOTALS, totals.with_columns(totals.select(by).hash_rows().alias(UNIT)))])
 
     waiting: list[pl.DataFrame] = []
+    most_bytes = most_rows * _SHORT_ROW_BYTES
     for frame in results:
+        most_rows = min(most_rows, max(most_bytes * len(frame) // max(frame_bytes(frame), 1), len(frame)) or most_rows)
         waiting.append(frame)
         if sum(map(len, waiting)) > most_rows:
             waiting = [add_by_key(waiting)]

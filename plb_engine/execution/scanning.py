@@ -15,14 +15,17 @@ from plb_engine.dataset.spec import TableSpec
 from plb_engine.dataset.via import ancestry
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.grid import Ints
-from plb_engine.execution.narrowing import narrowed
+from plb_engine.execution.narrowing import compacted, narrowed
 from plb_engine.execution.sizing import COPIES_OF_TOTALS, Sizes
 from plb_engine.execution.streaming import MOST_FLAGS, Foreseen, total_batches
 
 Batch = tuple[str, pl.DataFrame]
 """A table's name, and some of its cleaned rows."""
 
-_TEXT_BYTES = 32
+_VIEW_BYTES = 16
+"""With which a text cell points to its characters."""
+_COPIES_OF_TEXT = 2
+"""Cleaning copies text more often than numbers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,9 @@ class Scanner:
 
     def batches(self, shard: Shard, max_rows: int) -> Iterator[Batch]:
         """For rows that will be kept."""
-        return ((name, narrowed(rows)) for name, rows in self.cleaned(shard, max_rows))
+        selection = self.selections[shard.table.name]
+        for name, rows in self.cleaned(shard, max_rows):
+            yield name, narrowed(compacted(rows) if selection.tests or selection.periods else rows)
 
     def total(self, shards: Iterable[Shard], sizes: Sizes, foreseen: Foreseen) -> tuple[Ints, ...]:
         batches = (batch for shard in shards for batch in self.cleaned(shard, sizes.shard_rows))
@@ -74,12 +79,6 @@ class Scanner:
     def has_people(self) -> bool:
         return any(table.has_people for table in self.tables.values())
 
-    @property
-    def row_bytes(self) -> int:
-        """A guess at the widest table's cleaned row."""
-        tables = self.empty.values()
-        return max(sum(_TEXT_BYTES if t == pl.String else 8 if t.is_numeric() else 2 for t in f.dtypes) for f in tables)
-
 
 @dataclass(frozen=True, eq=False)
 class Reading:
@@ -100,11 +99,20 @@ class Reading:
         return self.foreseen if fits and all(len(own) <= MOST_FLAGS for own in self.foreseen.flags.values()) else None
 
     def sizes(self, memory: int, threads: int) -> Sizes:
-        return Sizes.within(memory, self.scanner.row_bytes, threads, self.footprint)
+        return Sizes.within(memory, self._row_bytes, threads, self.footprint)
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """A guess at the widest table's cleaned row."""
+        return max(
+            sum(_VIEW_BYTES if each == pl.String else 8 if each.is_numeric() else 2 for each in empty.dtypes)
+            + _COPIES_OF_TEXT * self.sources[name].text_bytes(self.columns[name])
+            for name, empty in self.scanner.empty.items()
+        )
 
     @property
     def rows(self) -> int:
-        return sum(self.sources[table].size.rows for table in self.columns)
+        return sum(self.sources[table].rows for table in self.columns)
 
     @cached_property
     def scanner(self) -> Scanner:

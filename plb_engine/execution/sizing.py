@@ -28,6 +28,8 @@ _PARTITION_ROWS = 500_000
 """Few enough that a partition's working arrays stay in the processor's cache."""
 _PARTITIONS_A_SHARD = 2
 _FEWEST_PARTITION_ROWS = 20_000
+_LEAST_IN_FLIGHT = 16 * 10**6
+"""Rows of long text may come fewer at a time, down to these bytes."""
 _COPIES_IN_FLIGHT = 4
 """A shard is held as stored, decoded, cleaned and split."""
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -41,7 +43,7 @@ class Sizes:
     """The bytes of partitions that may stay in memory."""
     partitions_a_shard: int = _PARTITIONS_A_SHARD
     merged_rows: int = _MOST_MERGED_ROWS
-    """The most keys whose totals are added up at once."""
+    """The most keys whose totals are added up at once, if they are short."""
 
     @property
     def shard_rows(self) -> int:
@@ -54,8 +56,9 @@ class Sizes:
         in_flight = (row_bytes + 8) * _COPIES_IN_FLIGHT * _PARTITIONS_A_SHARD
         rows = usable // 2 // in_flight
         with_totals = usable // 2 // max(footprint.totals * COPIES_OF_TOTALS, 1)
+        fewest = min(_FEWEST_PARTITION_ROWS, _LEAST_IN_FLIGHT // in_flight + 1)
         threads = max(min(threads, rows // _FEWEST_PARTITION_ROWS, with_totals), 1)
-        usual = min(max(rows // threads, _FEWEST_PARTITION_ROWS), _PARTITION_ROWS)
+        usual = min(max(rows // threads, fewest), _PARTITION_ROWS)
         grown = min(max(rows // threads // footprint.growth, usual // footprint.growth, _FEWEST_GROWING_ROWS), usual)
         merged = min(max(usable // 8 // _BYTES_A_MERGED_ROW, usual), _MOST_MERGED_ROWS)
         room = max(usable - threads * usual * in_flight // 2 - merged * _BYTES_A_MERGED_ROW, usable // 2)

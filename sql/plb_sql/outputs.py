@@ -40,7 +40,7 @@ from plb_sql.query import (
     unique_names,
 )
 from plb_sql.relations import Relation
-from plb_sql.row_width import require_room
+from plb_sql.row_width import USUAL_ROW_BYTES, require_room, row_size
 from plb_sql.steps import private_scans
 from plb_sql.structural_zeros import zero_cells
 from plb_sql.trees import (
@@ -84,11 +84,10 @@ def to_query(block: QueryBlock, tables: Mapping[str, Table]) -> Query:
     is_public = all(key.public is not None for key in cells.keys)
     shared = {name.lower() for each in tables.values() if each.public_rows is not None for name in each.columns}
     ids = [tree for key in grouping.keys if is_id(tree := relation.facts.written_out(key), shared)]
+    growth = relation.fan_out.lone_peak * -(-row_size(evaluated)[0] // USUAL_ROW_BYTES)
     return Query(
         text="",
-        rows=Rows(
-            relation.identity, reads, relation.build, relation.max_rows, scans, relation.fan_out.lone_peak, periods
-        ),
+        rows=Rows(relation.identity, reads, relation.build, relation.max_rows, scans, growth, periods),
         keys=cells.keys,
         grouping_sets=grouping.sets,
         aggregates=tuple(cells.aggregates),

@@ -46,7 +46,7 @@ class Rows:
     scans: Sequence[tuple[str, Sequence[RowTest]]] = ()
     """Each use of a table, with tests that a row must pass to matter there. With no entry, every row matters."""
     growth: int = 1
-    """The most rows that any step makes of a unit's only row. It sizes the work, and bounds nothing."""
+    """The most rows of usual width that any step makes of a unit's only row. It sizes the work, and bounds nothing."""
     periods: frozenset[date] | None = None
     """Under `unit.per`, the only periods whose rows matter. None is every period."""
 

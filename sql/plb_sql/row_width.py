@@ -14,6 +14,7 @@ from plb_sql.fan_out import FanOut
 from plb_sql.limits import CELL_BYTES, MAX_BYTES_PER_ROW, MAX_TEXT_BYTES, NUMBER_BYTES
 from plb_sql.trees import frame_columns, identity, leaf_of
 
+USUAL_ROW_BYTES = 128
 _LETTER_BYTES = 4
 _PIECE_BYTES = 16  # splitting a text can make a piece of each byte
 _FIELD_GROWTH = 5  # %B gives September

@@ -163,7 +163,7 @@ def test_a_large_parquet_file_splits_by_rows(tmp_path, odd, label):
     rows = pl.DataFrame({"site": ["a", "b"] * 250_000 + [odd]}).with_row_index("id")
     rows.write_parquet(path := tmp_path / "t.parquet")
     source = open_source(table(path, {"site": {"values": ["a", "b"]}}, unit="id"))
-    assert (source.size.rows, source.integer_units, len(source.shards(300_000))) == (500_001, True, 2)
+    assert (source.rows, source.integer_units, len(source.shards(300_000))) == (500_001, True, 2)
     cleaned = collect(source, source.shards(300_000))
     assert cleaned[UNIT].equals(rows["id"])
     assert cleaned["site"].to_list() == ["a", "b"] * 250_000 + [label]
@@ -203,7 +203,7 @@ def test_many_small_files_are_counted_and_read_together(tmp_path):
         rows.write_parquet(tmp_path / ("[1]1.parquet" if number == 5 else f"{number}.parquet"))
     source = open_source(table(str(tmp_path), {"n": {"type": "int"}}))
     expected = [number for number in range(300) for _ in range(number % 4)]
-    assert source.size.rows == len(expected)
+    assert source.rows == len(expected)
     for max_rows in (2, 1000):
         assert collect(source, source.shards(max_rows))["n"].sort().to_list() == expected
     (tmp_path / "9.parquet").write_bytes((tmp_path / "9.parquet").read_bytes()[:-9])

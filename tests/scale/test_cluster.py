@@ -217,7 +217,7 @@ def test_other_versions_on_a_worker_cost_nothing(cluster, files, monkeypatch, jo
 
 
 def test_a_worker_with_another_copy_of_a_file_costs_nothing(cluster, files, monkeypatch):
-    monkeypatch.setattr(running, "_file_sizes", lambda shards: {files["visits"]: 1})
+    monkeypatch.setattr(running, "file_sizes", lambda shards: {files["visits"]: 1})
     with pytest.raises(RunFailure, match=r"(?s)lacks this file.*Nothing was spent"):
         dataset(files).query(COUNT, 1, client=cluster.client)
 

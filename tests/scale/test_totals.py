@@ -7,6 +7,7 @@ from plb_engine import Dataset
 from plb_engine.execution import buckets, pieces
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.loading import Reading, load
+from plb_engine.execution.narrowing import compacted
 from plb_engine.execution.sizing import Sizes
 from plb_engine.execution.stretches import Stretches
 from plb_engine.runs.options import no_progress
@@ -159,6 +160,22 @@ def test_sorted_tables_give_the_same_totals(tables, expected, monkeypatch, room)
 def test_many_cores_do_not_outgrow_the_ceiling(row_bytes):
     sizes = Sizes.within(10**9, row_bytes, threads=128, footprint=Footprint())
     assert sizes.threads * sizes.shard_rows * row_bytes * 2 + sizes.room < 10**9
+
+
+@pytest.mark.parametrize("long", ["id", "note"])
+def test_shards_of_long_text_fit_the_ceiling(long):
+    rows = pl.DataFrame({"id": ["a", "b"], "note": ["c", "d"]}).with_columns(pl.col(long).str.pad_start(5000, "x"))
+    data = Dataset(rows, name="t", unit="id", budget={"epsilon": 1}, columns={"note": {"type": "text"}})
+    sizes = Reading(SourceState(data.spec).sources, {"t": {"note"}}).sizes(4 * 10**8, threads=3)
+    assert sizes.threads * sizes.shard_rows * 5000 * 4 < 10**8
+
+
+def test_a_filtered_shard_lets_go_of_the_text_that_it_dropped():
+    rows = pl.select(note=pl.int_range(1000).cast(pl.String).str.pad_start(100, "x"))
+    kept = compacted(rows.filter(pl.col("note").str.ends_with("77")))
+    [cells] = kept.to_arrow(compat_level=pl.CompatLevel.newest())["note"].chunks
+    assert kept["note"].str.len_bytes().to_list() == [100] * 10
+    assert sum(buffer.size for buffer in cells.buffers() if buffer) < 2000
 
 
 @pytest.mark.parametrize("unit", ["row", "person"])
