@@ -43,6 +43,7 @@ _STEPS_TO_ROUND = 4
 _LEAST_NOISE = 1e-3
 """Clips are chosen as if there were this much, since one far past everybody would leave them few steps of the grid."""
 _MOST_CHECKS = 3
+_ABOUT_ONE_ROW = 1.05
 _FAR_OUT = 24
 """In median lengths. Counts that reach further come from the largest predictors, so what they lose points one way."""
 
@@ -90,6 +91,7 @@ class _Search:
         self._rare = scaling.is_flag[:-2] & (means < 1 / self._size)
         # Where events are rare, they alone have long gradients, and most of them must not be clipped.
         self._balance = 1.0 if link is None else min(4 * slope, 1)
+        self._has_single_rows = scaling.rows_each < _ABOUT_ONE_ROW
         self._weight = slope * scaling.rows_each
         whitener = np.eye(len(means))[int(not terms.has_intercept) :] / math.sqrt(self._weight)
         length = self._length(self._size)
@@ -201,7 +203,9 @@ class _Search:
         lost = float(gradients.lost(np.array([clip]))[0] + unseen * clip)
         if self._family is ModelFamily.POISSON:
             # In such a tail, allow too for as many people past the clip as the check's noise would hide.
-            alignment = float(np.clip(clip / gradients.median / _FAR_OUT, 1, math.sqrt(self._size)))
+            # Where events are rare the median row has none, and one event is not far out. Many rows still may be.
+            reach = clip / gradients.median * (self._balance if self._has_single_rows else 1)
+            alignment = float(np.clip(reach / _FAR_OUT, 1, math.sqrt(self._size)))
             lost = lost * alignment + (alignment - 1) * deviation * clip
         return LastStep(
             self._at,

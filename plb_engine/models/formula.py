@@ -54,6 +54,7 @@ class _FormulaReader:
     def __init__(self, text: str, everything: Sequence[str]) -> None:
         self._text, self._tokens, self._at = text, list(_TOKEN.finditer(text)), 0
         self._everything = [Factor(name, quoted(name)) for name in everything]
+        self._dotted = {name.casefold() for name in everything if "." in name}
         self._has_intercept = True
         self._offsets: list[Factor] = []
 
@@ -78,7 +79,7 @@ class _FormulaReader:
             elif not depth and sign == "+" and (self._peek(), self._peek(1)) == ("offset", "("):
                 self._at += 1
                 inner = self._arguments()
-                self._offsets.append(Factor(f"offset({inner})", _as_sql(inner)))
+                self._offsets.append(Factor(f"offset({inner})", self._as_sql(inner)))
             elif sign == "+":
                 terms += self._crossed(depth)
             else:
@@ -122,8 +123,8 @@ class _FormulaReader:
             return Factor(word, quoted(word))
         inner = self._arguments()
         if word in ("C", "I"):
-            return Factor(f"{word}({inner})", _as_sql(inner), word == "C")
-        return Factor(f"{word}({inner})", _as_sql(f"{word}({inner})"))
+            return Factor(f"{word}({inner})", self._as_sql(inner), word == "C")
+        return Factor(f"{word}({inner})", self._as_sql(f"{word}({inner})"))
 
     def _arguments(self) -> str:
         start, depth = self._tokens[self._at].end(), 0
@@ -151,17 +152,18 @@ class _FormulaReader:
         where = f"at character {self._tokens[self._at].start() + 1}" if self._peek() else "at its end"
         return bad_formula(f"The formula needs {wanted} {where}.")
 
+    def _as_sql(self, text: str) -> str:
+        """In a formula `log` is the natural logarithm, where SQL's has base 10, and a name may hold a dot, as in R."""
 
-def _as_sql(text: str) -> str:
-    """In a formula `log` is the natural logarithm, where SQL's has base 10."""
+        def respelt(token: re.Match[str]) -> str:
+            if token[0].startswith("`") and len(token[0]) > 1:
+                return quoted(token[0][1:-1])
+            if token[0].casefold() in self._dotted:
+                return quoted(token[0])
+            is_log = token[0].lower() in ("log", "np.log") and text[token.end() :].lstrip().startswith("(")
+            return "ln" if is_log else token[0]
 
-    def respelt(token: re.Match[str]) -> str:
-        if token[0].startswith("`") and len(token[0]) > 1:
-            return quoted(token[0][1:-1])
-        is_log = token[0].lower() in ("log", "np.log") and text[token.end() :].lstrip().startswith("(")
-        return "ln" if is_log else token[0]
-
-    return _TOKEN.sub(respelt, text)
+        return _TOKEN.sub(respelt, text)
 
 
 def _products(left: Sequence[Interaction], right: Sequence[Interaction]) -> list[Interaction]:

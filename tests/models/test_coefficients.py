@@ -97,3 +97,14 @@ def test_too_few_people_get_wide_intervals(family, target, rows, epsilon):
     model = dataset(rows).fit(f"{target} ~ age + site", epsilon, 1e-6, family=family, seed=1)
     assert model.table["estimate"].is_finite().all()
     assert widths(model)["site[T.east]"] > 5
+
+
+def test_a_rate_of_rare_events_is_not_taken_for_a_heavy_tail():
+    random = np.random.default_rng(0)
+    age, days = random.normal(50, 15, 15_000).clip(0, 120), random.integers(1, 400, 15_000)
+    visits = random.poisson(days / 200 * np.exp(0.07 * (age - 50) - 3))
+    frame = pl.DataFrame({"id": np.arange(15_000), "age": age, "days": days, "visits": visits})
+    data = dataset(frame, columns={name: COLUMNS[name] for name in ("age", "days", "visits")})
+    _, _, low, high = data.fit("visits ~ age + offset(log(days))", 1, 1e-6, family="poisson", seed=0).table.row(1)
+    exact_width = 3.92 / 15 / np.sqrt(visits.sum())
+    assert low < 0.07 < high < low + 2.9 * exact_width

@@ -15,6 +15,7 @@ from replay import command_line
 ROWS = panel(3000)
 SLICES = {"band": "CASE WHEN age < 50 THEN 'young' ELSE 'old' END"}
 WIDE = {"code": {"values": list(range(40))}, "other": {"values": list(range(40))}, "my-day": {"type": "date"}}
+WIDE["alk.phos"] = {"type": "float"}
 DESCRIBED = dataset("unread.csv", columns=COLUMNS | WIDE | {"grade": {"type": "int", "bounds": [1, 3]}}, slices=SLICES)
 
 
@@ -22,6 +23,7 @@ DESCRIBED = dataset("unread.csv", columns=COLUMNS | WIDE | {"grade": {"type": "i
     ("formula", "names"),
     [
         ("1", "Intercept"),
+        ("alk.phos + log(alk.phos)", "Intercept alk.phos log(alk.phos)"),
         ("age:smoker + age + age", "Intercept age age:smoker"),
         ("(age + dose) * smoker - dose:smoker - 1", "age dose smoker age:smoker"),
         ("age:site", "Intercept age:site[north] age:site[south] age:site[east]"),
