@@ -13,12 +13,17 @@ FEWEST_IN_A_CLASS = 10
 
 
 def for_few_rows(interval: Json, metric: str, support: float, level: float) -> Json:
-    """Nine hits in nine give the same resample every time. So a proportion's interval also covers Wilson's."""
+    """Nine hits in nine give the same resample every time. So a proportion's interval also covers Wilson's,
+    as does an F1's or an AUROC's that no resample moved.
+    """
     if interval["status"] != EVALUATED:
         return interval
     if metric not in PROPORTIONS:
-        missing = {"lower": math.nan, "upper": math.nan, "status": "skipped_min_samples"}
-        return interval if support >= FEWEST_IN_A_CLASS else interval | missing
+        if support < FEWEST_IN_A_CLASS:
+            return interval | {"lower": math.nan, "upper": math.nan, "status": "skipped_min_samples"}
+        if metric not in ("f1", "auroc") or interval["lower"] < interval["upper"]:
+            return interval
+        support /= 2  # One more hit would move F1 by up to twice as much as recall.
     value, pull = interval["estimate"], NormalDist().inv_cdf((1 + level) / 2) ** 2 / support
     middle = (value + pull / 2) / (1 + pull)
     radius = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)

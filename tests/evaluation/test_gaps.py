@@ -71,6 +71,16 @@ def test_a_few_lucky_rows_make_no_sure_gap(tmp_path):
     assert {name: gap["lower"] for name, gap in result["gaps"]["site"].items()} == {"recall": 0}
 
 
+def test_a_score_that_no_resample_moves_is_not_taken_for_certain(tmp_path):
+    rows = table("classification", 200).with_columns(target=(pl.row_index() < 12).cast(int))
+    rows = rows.with_columns(prediction=0.1 + 0.3 * pl.col("target"))
+    asked = {"metrics": ["f1", "auroc", "recall"]}
+    result = found(evaluate(tmp_path, rows, evaluation=asked, uncertainty=QUICK | {"enabled": True}))
+    f1, auroc, recall = map(result["uncertainty"]["metrics"].get, asked["metrics"])
+    assert f1["estimate"] == 0 and f1["upper"] == pytest.approx(2 / (1 + 1 / recall["upper"]))
+    assert auroc["estimate"] == 1 and auroc["lower"] < 0.9
+
+
 def test_a_perfect_model_s_selection_rate_still_has_sampling_error(tmp_path):
     rows = table("classification", 2000).with_columns(prediction="target", person=pl.row_index())
     asked, uncertainty = {"metrics": ["selection_rate"]}, {"enabled": True}
