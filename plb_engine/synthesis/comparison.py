@@ -29,7 +29,7 @@ def compare_locally(spec: DatasetSpec, tables: Mapping[str, pl.DataFrame]) -> pl
     ):
         raise InputError("These synthetic tables were not made from this dataset.", fix="Pass the one that they were.")
     rows = [(name, *row, LABEL) for name, frame in tables.items() for row in _distances(spec.tables[name], frame)]
-    return pl.DataFrame(rows, _SCHEMA, orient="row")
+    return pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(pl.col("distance", "unseen").round(6))
 
 
 def _distances(table: TableSpec, synthetic: pl.DataFrame) -> Iterator[tuple[str, int, float, float]]:

@@ -9,6 +9,7 @@ import pytest
 
 import plb_engine as plb
 from plb_engine.kernel import sampled
+from plb_engine.synthesis.synthesizers import tabular
 from replay import check_neighbours
 from synthesis.samples import CLINIC, distance, families
 
@@ -78,3 +79,14 @@ def test_dates_with_no_bounds_can_be_constrained():
     columns = {"came": {"type": "date"}, "left_on": {"type": "date"}}
     config = plb.SynthesisConfig(unit="row", columns=columns, constraints=["came <= left_on"])
     assert plb.calibrate(config, epsilon=1).cost.epsilon == 1
+
+
+def test_a_person_s_weight_is_chosen_for_the_noise_beside_the_sample_s_people(monkeypatch):
+    noises, columns = [], {"insured": {"type": "bool"}}
+    monkeypatch.setattr(tabular, "lighter_weight", lambda _, bound, noise: (noises.append(noise), (bound, 1.0))[1])
+    monkeypatch.setattr(tabular.Tabular, "typical", lambda _, spend: replace(spend, amount=Fraction(1)))
+    frame = pl.DataFrame({"id": [*range(4000)] * 2, "insured": True})
+    config = plb.SynthesisConfig(unit="id", columns=columns, mechanism="independent")
+    for rate in (1, 0.25):
+        plb.calibrate(config, epsilon=20, group_size=2, poisson_sampling_prob=rate)(frame)
+    assert noises[1] / noises[0] == pytest.approx(4, rel=0.3)

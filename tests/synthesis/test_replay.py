@@ -1,5 +1,6 @@
 """Every synthesiser, its choices included, replayed on tables that differ by one hostile unit."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -101,3 +102,12 @@ def test_the_harness_catches_a_score_taken_for_monotonic(monkeypatch):
     monkeypatch.setattr(Meter, "choose", halved)
     with pytest.raises(PrivacyFault, match="moved penalties"):
         check_neighbours(synthesizing("aim", "gaussian"), REAL, REAL[1:])
+
+
+def test_the_report_beside_the_rows_shows_nothing_that_the_charge_does_not_cover(tmp_path):
+    def run(frame):
+        made = dataset(frame, COLUMNS, unit="person").synthesize(8, 1e-6, mechanism="mst", out=tmp_path / "rows.csv")
+        time_or_receipt = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^<\"]*|[0-9a-f]{8}-[0-9a-f-]{27}"
+        return re.sub(time_or_receipt, "", made.report.read_text())
+
+    check_neighbours(run, pl.concat([GIANT, REAL]), REAL)
