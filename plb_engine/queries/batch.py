@@ -40,7 +40,7 @@ from plb_sql.query import Composite, Query, Rows, measured_queries
 POSSIBLE, UNBIASED = "possible", "unbiased"
 ESTIMATES = (POSSIBLE, UNBIASED)
 _CHECK = "structural zeros of "
-_INTERVAL_NOTES = {
+INTERVAL_NOTES = {
     TABLE: "Intervals are for the exact answer on this table. They leave out sampling error.",
     POPULATION: "Intervals are for the population: they allow for sampling error too, with people as the sample.",
 }
@@ -322,7 +322,7 @@ def _answer(
             answer = replace(answer, units=pl.Series("units", units_clear_of_zero(tabulation, rows)), gate=facts)
     has_intervals = len(answer.details["keys"]) < answer.table.width
     details = answer.details if interval == TABLE else {**answer.details, "interval": interval}
-    return replace(answer, notes=[*answer.notes, *[_INTERVAL_NOTES[interval]] * has_intervals], details=details)
+    return replace(answer, notes=[*answer.notes, *[INTERVAL_NOTES[interval]] * has_intervals], details=details)
 
 
 def _together(parts: Sequence[Answer]) -> Answer:

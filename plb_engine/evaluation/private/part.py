@@ -32,8 +32,9 @@ from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.score_histograms import Axis, Counter, Histogram, Score, locate_scores
 from plb_engine.mechanisms.totals import NoisyGroup
-from plb_engine.queries.batch import QueryBatch
+from plb_engine.queries.batch import INTERVAL_NOTES, QueryBatch
 from plb_engine.queries.estimates import Estimate
+from plb_engine.queries.sampling_plan import TABLE
 from plb_engine.runs.parts import Answer, Step
 from plb_engine.tuning import shares
 from plb_sql.query import Query, Rows
@@ -128,6 +129,7 @@ class PrivateEvaluation:
                 k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in found.items()
             }
         notes = dict.fromkeys(note for answer in answers.values() for note in answer.notes)
+        notes.pop(INTERVAL_NOTES[TABLE], None)  # Gaps and comparisons add sampling error, and each says what it covers.
         warnings = dict.fromkeys(warning for answer in answers.values() for warning in answer.warnings)
         return {EVALUATION: Answer(pl.concat(tables), list(notes), list(warnings), details)}
 
