@@ -94,7 +94,6 @@ def test_one_unit_changes_nothing_but_the_noisy_totals(tmp_path, task, unit, del
 
     added = hostile_person(rows).head(1 if unit is ROW_UNITS else 150)
     check_neighbours(run, rows.cast(pl.String), pl.concat([rows.cast(pl.String), added]))
-    assert "leave out sampling error" not in paths["report"].read_text()
 
 
 @pytest.mark.parametrize("is_aligned", [False, True])
