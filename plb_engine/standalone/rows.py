@@ -17,16 +17,10 @@ from plb_engine.execution.families import whole_table
 from plb_engine.execution.loading import Reading, load
 from plb_engine.execution.people import PERSON, People, numbered
 from plb_engine.execution.process import private_polars
-from plb_engine.execution.runner import OnePartition
 
 ROW = "row"
 _TABLE = "rows"
 ALL_ROWS = whole_table(_TABLE)
-
-
-class OneTable(OnePartition):
-    def __init__(self, frame: pl.DataFrame) -> None:
-        super().__init__({_TABLE: frame})
 
 
 def checked_name(name: object, setting: str) -> str:

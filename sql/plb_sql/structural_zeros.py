@@ -32,7 +32,7 @@ class _Grid:
     """Its arrays have an axis for each key, of length 1 where they do not depend on it."""
 
     def __init__(self, keys: Sequence[Key], trees: Sequence[exp.Expr], facts: RowFacts) -> None:
-        self._keys, self._trees, self._facts = keys, trees, facts
+        self._keys, self._facts = keys, facts
         self._values = [key.public for key in keys if key.public is not None]
         self._places = {identity(tree): at for at, tree in enumerate(trees)}
         self.shape = list(map(len, self._values))

@@ -16,10 +16,10 @@ from plb_engine.audit.steps import together
 from plb_engine.errors import EngineBug
 from plb_engine.execution.cells import GridCells, Level
 from plb_engine.execution.grid import ONE
+from plb_engine.execution.runner import OnePartition
 from plb_engine.execution.tallies import Tally
 from plb_engine.kernel import ranks
 from plb_engine.kernel.rank_windows import RADII, WHOLE, Aim, Cuts, SealedRanks, reach, share_of
-from plb_engine.standalone.rows import OneTable
 from plb_sql.query import Rows
 
 POINTS, CELLS = 40, 2
@@ -33,7 +33,7 @@ cut_lists = st.lists(st.tuples(st.integers(0, POINTS - 1), shares), max_size=3).
 scales = st.sampled_from([ONE / 200, ONE / 30, 1e30])
 
 
-class CellByCell(OneTable):
+class CellByCell(OnePartition):
     def in_pieces(self, by, task, *args):
         totals = self.total(task, *args)
         return [totals.clear(), *totals.sort(by, descending=True).partition_by(by)]
@@ -42,7 +42,7 @@ class CellByCell(OneTable):
 def windows_of(table, cuts):
     """Every cell has the same cuts. Blocks are 4 or 8 points wide, so most of them start out of focus."""
     frame = pl.DataFrame(list(table.elements()), {"cell": pl.Int64, "point": pl.Int32}, orient="row")
-    data = OneTable(frame) if len(table) % 2 else CellByCell(frame)
+    data = (OnePartition if len(table) % 2 else CellByCell)({"rows": frame})
     rows = Rows("rows", {}, lambda frames: frames["rows"], max_rows=1)
     tally = Tally(rows, (pl.col("point"),), cells=GridCells([pl.col("cell")], [CELLS]), points=POINTS)
     with mock.patch.object(ranks, "_MAX_BLOCKS", 20):
