@@ -55,7 +55,9 @@ def test_the_command_writes_a_report_and_rows_that_read_back_as_they_were_drawn(
     options = "--epsilon", 9, "--delta", 1e-6, "--mechanism", "mst", "--out", tmp_path / "rows.csv"
     assert command_line("synth", tmp_path / "signs.yaml", *options) == 0
     page = (tmp_path / "rows_report.html").read_text()
-    assert all(text in page for text in ("signs", "Synthetic rows", "@sign, note", "The budget"))
+    assert all(
+        text in page for text in ("signs", "Synthetic rows", " measurements</small>", "@sign, note", "The budget")
+    )
     assert not pl.read_csv(tmp_path / "rows.csv")["note"].str.contains("^[=+@-]").any()
     drawn = plb.Dataset.from_yaml(tmp_path / "signs.yaml").synthesize(9, 1e-6, mechanism="mst")
     assert set(drawn.table["note"]) == set(labels)

@@ -129,7 +129,7 @@ def _synthesis(quality: Sequence[MarginalFit]) -> Section:
         )
         for each in fits
     ]
-    table = ShownTable(("columns measured", "distance", "noise alone"), rows)
+    table = ShownTable(("columns measured", "distance", "noise alone"), rows, row_name="measurement")
     drawn = fits[:_MOST_MARGINALS] if table.is_folded else fits
     axis = Axis.covering([0, *(100 * share for each in drawn for share in (each.distance, each.noise))])
     marks = [

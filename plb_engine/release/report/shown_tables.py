@@ -33,6 +33,7 @@ class ShownTable:
     caption: str = ""
     omitted: int = 0
     """How many rows are not on the page."""
+    row_name: str = "row"
 
     @property
     def is_folded(self) -> bool:
