@@ -12,9 +12,10 @@ def method_sentences(table: ExportedTable) -> list[str]:
 
 def _facts(column: ExportedColumn) -> list[str]:
     ranges = " and ".join(" to ".join(map(_number, ends)) for ends in column.value_bounds)
+    rows = "one row's worth" if column.unit_bound == 1 else f"{_number(column.unit_bound or 0)} rows' worth"
     return [
         *[f"its interval typically reaches {_number(column.typical_error or 0)}"] * (column.typical_error is not None),
-        *[f"a unit adds at most {_number(column.unit_bound or 0)} rows' worth"] * (column.unit_bound is not None),
+        *[f"a unit adds at most {rows}"] * (column.unit_bound is not None),
         *[f"a unit's value or weight counts for at most {_number(column.unit_clip or 0)}"] * bool(column.unit_clip),
         *[f"values are clamped to {ranges}"] * bool(ranges),
     ]
