@@ -68,6 +68,17 @@ def release_bounded(
     return release_planned(bounded, partial(context.surpluses, measure), learnt, plans, sizes, together=together)
 
 
+def release_again(
+    context: Context, measure: Measure, spends: list[Spend], earlier: Sequence[NoisyGroup], *, together: bool = False
+) -> list[NoisyGroup]:
+    """Totals of much the same rows, under the bounds that were found for those. They are taken to lose as much."""
+    earlier = [each.loose or each for each in earlier]
+    edges = np.searchsorted(LENGTH_EDGES[:-1], [round(each.bound * ONE) for each in earlier]).tolist()
+    bounded = context.bounded_totals(measure, edges, together=together)
+    noisy = [group.totals.add_noise(spend) for group, spend in zip(bounded, spends, strict=True)]
+    return [replace(each, values=new.values, deviation=new.deviation) for each, new in zip(earlier, noisy, strict=True)]
+
+
 def release_planned(
     bounded: Callable[..., list[BoundedTotals]],
     surpluses: Callable[[Mapping[int, Surplus]], SealedTotals],

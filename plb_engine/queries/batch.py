@@ -26,7 +26,7 @@ from plb_engine.queries.measurement import Clipping, aggregate_id
 from plb_engine.queries.result_table import margin_rows, result_table
 from plb_engine.queries.sampling import sampling_errors
 from plb_engine.queries.sampling_plan import INTERVALS, POPULATION, TABLE, SamplingPlan, require_population
-from plb_engine.queries.stages import composite_answer, with_stage_remarks, with_stages
+from plb_engine.queries.stages import Stages, composite_answer, with_stage_remarks
 from plb_engine.queries.tabulation import Tabulation, tabulate
 from plb_engine.queries.tabulation_plan import NamedQuery, TabulationPlan, grouping_id, outputs_served
 from plb_engine.runs.parts import Answer, Step, TableAsked
@@ -255,9 +255,9 @@ class QueryBatch:
         thresholds = sum(plan.has_open_keys for plan in self.plans)
         alike = {plan: joint.plans for joint in self._joint for plan in joint.plans}
         for first in (plan for plan in self.plans if grouping_id(plan.queries[0].query) not in done):
-            plans = alike.get(first, [first])
+            stages = Stages(plans := alike.get(first, [first]), done)
             spends = {
-                with_stages(plan, done): spend.share(
+                stages.joined(plan): spend.share(
                     plan.weight / self._whole, of_delta=Fraction(plan.has_open_keys, thresholds or 1)
                 )
                 for plan in plans
@@ -265,9 +265,10 @@ class QueryBatch:
             # A stream answers only the very measures that were foreseen, so a plan is made anew only for a stage.
             joints = self._joint if first in spends else joint_plans(list(spends))
             joint = next((each for each in joints if each.plans[0] in spends), None)
-            made = tabulate(spends, joint, context, is_unbiased=self._is_unbiased, shares_bounds=bool(self._sampling))
-            for plan, tabulation in zip(plans, made, strict=True):
-                done[grouping_id(plan.queries[0].query)] = tabulation
+            options = {"is_unbiased": self._is_unbiased, "shares_bounds": bool(self._sampling)}
+            made = tabulate(spends, joint, context, held_back=stages.held_back, **options)
+            for plan, tabulation, own in zip(plans, made, spends.values(), strict=True):
+                done[grouping_id(plan.queries[0].query)] = stages.allowed_for(plan, tabulation, context, own)
         checked = (zeros.warning(e.name.removeprefix(_CHECK), _answer(e.statement, done, 0, [])) for e in self._checks)
         found = list(filter(None, checked))
         cells = {each: grouping_id(query) for each in self.asked if (query := self._kept(each))}

@@ -100,6 +100,7 @@ class NoisyResult:
 
     def __init__(self, composite: Composite, parts: Mapping[str, _Part], box: Sandbox) -> None:
         self._composite, self._parts, self._box = composite, parts, box
+        self._columns = {name: column for part in parts.values() for name, column in part.noisy.items()}
         box.hold({name: part.table(part.cells) for name, part in parts.items()})
         rows = box.rows(composite.sql)
         self.keys = [name for name in rows.columns if name in composite.exact]
@@ -114,12 +115,46 @@ class NoisyResult:
 
     def table(self) -> pl.DataFrame:
         """With intervals."""
-        estimates = dict(zip(self._noisy, self._estimates(), strict=True))
+        estimates = self.estimates()
         columns = []
         for old, name in self.names.items():
             each, kind = self.rows[old], _KINDS.get(self.rows[old].dtype, Kind.FLOAT)
             columns += interval_columns(name, estimates[old], kind) if old in estimates else [each.alias(name)]
         return pl.DataFrame(columns)
+
+    def estimates(self) -> dict[str, Estimate]:
+        """For the numbers and dates that noise decides."""
+        return dict(zip(self._noisy, self._estimates(), strict=True))
+
+    def rows_in_doubt(self, keys: list[str]) -> tuple[pl.Series, pl.DataFrame]:
+        """Which rows are there whenever the noise is drawn again; and the others that then appear."""
+        outcomes = [self.rows]
+
+        def record(versions: Versions) -> Floats:
+            for tables in self._tables(versions, otherwise=False):
+                self._box.hold(tables)
+                outcomes.append(self._box.rows(self._composite.sql))
+            return np.zeros((len(next(iter(versions.values()))), 1))
+
+        if self._columns:
+            redrawn(self._columns, np.zeros(1), record)
+        seen = pl.concat((_numbered(each, keys) for each in outcomes), how="diagonal_relaxed")
+        identity = pl.struct(*keys, _TURN)
+        is_sure = seen.select(pl.len().over(identity) == len(outcomes)).to_series().head(self.rows.height)
+        return is_sure, seen.filter(identity.is_first_distinct()).slice(self.rows.height).drop(_TURN)
+
+    def lacking(self) -> list[Tabulation]:
+        """The tabulations that may have withheld groups, if such groups would be among the rows."""
+        found = [part.tabulation for part in self._parts.values() if part.tabulation.people_needed is not None]
+        for is_large in (False, True) if found else ():
+            self._box.hold({name: part.with_withheld(is_large=is_large) for name, part in self._parts.items()})
+            rows = self._box.rows(self._composite.sql)
+            if rows.height > self.rows.height or not self._same_keys(rows):
+                return found
+        return []
+
+    def _same_keys(self, rows: pl.DataFrame) -> bool:
+        return not self.keys or rows.select(self.keys).sort(self.keys).equals(self.rows[self.keys].sort(self.keys))
 
     def behind(self) -> tuple[pl.DataFrame | None, Floats, dict[str, Floats]]:
         """For the gate: the cell that each row shows, if it shows one; its units; and the fewest behind each value.
@@ -151,14 +186,11 @@ class NoisyResult:
     def _estimates(self) -> Iterator[Estimate]:
         if not self._noisy:
             return
-        value = self._numbers(self.rows)
-        columns = {name: column for part in self._parts.values() for name, column in part.noisy.items()}
+        value, columns = self._numbers(self.rows), self._columns
 
         def around(centre: Floats, otherwise: bool) -> Estimate:
             def recompute(versions: Versions) -> Floats:
-                drawn = (dict(zip(versions, values, strict=True)) for values in zip(*versions.values(), strict=True))
-                tables = ({name: part.version(each, otherwise) for name, part in self._parts.items()} for each in drawn)
-                return np.array(list(map(self._rerun, tables)))
+                return np.array(list(map(self._rerun, self._tables(versions, otherwise=otherwise))))
 
             return redrawn(columns, centre, recompute) if columns and value.size else Estimate(centre, centre, centre)
 
@@ -170,12 +202,18 @@ class NoisyResult:
             low, high = np.minimum(found.low, other.low), np.maximum(found.high, other.high)
             found = Estimate(value, np.where(is_moved, low, found.low), np.where(is_moved, high, found.high))
         found = self._allowing_for_withheld(found)
+        if any(part.tabulation.is_adrift for part in self._parts.values()):
+            found = Estimate(value, value - np.inf, value + np.inf)
         is_positive = not (self._composite.may_be_negative or any(np.any(c.estimate.low < 0) for c in columns.values()))
         for name, *ends in zip(self._noisy, found.value, found.low, found.high, strict=True):
             estimate = Estimate(*ends)
             if is_positive and self.rows[name].dtype.is_numeric() and not np.any(estimate.value < 0):
                 estimate = estimate.within(0, np.inf)
             yield without_noise_digits(estimate) if self.rows[name].dtype.is_float() else estimate
+
+    def _tables(self, versions: Versions, *, otherwise: bool) -> Iterator[dict[str, pl.DataFrame]]:
+        drawn = (dict(zip(versions, values, strict=True)) for values in zip(*versions.values(), strict=True))
+        return ({name: part.version(each, otherwise) for name, part in self._parts.items()} for each in drawn)
 
     def _allowing_for_withheld(self, found: Estimate) -> Estimate:
         """Nothing limits how many groups were withheld, so an end is open wherever they would push the value."""

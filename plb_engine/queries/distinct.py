@@ -13,7 +13,7 @@ from plb_engine.execution.tallies import Tally
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.distinct_counts import release_distinct
 from plb_engine.mechanisms.key_selection import ChosenKeys
-from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
+from plb_engine.mechanisms.totals import NoisyGroup, release_again, release_bounded, release_fixed
 from plb_engine.queries.estimates import Estimate
 from plb_engine.queries.influences import Influence, LevelCells, influence_of_people
 from plb_engine.queries.key_counts import steadied
@@ -42,10 +42,15 @@ class DistinctUnits(Measurement):
         return (Group(pl.lit(True) if condition is None else condition.expr, counts_rows=True),)
 
     def run(self, setting: Setting, spend: Spend) -> Measured:
+        return self.run_again(None, setting, spend)
+
+    def run_again(self, earlier: Measured | None, setting: Setting, spend: Spend) -> Measured:
         layout, groups = setting.layout, self.fixed_groups
         measure = Measure(self.shape.rows, layout.cells, tuple(layout.levels), groups, once_per_cell=True)
         max_cells = 1 if layout.cells.size <= 1 or not self.aggregates else self.shape.rows.max_rows
-        if max_cells is None:
+        if max_cells is None and isinstance(earlier, _NoisyCounts):
+            noisy = release_again(setting.context, measure, [spend], [earlier.noisy])
+        elif max_cells is None:
             noisy = release_bounded(setting.context, measure, [spend])
         else:
             limit = min(max_cells, max(layout.cells.size, 1))

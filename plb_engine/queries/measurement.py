@@ -98,6 +98,8 @@ class Measured(ABC):
 
     clipping: Clipping
     notes: Sequence[str] = ()
+    has_sure_signs = True
+    """As a source of error, whether it is known which cells it moves up together."""
 
     def occupied(self, level: int) -> Flags | bool:
         """The cells of one of the finest levels that stand clear of zero."""
@@ -164,3 +166,7 @@ class Measurement(ABC):
 
     @abstractmethod
     def run(self, setting: Setting, spend: Spend) -> Measured: ...
+
+    def run_again(self, earlier: Measured, setting: Setting, spend: Spend) -> Measured:
+        """`earlier` is of much the same rows, so its bounds on people may serve."""
+        return self.run(setting, spend)

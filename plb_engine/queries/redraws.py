@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import product
 
 import numpy as np
 
@@ -75,8 +76,8 @@ class _Errors:
         self.centre = np.clip(raw.value, self.least, self.most)
         self.rises: Flags = shared >= 0
 
-    def drifted(self, is_up: bool) -> Floats:
-        moved: Floats = np.where(self.rises == is_up, self.most, self.least)
+    def drifted(self, is_up: bool, is_alike: bool) -> Floats:
+        moved: Floats = np.where((self.rises | is_alike) == is_up, self.most, self.least)
         return moved
 
 
@@ -118,14 +119,14 @@ def _redrawn(
 
 
 def _drifts(columns: Mapping[str, NoisyColumn]) -> Iterator[Versions]:
-    """For each shared error, the columns with it at either end."""
+    """For each shared error, the columns with it at either end; and if its signs are unsure, all low and all high."""
     errors = {name: column.errors for name, column in columns.items()}
     movers = {name: each.drift or name for name, each in errors.items() if np.any(each.most > each.least)}
     for mover in dict.fromkeys(movers.values()):
+        is_unsure = isinstance(mover, Measured) and not mover.has_sure_signs
+        ways = list(product((False, True), {False, is_unsure}))
         yield {
-            name: np.array(
-                [each.drifted(is_up) if movers.get(name) == mover else each.centre for is_up in (False, True)]
-            )
+            name: np.array([each.drifted(*way) if movers.get(name) == mover else each.centre for way in ways])
             for name, each in errors.items()
         }
 

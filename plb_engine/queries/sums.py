@@ -14,7 +14,7 @@ from plb_engine.execution.measures import Group, Measure
 from plb_engine.kernel.context import Context
 from plb_engine.mechanisms.breadth_probe import Grouping
 from plb_engine.mechanisms.shared_bounds import release_side_by_side
-from plb_engine.mechanisms.totals import NoisyGroup, release_bounded, release_fixed
+from plb_engine.mechanisms.totals import NoisyGroup, release_again, release_bounded, release_fixed
 from plb_engine.queries.clipping import amounts
 from plb_engine.queries.encodings import Encoding, Powers, Variable, encode_separately, encode_together, encode_weighted
 from plb_engine.queries.estimates import Estimate
@@ -183,13 +183,7 @@ class Sums(Measurement):
         """For a table by itself. Those that are fitted together are measured by `JointPlan`."""
         max_rows = self.shape.rows.max_rows
         encodings, spend = self.encode(setting.context, setting.variable, spend)
-        spends = [
-            spend.share(block.size(self.shape) / self.size / len(encoding.groups))
-            for block, encoding in zip(self.blocks, encodings, strict=True)
-            for _ in encoding.groups
-        ]
-        levels = tuple(setting.layout.levels)
-        measure = Measure(self.shape.rows, setting.layout.cells, levels, tuple(g for e in encodings for g in e.groups))
+        measure, spends = self._measure(setting, encodings, spend)
         kinds = [kind for encoding in encodings for kind in _kinds(encoding)]
         if setting.shares_bounds and max_rows is None and len(set(kinds)) < len(kinds):
             noisy = release_side_by_side(setting.context, measure, spends, kinds, together=self.is_ratio)
@@ -198,6 +192,23 @@ class Sums(Measurement):
         else:
             noisy = release_fixed(setting.context, measure, spends, max_rows)
         return NoisySums(setting, self.blocks, encodings, noisy, spend.family)
+
+    def run_again(self, earlier: Measured, setting: Setting, spend: Spend) -> Measured:
+        if not self.adapts or type(earlier) is not NoisySums:  # Fitted tables have bounds of another kind.
+            return self.run(setting, spend)
+        measure, spends = self._measure(setting, earlier.encodings, spend)
+        noisy = release_again(setting.context, measure, spends, earlier.noisy, together=self.is_ratio)
+        return NoisySums(setting, self.blocks, earlier.encodings, noisy, spend.family)
+
+    def _measure(self, setting: Setting, encodings: list[Encoding], spend: Spend) -> tuple[Measure, list[Spend]]:
+        """With each group's part of the spend."""
+        spends = [
+            spend.share(block.size(self.shape) / self.size / len(encoding.groups))
+            for block, encoding in zip(self.blocks, encodings, strict=True)
+            for _ in encoding.groups
+        ]
+        groups = tuple(group for encoding in encodings for group in encoding.groups)
+        return Measure(self.shape.rows, setting.layout.cells, tuple(setting.layout.levels), groups), spends
 
 
 def _kinds(encoding: Encoding) -> Iterator[Hashable]:

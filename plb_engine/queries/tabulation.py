@@ -44,6 +44,8 @@ class Tabulation:
     """The threshold on open keys."""
     sampling: Mapping[AggregateId, SamplingError] = field(default_factory=dict)
     """For one statement whose intervals are for the population."""
+    is_adrift: bool = False
+    """Whether nothing limits how far its stages' errors have moved it, or any SQL over it."""
 
 
 def tabulate(
@@ -53,9 +55,10 @@ def tabulate(
     *,
     is_unbiased: bool = False,
     shares_bounds: bool = False,
+    held_back: Fraction = Fraction(0),
 ) -> Iterator[Tabulation]:
-    """For one plan by itself, or for all those of `joint`."""
-    runs = [_Tabulating(plan, context, spend) for plan, spend in spends.items()]
+    """For one plan by itself, or for all those of `joint`. Each measurement leaves `held_back` of its share unspent."""
+    runs = [_Tabulating(plan, context, spend, 1 - held_back) for plan, spend in spends.items()]
     found = _found_bounds(spends, context)
     for run in runs:
         lent = run.selection if run.plan.people_count else None
@@ -85,12 +88,12 @@ class _Tabulating:
 
     setting: Setting
 
-    def __init__(self, plan: TabulationPlan, context: Context, spend: Spend) -> None:
+    def __init__(self, plan: TabulationPlan, context: Context, spend: Spend, part: Fraction) -> None:
         rows, lender = plan.shape.rows, plan.people_count
         # Where a limit of one row was found false, support is no count, and a measurement must allow for the loss.
         self.support, skipped = ([], []) if overruns(context, rows) else (plan.support_counts, plan.left_to_support)
         self.plan, self.family = plan, spend.family
-        self.spends = {each: spend.share(plan.share(each)) for each in plan.measurements if each not in skipped}
+        self.spends = {m: spend.share(part * plan.share(m)) for m in plan.measurements if m not in skipped}
         self.measured: dict[Measurement, Measured] = {each: LeftToSupport() for each in skipped}
         self.selection: ChosenKeys | None = None
         if plan.layout is not None:
@@ -98,7 +101,7 @@ class _Tabulating:
             return
         keys = OpenKeys(rows, selection_values(plan.keys))
         loan = Fraction(0) if lender is None else self.spends[lender].amount * shares.KEY_LOAN
-        share = sum(map(plan.share, skipped), plan.share(None))
+        share = plan.share(None) + part * sum(map(plan.share, skipped))
         self.selection = select_keys(context, keys, spend.share(share, of_delta=Fraction(1)), loan)
         if lender is not None:
             lent = self.spends[lender]

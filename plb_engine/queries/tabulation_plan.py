@@ -125,8 +125,8 @@ class TabulationPlan:
         for each in (m for m in self.measurements if m not in self.left_to_support):
             step = Step(f"{names}: {self.label(each)}", self.share(each), each.error, grouping=each.grouping)
             step = replace(step, rho=pooled(each) or each.rho)
-            if self.queries[0].query.stages:  # Its rows cannot be built yet.
-                steps.append(replace(step, grouping=None))
+            if self.queries[0].query.stages:  # Its rows cannot be built yet, and it may add noise of any kind.
+                steps.append(replace(step, grouping=None, rho=pooled(each)))
             else:
                 steps.append(replace(step, foreseen=jointly[each] if each in jointly else self._foreseen(each)))
         return [replace(steps[0], footprint=self._footprint), *steps[1:]] if steps else []

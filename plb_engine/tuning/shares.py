@@ -26,6 +26,8 @@ KEY_CAP = Fraction(1, 100)
 KEY_LOAN = Fraction(1, 2)
 """Of a count of people, for the last round where keys are many. Their noisy support then makes up for it."""
 VALUE_RANGE_SIZE, GATE_COUNT_SIZE, OCCUPANCY_SIZE = Fraction(1, 2), Fraction(1, 4), Fraction(1, 16)
+STAGE_ERROR = Fraction(3, 10)
+"""Of a later step's measurements, to take them again on other versions of the noisy results that it uses."""
 
 # Of a count or a sum (bench/bounds.py).
 FIRST_LOOK, SECOND_LOOK = Fraction(1, 10), Fraction(1, 5)

@@ -85,6 +85,7 @@ class Derived:
             may_be_negative=self.tree.find(*_MAY_BE_NEGATIVE) is not None,
             counts_groups=self.counts_groups,
             minds_rare_groups=self.counts_groups and minds,
+            has_noisy_rows=self.has_noisy_rows,
         )
 
     def table(self) -> Table:

@@ -195,6 +195,8 @@ class Query:
     """What a reader of the answer must know of the query itself."""
     stages: Mapping[str, "Composite"] = field(default_factory=dict)
     """The noisy results that its rows are joined to, by their names as tables. They must be worked out first."""
+    equated: frozenset[tuple[str, str]] = frozenset()
+    """The columns of those, as (stage, name), that noise decides and that rows are tested to equal."""
     is_part: bool = False
     """Whether more SQL follows, which may add up its cells."""
     may_have_empty_groups: bool = False
@@ -238,6 +240,8 @@ class Composite:
     counts_groups: bool
     minds_rare_groups: bool
     """Whether it does more with groups than show them or add them up."""
+    has_noisy_rows: bool
+    """Whether noise may decide which rows it has."""
     text: str = ""
     parameters: frozenset[str] = frozenset()
 

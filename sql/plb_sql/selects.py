@@ -22,6 +22,7 @@ from plb_sql.derived import (
     over_results,
     query_in,
 )
+from plb_sql.equated import equated_columns
 from plb_sql.errors import SqlError, allow_only, suggestion
 from plb_sql.facts import UNIT, Table
 from plb_sql.join_order import is_listed, joined_in_best_order
@@ -38,7 +39,7 @@ from plb_sql.relations import Relation, TableScope, lookup
 from plb_sql.rewrites import as_distinct_count, grouped_for_pivot, simplified
 from plb_sql.row_windows import with_row_windows
 from plb_sql.subqueries import combined, rows_of
-from plb_sql.trees import Binder, conjuncts, evaluate, identity
+from plb_sql.trees import Binder, conjuncts, evaluate, identity, leaves
 from plb_sql.window_stages import with_window_stages
 
 _CLAUSES = (
@@ -74,6 +75,7 @@ class StatementReader:
         self._scans, self._unnamed = 0, count(1)
         self._results: dict[str, Derived] = {}
         self._chosen: dict[str, tuple[Derived, str]] = {}
+        self._noisy: dict[str, tuple[str, str]] = {}
 
     def read(self) -> Query | Composite:
         tree = simplified(self._parsed.tree, self._tables)
@@ -94,7 +96,7 @@ class StatementReader:
     def _measured(self, block: QueryBlock) -> Query:
         query = to_query(block, self._tables)
         try_query(query, self._tables)
-        return query
+        return replace(query, equated=equated_columns(block, self._noisy)) if query.stages else query
 
     def _query(self, node: exp.Expr) -> QueryBlock | Derived:
         if isinstance(node, exp.Subquery):
@@ -257,6 +259,8 @@ class StatementReader:
         relation = self._scan(table, alias)
         if derived.has_noisy_rows:
             self._chosen |= {identity(name.tree()): (derived, name.column) for name in relation.names}
+        noisy = (name for name in relation.names if table.late and name.column.lower() not in derived.exact)
+        self._noisy |= {leaf.identity: (table.name, name.column) for name in noisy for leaf in leaves(name.tree())}
         # The SQL chose these cells, and a sort or a grouping may copy them all for each row, so they count as made.
         relation = replace(relation, evaluated=tuple(exp.Coalesce(this=name.tree()) for name in relation.names))
         return replace(relation, stages={table.name: derived.composite()}) if table.late else relation

@@ -94,6 +94,20 @@ def test_a_giant_moves_no_sampling_error_past_its_charge(sql, unit, epsilon, noi
         check_neighbours(asking(sql, epsilon, noise, interval="population"), shop.plus(giant), shop)
 
 
+@pytest.mark.parametrize(
+    ("unit", "epsilon", "noise"), [("row", 20, EITHER), ("person", 100, GAUSSIAN), ("limited", 100, EITHER)], ids=str
+)
+def test_a_giant_moves_no_second_measurement_of_a_later_step_past_its_charge(unit, epsilon, noise):
+    sql = """SELECT site, SUM(amount), COUNT(DISTINCT user_id) FILTER (age > 30), MEDIAN(age) FROM shop
+        JOIN (SELECT member::TEXT || age % 1 AS kind, AVG(amount) AS mean, AVG(age) AS old FROM shop GROUP BY 1)
+        ON kind = member::TEXT || age % 1 WHERE amount > mean OR age > old GROUP BY site"""
+    shop, giant = Shop(orders(600, nulls=0), unit), one_unit(1 if unit == "row" else 300, age=[90], member=[True])
+    run = check_neighbours(
+        asking(sql.replace("user_id", "product") if unit == "row" else sql, epsilon, noise), shop.plus(giant), shop
+    )
+    assert sum(any(name.endswith("stage_error") for name, _ in callers) for callers in run.callers) > 12
+
+
 @pytest.mark.parametrize("sql", STATEMENTS)
 def test_a_giant_moves_no_part_of_a_statement_past_its_charge(sql):
     """Intervals are left out, as they are slow and are made of the same noisy values."""
