@@ -30,6 +30,8 @@ _WARINESS, _FEW_CELLS = 2, 64
 """A group apart may keep to one cell. With few cells, too few of them pass the bound for a count to show that."""
 _MEAN_TOLERANCE = 10
 """A weighted mean moves with a lost weight only as far as its value is unusual, but with noise by its whole range."""
+_RATIO_TOLERANCE = 3
+"""Totals that share a factor lose alike, so their ratio moves much less than they do. Their noise does not cancel."""
 _CROWD_SHARE = 0.7
 _HIGH = 0.93
 """The quantile of the plausible losses that intervals allow for."""
@@ -202,7 +204,7 @@ class BoundPlan:
         """
         multiplier, noise = spend.share(shares.LOSS[spend.family]).multiplier, spend.multiplier * dilution
         wariness = _WARINESS if lengths.has_group_apart and cells <= _FEW_CELLS else 1
-        against_loss = noise * (_MEAN_TOLERANCE if group.splits_weight else 1)
+        against_loss = noise * (_MEAN_TOLERANCE if group.splits_weight else 1 if is_alone else _RATIO_TOLERANCE)
         cautious, bold = (
             lengths.best_edge(cells, against_loss, unevenness=each * wariness) for each in (_UNEVEN, 0.75)
         )
