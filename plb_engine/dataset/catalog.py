@@ -13,6 +13,7 @@ from plb_engine.dataset.parts import open_readers
 from plb_engine.dataset.sources import open_source, scan
 from plb_engine.dataset.spec import DatabaseTable, DatasetSpec, TableSpec
 from plb_engine.dataset.via import ancestry, key_family, parent_keys
+from plb_engine.errors import InputError
 from plb_sql.facts import UNIT, Table
 
 
@@ -50,7 +51,13 @@ def _with_keys(spec: DatasetSpec, table: TableSpec, period: date | None) -> Tabl
 def _has_zone(table: TableSpec, column: str) -> bool | None:
     """A stored type is as public as a column's name. What text holds is not, unless `format` says."""
     # A database copies every column that it is asked for, while a file's header is found by all the declared names.
-    readers = open_readers(table, [column] if isinstance(table.source, DatabaseTable) else table.stored_columns)
+    wanted = [column] if isinstance(table.source, DatabaseTable) else table.stored_columns
+    try:
+        readers = open_readers(table, wanted)
+    except InputError as error:
+        why = f"The direction of AT TIME ZONE depends on how `{column}` is stored, which only the source can say."
+        fix = f"Cast it to TIMESTAMPTZ or TIMESTAMP, and a plan or a rehearsal needs no source. Otherwise: {error.fix}"
+        raise InputError(f"{why} {error.reason}", place=error.place, fix=fix, code=error.code) from None
     keys, pattern = set(map(header_key, table.names_of(column))), table.columns[column].format
     declared = None if pattern is None else pattern.startswith("unix") or "%z" in pattern
     zones = {

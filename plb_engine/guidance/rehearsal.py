@@ -68,7 +68,10 @@ def rehearse(
     interval: str = TABLE,
     dialect: str = "duckdb",
 ) -> Rehearsal:
-    """Opens no private source and no ledger. It refuses the same SQL as a real run."""
+    """Opens no ledger, and a private source only for the stored type under an uncast AT TIME ZONE.
+
+    It refuses the same SQL as a real run.
+    """
     batch = QueryBatch.compile(
         spec, {"query": sql}, parameters=parameters, estimates=estimates, interval=interval, dialect=dialect
     )

@@ -54,3 +54,11 @@ def test_a_noisy_table_has_lost_its_zones():
     hourly = "(SELECT date_trunc('hour', zoned) AS x, COUNT(*) FROM t GROUP BY 1)"
     with pytest.raises(plb.InputError, match="TIMESTAMPTZ"):
         answer(ROWS, HOURS.format("x", hourly))
+
+
+def test_only_an_uncast_column_needs_the_source_to_rehearse(tmp_path):
+    columns = {"zoned": {"type": "timestamp", "bounds": ["2026-01-01", "2026-12-31"]}}
+    data = plb.Dataset(str(tmp_path / "absent.parquet"), name="t", unit="row", columns=columns, budget={"epsilon": 1})
+    with pytest.raises(plb.InputError, match=r"(?s)how `zoned` is stored.*no data file.*Cast it"):
+        data.rehearse(HOURS.format("zoned", "t"), rows=10)
+    assert data.rehearse(HOURS.format("zoned::TIMESTAMPTZ", "t"), rows=10).table.columns[1] == "h"
