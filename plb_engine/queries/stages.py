@@ -63,7 +63,7 @@ class Stages:
 
     def allowed_for(self, plan: TabulationPlan, made: Tabulation, context: Context, spend: Spend) -> Tabulation:
         """With intervals for the answer that exact results would give. `spend` is the whole plan's."""
-        if not self._versions:
+        if not (self._versions and made.estimates):
             return with_open_ends(made) if self._is_unknown else made
         versions = [self._on(plan, each) for each in self._versions]
         lacking = {tabulation: None for each in self._doubts.values() for tabulation in each.lacking}

@@ -81,3 +81,12 @@ def test_an_end_is_open_where_no_version_stands_for_the_exact_result(sql):
 )
 def test_a_certain_stage_adds_no_width(sql):
     assert ends(sql, 1e6) == (exact(sql),) * 2
+
+
+def test_a_list_of_keys_has_nothing_to_measure_again():
+    data = Dataset(ROWS, name="t", unit="row", columns=COLUMNS, budget={"epsilon": 10, "delta": 0.1})
+    assert data.query(f"SELECT DISTINCT common {ABOVE}", 10, 1e-6, seed=0).table["common"].to_list() == [
+        "k0",
+        "k1",
+        "k2",
+    ]
