@@ -27,7 +27,14 @@ class RegressionConfig(MechanismConfig):
     family: str = "linear"
 
     def configure(self, target: Target) -> "TableRegression":
-        table = {"name": ALL_ROWS.identity, "source": "unread", "unit": self.unit, "columns": self.columns}
+        table: dict[str, object] = {
+            "name": ALL_ROWS.identity,
+            "source": "unread",
+            "unit": self.unit,
+            "columns": self.columns,
+        }
+        if self.unit == ROW:  # Rows cannot be told to belong together, so a larger group is refused.
+            table["contribution"] = {"max_rows": target.group_size}
         spec = build_dataset({**table, "budget": {"epsilon": target.useful_epsilon}})
         part = ModelPart.alone(spec, self.formula, self.family)
         return TableRegression(target, target.on_sample.quietest_cost(partial(log_error, [part])), part)

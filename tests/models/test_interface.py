@@ -95,6 +95,12 @@ def test_a_config_is_calibrated_and_charged():
     assert model.privacy.epsilon == 50
 
 
+def test_a_config_of_rows_refuses_to_cover_a_group():
+    config = plb.RegressionConfig(formula="cost ~ age", columns={n: COLUMNS[n] for n in ("cost", "age")}, unit="row")
+    with pytest.raises(plb.InputError, match="cannot cover a person with several"):
+        plb.calibrate(config, epsilon=1, group_size=2)
+
+
 def test_configs_pool_their_gaussian_noise_and_sample_people():
     config = plb.RegressionConfig(formula="cost ~ age", columns={n: COLUMNS[n] for n in ("cost", "age")}, unit="id")
     whole = plb.calibrate(config, epsilon=1, delta=1e-6).cost.mu_squared
