@@ -70,7 +70,8 @@ class KeyNesting:
                 # A value with no one parent gets a name that no margin has.
                 found = own.replace_strict(*parents, default="?" + own, return_dtype=pl.String)
                 cells[coarse] = cells[coarse].fill_null(found) if coarse in cells else found
-        return changed(facts, cells=[(name, own.to_list()) for name, own in cells.items()])
+        implied = list(cells)[len(facts.cells) :]
+        return changed(facts, cells=[(name, own.to_list()) for name, own in cells.items()], implied=implied)
 
 
 def _parents(fine: Key, coarse: Key) -> pl.DataFrame | None:

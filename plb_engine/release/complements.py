@@ -27,7 +27,7 @@ class _TableLevel:
 
     def adds_up(self, finer: "_TableLevel") -> bool:
         is_alike = self.facts.rows == finer.facts.rows and not set(self.facts.totals).isdisjoint(finer.facts.totals)
-        return is_alike and self.keys <= finer.keys
+        return is_alike and self.keys.difference(self.facts.implied) <= finer.keys
 
 
 def with_complements(tables: Mapping[str, tuple[GateFacts, Floats, Flags]]) -> dict[str, Flags]:
@@ -60,7 +60,7 @@ def _levels(facts: GateFacts, start: int, stop: int) -> Iterator[_TableLevel]:
 
 def _lines(coarse: _TableLevel, fine: _TableLevel, units: Floats) -> tuple[Ints, Ints]:
     """Each member's line and place, in the order of hiding: the smallest cell first, and the margin last."""
-    keys = sorted(coarse.keys)
+    keys = sorted(coarse.keys & fine.keys)
     parents = coarse.rows.select(*keys, pl.col(_PLACE).alias(_PARENT)).with_row_index("line")
     pairs = fine.rows.select(*keys, _PLACE).join(parents, on=keys or None, how="inner" if keys else "cross")
     pairs = pairs.with_columns(units=units[pairs[_PLACE].to_numpy()])

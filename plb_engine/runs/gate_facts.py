@@ -33,3 +33,5 @@ class GateFacts(Struct):
     share: float
     """Of the release's budget."""
     columns: list[ColumnMethod]
+    implied: list[str] = []
+    """The coarser keys that it was not grouped by. A table that is answered from it later may lack them."""

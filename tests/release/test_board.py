@@ -166,6 +166,20 @@ def test_a_hidden_county_does_not_follow_from_a_table_of_states(shop, state):
     assert sorted(found["states"]["n"]) == [33, 98]
 
 
+def test_a_free_answer_to_part_of_a_job_hides_what_the_whole_did(shop):
+    sizes = {(0, 0): 20, (0, 1): 3, (1, 0): 40, (1, 1): 50, (2, 0): 60, (2, 1): 70, (3, 0): 80, (3, 1): 90}
+    shop.write_rows(pl.DataFrame([cell for cell, size in sizes.items() for _ in range(size)], ["a", "b"], orient="row"))
+    shop.write_dataset(
+        unit="row", columns={"a": {"type": "int", "bounds": [0, 3]}, "b": {"type": "int", "bounds": [0, 1]}}
+    )
+    sql = "SELECT {0}, COUNT(*) AS {1} FROM shop GROUP BY {0}"
+    margin = {"margin": sql.format("a", "n")}
+    tables(shop, margin | {"cells": sql.format("a, b", "n"), "coarse": sql.format("a // 2", "n")})
+    found = tables(shop, margin | {"cells": sql.format("a, b", "m")}, NAMED | {"id": "part"})
+    assert read(shop.receipt)["local"]["budget"]["is_repeat"]
+    assert found["cells"]["m"].to_list() == [None, None, 40, 50, 60, 70, 80, 90]
+
+
 def test_a_window_is_blank_where_it_draws_on_a_hidden_cell(shop):
     shop.write_rows(pl.DataFrame({"k": np.repeat(range(5), [10, 20, 3, 40, 50])}))
     shop.write_dataset(unit="row", columns={"k": {"type": "int", "bounds": [0, 4]}})
