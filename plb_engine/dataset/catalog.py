@@ -60,12 +60,10 @@ def _has_zone(table: TableSpec, column: str) -> bool | None:
         raise InputError(f"{why} {error.reason}", place=error.place, fix=fix, code=error.code) from None
     keys, pattern = set(map(header_key, table.names_of(column))), table.columns[column].format
     declared = None if pattern is None else pattern.startswith("unix") or "%z" in pattern
-    zones = {
-        dtype.time_zone is not None if isinstance(dtype, pl.Datetime) else declared
-        for reader, _ in readers
-        for name, dtype in reader.columns
-        if header_key(name) in keys
-    }
+    types = [dtype for reader, _ in readers for name, dtype in reader.columns if header_key(name) in keys]
+    # A column is of type Null only for lack of values, and whether a file has any is private.
+    typed = [each for each in types if each != pl.Null] or [pl.Datetime()] * len(types)
+    zones = {each.time_zone is not None if isinstance(each, pl.Datetime) else declared for each in typed}
     return zones.pop() if len(zones) == 1 else None
 
 

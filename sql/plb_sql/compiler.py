@@ -49,8 +49,17 @@ def _compiled(
     with located(Excerpt(origin, sql, 0, len(sql))), quiet_sqlglot(), trying_operations():
         parsed = parse(sql, origin)
         text, used = parsed.canonical_text(), bind_parameters(parsed.tree, parameters)
-        text = f"{text} {sorted(used.items())}" if used else text
-        return replace(StatementReader(parsed, tables).read(), text=text, parameters=frozenset(used))
+        zones: dict[str, bool | None] = {}
+        statement = StatementReader(parsed, {name: _noting_zones(each, zones) for name, each in tables.items()}).read()
+        text += "".join(f" {sorted(each.items())}" for each in (used, zones) if each)
+        return replace(statement, text=text, parameters=frozenset(used))
+
+
+def _noting_zones(table: Table, zones: dict[str, bool | None]) -> Table:
+    """A stored type decides which way AT TIME ZONE shifts, so it is part of what a statement asks."""
+    if (has_zone := table.has_zone) is None:
+        return table
+    return replace(table, has_zone=lambda column: zones.setdefault(f"{table.name}.{column}", has_zone(column)))
 
 
 def compile_expression(sql: str, table: Table, *, origin: str) -> Value:

@@ -132,6 +132,20 @@ def test_a_child_s_rows_are_read_charged_and_repeated_in_their_parent_s_period()
     assert [ask(), ask(1), ask(0)] == [(300, False), (300, True), (301, False)]
 
 
+def test_a_stored_type_that_turns_at_time_zone_round_is_part_of_the_request(tmp_path):
+    sql = "SELECT COUNT(*) AS n FROM shop WHERE hour(day AT TIME ZONE 'Europe/Paris') = 11"
+    settings = {"unit": {"column": "customer", "per": "date_trunc('month', day)"}, "budget": {"epsilon": 1e9}}
+
+    def count(zone):
+        day = pl.Series([datetime(2026, 1, 5, 10)]).dt.replace_time_zone(zone)
+        pl.DataFrame({"customer": [1], "day": day}).write_parquet(path := tmp_path / "shop.parquet")
+        columns = {"day": {"type": "timestamp"}}
+        shop = Dataset(str(path), name="shop", columns=columns, contribution={"max_rows": 1}, **settings)
+        return shop.query(sql, 1e6, period="2026-01-01").table["n"][0]
+
+    assert [count(None), count("UTC")] == [0, 1]
+
+
 def test_a_bound_that_cut_the_period_is_part_of_the_request(shop):
     shop.write_dataset(unit=MONTHLY)
     shop.write_job(queries={"days": "SELECT day, COUNT(*) FROM shop GROUP BY day"}, period="2026-03-01", release=None)

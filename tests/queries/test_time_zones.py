@@ -50,6 +50,14 @@ def test_text_needs_a_format_or_a_cast(tmp_path):
     assert answer(str(source), sql, format="unix") == exact(sql)
 
 
+def test_whether_a_file_has_a_row_does_not_decide_a_refusal(tmp_path):
+    """With no value in it, a column from Stata or pandas is of type Null."""
+    ROWS.write_parquet(tmp_path / "a.parquet")
+    ROWS.head(1).with_columns(zoned=None).write_parquet(tmp_path / "b.parquet")
+    sql = HOURS.format("zoned", "t")
+    assert answer(str(tmp_path / "*.parquet"), sql) == exact(sql)
+
+
 def test_a_noisy_table_has_lost_its_zones():
     hourly = "(SELECT date_trunc('hour', zoned) AS x, COUNT(*) FROM t GROUP BY 1)"
     with pytest.raises(plb.InputError, match="TIMESTAMPTZ"):
