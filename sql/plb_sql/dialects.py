@@ -7,6 +7,7 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ErrorLevel, SqlglotError, UnsupportedError
 
 from plb_sql.errors import SqlError
+from plb_sql.limits import MAX_ADDED_TERMS
 from plb_sql.parsing import parse
 
 OURS = "duckdb"
@@ -35,13 +36,18 @@ def translated(sql: str, dialect: str, origin: str) -> str:
 
     is_postgres = dialect == "postgres"
     holder = exp.Paren(this=parse(sql, origin, postgres.PostgreSQL.__name__.lower() if is_postgres else dialect).tree)
+    added = 0
     try:
         if is_postgres:
             postgres.keep_fractions(holder.this)
         for node in reversed(list(holder.this.bfs())):
             meaning = postgres.in_our_terms(node) if is_postgres else None
             if (meaning := meaning or _in_our_terms(node, dialect)) is not None:
+                added += len(list(meaning.walk())) - len(list(node.walk()))
                 node.replace(meaning)
+            if added > MAX_ADDED_TERMS:
+                reason = f"Translating this from {dialect} adds more than {MAX_ADDED_TERMS:,} terms."
+                raise SqlError(reason, fix="Put fewer date functions inside one another.")
         return Dialect.get_or_raise(OURS).generate(holder.this, unsupported_level=ErrorLevel.RAISE, comments=False)
     except SqlError:
         raise

@@ -6,6 +6,8 @@ MAX_NESTING = 24
 """Brackets and CASE expressions inside one another; likewise slices that use one another."""
 MAX_DEPTH = 100
 """Operators applied one to another, once slices and aliases are written out."""
+MAX_ADDED_TERMS = 5_000
+"""Nodes that translating from a dialect adds. It copies arguments, so nested calls would grow exponentially."""
 MAX_TERMS = 100_000
 """Nodes in all of a query's expressions, once slices and aliases are written out."""
 MAX_SOURCES = 32

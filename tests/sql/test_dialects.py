@@ -160,6 +160,12 @@ def test_a_date_format_is_never_printed_as_its_letters(dialect, key):
         compile_query(GROUPED.format(key), TABLES, dialect=dialect)
 
 
+def test_nested_templates_are_refused_before_they_multiply():
+    key = "to_char(" * 5 + "day" + ", 'Q W D Q W D')" * 5
+    with pytest.raises(SqlError, match="adds more than"):
+        compile_query(GROUPED.format(key), TABLES, dialect="postgres")
+
+
 def test_a_refusal_that_no_dialect_lifts_gets_no_hint():
     with pytest.raises(SqlError) as raised:
         compile_query("SELECT IFF(member, 1, 0) FROM shop", TABLES)
