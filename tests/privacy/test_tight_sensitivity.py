@@ -77,6 +77,7 @@ PAIRS = {"columns": {name: {"values": [0, 1]} for name in ("k", "wide", "x")}}
 JUST_BELOW = giant(x=EVEN["x"].quantile(0.49))
 SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
 GATHERED = crowd([2] * 3000 + [40] * 200).with_columns(wide=pl.col("wide") * (pl.col("id") <= 3000))
+STAGED = "SELECT COUNT(*) FROM t JOIN (SELECT word, AVG(x) AS mean FROM t GROUP BY word) USING (word) WHERE x > mean"
 CASES = [
     (two_queries("SELECT wide, COUNT(*) FROM t GROUP BY wide", "SELECT COUNT(*) FROM t"), HEAVY, [LOW], {}),
     (query("SELECT COUNT(*) FROM t GROUP BY GROUPING SETS ((wide), (wide, k))", 3), GATHERED, [LOW], {}),
@@ -93,6 +94,7 @@ CASES = [
     (tables("STDDEV(x), STDDEV(k), STDDEV(wide), CORR(x, k)"), EVEN, [giant(x=100.0, k=3, wide=299)], {}),
     (tables("AVG(x)"), EVEN, [LOW, HIGH], {}),
     (tables("COUNT(*), AVG(x)"), EVEN, [HIGH], {"contribution": {"max_rows": 3}}),
+    (query(STAGED, 30), EVEN, [giant(x=100.0, word=["0", "own"])], {}),
     (query("SELECT word FROM t GROUP BY word"), EVEN, [giant(word="own")], {}),
     (query("SELECT COUNT(DISTINCT word) FROM t"), EVEN, [OWN_WORDS, giant(word="own")], {}),
     (query("SELECT QUANTILE_CONT(x, [0.1, 0.5, 0.7]) FROM t", 3), EVEN, [LOW, HIGH], {"contribution": {"max_rows": 3}}),
