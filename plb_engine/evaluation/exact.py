@@ -100,10 +100,9 @@ def _intervals(sites: Sequence[Predictions], metrics: Metrics, shares: Floats, b
     intervals = {name: percentile_interval(value, draws[name], level) for name, value in metrics.items()}
     if CALIBRATION in metrics:
         intervals[CALIBRATION] = for_calibration(intervals[CALIBRATION], draws[DRIFT], level)
-    if sites[0].keeps_class_sizes:
-        return intervals
+    is_stratified = sites[0].keeps_class_sizes
     return {
-        name: for_few_rows(each, name, sum(site.support(name) for site in sites), level)
+        name: for_few_rows(each, name, sum(site.support(name) for site in sites), level, is_stratified=is_stratified)
         for name, each in intervals.items()
     }
 

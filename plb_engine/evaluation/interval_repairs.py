@@ -6,24 +6,26 @@ from statistics import NormalDist
 import numpy as np
 
 from plb_engine.evaluation.findings import EVALUATED, Json
-from plb_engine.evaluation.tasks import PROPORTIONS
+from plb_engine.evaluation.tasks import MACRO_RATES, PROPORTIONS
 from plb_engine.execution.grid import Floats
 
 FEWEST_IN_A_CLASS = 10
+_FROM_ZERO_TO_ONE = ("f1", "macro_f1", "weighted_f1", "auroc", "macro_auroc_ovr", *MACRO_RATES)
 
 
-def for_few_rows(interval: Json, metric: str, support: float, level: float) -> Json:
-    """Nine hits in nine give the same resample every time. So a proportion's interval also covers Wilson's,
-    as does an F1's or an AUROC's that no resample moved.
+def for_few_rows(interval: Json, metric: str, support: float, level: float, *, is_stratified: bool) -> Json:
+    """Nine hits in nine give the same resample every time. So any score from 0 to 1 that no resample moved gets
+    Wilson's interval, and without strata a proportion's always covers it.
     """
     if interval["status"] != EVALUATED:
         return interval
-    if metric not in PROPORTIONS:
-        if support < FEWEST_IN_A_CLASS:
-            return interval | {"lower": math.nan, "upper": math.nan, "status": "skipped_min_samples"}
-        if metric not in ("f1", "auroc") or interval["lower"] < interval["upper"]:
-            return interval
-        support /= 2  # One more hit would move F1 by up to twice as much as recall.
+    if metric not in PROPORTIONS and support < FEWEST_IN_A_CLASS and not is_stratified:
+        return interval | {"lower": math.nan, "upper": math.nan, "status": "skipped_min_samples"}
+    is_stuck = math.isclose(interval["lower"], interval["upper"])
+    if metric in _FROM_ZERO_TO_ONE and is_stuck:
+        support = max(support, 1) / 2  # One more hit would move F1 by up to twice as much as recall.
+    elif metric not in PROPORTIONS or (is_stratified and not is_stuck):
+        return interval
     value, pull = interval["estimate"], NormalDist().inv_cdf((1 + level) / 2) ** 2 / support
     middle = (value + pull / 2) / (1 + pull)
     radius = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)

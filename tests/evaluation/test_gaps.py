@@ -81,6 +81,15 @@ def test_a_score_that_no_resample_moves_is_not_taken_for_certain(tmp_path):
     assert auroc["estimate"] == 1 and auroc["lower"] < 0.9
 
 
+def test_a_perfect_score_on_few_rows_is_not_taken_for_certain_within_strata_either(tmp_path):
+    rows = table("classification", 40).with_columns(target=(pl.row_index() < 6).cast(int))
+    result = found(evaluate(tmp_path, rows.with_columns(prediction="target"), uncertainty=QUICK | {"enabled": True}))
+    accuracy, f1, auroc = map(result["uncertainty"]["metrics"].get, ("accuracy", "f1", "auroc"))
+    assert result["uncertainty"]["sampling"] == "stratified_by_target"
+    assert accuracy["lower"] == pytest.approx(40 / (40 + 1.96**2), abs=1e-4)
+    assert max(f1["lower"], auroc["lower"]) < 0.025 ** (1 / 6) and auroc["upper"] == pytest.approx(1)
+
+
 def test_a_perfect_model_s_selection_rate_still_has_sampling_error(tmp_path):
     rows = table("classification", 2000).with_columns(prediction="target", person=pl.row_index())
     asked, uncertainty = {"metrics": ["selection_rate"]}, {"enabled": True}
