@@ -5,7 +5,7 @@ on the unit, a key only divides a unit's rows further, and a person's row in the
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 
@@ -14,6 +14,7 @@ import polars as pl
 from plb_engine.dataset.expressions import field_name
 from plb_engine.dataset.spec import Via
 from plb_engine.execution.cells import new_token
+from plb_engine.execution.people import require_row_by_row
 from plb_sql.facts import PERIOD, UNIT
 from plb_sql.query import Rows
 
@@ -114,3 +115,13 @@ def _joined(family: Relatives, summaries: Summaries, frames: Frames) -> pl.LazyF
 
 def _key(child: Member) -> list[str]:
     return [field_name(child.via.table, child.via.key)] if child.via else []
+
+
+def rows_where(rows: Rows, test: pl.Expr) -> Rows:
+    return replace(rows, identity=f"some rows {new_token()}", build=partial(_where, rows, test))
+
+
+def _where(rows: Rows, test: pl.Expr, frames: Frames) -> pl.LazyFrame:
+    built = rows.build(frames)
+    require_row_by_row([test], built.collect_schema())
+    return built.filter(test)

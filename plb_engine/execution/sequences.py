@@ -126,9 +126,11 @@ def _earlier_sum(value: pl.Expr) -> pl.Expr:
 def _in_order(sequences: Sequences, frames: Frames) -> pl.LazyFrame:
     member, rows, lot = sequences.member, sequences.rows.build(frames), pl.col(_LOT)
     owner = [*unit_columns(rows), *member.link]
-    rows = rows.with_columns(content_hash(member).alias(_LOT))
-    # Equal rows would otherwise stand together, and look like a run.
-    rows = rows.with_columns(pl.struct(lot, lot.cum_count().over(*owner, _LOT).alias("copy")).hash().alias(_LOT))
+    rows = rows.with_columns(content_hash(member).alias(_LOT)).sort(*owner, lot, *member.fields)
+    # Equal rows would otherwise stand together, and look like a run. A window over each lot would take far longer.
+    run, row = pl.struct(*owner, lot).rle_id(), pl.int_range(pl.len())
+    copy = row - pl.when(run.ne_missing(run.shift())).then(row).forward_fill()
+    rows = rows.with_columns(pl.struct(lot, copy.alias("copy")).hash().alias(_LOT))
     keys: list[pl.Expr] = []
     if sequences.order:
         # A row with no value in the order stands anywhere after the first, by its lot.

@@ -1,22 +1,25 @@
 """Draw sequences: all second rows at once, then all third rows, and so on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from plb_engine.execution.grid import Floats
+from plb_engine.execution.grid import Flags, Floats
 from plb_engine.execution.sequences import TELLING_ROWS, level
 from plb_engine.synthesis.binning import Column
 from plb_engine.synthesis.clock import Clock
 from plb_engine.synthesis.drawing import Drawing, DrawnRows, taken
+from plb_engine.synthesis.estimation import GraphicalModel
 from plb_engine.synthesis.history import LaterRows, scores_of
+from plb_engine.synthesis.junction_tree import aligned
 from plb_engine.synthesis.model import TableModel
-from plb_engine.synthesis.sampling import sample
+from plb_engine.synthesis.sampling import sample, sample_one
 
 _PROPOSALS = 4
+_UNLIKELY = 0.05
 _LEG = 64
 """Past so many rows, a sequence is cut into legs of as many, which are drawn side by side."""
 
@@ -37,7 +40,8 @@ def with_later_rows(
     codes, places = _walk(model, chain, first.codes, counts - 1, clock, rng)
     owners, drawn = np.arange(len(counts)).repeat(counts - 1), model.drawn_in_later_rows
     for at, seen in chain.drifted.items():
-        codes[at] = _moved_back(codes[at], seen, chain.graph.marginals[at,], rng.random(len(counts))[owners])
+        moved = _moved_back(codes[at], seen, chain.graph.marginals[at,], rng.random(len(counts))[owners])
+        codes[at] = np.where(_suits_row(chain.graph, codes, at, moved, drawn), moved, codes[at])
     later = Drawing(
         model,
         chain.corrected_graph,
@@ -62,6 +66,16 @@ def _moved_back(codes: np.ndarray, seen: Floats, fitted: Floats, lots: Floats) -
     ends, bins = np.cumsum(fitted[: len(seen)]), np.minimum(codes, len(seen) - 1)
     ranks = (np.cumsum(seen) - seen)[bins] + lots * seen[bins]
     return np.where(codes < len(seen), np.searchsorted(ends[:-1] / ends[-1], ranks), codes)
+
+
+def _suits_row(graph: GraphicalModel, codes: np.ndarray, at: int, moved: np.ndarray, drawn: Collection[int]) -> Flags:
+    """Whether a row's other columns go with this new bin. One test's result must not move into another's range."""
+    suits = np.ones(len(moved), bool)
+    for other in drawn:
+        if (pair := (min(at, other), max(at, other))) in graph.marginals:
+            shares = aligned(graph.marginals[pair].reshape(graph.sizes[pair[0]], -1), pair, (other, at))
+            suits &= shares[codes[other], moved] > _UNLIKELY * shares[codes[other], codes[at]]
+    return suits
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,10 +164,9 @@ def _walk(
                 given[position] = column.bins_of((memory.usual if is_usual else memory.previous)[going])
             if clock:
                 given |= clock.paces(going, walkers.counts[going] - step)
-                tried = {at: np.tile(each, _PROPOSALS) for at, each in given.items()}
-                proposed = sample(chain.corrected_graph, _PROPOSALS * len(going), rng, tried)
-                places[0, rows], proposed = clock.now[going], proposed.reshape(len(proposed), _PROPOSALS, -1)
-                places[1, rows], timed = clock.advance(going, last_steps[going] - step, proposed, rng)
+                gaps = sample_one(chain.corrected_graph, len(model.variables), _PROPOSALS, rng, given)
+                places[0, rows], paces = clock.now[going], given[clock.positions[2]]
+                places[1, rows], timed = clock.advance(going, last_steps[going] - step, gaps, paces, rng)
                 given, has_place = given | timed, ~np.isnan(places[1, rows])
             codes[:, rows] = drawn = sample(chain.corrected_graph, len(going), rng, given)
             for at, memory in walkers.memories.items():

@@ -74,13 +74,18 @@ class Clock:
         return {self.positions[2]: self.timing.pace.bins_of(self.line.paces(self.now[sequences], rows_left))}
 
     def advance(
-        self, sequences: np.ndarray, rows_left: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+        self,
+        sequences: np.ndarray,
+        rows_left: np.ndarray,
+        bins: np.ndarray,
+        paces: np.ndarray,
+        rng: np.random.Generator,
     ) -> tuple[Floats, dict[int, np.ndarray]]:
-        """By gaps proposed in `codes`, as [variable, try, row]. Returns the new places, or NaN, and their codes."""
+        """By gaps from the `bins` proposed, as [try, row]. Returns the new places, or NaN, and their codes."""
         now, ends, least = self.now[sequences], self.ends[sequences], self.least
-        order_at, gap_at, pace_at = self.positions
+        order_at, gap_at, _ = self.positions
         # Noise can leave a sequence that should last with no long gaps at all. It then takes anybody's.
-        bins, (total, count) = codes[gap_at], self.proposed[:, sequences]
+        total, count = self.proposed[:, sequences]
         is_slow = total < _LEAST_NEED * count * ((ends - now) / rows_left - least)
         is_stuck = is_slow & self.lasts[sequences] & (count >= _PRIOR_STEPS)
         bins = np.where(is_stuck, self.timing.gap.any_bins(len(now), rng), bins)
@@ -90,7 +95,7 @@ class Clock:
         steps = np.where(stays | stays[0], steps[0], steps)
         self.proposed[:, sequences] += [np.nan_to_num(steps.mean(axis=0)), ~np.isnan(steps[0])]
         total, count = self.proposed[:, sequences]
-        usual = np.maximum(total + _PRIOR_STEPS * self.mean_steps[codes[pace_at, 0]], 0) / (count + _PRIOR_STEPS)
+        usual = np.maximum(total + _PRIOR_STEPS * self.mean_steps[paces], 0) / (count + _PRIOR_STEPS)
         # A bin of paces is wide, so its steps are too long for some sequences, and too short for others that last.
         need = usual / np.maximum((ends - now) / rows_left - least, usual / _MOST_NEED + 1e-300)
         lasting = np.clip(need * (rows_left + 1) / rows_left, _LEAST_NEED, 1)

@@ -46,8 +46,8 @@ def plausible_histogram(cells: Cells, noisy: NoisyMarginal, family: Family, tota
     return scaled
 
 
-def stands_clear(count: float, deviation: float, family: Family) -> bool:
-    return count > _CLEAR[family] * deviation
+def clear_of_noise(deviation: float, family: Family) -> float:
+    return _CLEAR[family] * deviation
 
 
 def _nearest_counts(noisy: Floats, total: float) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from plb_engine.execution.grid import Flags, Floats
 from plb_engine.execution.marginals import Clique, cell_count
-from plb_engine.synthesis.junction_tree import JunctionTree, TreeNode, model_cells
+from plb_engine.synthesis.junction_tree import JunctionTree, TreeNode, aligned, model_cells
 
 MAX_MODEL_CELLS = 2_000_000
 EMPTY = -12.0
@@ -57,6 +57,17 @@ class GraphicalModel:
         return self.tree.conditionals(self.vector)
 
     @cached_property
+    def _arranged(self) -> dict[tuple[TreeNode, Clique], Floats]:
+        return {}
+
+    def conditional(self, node: TreeNode, columns: Clique) -> Floats:
+        """With its axes in this order. Each step of a sequence asks for the same again."""
+        if (node, columns) not in self._arranged:
+            table = self.conditionals[node].reshape([self.sizes[column] for column in node.columns])
+            self._arranged[node, columns] = np.ascontiguousarray(aligned(table, node.columns, columns))
+        return self._arranged[node, columns]
+
+    @cached_property
     def marginals(self) -> dict[Clique, Floats]:
         return self.by_clique(self.tree.marginals(self.vector))
 
@@ -99,8 +110,14 @@ class Estimator:
     def rule_out_empty(self) -> None:
         """Least squares leaves rows in half of the cells that are empty, where the noise happens to be positive."""
         measured = self._within
-        self._empty = dict(zip((each.clique for each in measured), empty_cells(measured, self.total), strict=True))
-        potentials = {clique: own + EMPTY * self._empty.get(clique, 0) for clique, own in self.model.potentials.items()}
+        self.rule_out(dict(zip((each.clique for each in measured), empty_cells(measured, self.total), strict=True)))
+
+    def rule_out(self, cells: Mapping[Clique, Flags]) -> None:
+        potentials = dict(self.model.potentials)
+        for clique in cells.keys() & potentials:
+            before = self._empty.get(clique, np.zeros(len(cells[clique]), bool))
+            potentials[clique] = potentials[clique] + EMPTY * (cells[clique] & ~before)
+            self._empty[clique] = cells[clique] | before
         self.model = GraphicalModel(self.model.sizes, potentials)
 
     def fit(self, iterations: int) -> None:

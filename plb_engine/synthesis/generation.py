@@ -21,7 +21,7 @@ FIRST_ID = 900_000_000_001
 _BATCH_ROWS = 1 << 17
 _BATCHES_FOR_CHAINS = 8
 """Sequences take a step for each row of the longest, however many are drawn together."""
-_MOST_THREADS = 8
+_MOST_THREADS, _SPARE_PEOPLE = 8, 3
 _PARENT_ROW = "__parent_row"
 
 Batch = dict[str, pl.DataFrame]
@@ -70,7 +70,10 @@ def _people_until(rows: int, models: Sequence[TableModel], rngs: Iterator[np.ran
     """As many people as should have these rows, and then more while they fall short."""
     name, people = models[1].table.name, range(0)
     while rows or not people:
-        people = range(people.stop, people.stop + math.ceil((rows + 1) / max(models[0].counts[name].mean, 1)))
+        wanted = (rows + 1) / max(models[0].counts[name].mean, 1)
+        # A draw of sequences takes long however few they are, so it is better not to fall short.
+        wanted += math.sqrt(wanted) * _SPARE_PEOPLE * any(model.chain for model in models)
+        people = range(people.stop, people.stop + math.ceil(wanted))
         for batch in _batches(models, people, rngs):
             if batch[name].height > rows:
                 batch = _cut(batch, models[1:], rows)

@@ -83,7 +83,7 @@ _LEAST_CHANCE = {4: math.exp(-40), 8: math.exp(-60)}
 def aligned(table: np.ndarray, columns: Sequence[int], wider: Sequence[int]) -> np.ndarray:
     """A table with an axis for each of `columns`, made to broadcast against one over `wider`."""
     ordered = table.transpose([columns.index(column) for column in wider if column in columns])
-    return np.expand_dims(ordered, tuple(axis for axis, column in enumerate(wider) if column not in columns))
+    return ordered[tuple([slice(None) if column in columns else None for column in wider])]
 
 
 def _nodes(sizes: Sequence[int], cliques: Sequence[Clique]) -> list[TreeNode]:

@@ -68,6 +68,8 @@ SIDES = Fraction(1, 3)
 # Of a table's synthesis (bench/synthesis.py).
 TABLE_TOTAL = Fraction(1, 200)
 STEADY_COLUMNS = {Family.GAUSSIAN: Fraction(1, 50), Family.LAPLACE: Fraction(1, 20)}
+STEADY_SECOND_LOOK = Fraction(1, 4)
+"""The most that columns still in doubt take from a table's marginals."""
 KEYS_WEIGHT, RANGES_WEIGHT = Fraction(3, 5), Fraction(3, 10)
 """What finding every column's keys, or bounds, would get, if all the rest got 1."""
 SURVEY, DECIMALS = Fraction(1, 5), Fraction(1, 20)
@@ -82,6 +84,8 @@ TIMING, RECALL_BINS = Fraction(3, 20), Fraction(1, 25)
 GAP_PACE_AND_END = (Fraction(13, 20), Fraction(1, 4), Fraction(1, 10))
 FIRST_COLUMNS, CHAIN_COLUMNS = Fraction(2, 5), Fraction(1, 8)
 MOST_FOR_LINKS = Fraction(3, 5)
+RARE_LABELS, RARE_STRETCHES = Fraction(1, 10), Fraction(1, 25)
+"""For the rows that have a rare label: their pairs of bins, and where their values start and stop."""
 MST_CHOICE = Fraction(1, 4)
 AIM_PAIRS, AIM_TREE = Fraction(2, 5), Fraction(1, 2)
 """For every pair of columns; or in a wide table, for a first tree."""
@@ -99,10 +103,13 @@ MODEL_MOMENTS, MODEL_ZOOM = Fraction(1, 20), Fraction(1, 50)
 NEWTON_STEPS, LEAST_NEWTON_STEP, MOST_NEWTON_STEP = Fraction(2, 5), Fraction(1, 100), Fraction(3, 50)
 """All Newton steps together, and one. What they leave goes to the last step."""
 LEAST_DESCENT, MOST_DESCENT = Fraction(1, 10), Fraction(14, 25)
+MODEL_LEVEL, LEVEL_CURVATURE = (Fraction(1, 100), Fraction(2, 25)), Fraction(1, 6)
+"""After a descent with rare events, the least and the most for the intercept; and of that, for its curvature."""
 DESCENT_CURVATURE = Fraction(3, 10)
 """On top of a descent, and in proportion to it, to whiten its directions."""
 STEP_LENGTHS = Fraction(1, 10)
 """Of a step of either kind, to set the next one's clip."""
+LEAST_LAST_STEP = Fraction(1, 12)
 LAST_LENGTHS, LAST_CHECK = Fraction(1, 10), Fraction(1, 30)
 LEAST_CURVATURE, MOST_CURVATURE, LAST_SCATTER = Fraction(3, 20), Fraction(9, 20), Fraction(2, 25)
 """These five are of what is left for the last step, on which intervals rest."""

@@ -22,6 +22,11 @@ CLINIC = {
     "ward": {"values": [10, 20, 30]},
 }
 YEAR, STAGES = CLINIC["day"], ["intake", "dose", "rest"]
+LAB = {
+    "day": {"type": "int", "bounds": [0, 99]},
+    "test": {"values": ["low", "high", "rare"]},
+    "value": {"type": "float", "bounds": [0, 400]},
+}
 MECHANISMS = {"independent": {}, "mst": {}, "aim": {}, "direct": {"workload": [["site", "member"], ["age", "status"]]}}
 
 
@@ -111,3 +116,15 @@ def distance(real, synthetic, columns):
         {row[:-1]: row[-1] / len(frame) for row in frame.group_by(columns).len().rows()} for frame in (real, synthetic)
     )
     return sum(abs(ours.get(key, 0) - theirs.get(key, 0)) for key in set(itertools.chain(ours, theirs))) / 2
+
+
+def lab_results(people, rows_each):
+    """Every other person has one rare test, whose values are far below the common ones'."""
+    rng, row = np.random.default_rng(0), np.arange(people * rows_each)
+    test = np.where(row % (2 * rows_each), rng.integers(2, size=len(row)), 2)
+    value, day = (
+        rng.normal(np.array([50, 130, 3])[test], np.array([12, 20, 0.5])[test]),
+        rng.integers(99, size=len(row)),
+    )
+    names = np.array(LAB["test"]["values"])
+    return pl.DataFrame({"person": row // rows_each, "day": day, "test": names[test], "value": value})

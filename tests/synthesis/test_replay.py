@@ -10,7 +10,19 @@ from plb_engine.execution import marginals
 from plb_engine.kernel.meter import Meter
 from private_steps import Choose
 from replay import PrivacyFault, check_neighbours
-from synthesis.samples import BUDGET, CLINIC, MECHANISMS, clinic, dataset, families, hospital, hospital_frames, linked
+from synthesis.samples import (
+    BUDGET,
+    CLINIC,
+    LAB,
+    MECHANISMS,
+    clinic,
+    dataset,
+    families,
+    hospital,
+    hospital_frames,
+    lab_results,
+    linked,
+)
 
 COLUMNS = {name: CLINIC[name] for name in ("site", "age", "status", "member", "balance")}
 REAL = clinic(1500).with_columns(person=pl.int_range(pl.len()) // 3)
@@ -111,3 +123,14 @@ def test_the_report_beside_the_rows_shows_nothing_that_the_charge_does_not_cover
         return re.sub(time_or_receipt, "", made.report.read_text())
 
     check_neighbours(run, pl.concat([GIANT, REAL]), REAL)
+
+
+def test_rare_labels_and_a_second_look_at_steady_columns_protect_a_person_with_many_rare_rows():
+    real = lab_results(400, 20).with_columns(member=pl.col("person") % 20 == 0)
+    giant = real.head(500).with_columns(person=pl.lit(-1, pl.Int64), test=pl.lit("rare"))
+
+    def run(frame):
+        labs = dataset(frame, {**LAB, "member": CLINIC["member"]}, unit="person")
+        return labs.synthesize(4, 1e-6, mechanism="mst").table
+
+    check_neighbours(run, pl.concat([giant, real]), real)

@@ -77,6 +77,8 @@ class Histograms:
     bound: int
     derived: Mapping[str, pl.Expr] = dataclasses.field(default_factory=dict)
     """Fields that the rows do not hold as they are."""
+    lightness: float = 1.0
+    """About how many rows there are for each row of weight."""
 
     def of(self, derived: Mapping[str, pl.Expr]) -> "Histograms":
         return replace(self, derived=derived)

@@ -14,10 +14,11 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.execution.grid import Floats
 from plb_engine.execution.marginals import ROW, Clique, CodedRows
 from plb_engine.kernel.marginals import Candidate
-from plb_engine.synthesis.binning import Column
+from plb_engine.synthesis.binning import Column, GraphColumn
 from plb_engine.synthesis.cells import Cells, Ranges
 from plb_engine.synthesis.synthesizers.columns import Histograms
 from plb_engine.synthesis.synthesizers.marginals import Marginals
+from plb_engine.synthesis.synthesizers.rare_labels import RareLabels
 from plb_engine.tuning import shares
 
 _AMPLE_ROWS, _LEAST_ROWS = 1500, 250
@@ -27,6 +28,7 @@ _WINDOW = 0.06
 """The share of the rows that is compared on each side of a cut."""
 _CLEAR, _DOUBT, _STRAYS = 5, 2.5, 0.03
 """One side stands so many deviations clear. The other is within so many of zero, or has only this share of its rate."""
+_NARROW = 0.25
 
 _Pair = tuple[str, str]
 """The field of a range, and another whose labels may have edges in it."""
@@ -65,6 +67,31 @@ def with_edges(
         heights[field] += _edges(fine[field].counts[:-1], noisy[:-1], each.deviations[0])
     cut = {field: _cut(domains[field], columns[field], own) for field, own in heights.items()}
     return {**domains, **cut}, spend.share(1 - share)
+
+
+def with_rare_stretches(
+    source: Histograms, domains: Mapping[str, Cells], columns: Mapping[str, Column], spend: Spend
+) -> tuple[dict[str, Cells], dict[str, Floats], Spend]:
+    """The domains, cut around each narrow stretch that a rare label keeps to; the rows in each fine cell, with those
+    of such labels that noise hid; and what is left of the spend. Claim: this costs the difference.
+    """
+    fields, own, cut = list(columns), spend.share(shares.RARE_STRETCHES), dict(domains)
+    variables = [GraphColumn(field, pl.col(field), each) for field, each in columns.items()]
+    rows_in = {field: each.counts for field, each in columns.items()}
+    total = float(rows_in[fields[0]].sum())
+    rare = RareLabels.worth_measuring(source, variables, range(len(fields)), own, total)
+    if not rare or not any(isinstance(each, Ranges) for each in domains.values()):
+        return cut, rows_in, spend
+    heights = {field: np.zeros(each.cells.size) for field, each in columns.items()}
+    for at, rows in rare.in_fine_cells(own):
+        field, used = fields[at], np.flatnonzero(rows[:-1])
+        counts = np.maximum(rows_in[field], rows)
+        rows_in[field] = counts * (total / counts.sum())
+        if len(used) and counts[used[0] : used[-1] + 1].sum() < _NARROW * total:
+            heights[field][[used[0], used[-1] + 1]] += rows.sum()
+            heights[field][0] = 0
+    cut |= {field: _cut(cut[field], columns[field], each[:-1]) for field, each in heights.items() if each.any()}
+    return cut, rows_in, spend.share(1 - shares.RARE_STRETCHES)
 
 
 def _most_dependent(

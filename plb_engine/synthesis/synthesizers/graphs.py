@@ -15,6 +15,7 @@ from plb_engine.synthesis.raked_model import completed
 from plb_engine.synthesis.smoothing import smoothed
 from plb_engine.synthesis.synthesizers.columns import Histograms
 from plb_engine.synthesis.synthesizers.marginals import Goal, Marginals, Synthesizer
+from plb_engine.synthesis.synthesizers.rare_labels import RareLabels
 from plb_engine.tuning import shares
 
 _ITERATIONS, _FIRST_ITERATIONS = 1000, 200
@@ -24,8 +25,9 @@ _ADDED_CELLS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class GraphFitter:
-    """Claim: `fit` costs at most its two spends. Why: the columns share one equally; the links and the
-    synthesiser take parts of the other that add up to one; and all choices follow from public or noisy values.
+    """Claim: `fit` costs at most its two spends. Why: the columns share one equally; the links, the
+    synthesiser and rare labels take parts of the other that add up to one; and all choices follow from public or
+    noisy values.
     """
 
     source: Histograms
@@ -45,13 +47,21 @@ class GraphFitter:
         unknown = sorted({(at,) for at in range(len(sizes))} - {each.clique for each in known})
         one_way = sorted([*known, *marginals.measure_equally(unknown, columns)], key=lambda each: each.clique)
         estimator = Estimator(one_way, estimate_total(one_way)[0] if total is None else total, self.allowed)
+        drawn, for_rare, rare = {*range(len(sizes))} - self.goal.given, relations.share(shares.RARE_LABELS), None
         if relations.amount:
-            drawn = len(sizes) - len(self.goal.given)
-            for_links = min(Fraction(len(self.links), len(self.links) + drawn or 1), shares.MOST_FOR_LINKS)
+            if not self.goal.workload:
+                rare = RareLabels.worth_measuring(self.source, self.variables, drawn, for_rare, estimator.total)
+            relations = relations.share(1 - shares.RARE_LABELS) if rare else relations
+            for_links = min(Fraction(len(self.links), len(self.links) + len(drawn) or 1), shares.MOST_FOR_LINKS)
             is_spent = _measure(marginals, estimator, self.links, relations.share(for_links))
             self.synthesizer.run(marginals, estimator, self.goal, relations.share(1 - for_links * is_spent))
+        of_all_rows = list(estimator.measurements)
+        if rare:
+            estimator.fit(_FIRST_ITERATIONS)
+            rare.correct(estimator, for_rare)
         estimator.rule_out_empty()
         estimator.fit(_ITERATIONS)
+        estimator.measurements = of_all_rows  # The others have cells with no count, which a report cannot score.
         estimator.model = completed(estimator.model, estimator.measurements)
         return estimator
 

@@ -22,14 +22,14 @@ from plb_engine.mechanisms.contribution_bound import WeightBound, bound_weights
 from plb_engine.synthesis.binning import Column, binned
 from plb_engine.synthesis.calibration import calibrated
 from plb_engine.synthesis.cells import Cells, Ranges, has_ranges
-from plb_engine.synthesis.denoising import plausible_histogram, stands_clear
+from plb_engine.synthesis.denoising import clear_of_noise, plausible_histogram
 from plb_engine.synthesis.estimation import NoisyMarginal, estimate_total
 from plb_engine.synthesis.layout import Stage
 from plb_engine.synthesis.model import TableModel
 from plb_engine.synthesis.synthesizers.anchors import Scale
 from plb_engine.synthesis.synthesizers.columns import Histograms, choose_bounds, choose_keys, declared_cells
 from plb_engine.synthesis.synthesizers.dependence import related_to_earlier_rows
-from plb_engine.synthesis.synthesizers.edges import with_edges
+from plb_engine.synthesis.synthesizers.edges import with_edges, with_rare_stretches
 from plb_engine.synthesis.synthesizers.graphs import GraphFitter
 from plb_engine.synthesis.synthesizers.kin import Kin
 from plb_engine.synthesis.synthesizers.marginals import Goal, Synthesizer
@@ -113,7 +113,7 @@ class Tabular:
         domains, warnings = self._domains(context, spend)
         domains |= {field_name(name, None): counts[name] for name in stage.counted}
 
-        histograms = Histograms(context, kin.rows, weight)
+        histograms = Histograms(context, kin.rows, weight, lightness=regained)
         rough = histograms.total(spend.share(shares.TABLE_TOTAL))
         split = self._split(spend, float(rough.counts[0]) * ROW / weight, kin)
         cells, noisy = histograms.refined(domains, split.histogram, float(rough.counts[0]))
@@ -122,18 +122,20 @@ class Tabular:
         rows_in = {field: plausible_histogram(cells[field], noisy[field], spend.family, total) for field in domains}
         own = [binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()]
         if split.marginals.amount and not self.goal.workload:
-            domains, left = with_edges(histograms, domains, dict(zip(domains, own, strict=True)), split.marginals)
+            uncut = dict(zip(domains, own, strict=True))
+            domains, left = with_edges(histograms, domains, uncut, split.marginals)
+            domains, rows_in, left = with_rare_stretches(histograms, domains, uncut, left)
             own = [binned(domain, cells[field], rows_in[field], deviation) for field, domain in domains.items()]
             split = replace(split, marginals=left)
         one_way = [own[at].measurement(at, noisy[field].deviations) for at, field in enumerate(domains)]
 
         rows = int(np.clip(total * regained / context.sampling_rate * (1 + bound.loss.estimate) + 0.5, 0, MAX_ROWS))
-        if not stands_clear(total / 2, uncertainty, spend.family):
+        if total / 2 <= clear_of_noise(uncertainty, spend.family):
             rows = min(rows, _ROWS_OF_NOISE)
             warnings += [f"{stage.table.name} has too few rows for this budget: its synthetic rows are only noise."]
         columns = dict(zip(stage.columns, own, strict=False))
         counted = dict(zip(stage.counted, own[len(columns) :], strict=True))
-        steady, member = self._steady(histograms, columns, split.steady), stage.family.member
+        (steady, split), member = self._steady(histograms, columns, parent, split), stage.family.member
         model = TableModel(
             stage.constraints, columns, counted, steady, rows, parent, stage.is_written, member.via, member.keys
         )
@@ -148,7 +150,7 @@ class Tabular:
         model = replace(model, summaries=kin.summaries(source, split.derived, scale))
         order = None if self.stage.order in model.steady else self.stage.order
         sequences = Sequences(source.rows, self.stage.family.member, order and field_name(model.table.name, order))
-        first = replace(source, rows=sequences.first_rows, bound=kin.first_weight(source.bound))
+        first = replace(source, rows=sequences.first_rows, bound=kin.first_weight(source.bound), lightness=1.0)
         later = replace(source, bound=max(source.bound - first.bound, first.bound))
         is_chained = kin.has_sequences and len(model.steady) < len(model.columns)
         if is_chained:
@@ -205,11 +207,15 @@ class Tabular:
         of_given = left.share(each * (given + kin.histograms) / 2)
         return Split(left.share(each), left.share(each / 2), of_given, left.share(1 - share), spend.share(steady))
 
-    def _steady(self, source: Histograms, columns: Mapping[str, Column], spend: Spend) -> list[str]:
-        if not spend.amount:
-            return []
+    def _steady(
+        self, source: Histograms, columns: Mapping[str, Column], parent: TableModel | None, split: Split
+    ) -> tuple[list[str], Split]:
+        if not split.steady.amount:
+            return [], split
         fields = {field_name(self.stage.table.name, name): column for name, column in columns.items()}
-        return list(itertools.compress(columns, find_steady(source.context, source.rows, fields, spend)))
+        rows_each = parent.counts[self.stage.table.name] if parent else None
+        is_steady, left = find_steady(source, fields, rows_each, split.steady, split.marginals)
+        return list(itertools.compress(columns, is_steady)), replace(split, marginals=left)
 
     def _domains(self, context: Context, spend: Spend) -> tuple[dict[str, Cells], list[str]]:
         table, rows, warnings = self.stage.table.name, self.stage.rows, []
