@@ -1,7 +1,8 @@
 """Fit a generalised linear model by noisy, clipped derivatives.
 
-Claim: this costs no more than its spend. Why: each step takes a share of it through the meter, and the last takes
-what is left. All that chooses a step, a clip or a direction is public or already noisy.
+Claim: this costs no more than its spend. Why: each step takes a share of it through the meter, and the last step takes
+what is left but for any share that is kept for the intercept. All that chooses a step, a clip or a direction is
+public or already noisy.
 """
 
 import math
@@ -35,6 +36,9 @@ _SETTLED = 0.1
 """After a step this short in every term, the next one's error is far below any standard error."""
 _LONGEST_STEP = {ModelFamily.LINEAR: math.inf, ModelFamily.LOGISTIC: 2.0, ModelFamily.POISSON: 1.0}
 _DESCENT_STEPS, _CLIPPED_IN_DESCENT, _MOMENTUM = (10, 40), (0.04, 0.25), 0.5
+_LOPSIDED = 0.65
+"""The balance of an outcome that a fifth of the rows have."""
+_LEVEL_NOISE, _LEVEL_GAINS, _LEAST_GROWTH = 0.02, (0.8, 0.7, 0.5), 0.5
 _NOISE_IN_A_TERM = 0.5
 _RIDGE = 1e-8
 """A direction with less of the variance than this is collinear: the grid could have made it."""
@@ -69,9 +73,16 @@ def fit(context: Context, design: Design, terms: Terms, spend: Spend) -> Fitted:
     scaling = find_scaling(context, design, terms, spend)
     search = _Search(context, design, terms, scaling, spend)
     is_clear = search.curvature_noise(shares.MOST_NEWTON_STEP) < _MOST_NEWTON_NOISE
-    survey = search.newton() if is_clear else search.descend()
+    is_levelled = search.is_lopsided and terms.has_intercept and not is_clear
+    for_level = spend.share(search.level_share() * is_levelled)
+    if is_levelled:
+        reserved, spend = reserved + for_level.amount, replace(spend, amount=spend.amount - for_level.amount)
+        search = _Search(context, design, terms, scaling, spend)
+    survey = search.newton() if is_clear else search.descend((context.remaining.amount - reserved) / spend.amount)
     last = search.last_step(survey, Spend(spend.family, context.remaining.amount - reserved))
-    return Fitted(infer(last, terms, scaling), scaling, "newton" if is_clear else "descent", search.steps)
+    found = infer(last, terms, scaling)
+    found = search.levelled(found, for_level) if is_levelled else found
+    return Fitted(found, scaling, "newton" if is_clear else "descent", search.steps)
 
 
 class _Search:
@@ -92,7 +103,8 @@ class _Search:
         # Where events are rare, they alone have long gradients, and most of them must not be clipped.
         self._balance = 1.0 if link is None else min(4 * slope, 1)
         self._has_single_rows = scaling.rows_each < _ABOUT_ONE_ROW
-        self._weight = slope * scaling.rows_each
+        self.is_lopsided = terms.family is ModelFamily.LOGISTIC and self._balance < _LOPSIDED
+        self._rows_each, self._weight = scaling.rows_each, slope * scaling.rows_each
         whitener = np.eye(len(means))[int(not terms.has_intercept) :] / math.sqrt(self._weight)
         length = self._length(self._size)
         start = np.zeros(len(means))
@@ -140,7 +152,8 @@ class _Search:
             unresolved = self._size - len(values)
             self._whiten(curvature, gradient.deviation, at.curvature_clip)
 
-    def descend(self) -> SealedDerivatives:
+    def descend(self, left: Fraction) -> SealedDerivatives:
+        """`left` is the share of the spend that there is for this and the last step."""
         wanted = self._people / self._spend.multiplier / (2 * self._size)
         self.steps = count = int(np.clip(wanted, *_DESCENT_STEPS))
         # Where intervals can be had, the descent takes only what keeps its noise out of the predictions.
@@ -151,6 +164,7 @@ class _Search:
             self._clip(self._at.gradient_clip, 1.8 * self._at.curvature_clip)
         else:
             share = shares.MOST_DESCENT
+        share = min(share, (left - shares.LEAST_LAST_STEP) / (1 + shares.DESCENT_CURVATURE))
         spend, clipped = self._spend.share(share / count), np.clip(3 * math.sqrt(excess), *_CLIPPED_IN_DESCENT)
         balance = max(self._balance, min(excess / _EXCESS_ERROR / 10, 1))
         clipped *= self._balance
@@ -217,6 +231,35 @@ class _Search:
             self._unit / self._natural,
             self._weight,
             spend.family,
+        )
+
+    def level_share(self) -> Fraction:
+        noise = self._spend.multiplier * self._rows_each / (self._people * self._weight)
+        return _between((noise / _LEVEL_NOISE) ** 2, *shares.MODEL_LEVEL)
+
+    def levelled(self, found: Coefficients, spend: Spend) -> Coefficients:
+        """With the intercept at which as many events are predicted as there are.
+
+        A rare outcome's rows have the longest gradients, so every clip takes from them alone. In the intercept's own
+        direction no row's is longer than one, and none need be clipped.
+        """
+        at, rows, each = self._at, self._rows_each, spend.share(Fraction(1, len(_LEVEL_GAINS)))
+        intercept = np.eye(len(at.coefficients))[0]
+        start = found.estimates * at.spreads + intercept * (found.estimates @ at.centres - at.shift)
+        at = replace(at, whitener=intercept[None], gradient_clip=rows)
+        sign, squared_clip, moved = -1 if at.shift > 0 else 1, self._weight / 2, 0.0
+        for gain in _LEVEL_GAINS:
+            at = replace(at, coefficients=start + intercept * moved, curvature_clip=math.sqrt(squared_clip))
+            totals = self._design.derivatives(at, curvature=True, scatter=True)
+            missing = _noisy(totals.gradient, rows, each.share(1 - shares.LEVEL_CURVATURE)).values.item()
+            noisy = _noisy(totals.curvature, squared_clip, each.share(shares.LEVEL_CURVATURE))
+            slope = max(noisy.values.item(), noisy.deviation)
+            # The rarer outcome's predictions grow about exponentially with the intercept.
+            growth = max(1 + sign * gain * missing / slope, _LEAST_GROWTH)
+            moved, squared_clip = moved + sign * math.log(growth), min(4 * slope * growth / self._people, rows / 4)
+        estimates = found.estimates + intercept * moved
+        return found._replace(
+            estimates=estimates, lows=np.minimum(found.lows, estimates), highs=np.maximum(found.highs, estimates)
         )
 
     def _length(self, squared: float) -> float:

@@ -108,3 +108,13 @@ def test_a_rate_of_rare_events_is_not_taken_for_a_heavy_tail():
     _, _, low, high = data.fit("visits ~ age + offset(log(days))", 1, 1e-6, family="poisson", seed=0).table.row(1)
     exact_width = 3.92 / 15 / np.sqrt(visits.sum())
     assert low < 0.07 < high < low + 2.9 * exact_width
+
+
+@pytest.mark.parametrize("is_rare", [True, False])
+def test_on_a_small_budget_a_rare_outcome_is_predicted_about_as_often_as_it_happens(is_rare):
+    rows = panel(12_000, most_rows=1).with_columns(ill=(pl.col("ill") & (pl.col("id") % 4 == 0)) == is_rare)
+    fits = (
+        dataset(rows).fit("ill ~ age + site", 0.12 + seed / 1e4, 1e-6, family="logistic", seed=seed)
+        for seed in range(5)
+    )
+    assert np.mean([each.predict(rows).mean() for each in fits]) == pytest.approx(rows["ill"].mean(), abs=0.015)
