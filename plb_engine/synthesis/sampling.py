@@ -1,6 +1,6 @@
 """Draw coded rows from a graphical model. This randomness protects nothing: the model is already private."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def sample(
     for column, values in (given or {}).items():
         codes[column] = values
     known = frozenset(given or ())
-    for chosen, group in _groups(model, codes, known):
+    for chosen, group in _groups(model, codes, given or ()):
         some = codes[:, chosen]
         _fill(model, some, known, group, rng)
         codes[:, chosen] = some
@@ -45,7 +45,7 @@ def sample_one(
             needed |= set(node.shared) - known
             path.insert(0, node)
     drawn = np.empty((times, codes.shape[1]), np.uint8)
-    for chosen, group in _groups(model, codes, known):
+    for chosen, group in _groups(model, codes, given):
         some = np.tile(codes[:, chosen], times)
         _fill(model, some, known, np.tile(group, times), rng, path)
         drawn[:, chosen] = some[column].reshape(times, -1)
@@ -71,11 +71,12 @@ def draw(weights: Floats, context: np.ndarray, rng: np.random.Generator) -> np.n
 
 
 def _groups(
-    model: GraphicalModel, codes: np.ndarray, known: frozenset[int]
+    model: GraphicalModel, codes: np.ndarray, given: Collection[int]
 ) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
     """As many rows at a time as fit in memory, numbered by their combination of the known codes that matter."""
-    group, count = np.zeros(codes.shape[1], np.int64), 1
-    for column in sorted({at for clique in model.potentials if not known.issuperset(clique) for at in clique} & known):
+    group, count, known = np.zeros(codes.shape[1], np.int64), 1, frozenset(given)
+    linked = {column for clique in model.potentials if not known.issuperset(clique) for column in clique}
+    for column in filter(linked.__contains__, given):
         if count > _MOST_COMBINATIONS:
             group, count = np.unique(group, return_inverse=True)[1], len(group)
         group, count = group * model.sizes[column] + codes[column], count * model.sizes[column]

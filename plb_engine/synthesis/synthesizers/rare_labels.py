@@ -113,7 +113,7 @@ class RareLabels:
         deviation, counts = noisy.deviations[0], noisy.counts.reshape(expected.shape).swapaxes(0, axis)
         clear = counts * (counts > _CLEAR * deviation)
         # Where the clear cells hold nearly all of a label's rows, the others hold only noise.
-        held, of_sum = clear.sum(axis=1, keepdims=True), _CLEAR * deviation * np.sqrt(counts.shape[1])
+        held, of_sum = clear.sum(axis=1, keepdims=True), _CLEAR * deviation * np.sqrt(len(counts[0]))
         is_whole = counts.sum(axis=1, keepdims=True) - held < np.minimum(of_sum, _STRAYS * held)
         counts = np.where(is_whole & (held > of_sum), clear, counts)
         seen = counts.sum(axis=1, keepdims=True)
