@@ -77,6 +77,8 @@ PAIRS = {"columns": {name: {"values": [0, 1]} for name in ("k", "wide", "x")}}
 JUST_BELOW = giant(x=EVEN["x"].quantile(0.49))
 SOME_CLAMPED = crowd([1] * 600).with_columns(x=pl.when(pl.col("id") <= 300).then(999.0).otherwise("x"))
 GATHERED = crowd([2] * 3000 + [40] * 200).with_columns(wide=pl.col("wide") * (pl.col("id") <= 3000))
+NEARLY_CONSTANT = EVEN.with_columns(k=(pl.col("id") % 20 == 0).cast(pl.Int64))
+K_AND_X = {"columns": {name: COLUMNS[name] for name in "kx"}}
 STAGED = "SELECT COUNT(*) FROM t JOIN (SELECT word, AVG(x) AS mean FROM t GROUP BY word) USING (word) WHERE x > mean"
 CASES = [
     (two_queries("SELECT wide, COUNT(*) FROM t GROUP BY wide", "SELECT COUNT(*) FROM t"), HEAVY, [LOW], {}),
@@ -106,7 +108,8 @@ CASES = [
         [JUST_BELOW],
         {"contribution": {"max_rows": 3}},
     ),
-    (synthesis("mst"), EVEN, [giant(k=[0, 1], x=[0.0, 100.0]), LOW], {"columns": {n: COLUMNS[n] for n in "kx"}}),
+    (synthesis("mst"), EVEN, [giant(k=[0, 1], x=[0.0, 100.0]), LOW], K_AND_X),
+    (synthesis("mst"), NEARLY_CONSTANT, [giant(k=[0, 1], x=[0.0, 100.0])], K_AND_X),
     (synthesis("mst"), ALIKE, [giant(x=1.0)], PAIRS),
     (synthesis("aim"), ALIKE, [giant(x=1.0)], PAIRS),
     (regression(1), EVEN, [giant(x=100.0, free=1e6)], {}),
