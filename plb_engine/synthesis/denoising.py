@@ -15,6 +15,7 @@ _CLEAR = {Family.GAUSSIAN: 3.7, Family.LAPLACE: 6.0}
 _LEVELS = np.array([0.5, 1, 2, 3, 4.5, 6.5, 9])
 """Counts that a cell in use might have, in standard deviations; larger ones are in no doubt."""
 _SWITCH = 0.02
+_MUCH_MISSING, _FAINT = 0.2, 2.5
 
 
 def with_surveys(cells: Cells, last: NoisyMarginal, surveys: Sequence[tuple[Ranges, NoisyMarginal]]) -> NoisyMarginal:
@@ -35,6 +36,10 @@ def plausible_histogram(cells: Cells, noisy: NoisyMarginal, family: Family, tota
     in_use = scores > _CLEAR[family]
     ordinary = cells.size - (2 if cells.facts.kind in (Kind.CATEGORY, Kind.TEXT) else 1)
     in_use[:ordinary] = _occupied(scores[:ordinary], family) if isinstance(cells, Ranges) else True
+    missing = total - noisy.counts[in_use].sum()
+    # A sum of many cells' noise is about Gaussian in either family.
+    if missing > max(_MUCH_MISSING * total, _CLEAR[Family.GAUSSIAN] * float(np.linalg.norm(noisy.deviations[in_use]))):
+        in_use[:ordinary] |= _faint_stretches(scores[:ordinary], in_use[:ordinary])
     if not in_use.any():
         in_use[: max(ordinary, 1)] = True
     counts = np.zeros(cells.size)
@@ -64,6 +69,14 @@ def _occupied(scores: Floats, family: Family) -> Flags:
     evidence = density[:, 1:].mean(axis=1) / density[:, 0]
     occupied: Flags = _prior_odds(evidence) * evidence * _prior_odds(evidence[::-1])[::-1] > 1
     return occupied
+
+
+def _faint_stretches(scores: Floats, in_use: Flags) -> Flags:
+    """Runs of unused cells that hold rows together, although none does clearly by itself."""
+    run = np.cumsum(in_use)
+    sums, cells = np.bincount(run, scores * ~in_use), np.bincount(run, ~in_use)
+    faint: Flags = (sums > _FAINT * np.sqrt(cells))[run]
+    return faint
 
 
 def _prior_odds(evidence: Floats) -> Floats:

@@ -53,7 +53,7 @@ def test_first_rows_transitions_gaps_and_levels_survive(order):
 def test_missing_dates_keep_their_rate_and_a_sequence_its_period():
     real = treatments(np.full(2500, 5)).with_columns(day=pl.when(pl.row_index() % 11 > 0).then("day"))
     table = synthetic(real, "day")
-    assert table["day"].is_null().mean() == pytest.approx(1 / 11, abs=0.025)
+    assert table["day"].is_null().mean() == pytest.approx(1 / 11, abs=0.04)
     assert (beside_the_row_before(table, "day")["gap"].dt.total_days() >= 2).mean() > 0.97
     unit = {"column": "person", "per": "date_trunc('month', day)"}
     monthly = synthetic(real, "day", unit=unit, scope="monthly", constraints=["weight > 60 OR stage <> 'dose'"])

@@ -6,6 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from plb_engine.accounting.spend import Family
+from plb_engine.synthesis.cells import whole_numbers_below
+from plb_engine.synthesis.denoising import plausible_histogram
+from plb_engine.synthesis.estimation import NoisyMarginal
 from synthesis.samples import CLINIC, MECHANISMS, clinic, dataset, distance, families, linked
 
 REAL = clinic(20_000)
@@ -201,3 +205,10 @@ def test_a_synthetic_person_stays_in_one_period(period):
     people = table.group_by("person").agg(days=pl.n_unique("day"), months=pl.col("day").dt.month_start().n_unique())
     assert people["months"].max() == 1
     assert people["days"].mean() > 5 if period == "month" else people["days"].max() == 1
+
+
+def test_a_long_stretch_of_faint_cells_keeps_its_rows_when_the_total_misses_them():
+    counts = np.array([*[6.0] * 8, *[2.4, -1, 1.8, -0.8, 2.1, 0, 1.5] * 4, 0])
+    noisy = NoisyMarginal((0,), counts, np.ones(len(counts)))
+    kept = plausible_histogram(whole_numbers_below(len(counts) - 1), noisy, Family.GAUSSIAN, counts.sum())
+    assert kept[8:].sum() == pytest.approx(counts[8:].sum(), rel=0.25)
