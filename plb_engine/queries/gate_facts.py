@@ -28,7 +28,7 @@ def units_clear_of_zero(tabulation: Tabulation, rows: pl.DataFrame) -> Floats:
     """A count whose interval reaches zero is taken as zero, or noise alone would often carry an empty cell through."""
     assert tabulation.plan.unit_count is not None
     cells = rows[CELL].to_numpy()
-    count = tabulation.estimates[aggregate_id(tabulation.plan.unit_count)].at(cells)
+    count = (tabulation.units_measured or tabulation.estimates[aggregate_id(tabulation.plan.unit_count)]).at(cells)
     return np.select([tabulation.zeros[cells], count.low > 0], [CANNOT_OCCUR, np.round(count.value)], 0.0)
 
 

@@ -18,6 +18,7 @@ from plb_engine.accounting.spend import Spend
 from plb_engine.kernel.context import Context
 from plb_engine.queries.composites import NoisyResult, noisy_result
 from plb_engine.queries.gate_facts import gate_facts
+from plb_engine.queries.measurement import aggregate_id
 from plb_engine.queries.result_table import result_table
 from plb_engine.queries.stage_error import has_withheld, with_open_ends, with_stage_error
 from plb_engine.queries.stage_versions import Doubts, Results, versions_of
@@ -63,6 +64,8 @@ class Stages:
 
     def allowed_for(self, plan: TabulationPlan, made: Tabulation, context: Context, spend: Spend) -> Tabulation:
         """With intervals for the answer that exact results would give. `spend` is the whole plan's."""
+        if plan.unit_count and (self._versions or self._is_unknown):
+            made = replace(made, units_measured=made.estimates[aggregate_id(plan.unit_count)])
         if not (self._versions and made.estimates):
             return with_open_ends(made) if self._is_unknown else made
         versions = [self._on(plan, each) for each in self._versions]

@@ -46,6 +46,8 @@ class Tabulation:
     """For one statement whose intervals are for the population."""
     is_adrift: bool = False
     """Whether nothing limits how far its stages' errors have moved it, or any SQL over it."""
+    units_measured: Estimate | None = None
+    """For the gate, the count of units before it allowed for its stages' errors: these are the units in each cell."""
 
 
 def tabulate(

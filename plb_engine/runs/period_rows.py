@@ -26,7 +26,9 @@ from plb_sql.facts import PERIOD, UNIT
 _MEMORY = 500 * 10**6
 _TABLE = "table"
 _BUSY_ROWS, _BUSY_PERIODS = 20, 3
-"""A table with so many rows in each of the latest periods, and then none, is loaded later than the others."""
+"""A table with so many rows in each of its latest periods, and then none, is loaded later than the others."""
+_LONGEST_LAG = 7
+"""In periods that other tables have. A table that is further behind has ended."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,13 @@ def require_arrived(sources: Mapping[str, Source], period: date) -> None:
     counts = _rows_by_period(sources)
     # A date that is still to come is a slip or a placeholder, and shows nothing about what has been loaded.
     tomorrow = datetime.now(UTC).date() + timedelta(days=1)
-    arrived = counts.filter(pl.col(PERIOD).is_between(period, max(period, tomorrow)))[_TABLE].implode()
-    before = counts.filter(pl.col(PERIOD) < period, pl.col("len") >= _BUSY_ROWS)
-    latest = before.filter(pl.col(PERIOD).rank("dense", descending=True) <= _BUSY_PERIODS)
-    late = latest.filter(pl.len().over(_TABLE) == _BUSY_PERIODS, ~pl.col(_TABLE).is_in(arrived))[_TABLE]
-    if arrived.item().is_empty():
+    counts = counts.filter(pl.col(PERIOD) <= max(period, tomorrow))
+    age = pl.col(PERIOD).rank("dense", descending=True)
+    is_latest = pl.col("age") < pl.col("age").min() + _BUSY_PERIODS
+    busy = (is_latest & (pl.col("len") >= _BUSY_ROWS)).sum()
+    tables = counts.with_columns(age=age).group_by(_TABLE).agg(pl.max(PERIOD), pl.min("age"), busy=busy)
+    late = tables.filter(pl.col(PERIOD) < period, pl.col("age") <= 1 + _LONGEST_LAG, busy=_BUSY_PERIODS)[_TABLE]
+    if not (tables[PERIOD] >= period).any():
         reason = f"The source has no row in the period {period}, or later."
     elif len(late):
         reason = f"The table `{late.sort()[0]}` was busy until now, but has no row in the period {period}, or later."

@@ -167,8 +167,8 @@ def test_a_period_that_has_not_arrived_costs_nothing_but_a_quiet_one_is_answered
 
 
 def test_a_period_has_not_arrived_while_a_busy_table_lags_or_for_a_date_to_come():
-    days = [date(2026, 3, day) for day in (1, 2, 3, 4) for _ in range(30)]
-    orders = pl.DataFrame({"customer": range(121), "number": range(121), "day": [*days, date(9999, 12, 31)]})
+    days = [date(2026, 3, day) for day in range(1, 13) for _ in range(30)]
+    orders = pl.DataFrame({"customer": range(361), "number": range(361), "day": [*days, date(9999, 12, 31)]})
     via = {"via": {"column": "number", "table": "shop", "key": "number"}, "columns": {"number": {"type": "int"}}}
 
     def count(period, lines):
@@ -177,10 +177,12 @@ def test_a_period_has_not_arrived_while_a_busy_table_lags_or_for_a_date_to_come(
         shop = Dataset(orders, name="shop", columns={"day": {"type": "date"}}, **settings)
         return shop.query("SELECT COUNT(*) AS n FROM lines", 1e6, period=period).table["n"][0]
 
-    with pytest.raises(InputError, match="`lines` was busy"):
-        count("2026-03-04", orders.head(90))
+    for days_loaded in (11, 5):
+        with pytest.raises(InputError, match="`lines` was busy"):
+            count("2026-03-12", orders.head(30 * days_loaded))
+    assert count("2026-03-05", orders.head(30 * 4)) == 0  # It has ended.
     with pytest.raises(InputError, match="source has no row"):
-        count("2026-03-05", orders)
+        count("2026-03-13", orders)
     assert count("2026-03-04", orders) == 30
 
 
