@@ -288,12 +288,14 @@ class _Builder:
 
     def _entries(self, key: str, depth: int) -> dict[str, Node]:
         entries: dict[str, Node] = {}
+        has_merge = False
         for event in self._until(events.MappingEndEvent):
             label = self._node(event, key, depth)
             name = label.written or label.text()
+            has_merge |= label.written == "<<"  # In quotes it is a name like any other.
             if name in entries:
                 raise label.error(f"The key `{name}` is already on line {entries[name].line}.", "Keep one of them.")
             entries[name] = self._node(next(self._events), _below(key, name), depth, label.line)
-        for inherited in entries.pop("<<").one_or_more() if "<<" in entries else ():
+        for inherited in entries.pop("<<").one_or_more() if has_merge else ():
             entries |= {name: node for name, node in inherited.mapping().items() if name not in entries}
         return entries

@@ -73,7 +73,9 @@ def _audit_status(evidence: Receipt) -> AuditStatus:
 def _export(receipt: Receipt, policy: Policy, decision: Decision) -> tuple[Decision, dict[str, Any]]:
     if not is_intact(receipt):
         raise InvalidCandidate("It does not match its digest.")
-    # They need Polars, which is slow to import.
+    # Polars is slow to import, and they need it.
+    from polars.exceptions import PolarsError
+
     from plb_engine.release.export_evaluation import export_comparison, export_evaluation
     from plb_engine.release.export_job import export_job, shown_by_synthetic_rows
     from plb_engine.release.formats.job import JobExport
@@ -83,6 +85,9 @@ def _export(receipt: Receipt, policy: Policy, decision: Decision) -> tuple[Decis
     )
     if export is None:
         raise InvalidCandidate("Its `schema_version` is unknown.")
-    made = export(receipt, policy, {**decision.as_dict(), "status": "pass", "publishable": True})
+    try:
+        made = export(receipt, policy, {**decision.as_dict(), "status": "pass", "publishable": True})
+    except PolarsError:
+        raise InvalidCandidate("A table is malformed.") from None
     detail = shown_by_synthetic_rows(made) if isinstance(made, JobExport) else ""
     return replace(decision, detail=detail), dict(to_builtins(made))

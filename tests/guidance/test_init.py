@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from plb_engine.api import Dataset
@@ -97,6 +97,7 @@ def test_odd_names_are_quoted_or_left_out(plb):
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1))
+@example("<<")
 def test_any_text_reads_back(text):
     assert parse_document(f"{as_yaml(text)}: [{as_yaml(text)}]", "").plain() == {text: [text]}
 

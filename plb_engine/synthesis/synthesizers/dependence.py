@@ -38,7 +38,7 @@ def related_to_earlier_rows(model: TableModel, sequences: Sequences, source: His
     for (at, shares), noisy in zip(expected.items(), measured, strict=True):
         counts, deviation = noisy.counts[:-1], noisy.deviations[0]
         miss = np.abs(counts - shares * counts.sum()).max()
-        rows_counted, spread = max(counts.sum(), 1), np.sqrt((shares * (1 - shares)).max())
+        rows_counted, spread = max(counts.sum(), 1), np.sqrt((shares * (1 - shares)).max(initial=0))
         faint, by_chance = _FAINT * rows_counted * spread, np.hypot(deviation, spread * np.sqrt(rows_counted))
         if np.count_nonzero(shares) > 1 and (miss > max(faint, _DEVIATIONS * by_chance) or deviation > faint):
             related.add(at)
