@@ -54,8 +54,7 @@ def export_job(receipt: Receipt, policy: Policy, decision: Json) -> JobExport:
         raise InsufficientCounts(f"The noisy count of units is below `min_samples` ({policy.min_samples}).")
     names = _Names(convert(receipt["local"]["input_names"], list[str]), policy)
     for result in candidate.results.values():
-        facts = [own for _, own in (*result.gate.cells, *result.gate.reach)] if result.gate else []
-        if {stored_table(result).height, *map(len, [result.units or (), *facts])} != {result.row_count}:
+        if not stored_table(result).height == len(result.units or ()) == result.row_count:
             raise InvalidCandidate("A table lacks rows, or their counts of units.")
     public, blanks = names.of_tables(candidate.results), find_blanks(candidate.results, policy)
     return JobExport(

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 from msgspec import convert, to_builtins
 
@@ -36,7 +37,7 @@ class StoredRelease:
                 if answer.measured is not None:  # Tables may share theirs.
                     answers[-1]["measured"] = kept.setdefault(answer.measured, f"{position}.measured")
                 if answer.gate is not None:
-                    answers[-1]["gate"] = to_builtins(answer.gate)
+                    answers[-1]["gate"] = to_builtins(answer.gate, enc_hook=np.generic.item)
                 if answer.table.width:
                     _write_table(archive, f"{position}.parquet", answer.table)
                 if answer.units is not None:
@@ -44,7 +45,7 @@ class StoredRelease:
             for measured, name in kept.items():
                 archive.writestr(zipfile.ZipInfo(name), measured)
             index = {"format": FORMAT, "privacy": self.privacy.as_dict(), "noise": self.noise, "answers": answers}
-            archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False))
+            archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False, default=np.generic.item))
         return buffer.getvalue()
 
     @classmethod
