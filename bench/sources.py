@@ -45,9 +45,10 @@ def write_sources(log: Path, folder: Path, postgresql: str | None) -> dict[str, 
         "PostgreSQL": (postgresql, ADBC.format("postgresql", postgresql, SELECT)),
     }
     static = f"from pyiceberg.table import StaticTable as T; T.from_metadata({iceberg.metadata_location!r})"
+    from_delta = f"columns={[*COLUMNS]}, engine='datafusion'"  # The other engine can abort as the process exits.
     return {
         **{name: ({"database": at, "table": "plb_bench_events"}, code) for name, (at, code) in reads.items() if at},
-        "Delta": (delta, f"import deltalake; deltalake.DeltaTable({delta!r}).to_pyarrow_table(columns={[*COLUMNS]})"),
+        "Delta": (delta, f"import deltalake; deltalake.DeltaTable({delta!r}).to_pyarrow_table({from_delta})"),
         "Iceberg": (str(folder / "lake/events"), f"{static}.scan(selected_fields={COLUMNS}).to_arrow()"),
     }
 

@@ -123,24 +123,24 @@ def total_bounded(
     totals = [
         each
         for group, own in zip(vectors.groups, factors, strict=True)
-        for each in _scaled_totals(vectors, group, own, measure.size)
+        for each in scaled_totals(vectors.cell, vectors.person_edges, group, own, measure.size)
     ]
     losses = [capped_losses(vectors.lengths(group, Norm.L1), own) for group, own in enumerate(factors)]
     return np.array(totals), np.array(losses)
 
 
-def _scaled_totals(vectors: _Vectors, group: list[Ints], factors: Floats, size: int) -> Iterator[Ints]:
+def scaled_totals(cell: Ints, person_edges: Ints, group: list[Ints], factors: Floats, size: int) -> Iterator[Ints]:
     """Few people are scaled, so it is quickest to total everyone and take away what those few lose."""
     heavy = np.flatnonzero(factors < 1)
-    starts, counts = vectors.person_edges[heavy], vectors.person_edges[heavy + 1] - vectors.person_edges[heavy]
+    starts, counts = person_edges[heavy], person_edges[heavy + 1] - person_edges[heavy]
     pairs = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
     for part in group:
         if not part.size:
             yield np.zeros(size, np.int64)
             continue
         own = part.take(pairs)
-        lost = add_up(vectors.cell.take(pairs), own - scale(own, np.repeat(factors[heavy], counts)), size)
-        yield add_up(vectors.cell, part, size) - lost
+        lost = add_up(cell.take(pairs), own - scale(own, np.repeat(factors[heavy], counts)), size)
+        yield add_up(cell, part, size) - lost
 
 
 def capped_losses(mass: Ints, factors: Floats) -> Ints:
