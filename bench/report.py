@@ -88,8 +88,8 @@ SECTIONS = {
     "population": Section(
         "Intervals for the population",
         "Fresh samples of people, drawn with replacement from three made-up populations with skewed, correlated "
-        "values and from the RAND panel, whose limit on rows is not declared. There are 15 samples for each table "
-        "and size, with Laplace noise. So a share by query rests on 180 intervals, and chance moves it by up to "
+        "values and from the RAND panel, whose limit on rows is not declared. There are 15 samples for each table, "
+        "size and query, with Laplace noise. So a share by query rests on 180 intervals, and chance moves it by up to "
         "4 points. Coin tosses split a sample by person or by row. At epsilon 1000000 the "
         "intervals are the exact cluster-robust ones.",
         ("population.py --runs 15",),
