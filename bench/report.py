@@ -88,11 +88,11 @@ SECTIONS = {
     "population": Section(
         "Intervals for the population",
         "Fresh samples of people, drawn with replacement from three made-up populations with skewed, correlated "
-        "values and from the RAND panel, whose limit on rows is not declared. There are 15 samples for each table, "
-        "size and query, with Laplace noise. So a share by query rests on 180 intervals, and chance moves it by up to "
-        "4 points. Coin tosses split a sample by person or by row. At epsilon 1000000 the "
+        "values and from the RAND panel, whose limit on rows is not declared. There are five samples for each table, "
+        "size and query, with Laplace noise. So a share by query rests on 60 intervals, and chance moves it by up to "
+        "6 points. Coin tosses split a sample by person or by row. At epsilon 1000000 the "
         "intervals are the exact cluster-robust ones.",
-        ("population.py --runs 15",),
+        ("population.py",),
     ),
     "tables": Section(
         "Many tables",
