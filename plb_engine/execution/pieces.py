@@ -62,7 +62,9 @@ def _merged(results: Iterable[pl.DataFrame], by: str, most_rows: int, spill: Spi
     waiting: list[pl.DataFrame] = []
     most_bytes = most_rows * _SHORT_ROW_BYTES
     for frame in results:
-        most_rows = min(most_rows, max(most_bytes * len(frame) // max(frame_bytes(frame), 1), len(frame)) or most_rows)
+        if len(frame):  # Fewer long keys fit, but never fewer than one partition gave.
+            fitting = most_bytes * len(frame) // max(frame_bytes(frame), 1)
+            most_rows = min(most_rows, max(fitting, len(frame)))
         waiting.append(frame)
         if sum(map(len, waiting)) > most_rows:
             waiting = [add_by_key(waiting)]

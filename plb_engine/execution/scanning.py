@@ -16,14 +16,12 @@ from plb_engine.dataset.via import ancestry
 from plb_engine.execution.footprint import Footprint
 from plb_engine.execution.grid import Ints
 from plb_engine.execution.narrowing import compacted, narrowed
-from plb_engine.execution.sizing import COPIES_OF_TOTALS, Sizes
+from plb_engine.execution.sizing import COPIES_OF_TOTALS, VIEW_BYTES, Sizes
 from plb_engine.execution.streaming import MOST_FLAGS, Foreseen, total_batches
 
 Batch = tuple[str, pl.DataFrame]
 """A table's name, and some of its cleaned rows."""
 
-_VIEW_BYTES = 16
-"""With which a text cell points to its characters."""
 _COPIES_OF_TEXT = 2
 """Cleaning copies text more often than numbers."""
 
@@ -105,7 +103,7 @@ class Reading:
     def _row_bytes(self) -> int:
         """A guess at the widest table's cleaned row."""
         return max(
-            sum(_VIEW_BYTES if each == pl.String else 8 if each.is_numeric() else 2 for each in empty.dtypes)
+            sum(VIEW_BYTES if each == pl.String else 8 if each.is_numeric() else 2 for each in empty.dtypes)
             + _COPIES_OF_TEXT * self.sources[name].text_bytes(self.columns[name])
             for name, empty in self.scanner.empty.items()
         )

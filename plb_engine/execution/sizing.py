@@ -15,6 +15,8 @@ PROCESS_BYTES = 160 * 10**6
 """Python and its libraries, before any row."""
 WORKING_BYTES_A_ROW = 40
 """About what a partition remembers between tasks, beside its columns."""
+VIEW_BYTES = 16
+"""With which a text cell points to its characters."""
 COPIES_OF_TOTALS = 4
 """For each thread: those being made, those that wait, and their sums."""
 
@@ -84,5 +86,5 @@ def default_memory() -> int:
 
 
 def frame_bytes(frame: pl.DataFrame) -> int:
-    """Polars leaves out the 16 bytes with which each text cell points to its characters."""
-    return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+    """Polars leaves out the views of text cells."""
+    return int(frame.estimated_size()) + VIEW_BYTES * frame.height * frame.dtypes.count(pl.String())
